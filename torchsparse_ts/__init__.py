@@ -1,0 +1,1 @@
+"""Sparse inference for high-dimensional time series."""

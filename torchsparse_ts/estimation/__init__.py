@@ -1,0 +1,1 @@
+"""Scores, selection, variances, refits and intervals: the two-step engine."""

@@ -1,0 +1,1 @@
+"""The estimators: they convert input, call an engine and name its results."""

@@ -1,0 +1,125 @@
+"""From what a user hands over to a labelled table of numbers, or an error that names the cause."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import torch
+from sklearn.base import BaseEstimator
+from sklearn.utils.validation import check_array, validate_data
+
+# Below this many numbers, start-up and kernel launches are expected to cost more than a GPU saves.
+CUDA_MIN_ELEMENTS = 2_000_000
+MAX_LISTED_NAMES = 5
+
+
+def as_table(
+    data: Any, name: str, *, allow_missing: bool = False, allow_1d: bool = False, min_rows: int = 1
+) -> pd.DataFrame:
+    """Return `data` as a float64 DataFrame with the user's labels, or with positions if it has none."""
+    if isinstance(data, torch.Tensor):
+        data = data.detach().to("cpu", torch.float64).numpy()
+    if allow_1d and isinstance(data, pd.Series):
+        data = data.to_frame()
+    index = columns = None
+    if isinstance(data, pd.DataFrame):
+        index, columns = data.index, data.columns
+        data = _frame_values(data, name)
+    elif np.ma.isMaskedArray(data):
+        data = data.astype(np.float64).filled(np.nan)
+    values = check_array(
+        data,
+        dtype=np.float64,
+        ensure_all_finite=False,
+        ensure_2d=not allow_1d,
+        ensure_min_samples=min_rows,
+        input_name=name,
+    )
+    table = pd.DataFrame(values, index=index, columns=columns, copy=False)
+    values = table.to_numpy()
+    refuse_cells(table, np.isinf(values), name, "infinity is not allowed")
+    if not allow_missing:
+        refuse_cells(table, np.isnan(values), name, "drop or fill missing values (NaN) first")
+    return table
+
+
+def as_features(estimator: BaseEstimator, X: Any, *, reset: bool, min_rows: int = 1) -> pd.DataFrame:
+    """`as_table` for a scikit-learn `X`: record its columns in `fit`, and compare them afterwards."""
+    if not reset and isinstance(X, pd.DataFrame) and estimator._fitted_columns is not None:
+        require_columns(X.columns, estimator._fitted_columns, "X")
+    table = as_table(X, "X", min_rows=min_rows)
+    labelled = isinstance(X, pd.DataFrame)
+    validate_data(estimator, table, reset=reset, skip_check_array=True)
+    if reset:
+        estimator._fitted_columns = table.columns if labelled else None
+    return table
+
+
+def column_names(table: pd.DataFrame, prefix: str = "x") -> list[str]:
+    """The user's column names as text, or x0, x1, ... for columns that only have positions."""
+    if table.columns.equals(pd.RangeIndex(table.shape[1])):
+        return [f"{prefix}{position}" for position in table.columns]
+    return [str(label) for label in table.columns]
+
+
+def require_columns(given: pd.Index, fitted: pd.Index, name: str) -> None:
+    """Refuse columns that differ from those seen in `fit`, naming the differences."""
+    if given.equals(fitted):
+        return
+    differences = {"missing": fitted.difference(given), "unseen": given.difference(fitted)}
+    if len(given) == len(fitted) and all(labels.empty for labels in differences.values()):
+        differences = {"out of order": given[given != fitted]}
+    causes = "; ".join(f"{kind}: {listed(labels)}" for kind, labels in differences.items() if len(labels))
+    raise ValueError(f"The columns of {name} differ from those seen in fit ({causes or 'repeated names'}).")
+
+
+def refuse_cells(table: pd.DataFrame, bad: np.ndarray, name: str, remedy: str) -> None:
+    """Raise an error that points at the first cell marked in `bad`, if there is one."""
+    if bad.any():
+        row, column = np.unravel_index(bad.argmax(), bad.shape)
+        value = table.iat[row, column]
+        shown = repr(value) if isinstance(value, str) else value
+        raise ValueError(
+            f"{name} has {shown} in column '{table.columns[column]}', row {table.index[row]}: {remedy}."
+        )
+
+
+def listed(labels: Sequence[Any] | pd.Index) -> str:
+    shown = ", ".join(f"'{label}'" for label in labels[:MAX_LISTED_NAMES])
+    rest = len(labels) - MAX_LISTED_NAMES
+    return shown if rest <= 0 else f"{shown} and {rest} more"
+
+
+def choose_device(requested: str | torch.device | None, data: Any, elements: int) -> torch.device:
+    """The requested device, else the input tensor's, else CUDA where it is there and pays."""
+    if requested is None:
+        if isinstance(data, torch.Tensor):
+            return data.device
+        requested = "cuda" if elements >= CUDA_MIN_ELEMENTS and torch.cuda.is_available() else "cpu"
+    device = torch.device(requested)
+    if device.type == "cuda" and not torch.cuda.is_available():
+        raise ValueError(f"device={requested!r} was asked for, but torch finds no CUDA device.")
+    return device
+
+
+def as_tensor(table: pd.DataFrame | np.ndarray, device: torch.device) -> torch.Tensor:
+    """A float64 copy on `device`, so that a fit neither changes nor depends on the user's array."""
+    return torch.from_numpy(np.array(table, dtype=np.float64, order="C")).to(device)
+
+
+def _frame_values(frame: pd.DataFrame, name: str) -> np.ndarray:
+    if frame.columns.has_duplicates:
+        repeated = frame.columns[frame.columns.duplicated()].unique()
+        raise ValueError(f"{name} has more than one column named {listed(repeated)}.")
+    others = frame.columns[[dtype.kind not in "biuf" for dtype in frame.dtypes]]
+    if len(others):
+        frame = frame.copy()
+    for label in others:
+        cells = frame[label].astype(object)
+        numbers = pd.to_numeric(cells.where(cells.notna(), np.nan), errors="coerce")
+        wrong = cells.notna() & (numbers.isna() | (numbers.dtype.kind == "c"))
+        remedy = "only real numbers are allowed; correct the cell, drop the column or make it the index"
+        refuse_cells(frame[[label]], wrong.to_numpy()[:, None], name, remedy)
+        frame[label] = numbers
+    return frame.to_numpy(dtype=np.float64, na_value=np.nan)
