@@ -1,1 +1,5 @@
 """Batched, seeded simulators."""
+
+from torchsparse_ts.simulate.counts import inar
+
+__all__ = ["inar"]

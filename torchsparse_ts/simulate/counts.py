@@ -1,0 +1,85 @@
+"""Integer-valued autoregressions (section 3.2 of the two-step paper)."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from torchsparse_ts.solvers.tensors import common_float
+
+THINNINGS = ("poisson", "binomial", "negative_binomial")
+BURN_IN = 500
+# Beyond 2⁵³ a float64 no longer counts in ones, and only an explosive process gets there.
+MAX_COUNT = 2.0**53
+
+
+def inar(
+    coef: Any,
+    intercept: Any,
+    n: int,
+    *,
+    thinning: str = "poisson",
+    size: float | None = None,
+    batch: tuple[int, ...] = (),
+    burn_in: int = BURN_IN,
+    generator: torch.Generator | None = None,
+) -> Tensor:
+    """Simulate Xₜ = Σᵢ αᵢ ∘ Xₜ₋ᵢ + εₜ, where εₜ is Poisson with mean `intercept`.
+
+    Parameters
+    ----------
+    coef : array (max_lag,) or (max_lag, target, source)
+        Entry i belongs to lag i + 1, as in `INAR.coef_`. The result is on this tensor's device.
+    intercept : float or array (target,)
+    n : int
+    thinning : {"poisson", "binomial", "negative_binomial"}
+        The law of each count's offspring: Poisson, Bernoulli or geometric, with mean αᵢ.
+    size : float, optional
+        Multiply each Poisson mean m by a Gamma variable of mean 1 and this shape. With Poisson
+        thinning, counts are then negative binomial with variance m + m² / size.
+    batch : tuple of int
+        Leading dimensions: independent replications.
+    burn_in : int
+        Steps dropped from the start.
+    generator : torch.Generator, optional
+
+    Returns
+    -------
+    Tensor (*batch, n) or (*batch, n, target), in float64
+    """
+    coef, intercept = (part.double() for part in common_float(coef=coef, intercept=intercept))
+    if coef.ndim not in (1, 3) or (coef.ndim == 3 and coef.shape[1] != coef.shape[2]):
+        raise ValueError(f"coef must be (max_lag,) or (max_lag, d, d); got {tuple(coef.shape)}.")
+    if thinning not in THINNINGS:
+        raise ValueError(f"thinning must be one of {THINNINGS}; got {thinning!r}.")
+    if not ((coef >= 0).all() and (intercept >= 0).all()) or (thinning == "binomial" and (coef > 1).any()):
+        raise ValueError("coef and intercept must be non-negative, and coef at most 1 for binomial thinning.")
+    if size is not None and not size > 0:
+        raise ValueError(f"size must be positive; got {size!r}.")
+
+    matrices = coef if coef.ndim == 3 else coef[:, None, None]
+    max_lag, width = matrices.shape[:2]
+    weights = matrices.flip(0).transpose(0, 1).flatten(1)  # (target, lag × source), oldest lag first
+    target, term = weights.nonzero(as_tuple=True)
+    path = coef.new_zeros(*batch, max_lag + burn_in + n, width)
+    for now in range(max_lag, path.shape[-2]):
+        parents, alpha = path[..., now - max_lag : now, :].flatten(-2)[..., term], weights[target, term]
+        mean, survivors = intercept.expand(*batch, width), torch.zeros_like(path[..., 0, :])
+        if thinning == "binomial":
+            survivors.index_add_(-1, target, torch.binomial(parents, alpha.expand_as(parents), generator))
+        elif thinning == "negative_binomial":
+            mean = mean.index_add(-1, target, alpha * _gamma(parents, generator) * (parents > 0))
+        else:
+            mean = mean.index_add(-1, target, alpha * parents)
+        if size is not None:
+            mean = mean * _gamma(torch.full_like(mean, size), generator) / size
+        path[..., now, :] = survivors + torch.poisson(mean.clamp_max(MAX_COUNT), generator)
+    if (path >= MAX_COUNT / 2).any():
+        raise ValueError("The counts exploded: these coefficients are not stationary.")
+    path = path[..., max_lag + burn_in :, :].contiguous()
+    return path if coef.ndim == 3 else path.squeeze(-1)
+
+
+def _gamma(shape: Tensor, generator: torch.Generator | None) -> Tensor:
+    # torch.distributions takes no generator.
+    return torch._standard_gamma(shape, generator)

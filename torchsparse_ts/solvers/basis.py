@@ -1,0 +1,94 @@
+"""A vertex of the programme: the support S of θ, as many tight rows T, their signs, and A[T, S]⁻¹."""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+from torch.nn.functional import pad
+
+from torchsparse_ts.solvers.programme import Programme, Stack
+
+# With entries of A near 1, a larger entry of the inverse means that A[T, S] is singular but for rounding.
+MAX_INVERSE = 1e11
+# With b of size 1, a smaller coefficient is a degenerate vertex's rounding error.
+NEGLIGIBLE = 1e-14
+
+
+@dataclass
+class Basis:
+    """Slots (B, k) hold indices and signs; an empty one holds 0 and has a zero row or column in `inverse`."""
+
+    columns: Tensor
+    rows: Tensor
+    column_signs: Tensor
+    row_signs: Tensor
+    inverse: Tensor
+
+    @classmethod
+    def empty(cls, programme: Programme) -> "Basis":
+        slots = programme.b[:, :0]
+        return cls(slots.long(), slots.long(), slots, slots, slots.new_zeros(len(slots), 0, 0))
+
+    @classmethod
+    def near(cls, stack: Stack, theta: Tensor, dual: Tensor) -> "Basis":
+        """The vertex that (θ, u) suggests: the larger of their supports is cut to the size of the smaller."""
+        size = torch.minimum(theta.count_nonzero(-1), dual.count_nonzero(-1))
+        width = int(size.max())
+        used = torch.arange(width, device=size.device) < size.unsqueeze(-1)
+        columns, rows = (vector.abs().topk(width).indices * used for vector in (theta, dual))
+        return cls.factored(stack, columns, rows, theta.gather(1, columns).sign(), dual.gather(1, rows).sign())
+
+    @classmethod
+    def factored(
+        cls, stack: Stack, columns: Tensor, rows: Tensor, column_signs: Tensor, row_signs: Tensor
+    ) -> "Basis":
+        """Invert A[T, S], given slots with the empty ones last. A singular basis becomes the empty one."""
+        used = columns > 0
+        block = stack.entries(rows.unsqueeze(2), columns.unsqueeze(1))
+        block.diagonal(dim1=1, dim2=2).masked_fill_(~used, 1.0)
+        inverse, info = torch.linalg.inv_ex(block)
+        regular = (info == 0) & (inverse.abs() < MAX_INVERSE).flatten(1).all(1)
+        used = used & regular.unsqueeze(1)
+        inverse = inverse.masked_fill(~used.unsqueeze(2), 0.0).contiguous()
+        return cls(columns * used, rows * used, column_signs * used, row_signs * used, inverse)
+
+    def refactored(self, stack: Stack) -> "Basis":
+        """The same vertex with a fresh inverse and no more slots than the batch needs."""
+        width = int(self.columns.count_nonzero(-1).max())
+        (columns, by_column), (rows, by_row) = self.columns.topk(width), self.rows.topk(width)
+        signs = self.column_signs.gather(1, by_column), self.row_signs.gather(1, by_row)
+        return Basis.factored(stack, columns, rows, *signs)
+
+    def widened(self, extra: int) -> "Basis":
+        slots = (pad(part, (0, extra)) for part in (self.columns, self.rows, self.column_signs, self.row_signs))
+        return Basis(*slots, inverse=pad(self.inverse, (0, extra, 0, extra)))  # type: ignore[misc]
+
+    def take(self, index: Tensor) -> "Basis":
+        return Basis(*(part.index_select(0, index) for part in vars(self).values()))
+
+    def of_dual(self) -> "Basis":
+        """The same vertex as a basis of `Programme.dual()`."""
+        return Basis(self.rows, self.columns, -self.row_signs, self.column_signs, self.inverse.mT.contiguous())
+
+    def solve(self, values: Tensor) -> Tensor:
+        """A[T, S]⁻¹ v. Row vectors make `bmm` several times faster on a CPU."""
+        return torch.bmm(values.unsqueeze(1), self.inverse.mT).squeeze(1)
+
+    def solve_transposed(self, values: Tensor) -> Tensor:
+        return torch.bmm(values.unsqueeze(1), self.inverse).squeeze(1)
+
+    def coefficients(self, b: Tensor, lam: Tensor) -> Tensor:
+        """θ on S, from A[T, S] θ = b − λ·sign on T."""
+        return self.solve(b.gather(1, self.rows).addcmul_(self.row_signs, lam.gather(1, self.rows), value=-1))
+
+    def multipliers(self, cost: Tensor, tilt: Tensor) -> Tensor:
+        """u on T, from A[T, S]ᵀ u = c·sign − tilt on S."""
+        target = cost.gather(1, self.columns).mul_(self.column_signs).sub_(tilt.gather(1, self.columns))
+        return self.solve_transposed(target)
+
+    def vertex(self, programme: Programme) -> tuple[Tensor, Tensor]:
+        """θ and u, each (B, P), at a single λ."""
+        coefficients = self.coefficients(programme.b, programme.lam[:, 0]).hardshrink(NEGLIGIBLE)
+        multipliers = self.multipliers(programme.cost, programme.tilt)
+        blank = torch.zeros_like(programme.b)
+        return blank.scatter(1, self.columns, coefficients), blank.scatter(1, self.rows, multipliers)

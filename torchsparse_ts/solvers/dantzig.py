@@ -1,0 +1,173 @@
+"""The Dantzig selector: min ‖θ‖₁ subject to |b − Aθ| ≤ λ."""
+
+import math
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+
+from torchsparse_ts.solvers.certificate import (
+    DEFAULT_TOLERANCE,
+    UNBOUNDED,
+    Solution,
+    Status,
+    certify,
+    row_floor,
+)
+from torchsparse_ts.solvers.matrix import Dense, Matrix, gram
+from torchsparse_ts.solvers.rows import Rows
+from torchsparse_ts.solvers.stored import solve_stored
+from torchsparse_ts.solvers.tensors import common_float, require_broadcast, unexpanded
+from torchsparse_ts.solvers.working_set import solve_on_working_sets
+
+METHODS = ("auto", "admm", "pivot")
+# Above this size, products with the whole of a stored matrix cost more than working sets do.
+MAX_DIRECT = 512
+
+
+def dantzig(
+    A: Tensor, b: Tensor, lam: Tensor | float, method: str = "auto", tol: float | None = None
+) -> Solution:
+    """Minimise ‖θ‖₁ subject to |b − Aθ| ≤ lam, for a batch of problems.
+
+    Parameters
+    ----------
+    A : Tensor (..., p, p)
+        Need not be symmetric. Leading dimensions broadcast, and a shared matrix stays shared.
+    b : Tensor (..., p)
+    lam : float or Tensor broadcastable to `b`
+        An infinite entry removes its constraint.
+    method : {"auto", "admm", "pivot"}
+        "auto" is linearized ADMM on CUDA and pivots on a CPU.
+    tol : float, optional
+        Bound on the certificate: by default 1e-6 in float64 and 5e-4 in float32.
+
+    Returns
+    -------
+    Solution
+        With a status for each problem. One that fails does not affect the others.
+    """
+    A, b, lam = common_float(A=A, b=b, lam=lam)
+    if A.ndim < 2 or b.ndim < 1 or not A.shape[-2] == A.shape[-1] == b.shape[-1] > 0:
+        raise ValueError(f"A must be (..., p, p) and b (..., p), p ≥ 1; got {tuple(A.shape)}, {tuple(b.shape)}.")
+    shape = require_broadcast({"the rows of A": A.shape[:-1], "b": b.shape, "lam": lam.shape})
+    A = unexpanded(A, own_dims=2)
+    finite = A.amax((-2, -1)).isfinite() & A.amin((-2, -1)).isfinite()
+    return solve(Dense(A), torch.where(finite.unsqueeze(-1), b, torch.nan).expand(shape), lam, method, tol)
+
+
+def dantzig_path(
+    X: Tensor, y: Tensor, lams: Tensor | Sequence[float], method: str = "auto", tol: float | None = None
+) -> Solution:
+    """`dantzig` with A = XᵀX/n and b = Xᵀy/n at each of several λ. Nothing is centred or scaled.
+
+    Parameters
+    ----------
+    X : Tensor (..., n, p)
+        When p is large, A is never formed.
+    y : Tensor (..., n)
+    lams : Tensor (..., L)
+        In any order.
+    method, tol
+        As in `dantzig`.
+
+    Returns
+    -------
+    Solution
+        `theta` is (..., L, p), in the order of `lams`.
+    """
+    X, y, lams = common_float(X=X, y=y, lams=lams)
+    if X.ndim < 2 or y.ndim < 1 or X.shape[-2] != y.shape[-1] or 0 in X.shape[-2:]:
+        raise ValueError(f"X must be (..., n, p) and y (..., n), n, p ≥ 1; got {tuple(X.shape)}, {tuple(y.shape)}.")
+    lams, order = torch.atleast_1d(lams).sort(descending=True)
+    batch = require_broadcast({"X": X.shape[:-2], "y": y.shape[:-1], "lams": lams.shape[:-1]})
+    rows, weight = Rows((unexpanded(X, own_dims=2),)), y.new_full(y.shape[-1:], 1 / y.shape[-1])
+    b = rows.cross(y * weight).expand(*batch, -1)
+    path = solve_path(gram(rows, weight, math.prod(batch)), b, lams.unsqueeze(-1), method, tol)
+    if (order.diff() == 1).all():
+        return path
+    back = order.argsort().expand(*batch, -1)
+    return Solution(
+        *(
+            part.take_along_dim(back if part.ndim == back.ndim else back.unsqueeze(-1), len(batch))
+            for part in vars(path).values()
+        )
+    )
+
+
+def solve(
+    matrix: Matrix,
+    b: Tensor,
+    lam: Tensor,
+    method: str = "auto",
+    tol: float | None = None,
+    *,
+    allowed: Tensor | None = None,
+    start: Solution | None = None,
+) -> Solution:
+    """`solve_path` at a single λ, which broadcasts to `b`."""
+    lams = torch.atleast_1d(lam).unsqueeze(-2)
+    path = solve_path(matrix, b, lams, method, tol, allowed=allowed, start=start)
+    return Solution(*(part.squeeze(path.status.ndim - 1) for part in vars(path).values()))
+
+
+def solve_path(
+    matrix: Matrix,
+    b: Tensor,
+    lams: Tensor,
+    method: str = "auto",
+    tol: float | None = None,
+    *,
+    allowed: Tensor | None = None,
+    start: Solution | None = None,
+) -> Solution:
+    """Solve at each row of `lams` (..., L, p or 1), and certify the answers on the full problem.
+
+    `b` must carry the matrix's leading dimensions. Only `allowed` (..., p) coefficients may be non-zero.
+    `start` is the solution of a nearby problem, and needs L = 1.
+    """
+    if method not in METHODS:
+        raise ValueError(f"The solver method must be one of {METHODS}; got {method!r}.")
+    if tol is not None and not tol > 0:
+        raise ValueError(f"tol must be positive; got {tol!r}.")
+    method = method if method != "auto" else "admm" if b.is_cuda else "pivot"
+    tol = tol or DEFAULT_TOLERANCE[b.dtype]
+    b = b.expand(*torch.broadcast_shapes(b.shape[:-1], lams.shape[:-2]), -1)
+    # Inference mode makes each small operation cheaper; the results are copied out of it.
+    with torch.inference_mode():
+        cost = torch.ones_like(b) if allowed is None else torch.ones_like(b).masked_fill(~allowed, UNBOUNDED)
+        solution = _solve_path(matrix, b, lams, cost, method, tol, start)
+    return Solution(*(part.clone() for part in vars(solution).values()))
+
+
+def _solve_path(
+    matrix: Matrix, b: Tensor, lams: Tensor, cost: Tensor, method: str, tol: float, start: Solution | None
+) -> Solution:
+    bad_b = ~b.isfinite().all(-1, keepdim=True)
+    non_finite, negative = bad_b | lams.isnan().any(-1), (lams < 0).any(-1)
+    if not non_finite.numel():
+        nothing = b.new_zeros(*non_finite.shape, b.shape[-1])
+        return Solution(nothing, nothing, non_finite.long(), nothing[..., 0], nothing[..., 0], non_finite.long())
+    # Zero solves what stands in for a bad problem, so it costs its batch nothing.
+    b = b.masked_fill(bad_b, 0.0)
+    lams = torch.where((non_finite | negative).unsqueeze(-1), UNBOUNDED, lams.clamp_max(UNBOUNDED))
+    lams = lams.expand(*non_finite.shape, b.shape[-1])
+    pair = None if start is None else (start.theta.nan_to_num(0.0), start.dual.nan_to_num(0.0))
+
+    if isinstance(matrix, Dense) and b.shape[-1] <= MAX_DIRECT:
+        found = solve_stored(matrix.values, b, lams, cost, method, tol, pair)
+        products = Dense(matrix.values.unsqueeze(-3)).products(found.theta, found.dual)
+    else:
+        pair = pair or (torch.zeros_like(b), torch.zeros_like(b))
+        found, products = solve_on_working_sets(matrix, b, lams, cost, method, tol, pair)
+
+    b, cost = b.unsqueeze(-2), cost.unsqueeze(-2)
+    certificate = certify(b, lams, cost, row_floor(b), (found.theta, found.dual), products)
+    status = torch.full_like(found.n_iter, Status.UNFINISHED)
+    status.masked_fill_(found.infeasible, Status.INFEASIBLE)
+    status.masked_fill_(certificate.holds(tol), Status.CONVERGED)
+    status.masked_fill_(negative, Status.INFEASIBLE).masked_fill_(non_finite, Status.NON_FINITE)
+    hopeless = status > Status.UNFINISHED
+    theta, dual = (part.masked_fill(hopeless.unsqueeze(-1), torch.nan) for part in (found.theta, found.dual))
+    violation, gap = (part.masked_fill(hopeless, torch.inf) for part in (certificate.violation, certificate.gap))
+    return Solution(theta, dual, status, violation, gap, found.n_iter)

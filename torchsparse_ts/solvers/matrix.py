@@ -1,0 +1,114 @@
+"""The one interface through which solvers see a batch of p × p matrices, stored or implicit."""
+
+import math
+from dataclasses import dataclass
+from typing import Protocol
+
+import torch
+from torch import Tensor
+
+from torchsparse_ts.solvers.rows import Rows, apply, take
+
+# Up to this size a matrix costs no more than one working set, so each problem may have its own.
+TINY = 48
+# A Gram matrix is stored when each problem that shares it pays for at most this many of its columns ...
+COLUMNS_PER_PROBLEM = 512
+# ... and the stored matrices hold at most this many numbers (512 MB).
+MAX_STORED = 2**26
+
+
+class Matrix(Protocol):
+    def products(self, theta: Tensor, dual: Tensor) -> tuple[Tensor, Tensor]:
+        """Aθ and Aᵀu, each (..., p), asked for together so that one pass over the data gives both."""
+
+    def block(self, rows: Tensor, columns: Tensor) -> Tensor:
+        """The chosen rows (..., m) and columns (..., k) of each problem's matrix: (..., m, k)."""
+
+
+@dataclass(frozen=True)
+class Dense:
+    values: Tensor
+
+    def products(self, theta: Tensor, dual: Tensor) -> tuple[Tensor, Tensor]:
+        return apply(self.values, theta), apply(self.values.mT, dual)
+
+    def block(self, rows: Tensor, columns: Tensor) -> Tensor:
+        index = rows.unsqueeze(-1) * self.values.shape[-1] + columns.unsqueeze(-2)
+        return take(self.values.flatten(-2), index.flatten(-2)).unflatten(-1, index.shape[-2:])
+
+
+@dataclass(frozen=True)
+class Gram:
+    """XᵀWX, never formed. `weight` (..., n) is the diagonal of W and includes the factor 1/n."""
+
+    rows: Rows
+    weight: Tensor
+
+    def products(self, theta: Tensor, dual: Tensor) -> tuple[Tensor, Tensor]:
+        both = torch.stack(torch.broadcast_tensors(theta, dual), -2)
+        used = both.flatten(0, -2).any(0).nonzero().squeeze(-1)
+        sparse = 8 * len(used) < both.shape[-1]
+
+        def term(span: slice, chunk: Tensor) -> Tensor:
+            left, right = (both[..., used], chunk[..., used]) if sparse else (both, chunk)
+            fitted = torch.einsum("...cp,...np->...cn", left, right) * self.weight[..., None, span]
+            return torch.einsum("...cn,...np->...cp", fitted, chunk)
+
+        image = self.rows.total(term)
+        return image[..., 0, :], image[..., 1, :]
+
+    def block(self, rows: Tensor, columns: Tensor) -> Tensor:
+        chosen = self.rows.columns(columns)
+        if rows is columns:
+            return weighted_product(chosen, self.weight)
+        return weighted_product(self.rows.columns(rows), self.weight, chosen)
+
+
+@dataclass(frozen=True)
+class Reduced:
+    """D (A − LR) D: a Schur complement, rescaled. `left` is (..., p, k), `right` (..., k, p)."""
+
+    base: Matrix
+    left: Tensor
+    right: Tensor
+    scale: Tensor
+
+    def products(self, theta: Tensor, dual: Tensor) -> tuple[Tensor, Tensor]:
+        theta, dual = theta * self.scale, dual * self.scale
+        image, coimage = self.base.products(theta, dual)
+        return (
+            (image - apply(self.left, apply(self.right, theta))) * self.scale,
+            (coimage - apply(self.right.mT, apply(self.left.mT, dual))) * self.scale,
+        )
+
+    def block(self, rows: Tensor, columns: Tensor) -> Tensor:
+        correction = take(self.left.mT, rows.unsqueeze(-2)).mT @ take(self.right, columns.unsqueeze(-2))
+        scale = take(self.scale, rows).unsqueeze(-1) * take(self.scale, columns).unsqueeze(-2)
+        return (self.base.block(rows, columns) - correction) * scale
+
+
+def weighted_product(left: Rows, weight: Tensor, right: Rows | None = None) -> Tensor:
+    """LᵀWR, of shape (..., m, k); R is L unless given."""
+    if right is None:
+        scaled = left.map(torch.mul, weight.sqrt().unsqueeze(-1))
+        return scaled.total(lambda _, chunk: chunk.mT @ chunk)
+    weighted = right.map(torch.mul, weight.unsqueeze(-1))
+    return weighted.total(lambda span, chunk: torch.einsum("...nm,...nk->...mk", left.read(span), chunk))
+
+
+def gram(rows: Rows, weight: Tensor, n_problems: int) -> Matrix:
+    """XᵀWX for `n_problems` problems: stored where that pays, else implicit."""
+    p = rows.n_columns
+    n_matrices = math.prod(torch.broadcast_shapes(rows.batch, weight.shape[:-1]))
+    # Weights of their own would cost each problem a full product that the data alone could share.
+    shared = n_matrices == math.prod(rows.batch) and p * n_matrices <= COLUMNS_PER_PROBLEM * n_problems
+    if p <= TINY or (shared and n_matrices * p * p <= MAX_STORED):
+        return Dense(weighted_product(rows, weight))
+    return Gram(rows, weight)
+
+
+def reduced(base: Matrix, left: Tensor, right: Tensor, scale: Tensor) -> Matrix:
+    """`Reduced`, stored unless that would copy a matrix that problems share."""
+    if isinstance(base, Dense) and (scale.shape[-1] <= TINY or scale.numel() <= base.values[..., 0].numel()):
+        return Dense((base.values - left @ right) * scale.unsqueeze(-1) * scale.unsqueeze(-2))
+    return Reduced(base, left, right, scale)

@@ -1,0 +1,204 @@
+"""The dual simplex method, batched: each step pivots every problem once, at the λ that it has reached."""
+
+from dataclasses import dataclass, replace
+
+import torch
+from torch import Tensor
+from torch.nn.functional import threshold_
+
+from torchsparse_ts.solvers.basis import NEGLIGIBLE, Basis
+from torchsparse_ts.solvers.certificate import Iterate
+from torchsparse_ts.solvers.programme import Programme
+
+# All three assume entries of A, b and the costs near 1.
+MIN_VIOLATION = 2e-13  # less is rounding
+MIN_PIVOT = 1e-9  # less would make the basis singular
+MIN_SLACK = 1e-12  # keeps every step positive, so ties cannot cycle and go to the largest pivot
+# A violation must be this many times the error on the tight rows, or a duplicate row would enter forever.
+NOISE_MARGIN = 4.0
+REFACTOR_EVERY = 400
+MAX_STEPS_PER_COLUMN = 50
+SPARE_SLOTS = 6
+# A batch whose inverses hold more numbers is split: on a CPU to stay in cache, on a GPU to bound memory.
+MAX_INVERSES = {"cpu": 2**20, "cuda": 2**27}
+
+
+def pivot_path(programme: Programme, basis: Basis | None = None) -> Iterate:
+    """Solve each problem at its λ in turn, from a dual feasible basis. Results have B·L rows."""
+    n_problems, n_levels, size = programme.lam.shape
+    theta = programme.b.new_zeros(n_problems * n_levels, size)
+    n_iter = torch.zeros_like(theta[:, 0], dtype=torch.long)
+    found = Iterate(theta, torch.zeros_like(theta), n_iter, n_iter.bool())
+    first = torch.arange(0, len(theta), n_levels, device=theta.device).unsqueeze(1)
+    lams = programme.lam.flatten(0, 1)
+    basis = basis or Basis.empty(programme)
+    # Each walk carries the one λ that each of its problems is at.
+    current = replace(programme, lam=programme.lam[:, :1].clone())
+    walks = [_Walk(current, basis, first, first + n_levels, torch.zeros_like(first))]
+    while walks:
+        walks += walks.pop().run(lams, found, max_steps=MAX_STEPS_PER_COLUMN * size + 2 * n_levels)
+    return found
+
+
+def pivot_from(programme: Programme, theta: Tensor, dual: Tensor) -> Iterate:
+    """Solve at a single λ, starting near any pair (θ, u).
+
+    Raising the costs that u violates makes its basis dual feasible. Once that problem is solved the
+    basis is primal feasible, and the same method on the dual programme restores the true costs.
+    """
+    basis = Basis.near(programme.stack, theta, dual)
+    dual = basis.vertex(programme)[1]
+    basis.row_signs = torch.where(dual.gather(1, basis.rows) < 0, -1.0, 1.0) * (basis.rows > 0).to(dual.dtype)
+    price = programme.stack.cross(dual).abs().scatter_(1, basis.columns, 0.0)
+    raised = price > programme.cost * (1 + MIN_PIVOT)
+    found = pivot_path(replace(programme, cost=torch.where(raised, 2 * price - programme.cost, programme.cost)), basis)
+
+    index = (raised.any(1) & ~found.infeasible).nonzero().squeeze(1)
+    if len(index):
+        rest = programme.take(index)
+        basis = Basis.near(rest.stack, found.theta[index], found.dual[index])
+        second = pivot_path(rest.dual(), basis.of_dual())
+        found.theta[index], found.dual[index] = second.dual, -second.theta
+        found.n_iter[index] += second.n_iter
+    return found
+
+
+@dataclass
+class _Walk:
+    """Problems that pivot together. `position` (B, 1) is the row of the results that each is working on."""
+
+    programme: Programme
+    basis: Basis
+    position: Tensor
+    end: Tensor
+    started: Tensor
+    steps: int = 0
+
+    def run(self, lams: Tensor, found: Iterate, max_steps: int) -> list["_Walk"]:
+        """Pivot until the batch should change shape, and return what is left of it."""
+        n_problems, width = self.basis.columns.shape
+        if n_problems > 1 and self.basis.inverse.numel() > MAX_INVERSES.get(lams.device.type, 2**20):
+            by_size = self.basis.columns.count_nonzero(-1).argsort()
+            return [self._take(half) for half in by_size.chunk(2)]
+        free = width - int(self.basis.columns.count_nonzero(-1).max())
+        if free < SPARE_SLOTS // 2:
+            self.basis, free = self.basis.widened(SPARE_SLOTS + width // 8), free + SPARE_SLOTS + width // 8
+        self._price()
+
+        n_left = int((self.position < self.end).sum())
+        while self.steps < max_steps:
+            if not free:
+                free = self.basis.columns.shape[1] - int(self.basis.columns.count_nonzero(-1).max())
+                if not free:
+                    return [self]
+            self.steps += 1
+            if self.steps % REFACTOR_EVERY == 0:
+                self.basis = self.basis.refactored(self.programme.stack)
+                return [self]
+            theta, leaving, direction = self._most_violated()
+            n_moving = int(leaving.count_nonzero())
+            if n_moving < n_left:
+                n_left -= self._record(leaving == 0, theta, lams, found)
+            if n_moving:
+                free -= 1
+                entering = self._pivot(leaving, direction)
+                if int(entering.count_nonzero()) < n_moving:
+                    blocked = (leaving > 0) & (entering == 0) & (self.position < self.end)
+                    found.infeasible[self.position[blocked]] = True
+                    self.position = torch.where(blocked, self.end, self.position)
+                    break
+            if 4 * n_left <= 3 * n_problems:
+                break
+        left = (self.position < self.end).squeeze(1).nonzero().squeeze(1)
+        return [self._take(left)] if len(left) and self.steps < max_steps else []
+
+    def _take(self, index: Tensor) -> "_Walk":
+        places = (part[index] for part in (self.position, self.end, self.started))
+        return _Walk(self.programme.take(index), self.basis.take(index), *places, steps=self.steps)  # type: ignore[misc]
+
+    def _price(self) -> None:
+        """Compute what the ratio test keeps up to date: |u| on T, and tilt + Aᵀu."""
+        programme, basis = self.programme, self.basis
+        self.lam, self.blank = programme.lam[:, 0], torch.zeros_like(programme.b)
+        self.lam[:, 0] = -MIN_VIOLATION
+        multipliers = basis.multipliers(programme.cost, programme.tilt)
+        self.magnitudes = multipliers * basis.row_signs
+        self.price = programme.stack.cross(self.blank.scatter(1, basis.rows, multipliers)) + programme.tilt
+        self.slot_numbers = self.blank.shape[1] + torch.arange(basis.rows.shape[1], device=basis.rows.device)
+
+    def _most_violated(self) -> tuple[Tensor, Tensor, Tensor]:
+        """θ, the index into [rows, slots of S] of the worst violation (0 if none), and its sign."""
+        basis, b = self.basis, self.programme.b
+        coefficients = basis.coefficients(b, self.lam)
+        theta = self.blank.scatter(1, basis.columns, coefficients)
+        residual = b - self.programme.stack.times(theta)
+        excess = residual.abs().sub_(self.lam)
+        excess[:, 0] = excess.gather(1, basis.rows).amax(1).mul_(NOISE_MARGIN)
+        wrong_way = (coefficients * basis.column_signs).neg_()
+        leaving = torch.cat([excess, wrong_way], 1).max(1, keepdim=True).indices
+        return theta, leaving, torch.cat([residual, coefficients], 1).gather(1, leaving).sign_()
+
+    def _record(self, optimal: Tensor, theta: Tensor, lams: Tensor, found: Iterate) -> int:
+        """Store the optimal problems and move them to their next λ. Return how many have none."""
+        basis = self.basis
+        index = (optimal & (self.position < self.end)).nonzero()[:, 0]
+        position = self.position.index_select(0, index).squeeze(1)
+        multipliers = basis.multipliers(self.programme.cost, self.programme.tilt)
+        dual = self.blank.scatter(1, basis.rows, multipliers)
+        found.theta.index_copy_(0, position, theta.index_select(0, index).hardshrink(NEGLIGIBLE))
+        found.dual.index_copy_(0, position, dual.index_select(0, index))
+        found.n_iter.index_copy_(0, position, (self.steps - 1) - self.started.index_select(0, index).squeeze(1))
+        self.started.index_fill_(0, index, self.steps)
+        following = position + 1
+        self.position.index_copy_(0, index, following.unsqueeze(1))
+        last = following == self.end.index_select(0, index).squeeze(1)
+        self.lam.index_copy_(0, index, lams.index_select(0, torch.where(last, position, following)))
+        self.lam[:, 0] = -MIN_VIOLATION
+        return int(last.count_nonzero())
+
+    def _pivot(self, leaving: Tensor, direction: Tensor) -> Tensor:
+        """Mend one violation per problem, and return what blocked the dual step (0 if nothing did).
+
+        Either row i becomes tight or slot s leaves S; then either column j enters or slot t leaves T.
+        With H = A[T, S]⁻¹, a = A[i, S] or −eₛ, and c = A[T, j] or −eₜ, put v = Hᵀa and w = Hc, each with
+        −1 in the free slot that a new row or column takes. The dual moves along v, and in all four
+        cases the new inverse is H − wvᵀ / vᵀc.
+        """
+        basis, stack, size = self.basis, self.programme.stack, self.blank.shape[1]
+        row, left_slot = leaving * (leaving < size), (self.slot_numbers == leaving).double()
+        v = basis.solve_transposed(stack.entries(row, basis.columns).sub_(left_slot))
+        _occupy(basis.rows, basis.row_signs, v, row, direction)
+
+        step = v * direction.neg()
+        price_step = stack.cross(self.blank.scatter(1, basis.rows, step))
+        price_step.scatter_(1, basis.columns, left_slot * direction)
+        heading, shrinking = price_step.sign(), (step * basis.row_signs).neg_()
+        room = torch.cat([torch.addcmul(self.programme.cost, heading, self.price, value=-1), self.magnitudes], 1)
+        speed = threshold_(torch.cat([price_step.abs(), shrinking], 1), MIN_PIVOT, 0.0)
+        rate, entering = speed.div_(room.clamp_min_(MIN_SLACK)).max(1, keepdim=True)
+        rate.clamp_min_(torch.finfo(rate.dtype).tiny)
+        self.price.addcdiv_(price_step, rate)
+        self.magnitudes.addcdiv_(shrinking, rate, value=-1)
+
+        column, freed_slot = entering * (entering < size), self.slot_numbers == entering
+        c = stack.entries(basis.rows, column).sub_(freed_slot.double())
+        w = basis.solve(c)
+        _occupy(basis.columns, basis.column_signs, w, column, heading.gather(1, column))
+        v.div_((v * c).sum(1, keepdim=True)).nan_to_num_(0.0, 0.0, 0.0)
+        basis.inverse.addcmul_(w.unsqueeze(2), v.unsqueeze(1), value=-1)
+
+        gone = left_slot.bool()
+        basis.columns.masked_fill_(gone, 0)
+        basis.column_signs.masked_fill_(gone, 0.0)
+        basis.rows.masked_fill_(freed_slot, 0)
+        basis.row_signs.masked_fill_(freed_slot, 0.0)
+        self.magnitudes.masked_fill_(freed_slot, 0.0)
+        return entering
+
+
+def _occupy(slots: Tensor, signs: Tensor, vector: Tensor, index: Tensor, sign: Tensor) -> None:
+    """Put `index` in the first free slot, with −1 in `vector` there. Index 0 changes nothing."""
+    free, real = slots.min(1, keepdim=True).indices, index.sign().double()
+    slots.scatter_(1, free, index)
+    signs.scatter_(1, free, sign * real)
+    vector.scatter_(1, free, real.neg_())

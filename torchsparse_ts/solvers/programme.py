@@ -1,0 +1,105 @@
+"""A flat batch of small, stored, well-scaled programmes: the form that ADMM and the pivots work on."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import torch
+from torch import Tensor
+
+from torchsparse_ts.solvers.certificate import certify, row_floor
+
+
+class Stack:
+    """Matrices (G, P, P) and, for each of B problems, which of them it owns."""
+
+    def __init__(self, matrices: Tensor, owner: Tensor) -> None:
+        self.matrices, self.owner = matrices, owner
+        self.single = matrices[0] if len(matrices) == 1 else None
+
+    @cached_property
+    def seating(self) -> tuple[int, Tensor | None]:
+        """Seats per matrix and each problem's seat, so that problems of one matrix share one product."""
+        counts = torch.bincount(self.owner, minlength=len(self.matrices))
+        width = int(counts.max())
+        order = self.owner.argsort(stable=True).argsort()
+        seat = self.owner * width + order - (counts.cumsum(0) - counts)[self.owner]
+        in_place = torch.equal(seat, torch.arange(len(counts) * width, device=seat.device))
+        return width, None if in_place else seat
+
+    @cached_property
+    def transposed(self) -> "Stack":
+        return Stack(self.matrices.mT, self.owner)
+
+    def take(self, index: Tensor) -> "Stack":
+        if self.single is not None:
+            return Stack(self.matrices, self.owner[index])
+        used, owner = self.owner[index].unique(return_inverse=True)
+        return Stack(self.matrices if len(used) == len(self.matrices) else self.matrices[used], owner)
+
+    def to(self, dtype: torch.dtype) -> "Stack":
+        return Stack(self.matrices.to(dtype), self.owner)
+
+    def times(self, vectors: Tensor) -> Tensor:
+        """Av for vectors (B, P)."""
+        return self._product(vectors, self.transposed)
+
+    def cross(self, vectors: Tensor) -> Tensor:
+        """Aᵀv for vectors (B, P)."""
+        return self._product(vectors, self)
+
+    def entries(self, rows: Tensor, columns: Tensor) -> Tensor:
+        """A[rows, columns], for index tensors (B, ...) that broadcast."""
+        if self.single is not None:
+            return self.single[rows, columns]
+        return self.matrices[self.owner.view(-1, *[1] * (rows.ndim - 1)), rows, columns]
+
+    def _product(self, vectors: Tensor, right: "Stack") -> Tensor:
+        if right.single is not None:
+            return torch.mm(vectors, right.single)
+        (width, seat), (n_matrices, size, _) = self.seating, self.matrices.shape
+        if seat is not None:
+            vectors = vectors.new_zeros(n_matrices * width, size).index_copy_(0, seat, vectors)
+        image = torch.bmm(vectors.reshape(n_matrices, width, size), right.matrices).view(-1, size)
+        return image if seat is None else image.index_select(0, seat)
+
+
+@dataclass(frozen=True)
+class Programme:
+    """min Σ cⱼ|θⱼ| − tiltᵀθ subject to |b − Aθ| ≤ λ, for B problems at L values of λ each.
+
+    Row and column 0 of every matrix are zero. An empty slot of a basis points there, and a finished
+    problem pivots there, so that neither needs a mask. `lam` is (B, L, P), other vectors (B, P).
+    """
+
+    stack: Stack
+    b: Tensor
+    lam: Tensor
+    cost: Tensor
+    tilt: Tensor
+
+    def take(self, index: Tensor) -> "Programme":
+        vectors = (self.b, self.lam, self.cost, self.tilt)
+        return Programme(self.stack.take(index), *(vector[index] for vector in vectors))
+
+    def to(self, dtype: torch.dtype) -> "Programme":
+        vectors = (self.b, self.lam, self.cost, self.tilt)
+        return Programme(self.stack.to(dtype), *(vector.to(dtype) for vector in vectors))
+
+    def unrolled(self, index: Tensor) -> "Programme":
+        """Entries `index` of the B·L pairs of a problem and a λ, each as a problem of its own."""
+        problem = index // self.lam.shape[1]
+        lam = self.lam.flatten(0, 1)[index].unsqueeze(1)
+        return Programme(self.stack.take(problem), self.b[problem], lam, self.cost[problem], self.tilt[problem])
+
+    def dual(self) -> "Programme":
+        """The dual at a single λ, which has the same form: its θ is −u, and its u is θ."""
+        return Programme(self.stack.transposed, self.tilt, self.cost.unsqueeze(1), self.lam[:, 0], -self.b)
+
+    @cached_property
+    def floor(self) -> Tensor:
+        return row_floor(self.b)
+
+    def solved_by(self, theta: Tensor, dual: Tensor, tol: float) -> Tensor:
+        """Whether the certificate holds, at a single λ."""
+        products = self.stack.times(theta), self.stack.cross(dual)
+        return certify(self.b, self.lam[:, 0], self.cost, self.floor, (theta, dual), products).holds(tol)

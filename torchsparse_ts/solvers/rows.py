@@ -1,0 +1,110 @@
+"""A tall matrix that is read in chunks of rows, so that a lag matrix is never built whole."""
+
+import math
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+
+import torch
+from torch import Tensor
+
+# Numbers in one chunk: large enough for efficient products, small beside any data that need chunks.
+CHUNK_ELEMENTS = 2**22
+
+
+def _join(*parts: Tensor) -> Tensor:
+    if len(parts) == 1:
+        return parts[0]
+    batch = torch.broadcast_shapes(*(part.shape[:-1] for part in parts))
+    return torch.cat([part.expand(*batch, -1) for part in parts], -1)
+
+
+def _compose(outer: Callable[..., Tensor], inner: Callable[..., Tensor], split: int, *parts: Tensor) -> Tensor:
+    return outer(inner(*parts[:split]), *parts[split:])
+
+
+def take(values: Tensor, index: Tensor) -> Tensor:
+    """`values[..., index]` problem by problem; leading dimensions broadcast without a copy."""
+    batch = torch.broadcast_shapes(values.shape[:-1], index.shape[:-1])
+    return values.expand(*batch, -1).gather(-1, index.expand(*batch, -1))
+
+
+def place(values: Tensor, index: Tensor, size: int) -> Tensor:
+    """The inverse of `take`: a vector of length `size` that is zero away from `index`."""
+    values, index = torch.broadcast_tensors(values, index)
+    return values.new_zeros(*values.shape[:-1], size).scatter_(-1, index, values)
+
+
+def apply(matrix: Tensor, vector: Tensor) -> Tensor:
+    """Matrix (..., m, p) times vector (..., p). Unlike `@`, einsum does not copy a shared matrix."""
+    return torch.einsum("...p,...mp->...m", vector, matrix)
+
+
+@dataclass(frozen=True, eq=False)
+class Rows:
+    """The matrix `build(*sources)`, of shape (..., n, p), where `build` treats each row alone.
+
+    A source has shape (..., n, q), or (..., 1, q) if it is the same for every row.
+    """
+
+    sources: tuple[Tensor, ...]
+    build: Callable[..., Tensor] = _join
+
+    @property
+    def n_rows(self) -> int:
+        return self.sources[0].shape[-2]
+
+    @cached_property
+    def first(self) -> Tensor:
+        """One row, which shows the batch shape, the width, the dtype and the device."""
+        return self.read(slice(0, 1))
+
+    @property
+    def batch(self) -> torch.Size:
+        return self.first.shape[:-2]
+
+    @property
+    def n_columns(self) -> int:
+        return self.first.shape[-1]
+
+    def read(self, span: slice = slice(None)) -> Tensor:
+        return self.build(*(part if part.shape[-2] == 1 else part[..., span, :] for part in self.sources))
+
+    def chunks(self) -> Iterator[tuple[slice, Tensor]]:
+        built = self.build is not _join or len(self.sources) > 1
+        if not built and self.sources[0].is_contiguous():
+            yield slice(None), self.sources[0]
+            return
+        step = max(1, CHUNK_ELEMENTS // self.first.numel())
+        for start in range(0, self.n_rows, step):
+            span = slice(start, start + step)
+            yield span, self.read(span)
+
+    def map(self, function: Callable[..., Tensor], *extra: Tensor) -> "Rows":
+        """The matrix `function(self, *extra)`, evaluated chunk by chunk."""
+        return Rows((*self.sources, *extra), partial(_compose, function, self.build, len(self.sources)))
+
+    def with_sources(self, change: Callable[[Tensor], Tensor]) -> "Rows":
+        return replace(self, sources=tuple(map(change, self.sources)))
+
+    def stored_if_small(self, max_elements: int) -> "Rows":
+        if math.prod(self.batch) * self.n_rows * self.n_columns > max_elements:
+            return self
+        return Rows((self.read().contiguous(),))
+
+    def times(self, theta: Tensor) -> Tensor:
+        """Xθ, of shape (..., n)."""
+        return torch.cat([apply(chunk, theta) for _, chunk in self.chunks()], -1)
+
+    def cross(self, values: Tensor) -> Tensor:
+        """Xᵀv, of shape (..., p)."""
+        return self.total(lambda span, chunk: apply(chunk.mT, values[..., span]))
+
+    def columns(self, index: Tensor) -> "Rows":
+        """The chosen columns of each problem, (..., n, k)."""
+        return self.map(take, index.unsqueeze(-2))
+
+    def total(self, term: Callable[[slice, Tensor], Tensor]) -> Tensor:
+        """The sum of `term(span, chunk)` over the chunks."""
+        terms = (term(span, chunk) for span, chunk in self.chunks())
+        return sum(terms, next(terms))

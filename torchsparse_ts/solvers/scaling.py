@@ -1,0 +1,67 @@
+"""From problems as given, with any leading dimensions and units, to a `Programme` and back."""
+
+import torch
+from torch import Tensor
+from torch.nn.functional import pad
+
+from torchsparse_ts.solvers.certificate import UNBOUNDED, Iterate
+from torchsparse_ts.solvers.programme import Programme, Stack
+
+# A Gram matrix scaled to a unit diagonal has no entry above 1; far more shows that it is not one.
+GRAM_LIKE = 10.0
+
+
+class Scaled:
+    """A (..., p, p), b (..., p), lam (..., L, p) and cost (..., p), flattened, with entries near 1."""
+
+    def __init__(self, matrix: Tensor, b: Tensor, lam: Tensor, cost: Tensor) -> None:
+        self.batch = torch.broadcast_shapes(matrix.shape[:-2], b.shape[:-1], lam.shape[:-2], cost.shape[:-1])
+        matrix, left, right = _equilibrate(matrix.nan_to_num(0.0, 0.0, 0.0))
+        b, cost = b * left, cost * right
+        b_size = _positive(b.abs().amax(-1, keepdim=True))
+        cost_size = cost.amin(-1, keepdim=True)
+        self.theta_unit, self.dual_unit = right * b_size, left * cost_size
+
+        matrices = pad(matrix, (1, 0, 1, 0))
+        owner = torch.arange(matrix[..., 0, 0].numel(), device=b.device).view(matrix.shape[:-2])
+        stack = Stack(matrices.view(-1, *matrices.shape[-2:]), owner.expand(self.batch).flatten())
+        b = self._flat(b / b_size)
+        lam = self._flat((lam * (left / b_size).unsqueeze(-2)).clamp_max_(UNBOUNDED), own_dims=2)
+        cost = self._flat((cost / cost_size).clamp_max(UNBOUNDED), fill=1.0)
+        self.programme = Programme(stack, b, lam, cost, torch.zeros_like(b))
+
+    def inward(self, theta: Tensor, dual: Tensor) -> tuple[Tensor, Tensor]:
+        return self._flat(theta / self.theta_unit), self._flat(dual / self.dual_unit)
+
+    def outward(self, found: Iterate) -> Iterate:
+        """From (B·L, P) in the programme's units to (..., L, p) in the caller's."""
+        shape = (*self.batch, self.programme.lam.shape[1])
+        return Iterate(
+            found.theta.view(*shape, -1)[..., 1:] * self.theta_unit.unsqueeze(-2),
+            found.dual.view(*shape, -1)[..., 1:] * self.dual_unit.unsqueeze(-2),
+            found.n_iter.view(shape),
+            found.infeasible.view(shape),
+        )
+
+    def _flat(self, values: Tensor, own_dims: int = 1, fill: float = 0.0) -> Tensor:
+        own = values.shape[-own_dims:]
+        return pad(values.expand(*self.batch, *own).reshape(-1, *own), (1, 0), value=fill)
+
+
+def _positive(size: Tensor) -> Tensor:
+    return size.masked_fill(size == 0, 1.0)
+
+
+def _equilibrate(matrix: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    """diag(left) A diag(right): a unit diagonal if A is like a Gram matrix, else unit rows and columns."""
+    diagonal = matrix.diagonal(dim1=-2, dim2=-1).abs()
+    filler = _positive(diagonal.amax(-1, keepdim=True))
+    left = right = torch.where(diagonal == 0, filler, diagonal).rsqrt()
+    scaled = (matrix * left.unsqueeze(-1)).mul_(right.unsqueeze(-2))
+    largest = torch.maximum(scaled.amax((-2, -1)), -scaled.amin((-2, -1))).unsqueeze(-1)
+    gram_like = (largest <= GRAM_LIKE) & ((largest * GRAM_LIKE >= 1) | (largest == 0))
+    if gram_like.all():
+        return scaled, left, right
+    left = torch.where(gram_like, left, 1 / _positive(matrix.abs().amax(-1)))
+    right = torch.where(gram_like, right, 1 / _positive((matrix * left.unsqueeze(-1)).abs().amax(-2)))
+    return matrix * left.unsqueeze(-1) * right.unsqueeze(-2), left, right

@@ -1,0 +1,52 @@
+"""Solve problems whose matrices are small enough to store, by either method."""
+
+import torch
+from torch import Tensor
+
+from torchsparse_ts.solvers.admm import admm
+from torchsparse_ts.solvers.certificate import Iterate
+from torchsparse_ts.solvers.pivot import pivot_from, pivot_path
+from torchsparse_ts.solvers.programme import Programme
+from torchsparse_ts.solvers.scaling import Scaled
+
+
+def solve_stored(
+    matrix: Tensor,
+    b: Tensor,
+    lam: Tensor,
+    cost: Tensor,
+    method: str,
+    tol: float,
+    start: tuple[Tensor, Tensor] | None = None,
+) -> Iterate:
+    """Solve at each of the L rows of `lam` (..., L, p). A `start` (θ, u) needs L = 1."""
+    scaled = Scaled(matrix, b, lam, cost)
+    programme = scaled.programme
+    start = scaled.inward(*start) if start else None
+    everything = torch.arange(programme.lam[..., 0].numel(), device=b.device)
+    unrolled = programme.unrolled(everything) if lam.shape[-2] > 1 else programme
+    if method == "admm":
+        found = admm(unrolled, tol, start)
+    elif start:
+        found = pivot_from(programme.to(torch.float64), start[0].double(), start[1].double())
+    else:
+        found = pivot_path(programme.to(torch.float64))
+    found = Iterate(found.theta.to(b.dtype), found.dual.to(b.dtype), found.n_iter, found.infeasible)
+    _finish(unrolled, found, tol, warm=True)
+    _finish(unrolled, found, tol, warm=False)
+    return scaled.outward(found)
+
+
+def _finish(programme: Programme, found: Iterate, tol: float, warm: bool) -> None:
+    """Pivot, with a fresh inverse, whatever is not yet a certified vertex. Pivots always use float64."""
+    vertex = found.theta.count_nonzero(-1) == found.dual.count_nonzero(-1)
+    solved = programme.solved_by(found.theta, found.dual, tol)
+    index = (~(solved & vertex) if warm else ~solved).nonzero().squeeze(1)
+    if not len(index):
+        return
+    rest = programme.take(index).to(torch.float64)
+    theta, dual = (part[index].double().nan_to_num(0.0, 0.0, 0.0) for part in (found.theta, found.dual))
+    again = pivot_from(rest, theta, dual) if warm else pivot_path(rest)
+    found.theta[index], found.dual[index] = again.theta.to(found.theta.dtype), again.dual.to(found.dual.dtype)
+    found.n_iter[index] += again.n_iter
+    found.infeasible[index] = again.infeasible

@@ -1,0 +1,52 @@
+"""Argument checks that the public tensor functions share."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+
+def common_float(**arguments: Any) -> list[Tensor]:
+    """The arguments as detached tensors on one device: float32 if the data are, else float64.
+
+    The first two arguments are the data; numbers and lists among the rest follow them.
+    """
+    devices = {value.device for value in arguments.values() if isinstance(value, Tensor) and value.ndim}
+    if len(devices) > 1:
+        raise ValueError(f"{', '.join(arguments)} must be on one device; got {sorted(map(str, devices))}.")
+    device = devices.pop() if devices else torch.device("cpu")
+    tensors = [
+        value.detach() if isinstance(value, Tensor) else torch.as_tensor(np.array(value), device=device)
+        for value in arguments.values()
+    ]
+    for name, tensor in zip(arguments, tensors, strict=True):
+        if tensor.is_complex():
+            raise TypeError(f"{name} must be real; got {tensor.dtype}.")
+    floats = {tensor.dtype for tensor in tensors[:2] if tensor.is_floating_point()}
+    dtype = torch.float32 if floats and torch.float64 not in floats else torch.float64
+    return [_converted(tensor, device, dtype) for tensor in tensors]
+
+
+def _converted(tensor: Tensor, device: torch.device, dtype: torch.dtype) -> Tensor:
+    """`tensor.to(...)` that keeps a view with overlaps, such as a lag matrix, a view."""
+    span = 1 + sum((size - 1) * stride for size, stride in zip(tensor.shape, tensor.stride(), strict=True))
+    if tensor.numel() <= span or not tensor.numel():
+        return tensor.to(device, dtype)
+    storage = tensor.as_strided((span,), (1,)).to(device, dtype)
+    return storage.as_strided(tensor.shape, tensor.stride())
+
+
+def require_broadcast(shapes: Mapping[str, Sequence[int]]) -> torch.Size:
+    try:
+        return torch.broadcast_shapes(*shapes.values())
+    except RuntimeError:
+        listed = ", ".join(f"{name} {tuple(shape)}" for name, shape in shapes.items())
+        raise ValueError(f"These dimensions do not broadcast: {listed}.") from None
+
+
+def unexpanded(tensor: Tensor, own_dims: int) -> Tensor:
+    """Undo `expand` on the leading dimensions, so that a shared matrix is seen to be shared."""
+    leading = tensor.stride()[: tensor.ndim - own_dims]
+    return tensor[tuple(slice(0, 1) if stride == 0 else slice(None) for stride in leading)]
