@@ -1,6 +1,5 @@
 """A tall matrix that is read in chunks of rows, so that a lag matrix is never built whole."""
 
-import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
@@ -10,6 +9,7 @@ from torch import Tensor
 
 # Numbers in one chunk: large enough for efficient products, small beside any data that need chunks.
 CHUNK_ELEMENTS = 2**22
+STORED_ELEMENTS = 2**24
 
 
 def _join(*parts: Tensor) -> Tensor:
@@ -75,7 +75,8 @@ class Rows:
         if not built and self.sources[0].is_contiguous():
             yield slice(None), self.sources[0]
             return
-        step = max(1, CHUNK_ELEMENTS // self.first.numel())
+        widest = max(self.first.numel(), *(part[..., :1, :].numel() for part in self.sources))
+        step = max(1, CHUNK_ELEMENTS // max(1, widest))
         for start in range(0, self.n_rows, step):
             span = slice(start, start + step)
             yield span, self.read(span)
@@ -87,14 +88,15 @@ class Rows:
     def with_sources(self, change: Callable[[Tensor], Tensor]) -> "Rows":
         return replace(self, sources=tuple(map(change, self.sources)))
 
-    def stored_if_small(self, max_elements: int) -> "Rows":
-        if math.prod(self.batch) * self.n_rows * self.n_columns > max_elements:
+    def stored_if_small(self) -> "Rows":
+        """The same matrix, built once for many passes if it is small enough to keep."""
+        if self.first.numel() * self.n_rows > STORED_ELEMENTS:
             return self
-        return Rows((self.read().contiguous(),))
+        return Rows((self.rowwise(lambda _, chunk: chunk, dim=-2).contiguous(),))
 
     def times(self, theta: Tensor) -> Tensor:
         """Xθ, of shape (..., n)."""
-        return torch.cat([apply(chunk, theta) for _, chunk in self.chunks()], -1)
+        return self.rowwise(lambda _, chunk: apply(chunk, theta))
 
     def cross(self, values: Tensor) -> Tensor:
         """Xᵀv, of shape (..., p)."""
@@ -103,6 +105,11 @@ class Rows:
     def columns(self, index: Tensor) -> "Rows":
         """The chosen columns of each problem, (..., n, k)."""
         return self.map(take, index.unsqueeze(-2))
+
+    def rowwise(self, term: Callable[[slice, Tensor], Tensor], dim: int = -1) -> Tensor:
+        """`term(span, chunk)` for each chunk, joined along `dim`."""
+        terms = [term(span, chunk) for span, chunk in self.chunks()]
+        return terms[0] if len(terms) == 1 else torch.cat(terms, dim)
 
     def total(self, term: Callable[[slice, Tensor], Tensor]) -> Tensor:
         """The sum of `term(span, chunk)` over the chunks."""

@@ -26,10 +26,10 @@ def common_float(**arguments: Any) -> list[Tensor]:
             raise TypeError(f"{name} must be real; got {tensor.dtype}.")
     floats = {tensor.dtype for tensor in tensors[:2] if tensor.is_floating_point()}
     dtype = torch.float32 if floats and torch.float64 not in floats else torch.float64
-    return [_converted(tensor, device, dtype) for tensor in tensors]
+    return [converted(tensor, device, dtype) for tensor in tensors]
 
 
-def _converted(tensor: Tensor, device: torch.device, dtype: torch.dtype) -> Tensor:
+def converted(tensor: Tensor, device: torch.device, dtype: torch.dtype) -> Tensor:
     """`tensor.to(...)` that keeps a view with overlaps, such as a lag matrix, a view."""
     span = 1 + sum((size - 1) * stride for size, stride in zip(tensor.shape, tensor.stride(), strict=True))
     if tensor.numel() <= span or not tensor.numel():

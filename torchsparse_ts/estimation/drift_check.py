@@ -1,0 +1,85 @@
+"""Catch, before a fit, the mistakes in a user's drift that autograd would pass on without an error."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from torchsparse_ts.estimation.drift import UserDrift
+from torchsparse_ts.solvers.rows import Rows
+
+SAMPLE_ROWS = 61
+# Central differences are tried at several steps, since the right one depends on the units.
+STEPS = (1e-3, 1e-5, 1e-7, 1e-9, 1e-11)
+AGREEMENT = 1e-4
+TORCH_ONLY = (
+    "Build the result from torch operations on the parameters: torch.exp(theta[0]) and torch.stack, not "
+    "math.exp, .item(), .detach(), NumPy or torch.tensor([...]); torch.where, not `if`."
+)
+
+
+def check_drift(drift: UserDrift, features: Rows, theta: Tensor, role: str = "drift") -> None:
+    """Raise a ValueError that says what is wrong with the function and how to mend it."""
+    start = "theta_init" if role == "drift" else "h_init"
+    first = features.with_sources(lambda part: part[(0,) * (part.ndim - 2)])
+    rows = first.read(slice(None, None, max(1, features.n_rows // SAMPLE_ROWS)))
+    rows, theta = rows[rows.isfinite().all(-1)], theta[(0,) * (theta.ndim - 1)]
+    if len(rows) < 2:
+        return
+    attempt = partial(_attempt, role)
+    hint = f"It was given {rows.shape[1]} features and {len(theta)} parameters; {start} sets their number."
+    mean = attempt(lambda: drift.function(rows, theta), hint)
+    if not isinstance(mean, Tensor) or mean.shape != rows.shape[:1]:
+        got = f"shape {tuple(mean.shape)}" if isinstance(mean, Tensor) else type(mean).__name__
+        raise ValueError(f"The {role} must return a tensor of shape ({len(rows)},), one value a row; got {got}.")
+    if not mean.isfinite().all():
+        raise ValueError(f"The {role} is NaN or infinite at {start}. Start where it is defined on every row.")
+    if mean.requires_grad:
+        raise ValueError(f"The {role} uses trainable tensors of its own. Pass the module itself, or detach them.")
+
+    def slopes_at(point: Tensor) -> Tensor:
+        slopes = attempt(lambda: drift.slopes(Rows((rows,)), point).read(), TORCH_ONLY)
+        if not slopes.isfinite().all():
+            raise ValueError(f"The {role}'s gradient is NaN or infinite at {start}. Start away from that point.")
+        return slopes
+
+    # An irregular direction, in units that move the result by about its own size.
+    sizes = slopes_at(theta).abs().amax(0)
+    direction = torch.arange(1, len(theta) + 1, dtype=theta.dtype, device=theta.device).square().sin()
+    direction *= torch.where(sizes > 0, mean.abs().max().clamp_min(1.0) / sizes, 1.0) / len(theta) ** 0.5
+    # Zero is a special point: mixed rows and lost gradients may show only away from it.
+    nearby = theta + STEPS[0] * direction
+    nearby = nearby if drift.function(rows, nearby).isfinite().all() else theta
+    alone = attempt(lambda: torch.cat([drift.function(row[None], nearby) for row in rows]), "It must work on one row.")
+    together = drift.function(rows, nearby)
+    if not ((alone - together).abs() <= 1e-9 * together.abs().max()).all():
+        raise ValueError(
+            f"The {role} mixes rows: a row's value changes with the other rows. Compute means, "
+            "cumulative sums and lags beforehand, and pass them as features."
+        )
+    if not _matches_differences(partial(drift.function, rows), nearby, direction, slopes_at(nearby) @ direction):
+        raise ValueError(f"Autograd's gradient of the {role} differs from finite differences. {TORCH_ONLY}")
+    if not sizes.any():
+        raise ValueError(
+            f"The {role}'s gradient is zero at {start}, as for squares and products of parameters at zero, "
+            f"so a fit could never leave it. Pass a {start} away from that point."
+        )
+
+
+def _attempt(role: str, call: Callable[[], Any], hint: str) -> Any:
+    try:
+        return call()
+    except (RuntimeError, IndexError, TypeError, ValueError, KeyError) as error:
+        raise ValueError(f"The {role} failed with {type(error).__name__}: {error}\n{hint}") from error
+
+
+def _matches_differences(
+    function: Callable[[Tensor], Tensor], theta: Tensor, direction: Tensor, expected: Tensor
+) -> bool:
+    for step in STEPS:
+        found = (function(theta + step * direction) - function(theta - step * direction)) / (2 * step)
+        if (found - expected).norm() <= AGREEMENT * expected.norm() and (found.any() or step == STEPS[0]):
+            return True
+    return False

@@ -1,0 +1,151 @@
+"""The two-step estimator: select with ψₙ, fit the variance, and solve Ψₙ on the support."""
+
+from dataclasses import dataclass
+from functools import partial
+from numbers import Integral, Real
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from torchsparse_ts.estimation.cross_validation import cross_validate, fold_labels
+from torchsparse_ts.estimation.first_step import FirstStep, first_step
+from torchsparse_ts.estimation.fit import Fit
+from torchsparse_ts.estimation.inference import contrast_covariance
+from torchsparse_ts.estimation.problem import Problem, shift_intercept
+from torchsparse_ts.estimation.pruning import prune
+from torchsparse_ts.estimation.refit import refit, refit_non_negative
+from torchsparse_ts.estimation.sandwich import COV_TYPES
+from torchsparse_ts.estimation.score import WeightedScore
+from torchsparse_ts.estimation.selection import Terms, largest, room_beside, select, strict_cutoff
+from torchsparse_ts.estimation.standardised import Standardised
+from torchsparse_ts.estimation.variance import Pilot, VarianceModel, as_variance_model, is_non_negative
+from torchsparse_ts.solvers.dantzig import METHODS
+
+
+@dataclass(frozen=True)
+class Options:
+    """How to fit. `ts.two_step` describes each field."""
+
+    lam: Any = "auto"
+    threshold: Any = "auto"
+    variance: Any = "auto"
+    h_init: Any = None
+    solver: str = "auto"
+    cov_type: str = "hc3"
+    folds: int = 5
+    generator: torch.Generator | None = None
+
+    def __post_init__(self) -> None:
+        if not (self.lam in ("auto", "cv") if isinstance(self.lam, str) else _non_negative(self.lam)):
+            raise ValueError(f"lam must be 'auto', 'cv', a number ≥ 0 or a list of them; got {self.lam!r}.")
+        if not (self.threshold == "auto" or (isinstance(self.threshold, Real) and _non_negative(self.threshold))):
+            raise ValueError(f"threshold must be 'auto' or a number ≥ 0; got {self.threshold!r}.")
+        for name, choices in {"solver": METHODS, "cov_type": COV_TYPES}.items():
+            if getattr(self, name) not in choices:
+                raise ValueError(f"{name} must be one of {choices}; got {getattr(self, name)!r}.")
+        if not isinstance(self.folds, Integral) or self.folds < 2:
+            raise ValueError(f"folds must be an integer ≥ 2; got {self.folds!r}.")
+
+    @property
+    def lam_rule(self) -> str:
+        return self.lam if isinstance(self.lam, str) else "given" if len(self.grid) == 1 else "cv"
+
+    @property
+    def grid(self) -> list[float]:
+        return [] if isinstance(self.lam, str) else sorted(_numbers(self.lam), reverse=True)
+
+
+def fit_problem(problem: Problem, options: Options) -> Fit:
+    name, variance_model = as_variance_model(options.variance, options.h_init, problem)
+    labels = problem.frequency
+    if options.lam_rule == "cv":
+        labels = fold_labels(problem.frequency, options.folds, options.generator)
+    work = partial(_fit_part, options=options, variance_model=variance_model)
+    results = problem.in_parts(work, labels, copies=options.folds if options.lam_rule == "cv" else 1)
+    return Fit(problem, options.solver, options.cov_type, name, **results)
+
+
+def _fit_part(problem: Problem, labels: Tensor, options: Options, variance_model: VarianceModel) -> dict[str, Tensor]:
+    score, second_score, origin = problem.scores()
+    terms = Terms(problem.keep, problem.positive, options.solver, options.cov_type)
+    first, support, pilot, converged = _select(score, terms, _start(problem, score, origin), labels, options)
+
+    def fit_variance() -> tuple[Tensor, Tensor]:
+        theta = shift_intercept(pilot, -origin)
+        return variance_model(Pilot(problem, theta, score.mean(pilot), support, options.solver))
+
+    variance, h = fit_variance()
+    if options.lam_rule == options.threshold == "auto":
+        # Counts are far from equally precise, so selection gains from a second, weighted round.
+        weighted = score.weighted(variance, pilot)
+        uneven = weighted.precision.amax(-1, keepdim=True) > 1.001 * weighted.precision.amin(-1, keepdim=True)
+        again = uneven & is_non_negative(problem) & (support & ~terms.keep).any(-1, keepdim=True)
+        if again.any():
+            second = select(weighted, terms, pilot, support)
+            support, pilot = torch.where(again, second.support, support), torch.where(again, second.theta, pilot)
+            converged = converged & (second.converged | ~again)
+            variance, h = fit_variance()
+
+    rank = support.to(torch.int8) + terms.keep
+    final = refit_non_negative(second_score.weighted(variance, pilot), rank, pilot, terms.positive)
+    finite = problem.response.isfinite().all(-1, keepdim=True) & first.bound.isfinite().all(-1, keepdim=True)
+    variances = contrast_covariance(final.regression, origin, options.cov_type).diagonal(dim1=-2, dim2=-1)
+    return {
+        "theta": torch.where(finite, shift_intercept(final.theta, -origin), torch.nan),
+        "theta_stderr": torch.where(finite, final.regression.spread(variances.sqrt()), torch.nan),
+        "active": final.regression.support | (final.theta != 0) & finite,
+        "dantzig_theta": shift_intercept(first.theta, -origin),
+        "bound": first.bound,
+        "variance": variance,
+        "h": h,
+        "steps_converged": torch.cat([converged & first.converged & finite, final.converged], -1),
+    }
+
+
+def _start(problem: Problem, score: WeightedScore, origin: Tensor) -> Tensor:
+    """θ with the kept terms fitted, and those that start away from zero too if there are rows enough."""
+    theta = shift_intercept(problem.theta_init, origin).expand(*problem.batch, -1)
+    if score.drift.is_linear:
+        return theta
+    free = problem.keep | (theta != 0)
+    affordable = 2 * free.sum(-1, keepdim=True) <= problem.frequency.sum(-1, keepdim=True)
+    return refit(score, torch.where(affordable, free, problem.keep), theta).theta
+
+
+def _select(
+    score: WeightedScore, terms: Terms, theta: Tensor, labels: Tensor, options: Options
+) -> tuple[FirstStep, Tensor, Tensor, Tensor]:
+    """The first step, the support with the kept terms, the pilot θ, and whether all solves converged."""
+    keep = terms.keep.expand_as(theta)
+    if options.lam_rule == "auto":
+        chosen = select(score, terms, theta, keep)
+        problem, lam, theta, converged = chosen.problem, chosen.lam, chosen.theta, chosen.converged
+    else:
+        problem, grid = Standardised.of(score.linearised(theta), terms.keep), theta.new_tensor(options.grid)
+        lam, converged = grid, torch.ones_like(keep[..., :1])
+        if options.lam_rule == "cv":
+            lam = cross_validate(score, problem, terms, theta, labels, grid if options.grid else None)
+    first = first_step(score, problem, lam, terms.keep, theta, terms.solver)
+    if options.lam_rule == options.threshold == "auto":
+        return first, chosen.support, theta, converged
+
+    sizes = torch.where(terms.positive, first.theta, first.theta.abs())
+    sizes = (sizes * problem.scale).masked_fill(sizes <= (0 if options.threshold == "auto" else options.threshold), 0)
+    support = largest(sizes, room_beside(problem)) | keep
+    if options.threshold != "auto":
+        return first, support, first.theta, converged
+    model = refit(score, support, first.theta * support)
+    cutoff = strict_cutoff(problem).expand_as(theta)
+    support = prune(model.regression.model, support, keep, terms.positive, cutoff, terms.cov_type).support | keep
+    return first, support, refit(score, support, model.theta * support).theta, converged
+
+
+def _numbers(values: Any) -> list[float]:
+    return np.ravel(values.tolist() if isinstance(values, Tensor) else values).tolist()
+
+
+def _non_negative(values: Any) -> bool:
+    numbers = _numbers(values)
+    return bool(numbers) and all(isinstance(value, Real) and 0 <= float(value) < np.inf for value in numbers)

@@ -1,0 +1,141 @@
+"""The first step: min ‖θ‖₁ on standardised columns subject to |ψₙ(θ)| ≤ λ, for the true score."""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from torchsparse_ts.estimation.linearised import padded
+from torchsparse_ts.estimation.refit import descend, refit
+from torchsparse_ts.estimation.score import WeightedScore
+from torchsparse_ts.estimation.standardised import Standardised, reciprocal
+from torchsparse_ts.solvers.certificate import Solution
+from torchsparse_ts.solvers.dantzig import solve
+from torchsparse_ts.solvers.lasso import lasso
+from torchsparse_ts.solvers.matrix import Reduced
+from torchsparse_ts.solvers.rows import apply, take
+
+FEASIBILITY = 1e-6  # relative to λ
+# The Lasso aims this far inside the constraint, so that a rough solution is already feasible.
+LASSO_MARGIN = 0.02
+MAX_LASSO_STEPS = 50
+MAX_RELINEARISATIONS = 8  # at a vertex they converge quadratically; elsewhere they cycle
+
+
+@dataclass(frozen=True, eq=False)
+class FirstStep:
+    """θ̂ (..., p), the bound on each |ψⱼ| in the user's units, and whether θ̂ is within it (..., 1)."""
+
+    theta: Tensor
+    bound: Tensor
+    converged: Tensor
+
+
+def first_step(
+    score: WeightedScore, problem: Standardised, lam: Tensor, keep: Tensor, theta: Tensor, solver: str
+) -> FirstStep:
+    """Solve at `lam`, on the scale of `problem`'s columns. A nonlinear drift starts from `theta`."""
+    bound = lam * problem.scale
+    if score.drift.is_linear:
+        solution = solve(problem.matrix, problem.b, lam, solver)
+        return FirstStep(problem.theta(solution.theta), bound, solution.converged.unsqueeze(-1))
+
+    constraint = _Constraint(score, problem, bound, keep)
+    best = theta = _lasso_point(constraint, theta)
+    feasible, solution = constraint.holds(best), None
+    moving = torch.ones_like(feasible)
+    for _ in range(MAX_RELINEARISATIONS):
+        proposal, solution = _relinearised(constraint, lam, theta, solver, solution)
+        moving = moving & solution.converged.unsqueeze(-1) & proposal.isfinite().all(-1, keepdim=True)
+        theta = torch.where(moving, proposal, theta)
+        arrived = moving & constraint.holds(theta)
+        better = arrived & (~feasible | (constraint.norm(theta) <= constraint.norm(best)))
+        settled = arrived & (constraint.norm(theta) >= (1 - FEASIBILITY) * constraint.norm(best))
+        best, feasible, moving = torch.where(better, theta, best), feasible | better, moving & ~settled
+        if not moving.any():
+            break
+    return FirstStep(best, bound, feasible)
+
+
+@dataclass(frozen=True, eq=False)
+class _Constraint:
+    score: WeightedScore
+    problem: Standardised
+    bound: Tensor
+    keep: Tensor
+
+    def norm(self, theta: Tensor) -> Tensor:
+        return (theta * self.problem.scale).abs().sum(-1, keepdim=True)
+
+    def holds(self, theta: Tensor) -> Tensor:
+        """Whether each candidate's score is within its bound, and each kept term's is zero."""
+        value, kept = self.score(theta), self.problem.kept
+        noise = FEASIBILITY * (kept.mean_square / kept.model.n).sqrt()
+        allowance = (1 + FEASIBILITY) * self.bound + (self.bound == 0) * noise * self.problem.scale
+        within = ((value.abs() <= allowance) | (self.problem.scale == 0)).all(-1, keepdim=True)
+        on_kept = take(value, kept.index)
+        return within & ((on_kept * apply(kept.inverse, on_kept)).sum(-1, keepdim=True) <= 4 * noise.square())
+
+
+def _lasso_point(constraint: _Constraint, theta: Tensor) -> Tensor:
+    """Minimise loss + Σ boundⱼ|θⱼ| by proximal Gauss–Newton steps. Its stationary points are feasible."""
+    score, keep, penalty = constraint.score, constraint.keep, (1 - LASSO_MARGIN) * constraint.bound
+
+    def objective(point: Tensor) -> Tensor:
+        return score.loss(point) + (penalty * point.abs()).sum(-1, keepdim=True)
+
+    moving = torch.ones_like(theta[..., :1], dtype=torch.bool)
+    for _ in range(MAX_LASSO_STEPS):
+        local = Standardised.of(score.linearised(theta), keep)
+        lam = penalty * reciprocal(local.scale)
+        target = local.theta(lasso(local.matrix, local.b, lam, theta * local.scale, LASSO_MARGIN / 10))
+        before = theta
+        theta, moving = descend(objective, theta, target - theta, moving)
+        theta = refit(score, keep, theta).theta
+        change = ((theta - before) * local.scale).abs().amax(-1, keepdim=True)
+        still = change <= LASSO_MARGIN * lam.amax(-1, keepdim=True)
+        moving = moving & ~(still & constraint.holds(theta)) & (change > 0)
+        if not moving.any():
+            break
+    return theta
+
+
+@dataclass(frozen=True)
+class _Curvature:
+    """−Vₙ(θ) as a `Matrix`. Working sets ask for a few of its rows, so it is never formed."""
+
+    score: WeightedScore
+    theta: Tensor
+
+    def times(self, directions: Tensor) -> Tensor:
+        with torch.inference_mode(False):
+            return -self.score.jacobian_rows(self.theta, directions.clone())
+
+    def products(self, theta: Tensor, dual: Tensor) -> tuple[Tensor, Tensor]:
+        images = self.times(torch.stack([theta, dual], -2))
+        return images[..., 0, :], images[..., 1, :]
+
+    def block(self, rows: Tensor, columns: Tensor) -> Tensor:
+        return take(self.rows(rows), columns.unsqueeze(-2))
+
+    def rows(self, index: Tensor) -> Tensor:
+        return self.times(torch.nn.functional.one_hot(index, self.theta.shape[-1]).to(self.theta.dtype))
+
+
+def _relinearised(
+    constraint: _Constraint, lam: Tensor, theta: Tensor, solver: str, start: Solution | None
+) -> tuple[Tensor, Solution]:
+    """The programme with A = −Vₙ(θ) and b = ψₙ(θ) + Aθ, with the kept terms' scores held at zero."""
+    curvature, kept = _Curvature(constraint.score, theta), constraint.problem.kept
+    inverse_scale = reciprocal(constraint.problem.scale)
+    kept_rows = curvature.rows(kept.index)
+    inverse = torch.linalg.inv_ex(padded(take(kept_rows, kept.index.unsqueeze(-2)), kept.used)).inverse
+    inverse = inverse * kept.used.unsqueeze(-1)
+    projection = inverse @ kept_rows
+    b = constraint.score(theta) + curvature.times(theta.unsqueeze(-2)).squeeze(-2)
+    on_kept = apply(inverse, take(b, kept.index))
+    matrix = Reduced(curvature, kept_rows.mT, projection, inverse_scale)
+    solution = solve(matrix, (b - apply(kept_rows.mT, on_kept)) * inverse_scale, lam, solver, start=start)
+    penalised = solution.theta * inverse_scale
+    held = theta * (constraint.keep & ~kept.support)
+    return held + penalised + kept.spread(on_kept - apply(projection, penalised)), solution

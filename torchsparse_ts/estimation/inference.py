@@ -1,0 +1,169 @@
+"""Intervals and tests that hold when selection misses a term, by double selection.
+
+Term j is refitted together with the selected terms and with the columns that predict column j. A term
+that is still left out is then weak in both regressions, and biases the estimate at second order only.
+"""
+
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING
+
+import torch
+from torch import Tensor
+from torch.nn.functional import one_hot
+
+from torchsparse_ts.estimation.linearised import Linearised, Regression
+from torchsparse_ts.estimation.problem import PART_ELEMENTS, WORKING_COLUMNS, Problem, shift_intercept
+from torchsparse_ts.estimation.sandwich import covariance
+from torchsparse_ts.estimation.selection import largest, room_beside
+from torchsparse_ts.estimation.standardised import Standardised
+from torchsparse_ts.solvers.dantzig import solve
+from torchsparse_ts.solvers.rows import apply, take
+
+if TYPE_CHECKING:
+    from torchsparse_ts.estimation.fit import Fit
+
+METHODS = ("double", "paper")
+# A column that others predict almost exactly would drive λ to zero and bring in every column.
+MIN_UNEXPLAINED = 1e-4
+
+
+@dataclass(frozen=True, eq=False)
+class Estimates:
+    """Asymptotically normal estimates. Both are NaN for a term that the data cannot identify."""
+
+    estimate: Tensor
+    stderr: Tensor
+
+    def conf_int(self, alpha: float = 0.05) -> tuple[Tensor, Tensor]:
+        if not 0 < alpha < 1:
+            raise ValueError(f"alpha must be between 0 and 1, such as 0.05 for 95% intervals; got {alpha!r}.")
+        margin = -torch.special.ndtri(self.stderr.new_tensor(alpha / 2)) * self.stderr
+        return self.estimate - margin, self.estimate + margin
+
+    @property
+    def p_value(self) -> Tensor:
+        """Two-sided, for a true value of zero."""
+        z = torch.where(self.estimate == 0, 0.0, self.estimate / self.stderr)
+        return torch.special.erfc(z.abs() / 2**0.5)
+
+    def to(self, dtype: torch.dtype) -> "Estimates":
+        return Estimates(self.estimate.to(dtype), self.stderr.to(dtype))
+
+
+def contrast_covariance(fit: Regression, origin: Tensor, cov_type: str) -> Tensor:
+    """The covariance of the slots, with the intercept's measured from zero instead of from `origin`."""
+    change = _uncentring(fit, origin)
+    return change @ covariance(fit, cov_type) @ change.mT
+
+
+def estimate_terms(fit: "Fit", index: Tensor, method: str) -> Estimates:
+    """Estimates of the terms `index` (..., m), each from a refit of its own."""
+    _require_method(method)
+    if method == "paper" or not index.shape[-1]:
+        return Estimates(take(fit.theta, index), take(fit.theta_stderr, index))
+
+    def work(problem: Problem, theta: Tensor, variance: Tensor, active: Tensor, index: Tensor) -> dict[str, Tensor]:
+        local, results = _Local(fit, problem, theta, variance), []
+        for part in index.split(local.terms_at_once, -1):
+            own, neighbours = local.neighbours(part)
+            regression = local.model.regress(local.rank(active, own, neighbours))
+            estimate, spread = local.contrasts(regression, own.unsqueeze(-2).to(theta.dtype))
+            results.append(torch.stack([estimate[..., 0], spread[..., 0, 0].sqrt()]).movedim(1, -1))
+        return dict(zip(("estimate", "stderr"), torch.cat(results, -1), strict=True))
+
+    extra = fit.theta, fit.variance, fit.active, index
+    return Estimates(**fit.problem.in_parts(work, *extra, copies=min(index.shape[-1], 4)))
+
+
+def estimate_contrasts(fit: "Fit", weights: Tensor, method: str) -> tuple[Tensor, Tensor]:
+    """Estimates of `weights` @ θ (Theorem 2.9) and their covariance, from one refit for all rows."""
+    _require_method(method)
+    involved = weights.any(0)
+
+    def work(problem: Problem, theta: Tensor, variance: Tensor, active: Tensor) -> dict[str, Tensor]:
+        local, rank = _Local(fit, problem, theta, variance), active
+        if method == "double":
+            parts = involved.nonzero().squeeze(-1).split(local.terms_at_once)
+            neighbours = torch.stack([local.neighbours(part)[1].amax(0) for part in parts]).amax(0)
+            if ((involved | active).sum(-1, keepdim=True) >= local.model.n).any():
+                raise ValueError("These combinations involve as many terms as there are rows; use fewer.")
+            rank = local.rank(active, involved, neighbours)
+        rows = weights if method == "double" else weights * active.unsqueeze(-2)
+        estimate, spread = local.contrasts(local.model.regress(rank), rows)
+        return {"estimate": estimate, "covariance": spread.flatten(-2)}
+
+    results = fit.problem.in_parts(work, fit.theta, fit.variance, fit.active)
+    return results["estimate"], results["covariance"].unflatten(-1, (len(weights), len(weights)))
+
+
+class _Local:
+    """The second step's score, linearised at its estimate."""
+
+    def __init__(self, fit: "Fit", problem: Problem, theta: Tensor, variance: Tensor) -> None:
+        self.solver, self.cov_type, self.keep = fit.solver, fit.cov_type, problem.keep
+        _, score, self.origin = problem.scores()
+        theta = shift_intercept(theta, self.origin)
+        self.model = model = score.weighted(variance, theta).linearised(theta)
+        self.columns = replace(model, slopes=model.instruments or model.slopes, instruments=None)
+        self.problem = Standardised.of(self.columns, problem.keep)
+        size = theta[..., 0].numel() * (model.slopes.n_rows + theta.shape[-1]) * WORKING_COLUMNS
+        self.terms_at_once = max(1, PART_ELEMENTS.get(theta.device.type, PART_ELEMENTS["cpu"]) // size)
+
+    def neighbours(self, index: Tensor) -> tuple[Tensor, Tensor]:
+        """For each term of `index` (..., m), its own mask and the sizes of its predictors: (m, ..., p)."""
+        index = index.expand(*self.problem.b.shape[:-1], -1)
+        own = one_hot(index.movedim(-1, 0), self.keep.shape[-1]).bool()
+        sizes = _predictors(self.problem, self.problem.correlations(index), own, self.solver)
+        for position in (own & self.keep).flatten(1).any(1).nonzero().flatten().tolist():
+            # A kept term was partialled out of the shared matrix, so it needs a matrix of its own.
+            freed = own[position] & self.keep
+            problem = Standardised.of(_measured_from(self.columns, -self.origin * freed[..., -1:]), self.keep & ~freed)
+            column = problem.correlations(index[..., position, None])[0]
+            found = _predictors(problem, column, own[position], self.solver)
+            sizes[position] = torch.where(freed.any(-1, keepdim=True), found, sizes[position])
+        return own, sizes
+
+    def rank(self, active: Tensor, wanted: Tensor, neighbours: Tensor) -> Tensor:
+        """Who stays if columns are dependent: kept terms, selected ones, wanted ones, then their predictors."""
+        room = room_beside(self.problem) - (wanted | active & ~self.keep).sum(-1, keepdim=True)
+        return largest(neighbours * ~active, room) + 2 * wanted + 4 * active + 8 * (self.keep & active)
+
+    def contrasts(self, regression: Regression, weights: Tensor) -> tuple[Tensor, Tensor]:
+        on_slots = take(weights, regression.index.unsqueeze(-2))
+        estimate = apply(on_slots @ _uncentring(regression, self.origin), regression.coef)
+        spread = on_slots @ contrast_covariance(regression, self.origin, self.cov_type) @ on_slots.mT
+        unidentified = ((weights != 0) & ~regression.support.unsqueeze(-2)).any(-1)
+        return estimate.masked_fill(unidentified, torch.nan), spread.masked_fill(unidentified.unsqueeze(-1), torch.nan)
+
+
+def _predictors(problem: Standardised, column: Tensor, own: Tensor, solver: str) -> Tensor:
+    """|γ| from the Dantzig selector of one column on the others, at λ = σ̂ √(log p / n).
+
+    `column` holds its correlations with the others. σ̂ comes from a first solve with σ̂ = 1.
+    """
+    rate = (problem.n_candidates.clamp_min(2).log() / problem.kept.model.n).sqrt()
+    first = solve(problem.matrix, column, torch.where(own, torch.inf, rate), solver, allowed=~own)
+    fitted = problem.matrix.products(first.theta, first.theta)[0]
+    unexplained = 1 - (first.theta * (2 * column - fitted)).sum(-1, keepdim=True)
+    lam = torch.where(own, torch.inf, rate * unexplained.clamp_min(MIN_UNEXPLAINED).sqrt())
+    return solve(problem.matrix, column, lam, solver, allowed=~own, start=first).theta.abs().nan_to_num(0.0)
+
+
+def _uncentring(fit: Regression, origin: Tensor) -> Tensor:
+    """The matrix (..., k, k) that takes centred slots to the user's. The intercept is the last column."""
+    is_intercept = (fit.index == origin.shape[-1] - 1).unsqueeze(-1)
+    identity = torch.eye(fit.index.shape[-1], dtype=origin.dtype, device=origin.device)
+    return identity - is_intercept * take(origin, fit.index).unsqueeze(-2)
+
+
+def _measured_from(model: Linearised, origin: Tensor) -> Linearised:
+    return replace(model, slopes=model.slopes.map(_shift_columns, origin.unsqueeze(-2)))
+
+
+def _shift_columns(chunk: Tensor, origin: Tensor) -> Tensor:
+    return chunk - chunk[..., -1:] * origin
+
+
+def _require_method(method: str) -> None:
+    if method not in METHODS:
+        raise ValueError(f"method must be one of {METHODS}; got {method!r}.")

@@ -1,0 +1,115 @@
+"""A score near one θ as a weighted linear regression, and that regression's fit on a support."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import torch
+from torch import Tensor
+
+from torchsparse_ts.solvers.matrix import weighted_product
+from torchsparse_ts.solvers.rows import Rows, apply, place
+
+# A column is left out if the columns before it explain all but this share of its sum of squares.
+DEPENDENT = 1e-10
+RIDGE = 1e-13  # lets the Cholesky factor that finds such columns pass over them
+# Residuals below this share of the response are rounding; the floor keeps t-statistics from reading it.
+ROUNDING = 1e-11
+
+
+@dataclass(frozen=True, eq=False)
+class Linearised:
+    """The score (1/n) Σ f w z (response − xᵀθ), with x from `slopes` and z from `instruments` or x."""
+
+    slopes: Rows
+    response: Tensor
+    frequency: Tensor
+    precision: Tensor
+    instruments: Rows | None = None
+
+    @cached_property
+    def n(self) -> Tensor:
+        return self.frequency.sum(-1, keepdim=True)
+
+    @cached_property
+    def weight(self) -> Tensor:
+        return self.frequency * self.precision / self.n
+
+    @cached_property
+    def rounding(self) -> Tensor:
+        """The least mean square that a residual is taken to have."""
+        return ROUNDING**2 * self.mean_square(self.response)
+
+    def mean_square(self, values: Tensor) -> Tensor:
+        return (self.weight * values.square()).sum(-1, keepdim=True)
+
+    def regress(self, rank: Tensor) -> "Regression":
+        """Fit on the columns whose `rank` (..., p) is positive, or true.
+
+        Of dependent columns, those of highest rank stay; among equals, the intercept and then the first.
+        """
+        rank = rank.to(self.response.dtype)
+        width = max(1, int(rank.count_nonzero(-1).max()))
+        ranks, index = rank.roll(1, -1).sort(dim=-1, descending=True, stable=True)
+        index, used = (index[..., :width] - 1) % rank.shape[-1], ranks[..., :width] > 0
+        slopes = instruments = self.slopes.columns(index).stored_if_small()
+        if self.instruments is not None:
+            instruments = self.instruments.columns(index).stored_if_small()
+
+        matrix = weighted_product(instruments, self.weight)
+        unit = matrix.diagonal(dim1=-2, dim2=-1).rsqrt().nan_to_num(0.0, 0.0)
+        units = unit.unsqueeze(-1) * unit.unsqueeze(-2)
+        used = used & (unit > 0)
+        factor = torch.linalg.cholesky_ex(padded(matrix * units, used, RIDGE)).L
+        used = used & (factor.diagonal(dim1=-2, dim2=-1).square() > DEPENDENT)
+        if self.instruments is not None:
+            matrix = weighted_product(instruments, self.weight, slopes)
+        inverse = torch.linalg.inv_ex(padded(matrix * units, used)).inverse * units * used.unsqueeze(-1)
+
+        coef = apply(inverse, instruments.cross(self.weight * self.response))
+        # One refinement wins back the digits that the normal equations lose.
+        coef = coef + apply(inverse, instruments.cross(self.weight * (self.response - slopes.times(coef))))
+        return Regression(self, index, used, slopes, instruments, inverse, coef)
+
+
+@dataclass(frozen=True, eq=False)
+class Regression:
+    """A fit in k slots: `index` (..., k) names their columns, and slots that are not `used` hold zeros."""
+
+    model: Linearised
+    index: Tensor
+    used: Tensor
+    slopes: Rows
+    instruments: Rows
+    inverse: Tensor
+    coef: Tensor
+
+    def spread(self, values: Tensor) -> Tensor:
+        """From slots (..., k) to columns (..., p)."""
+        return place(values, self.index, self.model.slopes.n_columns)
+
+    @property
+    def theta(self) -> Tensor:
+        return self.spread(self.coef)
+
+    @property
+    def support(self) -> Tensor:
+        return self.spread(self.used)
+
+    @cached_property
+    def residual(self) -> Tensor:
+        return self.model.response - self.slopes.times(self.coef)
+
+    @cached_property
+    def mean_square(self) -> Tensor:
+        return torch.maximum(self.model.mean_square(self.residual), self.model.rounding)
+
+    @property
+    def degrees_of_freedom(self) -> Tensor:
+        return (self.model.n - self.used.sum(-1, keepdim=True)).clamp_min(1)
+
+
+def padded(matrix: Tensor, used: Tensor, ridge: float = 0.0) -> Tensor:
+    """`matrix` on the used slots, and the identity on the others."""
+    matrix = torch.where(used.unsqueeze(-1) & used.unsqueeze(-2), matrix, 0.0)
+    matrix.diagonal(dim1=-2, dim2=-1).add_((~used).to(matrix.dtype) + ridge)
+    return matrix

@@ -1,0 +1,60 @@
+"""Covariances of a refit that hold when the variance model is wrong."""
+
+import math
+
+import torch
+from torch import Tensor
+
+from torchsparse_ts.estimation.linearised import Regression
+
+COV_TYPES = ("hc3", "hac")
+FULL_LEVERAGE = 1 - 1e-8
+# Andrews (1991) bounds the autocorrelation so, and gives this constant for the Bartlett kernel.
+MAX_AUTOCORRELATION, BARTLETT = 0.97, 1.1447
+
+
+def covariance(fit: Regression, cov_type: str = "hc3") -> Tensor:
+    """The covariance of `fit.coef`, (..., k, k): HC3, or HC3 with its autocovariances added."""
+    if cov_type == "hac":
+        return _long_run(fit.instruments.rowwise(lambda *chunk: _influence(fit, *chunk), dim=-2), fit.used)
+
+    def outer(span: slice, chunk: Tensor) -> Tensor:
+        influence = _influence(fit, span, chunk)
+        return influence.mT @ influence
+
+    return fit.instruments.total(outer)
+
+
+def _influence(fit: Regression, span: slice, instruments: Tensor) -> Tensor:
+    """How far leaving out one observation of each row moves the estimate, times √frequency."""
+    model = fit.model
+    precision = model.precision if model.precision.shape[-1] == 1 else model.precision[..., span]
+    pull = instruments @ fit.inverse.mT
+    slopes = instruments if fit.slopes is fit.instruments else fit.slopes.read(span)
+    leverage = torch.linalg.vecdot(pull, slopes) * precision / model.n
+    # A row that a term fits exactly has no residual to speak for it, so it gets a typical one.
+    typical = (fit.mean_square / precision).sqrt()
+    residual = torch.where(leverage < FULL_LEVERAGE, fit.residual[..., span] / (1 - leverage), typical)
+    scale = model.frequency[..., span].sqrt() * precision / model.n
+    return pull * torch.where(scale > 0, scale * residual, 0.0).unsqueeze(-1)
+
+
+def _long_run(influence: Tensor, used: Tensor) -> Tensor:
+    """Bartlett's estimate after prewhitening each term by an AR(1), as in Andrews and Monahan (1992)."""
+    n = influence.shape[-2]
+    rho = _autocorrelation(influence).unsqueeze(-2)
+    whitened = influence - rho * torch.nn.functional.pad(influence, (0, 0, 1, -1))
+    left = _autocorrelation(whitened)
+    dependence = ((2 * left / (1 - left**2)).square() * used).amax(-1, keepdim=True)
+    bandwidth = 1 + BARTLETT * (dependence * n) ** (1 / 3)
+    size = 2 ** math.ceil(math.log2(2 * n))
+    lags = torch.arange(size, dtype=influence.dtype, device=influence.device)
+    window = torch.fft.rfft((1 - torch.minimum(lags, size - lags) / bandwidth).clamp_min(0))
+    recoloured = whitened / (1 - rho)
+    smoothed = torch.fft.irfft(torch.fft.rfft(recoloured, size, -2) * window.unsqueeze(-1), size, -2)
+    return recoloured.mT @ smoothed[..., :n, :]
+
+
+def _autocorrelation(series: Tensor) -> Tensor:
+    ratio = (series[..., 1:, :] * series[..., :-1, :]).sum(-2) / series.square().sum(-2)
+    return ratio.nan_to_num(0.0).clamp(-MAX_AUTOCORRELATION, MAX_AUTOCORRELATION)

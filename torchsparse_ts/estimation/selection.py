@@ -1,0 +1,105 @@
+"""The default choice of λ and of the support, which depends on no units and needs no folds."""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from torchsparse_ts.estimation.pruning import prune
+from torchsparse_ts.estimation.refit import refit
+from torchsparse_ts.estimation.score import WeightedScore
+from torchsparse_ts.estimation.standardised import Standardised
+from torchsparse_ts.solvers.dantzig import solve
+
+# The chance that any term without an effect has a score beyond the full λ.
+FALSE_ALARM = 0.005
+# The t that a term needs if the full λ found it. One that needed a smaller λ must pass the stricter z.
+CONFIRMED = 2.8
+# Shrinkage at the full λ hides terms, so candidates come from half of it too. Strongly correlated
+# neighbours of a selected term hide better, and get a quarter.
+DEEP, DEEPER, STRONG_CORRELATION = 0.5, 0.25, 0.7
+MAX_PASSES = 12
+# A refit holds at most this share of n terms, so that residuals are left to judge it by.
+MAX_SHARE_OF_ROWS = 0.5
+
+
+@dataclass(frozen=True, eq=False)
+class Terms:
+    """What is known of the p terms before a fit: masks (..., p), and how to solve and judge them."""
+
+    keep: Tensor
+    positive: Tensor
+    solver: str = "auto"
+    cov_type: str = "hc3"
+
+
+@dataclass(frozen=True, eq=False)
+class Selection:
+    """The support (kept terms too), θ refitted on it, and the last Dantzig problem with its λ."""
+
+    support: Tensor
+    theta: Tensor
+    problem: Standardised
+    lam: Tensor
+    converged: Tensor
+
+
+def strict_cutoff(problem: Standardised) -> Tensor:
+    return -torch.special.ndtri(FALSE_ALARM / (2 * problem.n_candidates))
+
+
+def largest(sizes: Tensor, room: Tensor) -> Tensor:
+    """A mask of the non-zero `sizes` (..., p), cut to the `room` (..., 1) largest."""
+    present = sizes > 0
+    if (present.sum(-1, keepdim=True) <= room).all():
+        return present
+    return present & (sizes.argsort(dim=-1, descending=True, stable=True).argsort(-1) < room)
+
+
+def room_beside(problem: Standardised) -> Tensor:
+    """How many terms a refit may hold beside the kept ones."""
+    return (MAX_SHARE_OF_ROWS * problem.kept.degrees_of_freedom).floor()
+
+
+def select(score: WeightedScore, terms: Terms, theta: Tensor, support: Tensor) -> Selection:
+    """Alternate between λ, set from the residuals on `support`, and the support that this λ gives.
+
+    A nonlinear drift is linearised at `theta`, and then at each refit.
+    """
+    keep, seen = terms.keep, [support]
+    model = score.linearised(theta)
+    problem, fit = Standardised.of(model, keep), model.regress(support)
+    done = torch.zeros_like(theta[..., :1], dtype=torch.bool)
+    lam, firm, converged = torch.zeros_like(theta), torch.zeros_like(support), ~done
+    for _ in range(MAX_PASSES):
+        lam = torch.where(done, lam, strict_cutoff(problem) * problem.score_spread(fit))
+        full, deep, solved = _two_depths(problem, lam.masked_fill(done, torch.inf), support, terms.solver)
+        firm, converged = torch.where(done, firm, full > 0), converged & solved
+        candidates = torch.where(done, support, largest(full + deep, room_beside(problem)))
+        fit = prune(model, candidates, keep, terms.positive, torch.full_like(lam, CONFIRMED), terms.cov_type)
+        support = torch.where(done, support, fit.support | keep)
+        done = done | torch.stack([(support == earlier).all(-1, keepdim=True) for earlier in seen]).any(0)
+        seen.append(support)
+        if not score.drift.is_linear:
+            refitted = refit(score, support, theta * support)
+            theta, fit, model = refitted.theta, refitted.regression, refitted.regression.model
+            problem = Standardised.of(model, keep)
+        if done.all():
+            break
+    cutoff = torch.where(firm, CONFIRMED, strict_cutoff(problem).clamp_min(CONFIRMED))
+    fit = prune(model, support, keep, terms.positive, cutoff, terms.cov_type)
+    support = fit.support | keep
+    theta = fit.theta if score.drift.is_linear else refit(score, support, theta * support).theta
+    return Selection(support, theta, problem, lam, converged)
+
+
+def _two_depths(problem: Standardised, lam: Tensor, support: Tensor, solver: str) -> tuple[Tensor, Tensor, Tensor]:
+    """|θ| at the full λ and at a smaller one, and whether both were solved."""
+    full = solve(problem.matrix, problem.b, lam, solver)
+    found = (full.theta.nan_to_num(0.0) != 0) | (support & (problem.scale > 0))
+    present, index = found.to(torch.int8).topk(max(1, int(found.count_nonzero(-1).max())))
+    correlation = problem.correlations(index).abs() * present.movedim(-1, 0).unsqueeze(-1)
+    depth = torch.where((correlation.amax(0) > STRONG_CORRELATION), DEEPER, DEEP)
+    deep = solve(problem.matrix, problem.b, lam * depth, solver, start=full)
+    solved = (full.converged & deep.converged).unsqueeze(-1)
+    return full.theta.abs().nan_to_num(0.0), deep.theta.abs().nan_to_num(0.0), solved

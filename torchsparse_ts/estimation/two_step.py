@@ -1,0 +1,92 @@
+"""`two_step`: the engine for tensors."""
+
+from dataclasses import replace
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from torchsparse_ts.estimation.engine import Options, fit_problem
+from torchsparse_ts.estimation.fit import Fit
+from torchsparse_ts.estimation.parameters import as_drift, positions
+from torchsparse_ts.estimation.problem import Problem
+from torchsparse_ts.estimation.score import as_data, with_autograd
+from torchsparse_ts.estimation.self_weights import self_weights
+from torchsparse_ts.solvers.rows import Rows
+from torchsparse_ts.solvers.tensors import converted, unexpanded
+
+
+@with_autograd
+def two_step(
+    features: Tensor,
+    response: Tensor,
+    drift: Any = None,
+    theta_init: Any = None,
+    positive: bool = False,
+    *,
+    lam: Any = "auto",
+    threshold: Any = "auto",
+    variance: Any = "auto",
+    h_init: Any = None,
+    keep: Any = None,
+    self_weight: Any = False,
+    cov_type: str = "hc3",
+    solver: str = "auto",
+    folds: int = 5,
+    generator: torch.Generator | None = None,
+) -> Fit:
+    """Select terms with the Dantzig selector, then refit them with weights 1/σ² (sections 2 and 3.1).
+
+    Parameters
+    ----------
+    features : Tensor (..., n, d)
+    response : Tensor (..., n)
+        Leading dimensions broadcast and are fitted as one batch. The work is done in float64.
+    drift : None, "exponential", "logistic", callable or torch.nn.Module
+        The conditional mean. None is linear. The ready drifts have an intercept; your own,
+        `drift(features[n, d], theta[p]) -> [n]`, has only the one that you write.
+    theta_init : Tensor (..., p) or dict of tensors, optional
+        By default, one zero per feature. With a dict, the drift is given a dict.
+    positive : bool
+        Allow no negative coefficient.
+    lam : "auto", "cv", float or list of floats
+        A number bounds the score of standardised columns. "cv" and a list choose by cross-validation.
+    threshold : "auto" or float
+        A number selects the first-step coefficients above it; "auto" prunes by t-statistics.
+    variance : str, callable or KernelVariance
+        "auto", "constant", "mean", "quadratic", "linear", "sparse", "kernel", or `variance(features, h)`.
+    h_init : Tensor or dict of tensors, optional
+        The start of a variance function's h.
+    keep : positions or names, optional
+        Terms that are never penalised or dropped.
+    self_weight : bool or callable
+        Weight down rows with extreme features (Remark 3.15), or give `self_weight(features) -> [n]`.
+    cov_type : {"hc3", "hac"}
+        "hac" allows for serially dependent errors, in selection as well.
+    solver : {"auto", "admm", "pivot"}
+    folds : int
+    generator : torch.Generator, optional
+        Makes the folds random instead of consecutive.
+
+    Returns
+    -------
+    Fit
+        A problem with non-finite data has NaN results and `converged` false.
+    """
+    options = Options(lam, threshold, variance, h_init, solver, cov_type, folds, generator)
+    features, response = as_data(features, response)
+    rows = Rows((converted(unexpanded(features, own_dims=2), features.device, torch.float64),))
+    batch = torch.broadcast_shapes(features.shape[:-2], response.shape[:-1])
+    model, theta, names = as_drift(drift, theta_init, rows.first)
+    kept = torch.zeros(theta.shape[-1], dtype=torch.bool, device=theta.device)
+    kept[positions(keep, names, len(kept), "keep")] = True
+    problem = Problem.of(
+        model,
+        rows,
+        response.double().expand(*batch, -1),
+        theta_init=theta,
+        keep=kept,
+        positive=torch.full_like(kept, positive),
+        precision=self_weights(self_weight, rows),
+    )
+    return replace(fit_problem(problem, options), dtype=response.dtype)
