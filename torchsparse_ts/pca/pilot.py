@@ -1,0 +1,141 @@
+"""A first sparse estimate, which stands in for the unknown β⁰ at the centre of the paper's ball."""
+
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from torchsparse_ts.pca.panel import Panel, rms, unit
+
+# Starts use this many columns of highest variance: one is within a factor of two of any small support.
+START_SIZES = (8, 32, 128)
+# Enough to separate eigenvalues that differ by a fifth; the thresholded steps do the rest.
+START_POWER_STEPS = 20
+# Means of this many rows cut the variance of white noise eightfold, and keep most of an AR(0.85) factor.
+SMOOTHING_WINDOW = 8
+# The search for a correlated group tries this many columns, so that its cost is linear in p.
+MAX_PROBES = 512
+# The pilot only places a ball, so it may stop early; a few supports cycle and never settle.
+PILOT_TOL = 1e-3
+PILOT_MAX_ITER = 50
+# Weaker factors lend a start more variance than independent noise would. Any weight from 1.5 to 3 gave
+# the same accuracy in simulations, and 1 was worse.
+OVERFIT_WEIGHT = 2.0
+# Scores are limited to this many median absolute values (2.7 σ), so that a few rows are no evidence.
+SCORE_CLIP = 4.0
+
+
+class Pilot(NamedTuple):
+    """Unit directions v (..., p) and what is known about each (...)."""
+
+    direction: Tensor
+    variance: Tensor  # q = vᵀΣ̂v
+    noise_level: Tensor  # s², the variance of an entry of Σ̂v off the support
+    size: Tensor  # k, the number of non-zero loadings
+    evidence: Tensor  # G, which is positive for a detected component
+
+
+def find_pilot(panel: Panel, start: Tensor | None = None, size: int | None = None) -> Pilot:
+    """Run a thresholded power method from `start` (p,), or from several starts and keep the best.
+
+    It keeps `size` loadings, or else as many as stand out from the noise.
+    """
+    directions = unit(_starts(panel) if start is None else start[None])
+    directions = _iterate(panel, directions, None)
+    if size is not None:
+        directions = _iterate(panel, directions, size)
+    pilots = assess(panel, directions)
+    best = _best(pilots, panel.p)
+    return Pilot(*(field[best] for field in pilots))
+
+
+def assess(panel: Panel, directions: Tensor) -> Pilot:
+    """Weigh the evidence that the columns of each unit direction (..., p) move together.
+
+    G = n (ρ − 1 − log ρ) / 2κ − k (1 + log(p/k)). The first term is the log-likelihood ratio of a
+    variance ρ times that of independent columns, on n/κ effective rows. The second pays for the search
+    among supports of size k.
+    """
+    scores = panel.scores(directions)
+    variance, noise_level = scores.square().mean(-1), panel.noise_level(scores)
+    size = (directions != 0).sum(-1).clamp(min=1).to(scores.dtype)
+    limit = SCORE_CLIP * scores.abs().median(-1, keepdim=True).values
+    ratio = scores.clamp(-limit, limit).square().mean(-1) / panel.null_variance(directions)
+    ratio = ratio.nan_to_num(1, 1).clamp(min=1)
+    likelihood = panel.effective_rows(directions, scores) * (ratio - 1 - ratio.log()) / 2
+    evidence = likelihood - size * (1 + (panel.p / size).log())
+    return Pilot(directions, variance, noise_level, size, evidence)
+
+
+def _starts(panel: Panel) -> Tensor:
+    """Rough leading eigenvectors (starts, p) of all columns and of several promising groups."""
+    by_variance = _ranking(panel.variances)
+    groups: list[Tensor | slice] = [slice(None)]
+    if START_SIZES[0] < panel.p:
+        groups.extend(by_variance[:size] for size in START_SIZES if size < panel.p)
+        groups.append(_tightest_group(panel, by_variance[:MAX_PROBES]))
+        groups.append(_ranking(_slow_variances(panel))[: START_SIZES[1]])
+    starts = panel.data.new_zeros(len(groups), panel.p)
+    for start, columns in zip(starts, groups, strict=True):
+        start[columns] = _rough_leading(panel.data[:, columns], panel.variances[columns])
+    return starts
+
+
+def _ranking(values: Tensor) -> Tensor:
+    # In single precision, values that tie but for rounding tie exactly, in any units.
+    return (values / values.max()).float().argsort(descending=True, stable=True)
+
+
+def _rough_leading(data: Tensor, variances: Tensor) -> Tensor:
+    direction = unit(data[:, _ranking(variances)[0]] @ data)
+    for _ in range(START_POWER_STEPS):
+        direction = unit(data @ direction @ data)
+    return direction
+
+
+def _slow_variances(panel: Panel) -> Tensor:
+    """The variances of local means, in which a persistent factor stands out from quick noise."""
+    window = min(SMOOTHING_WINDOW, panel.n)
+    return rms(panel.data.unfold(0, window, max(1, window // 2)).mean(-1)).square()
+
+
+def _tightest_group(panel: Panel, probes: Tensor) -> Tensor:
+    """The few columns that covary most with one probe. Variances reveal nothing in standardised data."""
+    blocks = probes.split(max(1, panel.n // 4))
+    tops = [(panel.data[:, block].T @ panel.data).abs_().topk(START_SIZES[0]) for block in blocks]
+    strength = torch.cat([top.values for top in tops]).square().sum(-1)
+    return torch.cat([top.indices for top in tops])[strength.argmax()]
+
+
+def _iterate(panel: Panel, directions: Tensor, size: int | None) -> Tensor:
+    moving = torch.ones_like(directions[:, :1], dtype=torch.bool)
+    for _ in range(PILOT_MAX_ITER):
+        updated = torch.where(moving, _power_step(panel, directions, size), directions)
+        moving = (updated - directions).norm(dim=-1, keepdim=True) > PILOT_TOL
+        directions = updated
+        if not moving.any():
+            break
+    return directions
+
+
+def _power_step(panel: Panel, directions: Tensor, size: int | None) -> Tensor:
+    """Keep the m largest entries of g = Σ̂v, by default the m that maximise Σᵢ (g₍ᵢ₎² − s² costᵢ)."""
+    scores = panel.scores(directions)
+    image = scores @ panel.data / panel.n
+    squares, order = image.square().sort(descending=True)
+    ranks = torch.arange(1, panel.p + 1, dtype=image.dtype, device=image.device)
+    gains = squares - panel.noise_level(scores)[:, None] * 2 * (1 + (panel.p / ranks).log())
+    kept = ranks <= (size or gains.cumsum(-1).argmax(-1, keepdim=True) + 1)
+    return unit(image * torch.zeros_like(order, dtype=torch.bool).scatter(-1, order, kept.expand_as(order)))
+
+
+def _best(pilots: Pilot, p: int) -> Tensor:
+    """The detected pilot that explains most, net of overfitting; failing that, the likeliest one.
+
+    The raw variance would favour dense directions that fit noise, and the evidence alone would put a
+    tight minor component before the leading one.
+    """
+    overfit = pilots.noise_level / pilots.variance * 2 * pilots.size * (2 + (p / pilots.size).log())
+    detected = pilots.evidence > 0
+    eligible = torch.where(detected.any(), detected, pilots.evidence == pilots.evidence.max())
+    return (pilots.variance - OVERFIT_WEIGHT * overfit).masked_fill(~eligible, -torch.inf).argmax()
