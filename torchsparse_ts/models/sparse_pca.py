@@ -12,7 +12,15 @@ from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, Transfo
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils.validation import check_is_fitted
 
-from torchsparse_ts.models.inputs import as_features, as_table, as_tensor, choose_device, column_names, listed
+from torchsparse_ts.models.inputs import (
+    as_features,
+    as_table,
+    as_tensor,
+    choose_device,
+    column_names,
+    listed,
+    require_columns,
+)
 from torchsparse_ts.pca.baseline import adjusted_variances, remove_baseline
 from torchsparse_ts.pca.components import Component, Settings, components
 from torchsparse_ts.pca.panel import DEFAULT_CLIP, clip_columns
@@ -173,6 +181,9 @@ class SparsePCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
         _require("radius", self.radius, Real, 0, np.inf, "auto")
         _require("clip", self.clip, Real, 1, np.inf, None)
         _require("max_iter", self.max_iter, Integral, 1, np.inf)
+        for name in ("standardize", "detrend"):
+            if getattr(self, name) not in (True, False):
+                raise ValueError(f"{name} must be True or False, got {getattr(self, name)!r}.")
         if self.penalty not in PENALTIES:
             raise ValueError(f"penalty must be 'l1' or 'l0', got {self.penalty!r}.")
         automatic = self.lam == self.radius == "auto" and self.center is None
@@ -196,8 +207,11 @@ class SparsePCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
         return list(islice(found, self.n_components))
 
     def _centers(self) -> np.ndarray:
-        centers = as_table(self.center, "center", allow_1d=True).to_numpy()
-        centers = centers.T if np.ndim(self.center) == 1 else centers
+        table = as_table(self.center, "center", allow_1d=True)
+        table = table.T if np.ndim(self.center) == 1 else table
+        if isinstance(self.center, pd.Series | pd.DataFrame) and self._fitted_columns is not None:
+            require_columns(table.columns, self._fitted_columns, "center")
+        centers = table.to_numpy()
         if centers.shape != (self.n_components, self.n_features_in_):
             wanted = f"(n_components, p) = ({self.n_components}, {self.n_features_in_})"
             raise ValueError(f"center must have shape {wanted}, got {centers.shape}.")

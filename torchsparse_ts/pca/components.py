@@ -46,6 +46,7 @@ class Component(NamedTuple):
     n_iter: Tensor
 
 
+@torch.inference_mode()
 def components(data: Tensor, settings: Settings) -> Iterator[Component]:
     """Yield the components of centred data (n, p), which is overwritten, for as long as they are wanted."""
     panel = Panel(data)

@@ -40,16 +40,12 @@ class SparsePCASolution:
 
 
 class Point(NamedTuple):
-    """β and Σ̂β, so that an iteration needs one product."""
+    """β (..., p) with the gradient of the risk, and the objective and ‖β‖², both (..., 1)."""
 
     beta: Tensor
-    image: Tensor
-
-    def gradient(self) -> Tensor:
-        return _dot(self.beta, self.beta) * self.beta - self.image
-
-    def where(self, mask: Tensor, other: "Point") -> "Point":
-        return Point(torch.where(mask, self.beta, other.beta), torch.where(mask, self.image, other.image))
+    gradient: Tensor
+    objective: Tensor
+    length: Tensor
 
 
 class Problem(NamedTuple):
@@ -61,15 +57,13 @@ class Problem(NamedTuple):
     ball: Ball
 
     def point(self, beta: Tensor) -> Point:
-        return Point(beta, self.covariance.times(beta))
-
-    def objective(self, point: Point) -> Tensor:
-        sizes = point.beta.abs() if self.penalty == "l1" else point.beta != 0
-        risk = _dot(point.beta, point.beta) ** 2 / 4 - _dot(point.beta, point.image) / 2
-        return risk + self.lam * sizes.sum(-1, keepdim=True)
+        image, length = self.covariance.times(beta), _dot(beta, beta)
+        size = (beta.abs() if self.penalty == "l1" else beta != 0).sum(-1, keepdim=True)
+        objective = length**2 / 4 - _dot(beta, image) / 2 + self.lam * size
+        return Point(beta, length * beta - image, objective, length)
 
     def proximal_step(self, point: Point, step: Tensor) -> Point:
-        target = point.beta - step * point.gradient()
+        target = point.beta - step * point.gradient
         if self.penalty == "l1":
             return self.point(prox_l1(target, step * self.lam, self.ball))
         return self.point(prox_l0(target, step * self.lam, self.ball, point.beta))
@@ -85,44 +79,44 @@ def descend(problem: Problem, start: Tensor, tol: float, max_iter: int) -> Spars
     active = stationarity > tol
     for _ in range(max_iter):
         trial = problem.proximal_step(point, step)
+        move = trial.beta - point.beta
+        distance = move.norm(dim=-1, keepdim=True)
         # A longer step never moves less, so beyond the safe step this errs on the large side.
-        residual = (trial.beta - point.beta).norm(dim=-1, keepdim=True) / step.minimum(SAFE_STEP / variance)
+        residual = distance / step.minimum(SAFE_STEP / variance)
         stationarity = torch.where(active, residual / variance**1.5, stationarity)
         n_iter += active
         active = stationarity > tol
         if not active.any():
             break
-        accepted = active & _descends(problem, point, trial, step)
-        step = torch.where(accepted, _spectral_step(point, trial, variance), BACKTRACK * step)
-        point = trial.where(accepted, point)
-        variance = variance.maximum(_dot(point.beta, point.beta))
+        accepted = active & _descends(point, trial, SUFFICIENT_DECREASE * distance**2 / step, variance)
+        curvature = _dot(move, trial.gradient - point.gradient) / distance**2
+        step = torch.where(accepted, _spectral_step(curvature, variance), BACKTRACK * step)
+        point = Point(*(torch.where(accepted, new, old) for new, old in zip(trial, point, strict=True)))
+        variance = variance.maximum(point.length)
     return _solution(problem, point, stationarity, n_iter, tol)
 
 
 def _variance_scale(point: Point) -> Tensor:
-    """The size of ‖β‖² near the solution, which makes steps and the tolerance free of units."""
-    length = _dot(point.beta, point.beta)
-    along = (point.image / length.sqrt()).norm(dim=-1, keepdim=True)
-    return torch.where(length > 0, length.maximum(along), 1)
+    """The larger of ‖β‖² and ‖Σ̂β‖ / ‖β‖, which makes steps and the tolerance free of units."""
+    image = point.length * point.beta - point.gradient
+    along = (image / point.length.sqrt()).norm(dim=-1, keepdim=True)
+    return torch.where(point.length > 0, point.length.maximum(along), 1)
 
 
-def _descends(problem: Problem, point: Point, trial: Point, step: Tensor) -> Tensor:
-    before, move = problem.objective(point), trial.beta - point.beta
-    rounding = ROUNDING_ULPS * torch.finfo(move.dtype).eps * (before.abs() + _dot(point.beta, point.image))
-    return problem.objective(trial) <= before - SUFFICIENT_DECREASE * _dot(move, move) / step + rounding
+def _descends(point: Point, trial: Point, required: Tensor, variance: Tensor) -> Tensor:
+    rounding = ROUNDING_ULPS * torch.finfo(variance.dtype).eps * (point.objective.abs() + variance**2)
+    return trial.objective <= point.objective - required + rounding
 
 
-def _spectral_step(point: Point, trial: Point, variance: Tensor) -> Tensor:
+def _spectral_step(curvature: Tensor, variance: Tensor) -> Tensor:
     """Barzilai and Borwein's step, the inverse curvature along the last move: small eigengaps need it."""
-    move = trial.beta - point.beta
-    curvature = _dot(move, trial.gradient() - point.gradient()) / _dot(move, move)
     return 1 / curvature.abs().clamp(variance / MAX_STEP, variance / SAFE_STEP)
 
 
 def _solution(
     problem: Problem, point: Point, stationarity: Tensor, n_iter: Tensor, tol: float
 ) -> SparsePCASolution:
-    objective = problem.objective(point)
+    objective = point.objective
     # Zero is always stationary, with objective 0, and descent may have stopped above it.
     zero_wins = (objective > 0) & ~problem.ball.excludes(torch.zeros_like(point.beta))
     stationarity = stationarity.masked_fill(zero_wins, 0)

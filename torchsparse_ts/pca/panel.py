@@ -6,7 +6,7 @@ from torch import Tensor
 # In standard deviations: it touches 0.3% of Gaussian values, and no single row can make a component.
 DEFAULT_CLIP = 3.0
 # Temporaries cover this many numbers of the panel at a time, which keeps them small and in cache.
-CHUNK_ELEMENTS = 2**18
+CHUNK_ELEMENTS = 2**16
 # A column that has shrunk to this share of its size holds rounding error and nothing else.
 ROUNDING_SHARE = 1e-12
 # Each sweep cuts the error of the noise variances several times over.
@@ -21,7 +21,7 @@ def rms(data: Tensor) -> Tensor:
 
 def unit(vectors: Tensor) -> Tensor:
     """Vectors (..., p) scaled to length one. Zero stays zero."""
-    return torch.nn.functional.normalize(vectors, dim=-1, eps=torch.finfo(vectors.dtype).tiny)
+    return vectors / vectors.norm(dim=-1, keepdim=True).clamp(min=torch.finfo(vectors.dtype).tiny)
 
 
 def clip_columns(data: Tensor, clip: float) -> None:
@@ -101,8 +101,8 @@ class Panel:
         return shared + self._summed_power(directions**2, used)
 
     def _summed_power(self, weights: Tensor, columns: Tensor) -> Tensor:
-        blocks = columns.split(max(1, CHUNK_ELEMENTS // self.n))
-        powers = (weights[..., block] @ _power(self.data.index_select(1, block).T) for block in blocks)
+        blocks = columns.split(max(1, CHUNK_ELEMENTS // self.n)) if len(columns) else ()
+        powers = (weights[..., block] @ _power(self.data.T.index_select(0, block)) for block in blocks)
         return sum(powers, self.data.new_zeros(()))
 
     def _undeflated(self, directions: Tensor) -> Tensor:

@@ -1,5 +1,6 @@
 """The paper's penalised estimator as a function of tensors."""
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -102,9 +103,10 @@ def _as_sizes(value: float | Tensor, name: str, X: Tensor) -> Tensor:
     return sizes[..., None]
 
 
-def _batch_shape(**vectors: Tensor) -> torch.Size:
+def _batch_shape(**vectors: Tensor) -> tuple[int, ...]:
     shapes = {name: tuple(vector.shape[:-1]) for name, vector in vectors.items()}
     try:
-        return torch.broadcast_shapes(*shapes.values())
-    except RuntimeError:
+        # The first call of torch's own function imports sympy, which takes longer than a fit.
+        return np.broadcast_shapes(*shapes.values())
+    except ValueError:
         raise ValueError(f"The leading dimensions do not broadcast: {shapes}.") from None

@@ -7,10 +7,10 @@ from torch import Tensor
 
 from torchsparse_ts.pca.panel import Panel, rms, unit
 
-# Starts use this many columns of highest variance: one is within a factor of two of any small support.
-START_SIZES = (8, 32, 128)
-# Enough to separate eigenvalues that differ by a fifth; the thresholded steps do the rest.
-START_POWER_STEPS = 20
+# Starts use this many columns: one of the sizes is within a factor of two of any small support.
+SMALL_GROUP, MEDIUM_GROUP, LARGE_GROUP = GROUP_SIZES = (8, 32, 128)
+# Enough to separate eigenvalues that differ by a third; the thresholded steps do the rest.
+START_POWER_STEPS = 10
 # Means of this many rows cut the variance of white noise eightfold, and keep most of an AR(0.85) factor.
 SMOOTHING_WINDOW = 8
 # The search for a correlated group tries this many columns, so that its cost is linear in p.
@@ -40,13 +40,14 @@ def find_pilot(panel: Panel, start: Tensor | None = None, size: int | None = Non
 
     It keeps `size` loadings, or else as many as stand out from the noise.
     """
-    directions = unit(_starts(panel) if start is None else start[None])
-    directions = _iterate(panel, directions, None)
-    if size is not None:
-        directions = _iterate(panel, directions, size)
-    pilots = assess(panel, directions)
-    best = _best(pilots, panel.p)
-    return Pilot(*(field[best] for field in pilots))
+    if start is not None:
+        return _best_from(unit(start)[None], panel, size)
+    pilot = _best_from(_starts(panel, _promising_groups(panel)), panel, size)
+    if panel.p <= SMALL_GROUP or (pilot.evidence > 0 and _shows_in_variances(pilot, panel)):
+        return pilot
+    # This start costs as much as all the others, so it is kept for when they were a poor guide.
+    starts = torch.cat([pilot.direction[None], _starts(panel, [_tightest_group(panel)])])
+    return _best_from(starts, panel, size)
 
 
 def assess(panel: Panel, directions: Tensor) -> Pilot:
@@ -67,14 +68,29 @@ def assess(panel: Panel, directions: Tensor) -> Pilot:
     return Pilot(directions, variance, noise_level, size, evidence)
 
 
-def _starts(panel: Panel) -> Tensor:
-    """Rough leading eigenvectors (starts, p) of all columns and of several promising groups."""
-    by_variance = _ranking(panel.variances)
-    groups: list[Tensor | slice] = [slice(None)]
-    if START_SIZES[0] < panel.p:
-        groups.extend(by_variance[:size] for size in START_SIZES if size < panel.p)
-        groups.append(_tightest_group(panel, by_variance[:MAX_PROBES]))
-        groups.append(_ranking(_slow_variances(panel))[: START_SIZES[1]])
+def _best_from(starts: Tensor, panel: Panel, size: int | None) -> Pilot:
+    directions = _iterate(panel, starts, None)
+    if size is not None:
+        directions = _iterate(panel, directions, size)
+    pilots = assess(panel, directions)
+    best = _best(pilots, panel.p)
+    return Pilot(*(field[best] for field in pilots))
+
+
+def _promising_groups(panel: Panel) -> list[Tensor | slice]:
+    """All columns, those that vary most, and those that vary most slowly."""
+    by_variance, by_slow_variance = _ranking(panel.variances), _ranking(_slow_variances(panel))
+    groups = [*(by_variance[:size] for size in GROUP_SIZES), by_slow_variance[:MEDIUM_GROUP]]
+    return [slice(None), *(group for group in groups if len(group) < panel.p)]
+
+
+def _shows_in_variances(pilot: Pilot, panel: Panel) -> Tensor:
+    """Whether most of the pilot lies on the columns of highest variance."""
+    return pilot.direction[_ranking(panel.variances)[:MEDIUM_GROUP]].square().sum() > 1 / 2
+
+
+def _starts(panel: Panel, groups: list[Tensor | slice]) -> Tensor:
+    """A rough leading eigenvector of each group of columns, (groups, p)."""
     starts = panel.data.new_zeros(len(groups), panel.p)
     for start, columns in zip(starts, groups, strict=True):
         start[columns] = _rough_leading(panel.data[:, columns], panel.variances[columns])
@@ -99,10 +115,10 @@ def _slow_variances(panel: Panel) -> Tensor:
     return rms(panel.data.unfold(0, window, max(1, window // 2)).mean(-1)).square()
 
 
-def _tightest_group(panel: Panel, probes: Tensor) -> Tensor:
+def _tightest_group(panel: Panel) -> Tensor:
     """The few columns that covary most with one probe. Variances reveal nothing in standardised data."""
-    blocks = probes.split(max(1, panel.n // 4))
-    tops = [(panel.data[:, block].T @ panel.data).abs_().topk(START_SIZES[0]) for block in blocks]
+    blocks = _ranking(panel.variances)[:MAX_PROBES].split(max(1, panel.n // 4))
+    tops = [(panel.data[:, block].T @ panel.data).abs_().topk(SMALL_GROUP) for block in blocks]
     strength = torch.cat([top.values for top in tops]).square().sum(-1)
     return torch.cat([top.indices for top in tops])[strength.argmax()]
 

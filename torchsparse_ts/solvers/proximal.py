@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 import torch
 from torch import Tensor
+from torch.nn.functional import pad
 
 # The ℓ0 map searches t on a geometric grid, fine enough to add one coordinate at a time and reaching
 # down to the rounding of float64.
@@ -73,19 +74,24 @@ def _hard(y: Tensor, tau: Tensor) -> Tensor:
 def _l1_on_sphere(y: Tensor, tau: Tensor, ball: Ball) -> Tensor:
     """The minimiser is c + clamp(−c, t low, t high), so its squared distance is piecewise linear in t²."""
     to_zero, low, high = -ball.center, y - ball.center - tau, y - ball.center + tau
-    ends = torch.zeros_like(low[..., :1])
-    knots = torch.cat([ends, to_zero / low, to_zero / high, ends + 1], dim=-1)
-    knots = knots.nan_to_num(0).clamp(0, 1).sort().values
+    knots = _knots(torch.cat([to_zero / low, to_zero / high], dim=-1))
 
     def distance(index: Tensor) -> Tensor:
         t = knots.gather(-1, index)
         return _norm(to_zero.clamp(t * low, t * high))
 
-    index = _last_index(lambda index: distance(index) <= ball.radius, knots.shape[-1] - 1, like=ends)
+    index = _last_index(lambda index: distance(index) <= ball.radius, knots.shape[-1] - 1, like=low[..., :1])
     near, far = distance(index) ** 2, distance(index + 1) ** 2
     share = ((ball.radius**2 - near) / (far - near)).nan_to_num(0).clamp(0, 1)
     t = torch.lerp(knots.gather(-1, index) ** 2, knots.gather(-1, index + 1) ** 2, share).sqrt()
     return ball.center + to_zero.clamp(t * low, t * high)
+
+
+def _knots(candidates: Tensor) -> Tensor:
+    """0, the candidates between 0 and 1 in order, and 1. A sparse centre leaves very few."""
+    between = (candidates > 0) & (candidates < 1)
+    knots = torch.where(between, candidates, 1).topk(int(between.sum(-1).max()), largest=False).values
+    return pad(pad(knots, (1, 0), value=0), (0, 1), value=1)
 
 
 def _l0_around_sphere(y: Tensor, tau: Tensor, ball: Ball) -> tuple[Tensor, Tensor]:
