@@ -104,7 +104,9 @@ DESIGNS: dict[str, Design] = {
     "case4": partial(network_row, p=200),
     "hetero": partial(heteroskedastic, n=100, p=200, rho=0.5),
     "collinear": partial(heteroskedastic, n=200, p=400, rho=0.9),
-    "overdispersed": partial(count_series, p=20, n=2000, lags=(0.3, 0.2, 0.15, 0.15), intercept=1.0, size=2.0),
+    "overdispersed": partial(
+        count_series, p=20, n=2000, lags=(0.3, 0.2, 0.15, 0.15), intercept=1.0, size=2.0
+    ),
     "weak": partial(count_series, p=20, lags=(0.4, 0.065, 0.065, 0.065)),
 }
 NOISE: dict[str, Design] = {

@@ -1,10 +1,38 @@
 """Sparse inference for high-dimensional time series."""
 
 from torchsparse_ts import datasets, simulate
-from torchsparse_ts.solvers.certificate import Solution, Status
-from torchsparse_ts.solvers.dantzig import dantzig, dantzig_path
-from torchsparse_ts.estimation.lags import lagged
 from torchsparse_ts.estimation.fit import Fit
+from torchsparse_ts.estimation.lags import lagged
 from torchsparse_ts.estimation.score import Score
 from torchsparse_ts.estimation.two_step import two_step
 from torchsparse_ts.estimation.variance import KernelVariance
+from torchsparse_ts.models.autoregression import Autoregression
+from torchsparse_ts.models.basis import Polynomial
+from torchsparse_ts.models.inar import INAR
+from torchsparse_ts.models.regressor import TwoStepRegressor
+from torchsparse_ts.models.sparse_pca import SparsePCA
+from torchsparse_ts.models.warning import NonStationaryWarning
+from torchsparse_ts.pca import sparse_pca
+from torchsparse_ts.solvers.certificate import Solution, Status
+from torchsparse_ts.solvers.dantzig import dantzig, dantzig_path
+
+__all__ = [
+    "INAR",
+    "Autoregression",
+    "Fit",
+    "KernelVariance",
+    "NonStationaryWarning",
+    "Polynomial",
+    "Score",
+    "Solution",
+    "SparsePCA",
+    "Status",
+    "TwoStepRegressor",
+    "dantzig",
+    "dantzig_path",
+    "datasets",
+    "lagged",
+    "simulate",
+    "sparse_pca",
+    "two_step",
+]

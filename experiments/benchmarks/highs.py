@@ -22,7 +22,9 @@ def full_path(X: np.ndarray, y: np.ndarray, lams: np.ndarray, gram: np.ndarray |
     return np.array([_solve(model, b, lam)[0] for lam in lams])
 
 
-def generated_path(X: np.ndarray, y: np.ndarray, lams: np.ndarray, gram: np.ndarray | None = None) -> np.ndarray:
+def generated_path(
+    X: np.ndarray, y: np.ndarray, lams: np.ndarray, gram: np.ndarray | None = None
+) -> np.ndarray:
     """Constraint and column generation, warm-started along the path. Returns θ, (L, p)."""
     n, p = X.shape
     b = X.T @ y / n

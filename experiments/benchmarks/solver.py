@@ -30,7 +30,9 @@ def network(generator: Generator, replications: int, rows: int = 200) -> tuple[T
     return counts[:-1], counts[1:, : min(rows, replications)].T, 0.05
 
 
-def wide(generator: Generator, replications: int, n: int, p: int, depth: float) -> tuple[Tensor, Tensor, float]:
+def wide(
+    generator: Generator, replications: int, n: int, p: int, depth: float
+) -> tuple[Tensor, Tensor, float]:
     X = designs.correlated_columns((n, p), 0.5, generator)
     chosen = torch.randperm(p, generator=generator, device=X.device)[:10]
     sizes = torch.linspace(0.5, 1.5, 10, dtype=X.dtype, device=X.device)

@@ -29,7 +29,12 @@ def fold_labels(frequency: Tensor, folds: int, generator: torch.Generator | None
 
 
 def cross_validate(
-    score: WeightedScore, problem: Standardised, terms: Terms, theta: Tensor, labels: Tensor, grid: Tensor | None
+    score: WeightedScore,
+    problem: Standardised,
+    terms: Terms,
+    theta: Tensor,
+    labels: Tensor,
+    grid: Tensor | None,
 ) -> Tensor:
     """The best λ (..., 1) of a falling `grid`, or of one that falls from the largest useful λ."""
     folds = torch.arange(int(labels.max()) + 1, device=labels.device).view(-1, *[1] * theta.ndim)
@@ -45,7 +50,9 @@ def cross_validate(
         searching = (stale < PATIENCE) | (grid is not None)
         if not searching.any():
             break
-        step = first_step(training, in_folds, torch.where(searching, lam, top), terms.keep, theta, terms.solver)
+        step = first_step(
+            training, in_folds, torch.where(searching, lam, top), terms.keep, theta, terms.solver
+        )
         errors = score.drift.loss(score.response, score.mean(step.theta)) * score.precision * held_out
         error = errors.sum(-1, keepdim=True).masked_fill(~step.converged, torch.inf).sum(0)
         improved = searching & (error < least)

@@ -33,16 +33,22 @@ def check_drift(drift: UserDrift, features: Rows, theta: Tensor, role: str = "dr
     mean = attempt(lambda: drift.function(rows, theta), hint)
     if not isinstance(mean, Tensor) or mean.shape != rows.shape[:1]:
         got = f"shape {tuple(mean.shape)}" if isinstance(mean, Tensor) else type(mean).__name__
-        raise ValueError(f"The {role} must return a tensor of shape ({len(rows)},), one value a row; got {got}.")
+        raise ValueError(
+            f"The {role} must return a tensor of shape ({len(rows)},), one value a row; got {got}."
+        )
     if not mean.isfinite().all():
         raise ValueError(f"The {role} is NaN or infinite at {start}. Start where it is defined on every row.")
     if mean.requires_grad:
-        raise ValueError(f"The {role} uses trainable tensors of its own. Pass the module itself, or detach them.")
+        raise ValueError(
+            f"The {role} uses trainable tensors of its own. Pass the module itself, or detach them."
+        )
 
     def slopes_at(point: Tensor) -> Tensor:
         slopes = attempt(lambda: drift.slopes(Rows((rows,)), point).read(), TORCH_ONLY)
         if not slopes.isfinite().all():
-            raise ValueError(f"The {role}'s gradient is NaN or infinite at {start}. Start away from that point.")
+            raise ValueError(
+                f"The {role}'s gradient is NaN or infinite at {start}. Start away from that point."
+            )
         return slopes
 
     # An irregular direction, in units that move the result by about its own size.
@@ -52,14 +58,18 @@ def check_drift(drift: UserDrift, features: Rows, theta: Tensor, role: str = "dr
     # Zero is a special point: mixed rows and lost gradients may show only away from it.
     nearby = theta + STEPS[0] * direction
     nearby = nearby if drift.function(rows, nearby).isfinite().all() else theta
-    alone = attempt(lambda: torch.cat([drift.function(row[None], nearby) for row in rows]), "It must work on one row.")
+    alone = attempt(
+        lambda: torch.cat([drift.function(row[None], nearby) for row in rows]), "It must work on one row."
+    )
     together = drift.function(rows, nearby)
     if not ((alone - together).abs() <= 1e-9 * together.abs().max()).all():
         raise ValueError(
             f"The {role} mixes rows: a row's value changes with the other rows. Compute means, "
             "cumulative sums and lags beforehand, and pass them as features."
         )
-    if not _matches_differences(partial(drift.function, rows), nearby, direction, slopes_at(nearby) @ direction):
+    if not _matches_differences(
+        partial(drift.function, rows), nearby, direction, slopes_at(nearby) @ direction
+    ):
         raise ValueError(f"Autograd's gradient of the {role} differs from finite differences. {TORCH_ONLY}")
     if not sizes.any():
         raise ValueError(

@@ -1,5 +1,6 @@
 """The two-step estimator: select with ψₙ, fit the variance, and solve Ψₙ on the support."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 from numbers import Integral, Real
@@ -23,6 +24,8 @@ from torchsparse_ts.estimation.standardised import Standardised
 from torchsparse_ts.estimation.variance import Pilot, VarianceModel, as_variance_model, is_non_negative
 from torchsparse_ts.solvers.dantzig import METHODS
 
+STAGES = 3  # selection, the variance, the refit
+
 
 @dataclass(frozen=True)
 class Options:
@@ -40,7 +43,9 @@ class Options:
     def __post_init__(self) -> None:
         if not (self.lam in ("auto", "cv") if isinstance(self.lam, str) else _non_negative(self.lam)):
             raise ValueError(f"lam must be 'auto', 'cv', a number ≥ 0 or a list of them; got {self.lam!r}.")
-        if not (self.threshold == "auto" or (isinstance(self.threshold, Real) and _non_negative(self.threshold))):
+        if not (
+            self.threshold == "auto" or (isinstance(self.threshold, Real) and _non_negative(self.threshold))
+        ):
             raise ValueError(f"threshold must be 'auto' or a number ≥ 0; got {self.threshold!r}.")
         for name, choices in {"solver": METHODS, "cov_type": COV_TYPES}.items():
             if getattr(self, name) not in choices:
@@ -57,25 +62,40 @@ class Options:
         return [] if isinstance(self.lam, str) else sorted(_numbers(self.lam), reverse=True)
 
 
-def fit_problem(problem: Problem, options: Options) -> Fit:
-    name, variance_model = as_variance_model(options.variance, options.h_init, problem)
+def fit_problem(
+    problem: Problem, options: Options, progress: Callable[[float], object] = lambda _: None
+) -> Fit:
+    """Fit every problem of the batch, telling `progress` the share of the work that each stage did."""
+    variance_model = as_variance_model(options.variance, options.h_init, problem)
     labels = problem.frequency
     if options.lam_rule == "cv":
         labels = fold_labels(problem.frequency, options.folds, options.generator)
-    work = partial(_fit_part, options=options, variance_model=variance_model)
+
+    def work(part: Problem, labels: Tensor) -> dict[str, Tensor]:
+        share = part.batch.numel() / problem.batch.numel() / STAGES
+        return _fit_part(part, labels, options, variance_model, partial(progress, share))
+
     results = problem.in_parts(work, labels, copies=options.folds if options.lam_rule == "cv" else 1)
-    return Fit(problem, options.solver, options.cov_type, name, **results)
+    return Fit(problem, options.solver, options.cov_type, variance_model, **results, dtype=torch.float64)
 
 
-def _fit_part(problem: Problem, labels: Tensor, options: Options, variance_model: VarianceModel) -> dict[str, Tensor]:
+def _fit_part(
+    problem: Problem,
+    labels: Tensor,
+    options: Options,
+    variance_model: VarianceModel,
+    stage_done: Callable[[], object],
+) -> dict[str, Tensor]:
     score, second_score, origin = problem.scores()
     terms = Terms(problem.keep, problem.positive, options.solver, options.cov_type)
     first, support, pilot, converged = _select(score, terms, _start(problem, score, origin), labels, options)
 
     def fit_variance() -> tuple[Tensor, Tensor]:
-        theta = shift_intercept(pilot, -origin)
-        return variance_model(Pilot(problem, theta, score.mean(pilot), support, options.solver))
+        fitted = Pilot(problem, shift_intercept(pilot, -origin), score.mean(pilot), support, options.solver)
+        h = variance_model.fit(fitted)
+        return variance_model.at(fitted, h, problem.features, fitted.mean), h
 
+    stage_done()
     variance, h = fit_variance()
     if options.lam_rule == options.threshold == "auto":
         # Counts are far from equally precise, so selection gains from a second, weighted round.
@@ -84,14 +104,19 @@ def _fit_part(problem: Problem, labels: Tensor, options: Options, variance_model
         again = uneven & is_non_negative(problem) & (support & ~terms.keep).any(-1, keepdim=True)
         if again.any():
             second = select(weighted, terms, pilot, support)
-            support, pilot = torch.where(again, second.support, support), torch.where(again, second.theta, pilot)
+            support, pilot = (
+                torch.where(again, second.support, support),
+                torch.where(again, second.theta, pilot),
+            )
             converged = converged & (second.converged | ~again)
             variance, h = fit_variance()
 
+    stage_done()
     rank = support.to(torch.int8) + terms.keep
     final = refit_non_negative(second_score.weighted(variance, pilot), rank, pilot, terms.positive)
     finite = problem.response.isfinite().all(-1, keepdim=True) & first.bound.isfinite().all(-1, keepdim=True)
     variances = contrast_covariance(final.regression, origin, options.cov_type).diagonal(dim1=-2, dim2=-1)
+    stage_done()
     return {
         "theta": torch.where(finite, shift_intercept(final.theta, -origin), torch.nan),
         "theta_stderr": torch.where(finite, final.regression.spread(variances.sqrt()), torch.nan),
@@ -132,13 +157,17 @@ def _select(
         return first, chosen.support, theta, converged
 
     sizes = torch.where(terms.positive, first.theta, first.theta.abs())
-    sizes = (sizes * problem.scale).masked_fill(sizes <= (0 if options.threshold == "auto" else options.threshold), 0)
+    sizes = (sizes * problem.scale).masked_fill(
+        sizes <= (0 if options.threshold == "auto" else options.threshold), 0
+    )
     support = largest(sizes, room_beside(problem)) | keep
     if options.threshold != "auto":
         return first, support, first.theta, converged
     model = refit(score, support, first.theta * support)
     cutoff = strict_cutoff(problem).expand_as(theta)
-    support = prune(model.regression.model, support, keep, terms.positive, cutoff, terms.cov_type).support | keep
+    support = (
+        prune(model.regression.model, support, keep, terms.positive, cutoff, terms.cov_type).support | keep
+    )
     return first, support, refit(score, support, model.theta * support).theta, converged
 
 

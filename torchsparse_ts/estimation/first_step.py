@@ -37,8 +37,8 @@ def first_step(
     """Solve at `lam`, on the scale of `problem`'s columns. A nonlinear drift starts from `theta`."""
     bound = lam * problem.scale
     if score.drift.is_linear:
-        solution = solve(problem.matrix, problem.b, lam, solver)
-        return FirstStep(problem.theta(solution.theta), bound, solution.converged.unsqueeze(-1))
+        exact = solve(problem.matrix, problem.b, lam, solver)
+        return FirstStep(problem.theta(exact.theta), bound, exact.converged.unsqueeze(-1))
 
     constraint = _Constraint(score, problem, bound, keep)
     best = theta = _lasso_point(constraint, theta)

@@ -1,6 +1,7 @@
 """The result of a two-step fit."""
 
 from dataclasses import dataclass, fields, replace
+from functools import cached_property
 from typing import Any
 
 import torch
@@ -9,6 +10,8 @@ from torch import Tensor
 from torchsparse_ts.estimation.inference import Estimates, estimate_contrasts, estimate_terms
 from torchsparse_ts.estimation.problem import Problem
 from torchsparse_ts.estimation.score import with_autograd
+from torchsparse_ts.estimation.variance import Pilot, VarianceModel
+from torchsparse_ts.solvers.rows import Rows
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -36,7 +39,7 @@ class Fit:
     problem: Problem
     solver: str
     cov_type: str
-    variance_model: str
+    variance_model: VarianceModel
     # These five count a ready drift's intercept as a last term.
     theta: Tensor
     theta_stderr: Tensor
@@ -46,7 +49,7 @@ class Fit:
     variance: Tensor
     h: Tensor
     steps_converged: Tensor
-    dtype: torch.dtype = torch.float64
+    dtype: torch.dtype
 
     @property
     def coef(self) -> Tensor:
@@ -101,12 +104,14 @@ class Fit:
             raise ValueError(f"terms must be positions from 0 to {self.theta.shape[-1] - 1}.")
         return estimate_terms(self, index, method).to(self.dtype)
 
-    def conf_int(self, alpha: float = 0.05, terms: Any = None, method: str = "double") -> tuple[Tensor, Tensor]:
+    def conf_int(
+        self, alpha: float = 0.05, terms: Any = None, method: str = "double"
+    ) -> tuple[Tensor, Tensor]:
         """Lower and upper bounds, each (..., m), at level 1 − alpha. See `estimates`."""
         return self.estimates(terms, method).conf_int(alpha)
 
     @with_autograd
-    def contrasts(self, weights: Tensor, method: str = "double") -> tuple[Tensor, Tensor]:
+    def contrasts(self, weights: Any, method: str = "double") -> tuple[Tensor, Tensor]:
         """Estimates (..., q) of uᵀθ for each row u of `weights` (q, p or p + 1), and their covariance."""
         weights = torch.atleast_2d(torch.as_tensor(weights, dtype=torch.float64, device=self.theta.device))
         if weights.ndim != 2 or weights.shape[1] not in (self.coef.shape[-1], self.theta.shape[-1]):
@@ -114,6 +119,18 @@ class Fit:
         weights = torch.nn.functional.pad(weights, (0, self.theta.shape[-1] - weights.shape[1]))
         estimate, covariance = estimate_contrasts(self, weights, method)
         return estimate.to(self.dtype), covariance.to(self.dtype)
+
+    def mean_at(self, features: Rows) -> Tensor:
+        return self.problem.mean(features, self.theta)
+
+    @with_autograd
+    def variance_at(self, features: Rows, mean: Tensor) -> Tensor:
+        return self.variance_model.at(self.fitted, self.h, features, mean)
+
+    @cached_property
+    def fitted(self) -> Pilot:
+        """The second step's means and residuals."""
+        return Pilot(self.problem, self.theta, self.mean_at(self.problem.features), self.active, self.solver)
 
     def to(self, device: torch.device | str) -> "Fit":
         values = {field.name: getattr(self, field.name) for field in fields(self)}
@@ -123,10 +140,13 @@ class Fit:
         return replace(self, **moved)
 
     def __repr__(self) -> str:
-        return f"Fit(coef: {tuple(self.coef.shape)}, converged: {int(self.converged.sum())} of {self.converged.numel()})"
+        converged = f"{int(self.converged.sum())} of {self.converged.numel()}"
+        return f"Fit(coef: {tuple(self.coef.shape)}, converged: {converged})"
 
     def _slopes(self, values: Tensor) -> Tensor:
         return values[..., :-1] if self.problem.has_intercept else values
 
     def _intercept(self, theta: Tensor) -> Tensor:
-        return (theta[..., -1] if self.problem.has_intercept else torch.zeros_like(theta[..., -1])).to(self.dtype)
+        return (theta[..., -1] if self.problem.has_intercept else torch.zeros_like(theta[..., -1])).to(
+            self.dtype
+        )

@@ -62,7 +62,9 @@ def estimate_terms(fit: "Fit", index: Tensor, method: str) -> Estimates:
     if method == "paper" or not index.shape[-1]:
         return Estimates(take(fit.theta, index), take(fit.theta_stderr, index))
 
-    def work(problem: Problem, theta: Tensor, variance: Tensor, active: Tensor, index: Tensor) -> dict[str, Tensor]:
+    def work(
+        problem: Problem, theta: Tensor, variance: Tensor, active: Tensor, index: Tensor
+    ) -> dict[str, Tensor]:
         local, results = _Local(fit, problem, theta, variance), []
         for part in index.split(local.terms_at_once, -1):
             own, neighbours = local.neighbours(part)
@@ -117,14 +119,16 @@ class _Local:
         for position in (own & self.keep).flatten(1).any(1).nonzero().flatten().tolist():
             # A kept term was partialled out of the shared matrix, so it needs a matrix of its own.
             freed = own[position] & self.keep
-            problem = Standardised.of(_measured_from(self.columns, -self.origin * freed[..., -1:]), self.keep & ~freed)
+            problem = Standardised.of(
+                _measured_from(self.columns, -self.origin * freed[..., -1:]), self.keep & ~freed
+            )
             column = problem.correlations(index[..., position, None])[0]
             found = _predictors(problem, column, own[position], self.solver)
             sizes[position] = torch.where(freed.any(-1, keepdim=True), found, sizes[position])
         return own, sizes
 
     def rank(self, active: Tensor, wanted: Tensor, neighbours: Tensor) -> Tensor:
-        """Who stays if columns are dependent: kept terms, selected ones, wanted ones, then their predictors."""
+        """Who stays if columns are dependent: kept terms, then selected, wanted and predicting ones."""
         room = room_beside(self.problem) - (wanted | active & ~self.keep).sum(-1, keepdim=True)
         return largest(neighbours * ~active, room) + 2 * wanted + 4 * active + 8 * (self.keep & active)
 
@@ -133,7 +137,9 @@ class _Local:
         estimate = apply(on_slots @ _uncentring(regression, self.origin), regression.coef)
         spread = on_slots @ contrast_covariance(regression, self.origin, self.cov_type) @ on_slots.mT
         unidentified = ((weights != 0) & ~regression.support.unsqueeze(-2)).any(-1)
-        return estimate.masked_fill(unidentified, torch.nan), spread.masked_fill(unidentified.unsqueeze(-1), torch.nan)
+        return estimate.masked_fill(unidentified, torch.nan), spread.masked_fill(
+            unidentified.unsqueeze(-1), torch.nan
+        )
 
 
 def _predictors(problem: Standardised, column: Tensor, own: Tensor, solver: str) -> Tensor:

@@ -13,27 +13,44 @@ BANDWIDTHS = (0.15, 0.25, 0.4, 0.6, 1.0, 1.6, 2.5, 10.0)
 MAX_ANCHORS = 4096
 
 
-def smooth_squares(
-    features: Rows, columns: Tensor, squares: Tensor, frequency: Tensor, bandwidth: float | None, floor: float
-) -> tuple[Tensor, Tensor]:
-    """Each row's average of the other rows' `squares` (..., n), and the bandwidth (..., 1) used."""
-    used, index = columns.to(squares.dtype).topk(max(1, int(columns.count_nonzero(-1).max())))
-    points = features.columns(index).rowwise(lambda _, chunk: chunk, dim=-2)
-    share = frequency / frequency.sum(-1, keepdim=True)
-    points = points - apply(points.mT, share).unsqueeze(-2)
-    points = points * (used * apply(points.square().mT, share).rsqrt()).nan_to_num(0.0, 0.0).unsqueeze(-2)
+class Smoother:
+    """Gaussian kernel averages of `squares` (..., n) over the standardised `columns` (..., d)."""
 
-    n = features.n_rows
-    anchors = torch.arange(0, n, math.ceil(n / MAX_ANCHORS), device=squares.device)
-    widths = BANDWIDTHS if bandwidth is None else (bandwidth,)
-    step = max(1, CHUNK_ELEMENTS // (len(anchors) * squares[..., 0].numel()))
-    estimates = []
-    for rows in torch.arange(n, device=squares.device).split(step):
-        distance = torch.cdist(points[..., rows, :], points[..., anchors, :]).square()
-        # Its own residual would let a row set its own weight.
-        prior = frequency[..., None, anchors].log().masked_fill(rows.unsqueeze(-1) == anchors, -torch.inf)
-        kernels = ((prior - distance / (2 * width**2)).softmax(-1) for width in widths)
-        estimates.append(torch.stack([apply(kernel, squares[..., anchors]) for kernel in kernels], -1))
-    variances = torch.cat(estimates, -2).clamp_min(floor)
-    best = apply((variances.log() + squares.unsqueeze(-1) / variances).mT, share).argmin(-1, keepdim=True)
-    return variances.take_along_dim(best.unsqueeze(-1), -1).squeeze(-1), squares.new_tensor(widths)[best]
+    def __init__(self, features: Rows, columns: Tensor, squares: Tensor, frequency: Tensor) -> None:
+        self.features, self.squares = features, squares
+        self.share = frequency / frequency.sum(-1, keepdim=True)
+        used, self.index = columns.to(squares.dtype).topk(max(1, int(columns.count_nonzero(-1).max())))
+        points = self._chosen(features)
+        self.centre = apply(points.mT, self.share).unsqueeze(-2)
+        variance = apply((points - self.centre).square().mT, self.share)
+        self.unit = (used * variance.rsqrt()).nan_to_num(0.0, 0.0).unsqueeze(-2)
+        self.anchors = torch.arange(
+            0, features.n_rows, math.ceil(features.n_rows / MAX_ANCHORS), device=used.device
+        )
+        self.anchor_points = (points[..., self.anchors, :] - self.centre) * self.unit
+
+    def at(self, features: Rows, bandwidths: Tensor) -> Tensor:
+        """The averages (..., n, L) for `bandwidths` (..., L). A row never sets its own variance."""
+        points = (self._chosen(features) - self.centre) * self.unit
+        prior, squares = self.share[..., None, self.anchors].log(), self.squares[..., self.anchors]
+        step, averages = max(1, CHUNK_ELEMENTS // squares.numel()), []
+        for rows in torch.arange(features.n_rows, device=points.device).split(step):
+            distance = torch.cdist(points[..., rows, :], self.anchor_points).square()
+            if features is self.features:
+                distance.masked_fill_(rows.unsqueeze(-1) == self.anchors, torch.inf)
+            kernels = (
+                (prior - distance / (2 * width[..., None, None] ** 2)).softmax(-1)
+                for width in bandwidths.unbind(-1)
+            )
+            averages.append(torch.stack([apply(kernel, squares) for kernel in kernels], -1))
+        return torch.cat(averages, -2)
+
+    def best_bandwidth(self, floor: float) -> Tensor:
+        """The bandwidth (..., 1) with the best leave-one-out Gaussian likelihood."""
+        bandwidths = self.squares.new_tensor(BANDWIDTHS)
+        variances = self.at(self.features, bandwidths).clamp_min(floor)
+        loss = apply((variances.log() + self.squares.unsqueeze(-1) / variances).mT, self.share)
+        return bandwidths[loss.argmin(-1, keepdim=True)]
+
+    def _chosen(self, features: Rows) -> Tensor:
+        return features.columns(self.index).rowwise(lambda _, chunk: chunk, dim=-2)

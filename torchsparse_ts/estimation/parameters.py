@@ -53,7 +53,9 @@ def as_drift(drift: Any, theta_init: Any, like: Tensor) -> tuple[Drift, Tensor, 
     """The drift, its starting θ and its parameters' own names, for features like `like` (..., d)."""
     if drift is None or isinstance(drift, str):
         if drift not in READY_DRIFTS:
-            raise ValueError(f"drift must be a function, a module or one of {list(READY_DRIFTS)}; got {drift!r}.")
+            raise ValueError(
+                f"drift must be a function, a module or one of {list(READY_DRIFTS)}; got {drift!r}."
+            )
         theta = _start(theta_init, like)
         if theta.shape[-1] != like.shape[-1]:
             raise ValueError(f"theta_init has {theta.shape[-1]} entries for {like.shape[-1]} features.")
@@ -116,7 +118,9 @@ def _tensor(value: Any, like: Tensor) -> Tensor:
 
 
 def _start(theta_init: Any, like: Tensor) -> Tensor:
-    theta = like.new_zeros(like.shape[-1]) if theta_init is None else torch.atleast_1d(_tensor(theta_init, like))
+    theta = (
+        like.new_zeros(like.shape[-1]) if theta_init is None else torch.atleast_1d(_tensor(theta_init, like))
+    )
     if not theta.isfinite().all():
         raise ValueError("theta_init must be finite.")
     return theta

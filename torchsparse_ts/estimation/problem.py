@@ -13,11 +13,13 @@ from torchsparse_ts.estimation.drift import Drift, UserDrift
 from torchsparse_ts.estimation.drift_check import check_drift
 from torchsparse_ts.estimation.score import WeightedScore
 from torchsparse_ts.solvers.rows import Rows
+from torchsparse_ts.solvers.tensors import broadcast, converted, require_memory
 
 # Numbers that one part of a batch may hold in each of its largest arrays.
-PART_ELEMENTS = {"cpu": 2**24, "cuda": 2**29}
+PART_ELEMENTS = {"cpu": 2**22, "cuda": 2**29}
 # A problem holds about this many columns of its own at a time: refits, weights and residuals.
 WORKING_COLUMNS = 32
+RESULT_COLUMNS = 6
 # A fit needs this many rows beyond one for each kept term.
 SPARE_ROWS = 4
 
@@ -78,8 +80,14 @@ class Problem:
         precision = response.new_ones(1) if precision is None else precision
         rows, needed = frequency.sum(-1).min(), keep.sum(-1).max() + SPARE_ROWS
         if rows < needed:
-            raise ValueError(f"Too few rows to fit: n_samples={int(rows)} are usable, and {int(needed)} are needed.")
-        return cls(drift, features, response, frequency, precision, theta, keep, positive, end_features)
+            raise ValueError(
+                f"Too few rows to fit: n_samples={int(rows)} are usable, and {int(needed)} are needed."
+            )
+        problem = cls(drift, features, response, frequency, precision, theta, keep, positive, end_features)
+        n, p, count = features.n_rows, theta.shape[-1], problem.batch.numel()
+        numbers = (n + p) * (RESULT_COLUMNS * count + WORKING_COLUMNS)
+        require_memory(numbers, f"Fitting {count:,} × {n:,} rows with {p:,} terms", response.device)
+        return problem
 
     @property
     def has_intercept(self) -> bool:
@@ -88,7 +96,7 @@ class Problem:
     @property
     def batch(self) -> torch.Size:
         tensors = (self.response, self.frequency, self.precision, self.theta_init, self.keep, self.positive)
-        return torch.broadcast_shapes(self.features.batch, *(tensor.shape[:-1] for tensor in tensors))
+        return broadcast(self.features.batch, *(tensor.shape[:-1] for tensor in tensors))
 
     def scores(self) -> tuple[WeightedScore, WeightedScore, Tensor]:
         """The scores of the first and second steps, and the `origin` (..., p) of their columns.
@@ -103,7 +111,9 @@ class Problem:
             features = features.map(_with_intercept, means.unsqueeze(-2))
             at_end = at_end and at_end.map(_with_intercept, means.unsqueeze(-2))
             origin = pad(means, (0, 1))
-        score = WeightedScore(self.drift, features.stored_if_small(), self.response, self.frequency, self.precision)
+        score = WeightedScore(
+            self.drift, features.stored_if_small(), self.response, self.frequency, self.precision
+        )
         return score, replace(score, end_features=at_end) if at_end else score, origin
 
     def mean(self, features: Rows, theta: Tensor) -> Tensor:
@@ -113,7 +123,7 @@ class Problem:
         return self.drift.mean(features, theta)
 
     def to(self, device: torch.device | str) -> "Problem":
-        return self._changed(lambda tensor, _: tensor.to(device))
+        return self._changed(lambda tensor, _: converted(tensor, torch.device(device), tensor.dtype))
 
     def in_parts(
         self, work: Callable[..., dict[str, Tensor]], *extra: Tensor, copies: int = 1
@@ -124,7 +134,9 @@ class Problem:
         """
         batch, n, p = self.batch, self.features.n_rows, self.keep.shape[-1]
         own = self.features.batch if self.drift.is_linear else batch
-        size = copies * math.prod(batch) * (n + p) * WORKING_COLUMNS + math.prod(own) * n * p * (math.prod(own) > 1)
+        size = copies * math.prod(batch) * (n + p) * WORKING_COLUMNS + math.prod(own) * n * p * (
+            math.prod(own) > 1
+        )
         n_parts = math.ceil(size / PART_ELEMENTS.get(self.response.device.type, PART_ELEMENTS["cpu"]))
         dim = next((dim - len(batch) for dim, length in enumerate(batch) if length > 1), None)
         if n_parts == 1 or dim is None:
@@ -138,7 +150,9 @@ class Problem:
         length, results = max(1, batch[dim] // n_parts), []
         for start in range(0, batch[dim], length):
             part = self._changed(lambda tensor, own_dims, start=start: cut(tensor, own_dims, start, length))
-            results.append(part.in_parts(work, *(cut(tensor, 1, start, length) for tensor in extra), copies=copies))
+            results.append(
+                part.in_parts(work, *(cut(tensor, 1, start, length) for tensor in extra), copies=copies)
+            )
         return {name: torch.cat([result[name] for result in results], dim - 1) for name in results[0]}
 
     def _changed(self, change: Callable[..., Tensor]) -> "Problem":

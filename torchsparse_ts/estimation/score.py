@@ -59,7 +59,9 @@ class WeightedScore:
         """dᵀVₙ(θ) for each d in `directions` (..., m, p)."""
         pull_back = vjp(lambda point: self(point, unit_variance), theta)[1]
         # Some drifts hold an n × d array for each direction.
-        chunk = max(1, STORED_ELEMENTS // (theta[..., 0].numel() * self.features.n_rows * self.features.n_columns))
+        chunk = max(
+            1, STORED_ELEMENTS // (theta[..., 0].numel() * self.features.n_rows * self.features.n_columns)
+        )
         directions = directions.expand(*theta.shape[:-1], -1, -1)
         return vmap(pull_back, in_dims=-2, out_dims=-2, chunk_size=chunk)(directions)[0]
 
@@ -95,10 +97,16 @@ class WeightedScore:
             return Linearised(slopes, self.response, self.frequency, self.precision, instruments)
         mean = self.mean(theta)
         precision = self.precision / self.drift.unit_variance(mean)
-        return Linearised(slopes, self.response - mean + slopes.times(theta), self.frequency, precision, instruments)
+        return Linearised(
+            slopes, self.response - mean + slopes.times(theta), self.frequency, precision, instruments
+        )
 
     def _averaged(self, start: Tensor, theta: Tensor) -> Tensor:
-        return start if self.end_features is None else _midpoint(start, self.drift.mean(self.end_features, theta))
+        return (
+            start
+            if self.end_features is None
+            else _midpoint(start, self.drift.mean(self.end_features, theta))
+        )
 
 
 def _midpoint(start: Tensor, end: Tensor) -> Tensor:
@@ -107,7 +115,12 @@ def _midpoint(start: Tensor, end: Tensor) -> Tensor:
 
 def as_data(features: Any, response: Any) -> tuple[Tensor, Tensor]:
     features, response = common_float(features=features, response=response)
-    if features.ndim < 2 or response.ndim < 1 or features.shape[-2] != response.shape[-1] or not features.numel():
+    if (
+        features.ndim < 2
+        or response.ndim < 1
+        or features.shape[-2] != response.shape[-1]
+        or not features.numel()
+    ):
         raise ValueError(
             "features must be (..., n, d) and response (..., n), neither empty; "
             f"got {tuple(features.shape)} and {tuple(response.shape)}."
@@ -133,7 +146,9 @@ class Score:
     def __init__(self, drift: Any, features: Tensor, response: Tensor) -> None:
         features, response = as_data(features, response)
         ones = response.new_ones(response.shape[-1])
-        self._score = WeightedScore(as_drift(drift, None, features)[0], Rows((features,)), response, ones, ones)
+        self._score = WeightedScore(
+            as_drift(drift, None, features)[0], Rows((features,)), response, ones, ones
+        )
 
     @with_autograd
     def __call__(self, theta: Tensor, variance: Tensor | None = None) -> Tensor:
@@ -157,5 +172,7 @@ class Score:
                 raise ValueError("variance must be positive.")
             score = replace(score, precision=1 / variance)
         shapes = {"theta": theta.shape[:-1], "features": score.features.batch}
-        batch = require_broadcast({**shapes, "response": like.shape[:-1], "variance": score.precision.shape[:-1]})
+        batch = require_broadcast(
+            {**shapes, "response": like.shape[:-1], "variance": score.precision.shape[:-1]}
+        )
         return score, theta.expand(*batch, -1).clone()

@@ -16,8 +16,8 @@ FALSE_ALARM = 0.005
 # The t that a term needs if the full λ found it. One that needed a smaller λ must pass the stricter z.
 CONFIRMED = 2.8
 # Shrinkage at the full λ hides terms, so candidates come from half of it too. Strongly correlated
-# neighbours of a selected term hide better, and get a quarter.
-DEEP, DEEPER, STRONG_CORRELATION = 0.5, 0.25, 0.7
+# neighbours of a selected term hide better, and get an eighth.
+DEEP, DEEPER, STRONG_CORRELATION = 0.5, 0.125, 0.7
 MAX_PASSES = 12
 # A refit holds at most this share of n terms, so that residuals are left to judge it by.
 MAX_SHARE_OF_ROWS = 0.5
@@ -75,7 +75,8 @@ def select(score: WeightedScore, terms: Terms, theta: Tensor, support: Tensor) -
         lam = torch.where(done, lam, strict_cutoff(problem) * problem.score_spread(fit))
         full, deep, solved = _two_depths(problem, lam.masked_fill(done, torch.inf), support, terms.solver)
         firm, converged = torch.where(done, firm, full > 0), converged & solved
-        candidates = torch.where(done, support, largest(full + deep, room_beside(problem)))
+        sizes = (full + deep).masked_fill(support & ~keep, torch.inf)
+        candidates = torch.where(done, support, largest(sizes, room_beside(problem)))
         fit = prune(model, candidates, keep, terms.positive, torch.full_like(lam, CONFIRMED), terms.cov_type)
         support = torch.where(done, support, fit.support | keep)
         done = done | torch.stack([(support == earlier).all(-1, keepdim=True) for earlier in seen]).any(0)
@@ -93,7 +94,9 @@ def select(score: WeightedScore, terms: Terms, theta: Tensor, support: Tensor) -
     return Selection(support, theta, problem, lam, converged)
 
 
-def _two_depths(problem: Standardised, lam: Tensor, support: Tensor, solver: str) -> tuple[Tensor, Tensor, Tensor]:
+def _two_depths(
+    problem: Standardised, lam: Tensor, support: Tensor, solver: str
+) -> tuple[Tensor, Tensor, Tensor]:
     """|θ| at the full λ and at a smaller one, and whether both were solved."""
     full = solve(problem.matrix, problem.b, lam, solver)
     found = (full.theta.nan_to_num(0.0) != 0) | (support & (problem.scale > 0))

@@ -19,7 +19,10 @@ def self_weights(choice: Any, features: Rows) -> Tensor | None:
     if callable(choice):
         no_parameters = features.first.new_zeros(1)
         weights = features.rowwise(lambda _, chunk: over_batch(lambda y, _: choice(y), chunk, no_parameters))
-        if weights.shape != (*features.batch, features.n_rows) or not (weights.isfinite() & (weights > 0)).all():
+        if (
+            weights.shape != (*features.batch, features.n_rows)
+            or not (weights.isfinite() & (weights > 0)).all()
+        ):
             raise ValueError("self_weight must return one positive, finite weight for each row.")
         return weights.to(features.first.dtype)
     if choice not in (True, False):

@@ -13,7 +13,7 @@ from torchsparse_ts.estimation.problem import Problem
 from torchsparse_ts.estimation.score import as_data, with_autograd
 from torchsparse_ts.estimation.self_weights import self_weights
 from torchsparse_ts.solvers.rows import Rows
-from torchsparse_ts.solvers.tensors import converted, unexpanded
+from torchsparse_ts.solvers.tensors import broadcast, converted, unexpanded
 
 
 @with_autograd
@@ -76,7 +76,7 @@ def two_step(
     options = Options(lam, threshold, variance, h_init, solver, cov_type, folds, generator)
     features, response = as_data(features, response)
     rows = Rows((converted(unexpanded(features, own_dims=2), features.device, torch.float64),))
-    batch = torch.broadcast_shapes(features.shape[:-2], response.shape[:-1])
+    batch = broadcast(features.shape[:-2], response.shape[:-1])
     model, theta, names = as_drift(drift, theta_init, rows.first)
     kept = torch.zeros(theta.shape[-1], dtype=torch.bool, device=theta.device)
     kept[positions(keep, names, len(kept), "keep")] = True

@@ -27,7 +27,7 @@ def as_table(
         index, columns = data.index, data.columns
         data = _frame_values(data, name)
     elif np.ma.isMaskedArray(data):
-        data = data.astype(np.float64).filled(np.nan)
+        data = np.ma.filled(data.astype(np.float64), np.nan)
     values = check_array(
         data,
         dtype=np.float64,

@@ -71,13 +71,18 @@ def inar(
             mean = mean.index_add(-1, target, alpha * _gamma(parents, generator) * (parents > 0))
         else:
             mean = mean.index_add(-1, target, alpha * parents)
-        if size is not None:
-            mean = mean * _gamma(torch.full_like(mean, size), generator) / size
-        path[..., now, :] = survivors + torch.poisson(mean.clamp_max(MAX_COUNT), generator)
+        shape = None if size is None else torch.full_like(mean, size)
+        path[..., now, :] = survivors + negative_binomial(mean, shape, generator)
     if (path >= MAX_COUNT / 2).any():
         raise ValueError("The counts exploded: these coefficients are not stationary.")
     path = path[..., max_lag + burn_in :, :].contiguous()
     return path if coef.ndim == 3 else path.squeeze(-1)
+
+
+def negative_binomial(mean: Tensor, size: Tensor | None, generator: torch.Generator | None) -> Tensor:
+    """Counts with variance mean + mean² / size; Poisson counts if `size` is None."""
+    rate = mean if size is None else mean * _gamma(size, generator) / size
+    return torch.poisson(rate.clamp_max(MAX_COUNT), generator)
 
 
 def _gamma(shape: Tensor, generator: torch.Generator | None) -> Tensor:

@@ -36,7 +36,9 @@ class Basis:
         width = int(size.max())
         used = torch.arange(width, device=size.device) < size.unsqueeze(-1)
         columns, rows = (vector.abs().topk(width).indices * used for vector in (theta, dual))
-        return cls.factored(stack, columns, rows, theta.gather(1, columns).sign(), dual.gather(1, rows).sign())
+        return cls.factored(
+            stack, columns, rows, theta.gather(1, columns).sign(), dual.gather(1, rows).sign()
+        )
 
     @classmethod
     def factored(
@@ -60,7 +62,9 @@ class Basis:
         return Basis.factored(stack, columns, rows, *signs)
 
     def widened(self, extra: int) -> "Basis":
-        slots = (pad(part, (0, extra)) for part in (self.columns, self.rows, self.column_signs, self.row_signs))
+        slots = (
+            pad(part, (0, extra)) for part in (self.columns, self.rows, self.column_signs, self.row_signs)
+        )
         return Basis(*slots, inverse=pad(self.inverse, (0, extra, 0, extra)))  # type: ignore[misc]
 
     def take(self, index: Tensor) -> "Basis":
@@ -68,7 +72,9 @@ class Basis:
 
     def of_dual(self) -> "Basis":
         """The same vertex as a basis of `Programme.dual()`."""
-        return Basis(self.rows, self.columns, -self.row_signs, self.column_signs, self.inverse.mT.contiguous())
+        return Basis(
+            self.rows, self.columns, -self.row_signs, self.column_signs, self.inverse.mT.contiguous()
+        )
 
     def solve(self, values: Tensor) -> Tensor:
         """A[T, S]⁻¹ v. Row vectors make `bmm` several times faster on a CPU."""

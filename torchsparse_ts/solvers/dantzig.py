@@ -1,7 +1,7 @@
 """The Dantzig selector: min ‖θ‖₁ subject to |b − Aθ| ≤ λ."""
 
 import math
-from collections.abc import Sequence
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -14,15 +14,22 @@ from torchsparse_ts.solvers.certificate import (
     certify,
     row_floor,
 )
-from torchsparse_ts.solvers.matrix import Dense, Matrix, gram
+from torchsparse_ts.solvers.matrix import TINY, Dense, Matrix, gram
 from torchsparse_ts.solvers.rows import Rows
 from torchsparse_ts.solvers.stored import solve_stored
-from torchsparse_ts.solvers.tensors import common_float, require_broadcast, unexpanded
+from torchsparse_ts.solvers.tensors import (
+    broadcast,
+    common_float,
+    require_broadcast,
+    require_memory,
+    unexpanded,
+)
 from torchsparse_ts.solvers.working_set import solve_on_working_sets
 
 METHODS = ("auto", "admm", "pivot")
-# Above this size, products with the whole of a stored matrix cost more than working sets do.
-MAX_DIRECT = 512
+# Working sets pay for stored matrices that hold more numbers than this in all: they no longer fit in cache.
+MAX_DIRECT = 2**18
+COPIES_OF_RESULT = 12  # θ, u, λ and the products behind their certificate, in both units
 
 
 def dantzig(
@@ -49,16 +56,16 @@ def dantzig(
     """
     A, b, lam = common_float(A=A, b=b, lam=lam)
     if A.ndim < 2 or b.ndim < 1 or not A.shape[-2] == A.shape[-1] == b.shape[-1] > 0:
-        raise ValueError(f"A must be (..., p, p) and b (..., p), p ≥ 1; got {tuple(A.shape)}, {tuple(b.shape)}.")
+        raise ValueError(
+            f"A must be (..., p, p) and b (..., p), p ≥ 1; got {tuple(A.shape)}, {tuple(b.shape)}."
+        )
     shape = require_broadcast({"the rows of A": A.shape[:-1], "b": b.shape, "lam": lam.shape})
     A = unexpanded(A, own_dims=2)
     finite = A.amax((-2, -1)).isfinite() & A.amin((-2, -1)).isfinite()
     return solve(Dense(A), torch.where(finite.unsqueeze(-1), b, torch.nan).expand(shape), lam, method, tol)
 
 
-def dantzig_path(
-    X: Tensor, y: Tensor, lams: Tensor | Sequence[float], method: str = "auto", tol: float | None = None
-) -> Solution:
+def dantzig_path(X: Tensor, y: Tensor, lams: Any, method: str = "auto", tol: float | None = None) -> Solution:
     """`dantzig` with A = XᵀX/n and b = Xᵀy/n at each of several λ. Nothing is centred or scaled.
 
     Parameters
@@ -78,7 +85,9 @@ def dantzig_path(
     """
     X, y, lams = common_float(X=X, y=y, lams=lams)
     if X.ndim < 2 or y.ndim < 1 or X.shape[-2] != y.shape[-1] or 0 in X.shape[-2:]:
-        raise ValueError(f"X must be (..., n, p) and y (..., n), n, p ≥ 1; got {tuple(X.shape)}, {tuple(y.shape)}.")
+        raise ValueError(
+            f"X must be (..., n, p) and y (..., n), n, p ≥ 1; got {tuple(X.shape)}, {tuple(y.shape)}."
+        )
     lams, order = torch.atleast_1d(lams).sort(descending=True)
     batch = require_broadcast({"X": X.shape[:-2], "y": y.shape[:-1], "lams": lams.shape[:-1]})
     rows, weight = Rows((unexpanded(X, own_dims=2),)), y.new_full(y.shape[-1:], 1 / y.shape[-1])
@@ -132,7 +141,10 @@ def solve_path(
         raise ValueError(f"tol must be positive; got {tol!r}.")
     method = method if method != "auto" else "admm" if b.is_cuda else "pivot"
     tol = tol or DEFAULT_TOLERANCE[b.dtype]
-    b = b.expand(*torch.broadcast_shapes(b.shape[:-1], lams.shape[:-2]), -1)
+    b = b.expand(*broadcast(b.shape[:-1], lams.shape[:-2]), -1)
+    require_memory(
+        COPIES_OF_RESULT * b.numel() * lams.shape[-2], f"Solving {b[..., 0].numel():,} problems", b.device
+    )
     # Inference mode makes each small operation cheaper; the results are copied out of it.
     with torch.inference_mode():
         cost = torch.ones_like(b) if allowed is None else torch.ones_like(b).masked_fill(~allowed, UNBOUNDED)
@@ -147,14 +159,16 @@ def _solve_path(
     non_finite, negative = bad_b | lams.isnan().any(-1), (lams < 0).any(-1)
     if not non_finite.numel():
         nothing = b.new_zeros(*non_finite.shape, b.shape[-1])
-        return Solution(nothing, nothing, non_finite.long(), nothing[..., 0], nothing[..., 0], non_finite.long())
+        return Solution(
+            nothing, nothing, non_finite.long(), nothing[..., 0], nothing[..., 0], non_finite.long()
+        )
     # Zero solves what stands in for a bad problem, so it costs its batch nothing.
     b = b.masked_fill(bad_b, 0.0)
     lams = torch.where((non_finite | negative).unsqueeze(-1), UNBOUNDED, lams.clamp_max(UNBOUNDED))
     lams = lams.expand(*non_finite.shape, b.shape[-1])
     pair = None if start is None else (start.theta.nan_to_num(0.0), start.dual.nan_to_num(0.0))
 
-    if isinstance(matrix, Dense) and b.shape[-1] <= MAX_DIRECT:
+    if isinstance(matrix, Dense) and (b.shape[-1] <= TINY or matrix.values.numel() <= MAX_DIRECT):
         found = solve_stored(matrix.values, b, lams, cost, method, tol, pair)
         products = Dense(matrix.values.unsqueeze(-3)).products(found.theta, found.dual)
     else:
@@ -169,5 +183,7 @@ def _solve_path(
     status.masked_fill_(negative, Status.INFEASIBLE).masked_fill_(non_finite, Status.NON_FINITE)
     hopeless = status > Status.UNFINISHED
     theta, dual = (part.masked_fill(hopeless.unsqueeze(-1), torch.nan) for part in (found.theta, found.dual))
-    violation, gap = (part.masked_fill(hopeless, torch.inf) for part in (certificate.violation, certificate.gap))
+    violation, gap = (
+        part.masked_fill(hopeless, torch.inf) for part in (certificate.violation, certificate.gap)
+    )
     return Solution(theta, dual, status, violation, gap, found.n_iter)

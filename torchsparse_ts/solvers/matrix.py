@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from torchsparse_ts.solvers.rows import Rows, apply, take
+from torchsparse_ts.solvers.tensors import broadcast
 
 # Up to this size a matrix costs no more than one working set, so each problem may have its own.
 TINY = 48
@@ -99,9 +100,10 @@ def weighted_product(left: Rows, weight: Tensor, right: Rows | None = None) -> T
 def gram(rows: Rows, weight: Tensor, n_problems: int) -> Matrix:
     """XᵀWX for `n_problems` problems: stored where that pays, else implicit."""
     p = rows.n_columns
-    n_matrices = math.prod(torch.broadcast_shapes(rows.batch, weight.shape[:-1]))
+    n_matrices = math.prod(broadcast(rows.batch, weight.shape[:-1]))
     # Weights of their own would cost each problem a full product that the data alone could share.
-    shared = n_matrices == math.prod(rows.batch) and p * n_matrices <= COLUMNS_PER_PROBLEM * n_problems
+    affordable = min(COLUMNS_PER_PROBLEM, rows.n_rows // 2) * n_problems
+    shared = n_matrices == math.prod(rows.batch) and p * n_matrices <= affordable
     if p <= TINY or (shared and n_matrices * p * p <= MAX_STORED):
         return Dense(weighted_product(rows, weight))
     return Gram(rows, weight)

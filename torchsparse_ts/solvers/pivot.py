@@ -4,7 +4,6 @@ from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor
-from torch.nn.functional import threshold_
 
 from torchsparse_ts.solvers.basis import NEGLIGIBLE, Basis
 from torchsparse_ts.solvers.certificate import Iterate
@@ -51,7 +50,9 @@ def pivot_from(programme: Programme, theta: Tensor, dual: Tensor) -> Iterate:
     basis.row_signs = torch.where(dual.gather(1, basis.rows) < 0, -1.0, 1.0) * (basis.rows > 0).to(dual.dtype)
     price = programme.stack.cross(dual).abs().scatter_(1, basis.columns, 0.0)
     raised = price > programme.cost * (1 + MIN_PIVOT)
-    found = pivot_path(replace(programme, cost=torch.where(raised, 2 * price - programme.cost, programme.cost)), basis)
+    found = pivot_path(
+        replace(programme, cost=torch.where(raised, 2 * price - programme.cost, programme.cost)), basis
+    )
 
     index = (raised.any(1) & ~found.infeasible).nonzero().squeeze(1)
     if len(index):
@@ -113,8 +114,8 @@ class _Walk:
         return [self._take(left)] if len(left) and self.steps < max_steps else []
 
     def _take(self, index: Tensor) -> "_Walk":
-        places = (part[index] for part in (self.position, self.end, self.started))
-        return _Walk(self.programme.take(index), self.basis.take(index), *places, steps=self.steps)  # type: ignore[misc]
+        places = self.position[index], self.end[index], self.started[index]
+        return _Walk(self.programme.take(index), self.basis.take(index), *places, steps=self.steps)
 
     def _price(self) -> None:
         """Compute what the ratio test keeps up to date: |u| on T, and tilt + Aᵀu."""
@@ -147,7 +148,9 @@ class _Walk:
         dual = self.blank.scatter(1, basis.rows, multipliers)
         found.theta.index_copy_(0, position, theta.index_select(0, index).hardshrink(NEGLIGIBLE))
         found.dual.index_copy_(0, position, dual.index_select(0, index))
-        found.n_iter.index_copy_(0, position, (self.steps - 1) - self.started.index_select(0, index).squeeze(1))
+        found.n_iter.index_copy_(
+            0, position, (self.steps - 1) - self.started.index_select(0, index).squeeze(1)
+        )
         self.started.index_fill_(0, index, self.steps)
         following = position + 1
         self.position.index_copy_(0, index, following.unsqueeze(1))
@@ -173,8 +176,10 @@ class _Walk:
         price_step = stack.cross(self.blank.scatter(1, basis.rows, step))
         price_step.scatter_(1, basis.columns, left_slot * direction)
         heading, shrinking = price_step.sign(), (step * basis.row_signs).neg_()
-        room = torch.cat([torch.addcmul(self.programme.cost, heading, self.price, value=-1), self.magnitudes], 1)
-        speed = threshold_(torch.cat([price_step.abs(), shrinking], 1), MIN_PIVOT, 0.0)
+        room = torch.cat(
+            [torch.addcmul(self.programme.cost, heading, self.price, value=-1), self.magnitudes], 1
+        )
+        speed = torch.threshold_(torch.cat([price_step.abs(), shrinking], 1), MIN_PIVOT, 0.0)
         rate, entering = speed.div_(room.clamp_min_(MIN_SLACK)).max(1, keepdim=True)
         rate.clamp_min_(torch.finfo(rate.dtype).tiny)
         self.price.addcdiv_(price_step, rate)

@@ -89,7 +89,9 @@ class Programme:
         """Entries `index` of the B·L pairs of a problem and a λ, each as a problem of its own."""
         problem = index // self.lam.shape[1]
         lam = self.lam.flatten(0, 1)[index].unsqueeze(1)
-        return Programme(self.stack.take(problem), self.b[problem], lam, self.cost[problem], self.tilt[problem])
+        return Programme(
+            self.stack.take(problem), self.b[problem], lam, self.cost[problem], self.tilt[problem]
+        )
 
     def dual(self) -> "Programme":
         """The dual at a single λ, which has the same form: its θ is −u, and its u is θ."""

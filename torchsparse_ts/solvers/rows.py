@@ -7,25 +7,29 @@ from functools import cached_property, partial
 import torch
 from torch import Tensor
 
+from torchsparse_ts.solvers.tensors import broadcast
+
 # Numbers in one chunk: large enough for efficient products, small beside any data that need chunks.
-CHUNK_ELEMENTS = 2**22
+CHUNK_ELEMENTS = 2**20
 STORED_ELEMENTS = 2**24
 
 
 def _join(*parts: Tensor) -> Tensor:
     if len(parts) == 1:
         return parts[0]
-    batch = torch.broadcast_shapes(*(part.shape[:-1] for part in parts))
+    batch = broadcast(*(part.shape[:-1] for part in parts))
     return torch.cat([part.expand(*batch, -1) for part in parts], -1)
 
 
-def _compose(outer: Callable[..., Tensor], inner: Callable[..., Tensor], split: int, *parts: Tensor) -> Tensor:
+def _compose(
+    outer: Callable[..., Tensor], inner: Callable[..., Tensor], split: int, *parts: Tensor
+) -> Tensor:
     return outer(inner(*parts[:split]), *parts[split:])
 
 
 def take(values: Tensor, index: Tensor) -> Tensor:
     """`values[..., index]` problem by problem; leading dimensions broadcast without a copy."""
-    batch = torch.broadcast_shapes(values.shape[:-1], index.shape[:-1])
+    batch = broadcast(values.shape[:-1], index.shape[:-1])
     return values.expand(*batch, -1).gather(-1, index.expand(*batch, -1))
 
 

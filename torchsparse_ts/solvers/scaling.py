@@ -6,6 +6,7 @@ from torch.nn.functional import pad
 
 from torchsparse_ts.solvers.certificate import UNBOUNDED, Iterate
 from torchsparse_ts.solvers.programme import Programme, Stack
+from torchsparse_ts.solvers.tensors import broadcast
 
 # A Gram matrix scaled to a unit diagonal has no entry above 1; far more shows that it is not one.
 GRAM_LIKE = 10.0
@@ -15,7 +16,7 @@ class Scaled:
     """A (..., p, p), b (..., p), lam (..., L, p) and cost (..., p), flattened, with entries near 1."""
 
     def __init__(self, matrix: Tensor, b: Tensor, lam: Tensor, cost: Tensor) -> None:
-        self.batch = torch.broadcast_shapes(matrix.shape[:-2], b.shape[:-1], lam.shape[:-2], cost.shape[:-1])
+        self.batch = broadcast(matrix.shape[:-2], b.shape[:-1], lam.shape[:-2], cost.shape[:-1])
         matrix, left, right = _equilibrate(matrix.nan_to_num(0.0, 0.0, 0.0))
         b, cost = b * left, cost * right
         b_size = _positive(b.abs().amax(-1, keepdim=True))

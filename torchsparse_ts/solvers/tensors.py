@@ -1,5 +1,6 @@
 """Argument checks that the public tensor functions share."""
 
+import os
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -38,10 +39,15 @@ def converted(tensor: Tensor, device: torch.device, dtype: torch.dtype) -> Tenso
     return storage.as_strided(tensor.shape, tensor.stride())
 
 
+def broadcast(*shapes: Sequence[int]) -> torch.Size:
+    # torch.broadcast_shapes is slower, and its first call spends half a second importing SymPy.
+    return torch.Size(np.broadcast_shapes(*shapes))
+
+
 def require_broadcast(shapes: Mapping[str, Sequence[int]]) -> torch.Size:
     try:
-        return torch.broadcast_shapes(*shapes.values())
-    except RuntimeError:
+        return broadcast(*shapes.values())
+    except ValueError:
         listed = ", ".join(f"{name} {tuple(shape)}" for name, shape in shapes.items())
         raise ValueError(f"These dimensions do not broadcast: {listed}.") from None
 
@@ -50,3 +56,17 @@ def unexpanded(tensor: Tensor, own_dims: int) -> Tensor:
     """Undo `expand` on the leading dimensions, so that a shared matrix is seen to be shared."""
     leading = tensor.stride()[: tensor.ndim - own_dims]
     return tensor[tuple(slice(0, 1) if stride == 0 else slice(None) for stride in leading)]
+
+
+def require_memory(numbers: float, what: str, device: torch.device) -> None:
+    """Refuse work on this many float64 numbers if they would not fit in the device's memory."""
+    if device.type == "cuda":
+        limit = torch.cuda.get_device_properties(device).total_memory
+    elif hasattr(os, "sysconf"):
+        limit = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    else:
+        return  # Windows does not overcommit, so the allocation itself fails at once.
+    if 8 * numbers > limit:
+        raise MemoryError(
+            f"{what} would take {8e-9 * numbers:,.1f} GB, and {device} has {1e-9 * limit:,.1f} GB."
+        )

@@ -14,7 +14,13 @@ MAX_WORKING_SET = 8192
 
 
 def solve_on_working_sets(
-    matrix: Matrix, b: Tensor, lams: Tensor, cost: Tensor, method: str, tol: float, start: tuple[Tensor, Tensor]
+    matrix: Matrix,
+    b: Tensor,
+    lams: Tensor,
+    cost: Tensor,
+    method: str,
+    tol: float,
+    start: tuple[Tensor, Tensor],
 ) -> tuple[Iterate, tuple[Tensor, Tensor]]:
     """Follow `lams` (..., L, p) from `start`. Also return Aθ and Aᵀu, which the certificate needs."""
     pair, floor, levels = start, row_floor(b), []

@@ -1,0 +1,76 @@
+"""The basis φ that turns lags, or a diffusion's state, into candidate terms."""
+
+import itertools
+from collections import Counter
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from math import comb
+from numbers import Integral
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from torchsparse_ts.solvers.rows import Rows
+
+MAX_TERMS = 1_000_000
+
+
+@dataclass(frozen=True)
+class Polynomial:
+    """Powers 1 to `degree` of each input and, with `interactions`, all their products up to that degree."""
+
+    degree: int
+    interactions: bool = False
+
+    def __call__(self, inputs: Tensor) -> Tensor:
+        blocks = (torch.tensor(block, device=inputs.device) for block in self._factors(inputs.shape[-1]))
+        return torch.cat([inputs[..., block].prod(-1) for block in blocks], -1)
+
+    def names(self, inputs: Sequence[str]) -> list[str]:
+        return [
+            " × ".join(
+                inputs[j] if power == 1 else f"({inputs[j]})^{power}" for j, power in Counter(term).items()
+            )
+            for block in self._factors(len(inputs))
+            for term in block
+        ]
+
+    def _factors(self, width: int) -> list[list[tuple[int, ...]]]:
+        if not isinstance(self.degree, Integral) or self.degree < 1:
+            raise ValueError(f"degree must be a positive integer; got {self.degree!r}.")
+        count = comb(width + self.degree, width) - 1 if self.interactions else width * self.degree
+        if count > MAX_TERMS:
+            raise ValueError(f"{self} of {width} inputs has {count:,} terms; the limit is {MAX_TERMS:,}.")
+        degrees = range(1, self.degree + 1)
+        if self.interactions:
+            return [list(itertools.combinations_with_replacement(range(width), degree)) for degree in degrees]
+        return [[(j,) * degree for j in range(width)] for degree in degrees]
+
+
+def expanded(inputs: Rows, basis: Callable[[Tensor], Tensor] | None) -> Rows:
+    return inputs if basis is None else inputs.map(basis)
+
+
+def basis_names(inputs: Rows, basis: Any, names: list[str]) -> list[str]:
+    """The names of the expanded columns, after checking that `basis` maps each row to finite numbers."""
+    if basis is None:
+        return names
+    if not callable(basis):
+        raise TypeError(f"basis must be a function of a tensor, such as ts.Polynomial(3); got {basis!r}.")
+    sample = inputs.read(slice(0, 3))
+    terms = basis(sample)
+    if (
+        not isinstance(terms, Tensor)
+        or terms.ndim != 2
+        or len(terms) != len(sample)
+        or terms.dtype != sample.dtype
+    ):
+        raise ValueError("basis must map a float64 tensor (n, inputs) to a float64 tensor (n, terms).")
+    if not torch.allclose(terms[-1:], basis(sample[-1:]), rtol=1e-9, atol=0.0, equal_nan=True):
+        raise ValueError("basis mixes rows: a row's terms must depend on that row alone.")
+    names = basis.names(names) if hasattr(basis, "names") else [f"basis[{j}]" for j in range(terms.shape[1])]
+    undefined = inputs.map(basis).total(lambda _, chunk: (~chunk.isfinite()).sum(-2))
+    if undefined.any():
+        raise ValueError(f"basis gives NaN or infinity for the term {names[int(undefined.argmax())]}.")
+    return names

@@ -1,0 +1,97 @@
+"""Forecasts and simulations, by one mechanism: paths that continue a history, a step at a time."""
+
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import torch
+from sklearn.utils.validation import check_is_fitted
+from torch import Tensor
+
+from torchsparse_ts.solvers.tensors import require_memory
+
+N_PATHS = 2000  # puts about 50 paths beyond each end of a 95% interval
+
+
+class Forecaster:
+    """For a fitted model that can draw paths. Its series are the columns of `_paths`."""
+
+    def _paths(
+        self, steps: int, n_paths: int, exog: Any, history: Any, generator: torch.Generator
+    ) -> tuple[Tensor, pd.DataFrame | pd.Series]:
+        """Paths (n_paths, steps, series) after `history` or the fitted data, and their labelled mean."""
+        raise NotImplementedError
+
+    def forecast(
+        self,
+        steps: int,
+        level: float = 0.95,
+        *,
+        exog: Any = None,
+        history: Any = None,
+        n_paths: int = N_PATHS,
+        random_state: int | None = 0,
+    ) -> pd.DataFrame:
+        """The mean and a prediction interval for each of the next `steps` times.
+
+        Parameters
+        ----------
+        steps : int
+        level : float
+            The interval's probability. Its ends are quantiles of simulated paths.
+        exog : array (steps, covariates), optional
+            The future covariates, needed if the fit had any.
+        history : optional
+            Data like those fitted, to continue instead of them. The model is not refitted.
+        n_paths : int
+        random_state : int, optional
+            The default makes forecasts repeatable; None draws afresh.
+
+        Returns
+        -------
+        DataFrame
+            Columns `mean`, `lower` and `upper`, indexed by time, and for a panel by time and series.
+        """
+        if not 0 < level < 1:
+            raise ValueError(f"level must be between 0 and 1, such as 0.95; got {level!r}.")
+        paths, mean = self._draw(steps, n_paths, exog, history, random_state)
+        # Order statistics, not interpolation, so that counts get whole numbers.
+        rank = int(n_paths * (1 - level) / 2) + 1
+        lower, upper = (paths.kthvalue(k, dim=0).values.flatten().numpy() for k in (rank, n_paths + 1 - rank))
+        index = mean.index
+        if isinstance(mean, pd.DataFrame):
+            index = pd.MultiIndex.from_product([index, mean.columns.rename("series")])
+        return pd.DataFrame({"mean": np.ravel(mean), "lower": lower, "upper": upper}, index)
+
+    def simulate(
+        self, steps: int, *, exog: Any = None, random_state: int | None = None
+    ) -> pd.DataFrame | pd.Series:
+        """One path of the fitted model that continues the data, labelled like them. See `forecast`."""
+        paths, labelled = self._draw(steps, 1, exog, None, random_state)
+        labelled.iloc[:] = paths[0].reshape(labelled.shape).numpy()
+        return labelled
+
+    def _draw(
+        self, steps: int, n_paths: int, exog: Any, history: Any, random_state: int | None
+    ) -> tuple[Tensor, pd.DataFrame | pd.Series]:
+        check_is_fitted(self)
+        for name, count in {"steps": steps, "n_paths": n_paths}.items():
+            if not isinstance(count, Integral) or count < 1:
+                raise ValueError(f"{name} must be a positive integer; got {count!r}.")
+        width = np.size(getattr(self, "intercept_", 1))
+        require_memory(
+            3 * n_paths * steps * width, f"{n_paths:,} paths of {steps:,} steps", torch.device("cpu")
+        )
+        paths, mean = self._paths(steps, n_paths, exog, history, seeded(random_state))
+        if not paths.isfinite().all():
+            first = int((~paths.isfinite()).any(2).any(0).int().argmax()) + 1
+            raise ValueError(
+                f"Simulated paths explode at step {first}: the fit is not stationary. Ask for fewer steps."
+            )
+        return paths, mean
+
+
+def seeded(random_state: int | None) -> torch.Generator:
+    """A CPU generator of its own, so that torch's global one is neither used nor changed."""
+    return torch.Generator().manual_seed(int(np.random.default_rng(random_state).integers(2**63)))
