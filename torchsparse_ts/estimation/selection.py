@@ -87,7 +87,10 @@ def select(score: WeightedScore, terms: Terms, theta: Tensor, support: Tensor) -
             problem = Standardised.of(model, keep)
         if done.all():
             break
-    cutoff = torch.where(firm, CONFIRMED, strict_cutoff(problem).clamp_min(CONFIRMED))
+    # λ takes no account of serial dependence, so with it the full λ confirms nothing.
+    cutoff = torch.where(
+        firm & (terms.cov_type != "hac"), CONFIRMED, strict_cutoff(problem).clamp_min(CONFIRMED)
+    )
     fit = prune(model, support, keep, terms.positive, cutoff, terms.cov_type)
     support = fit.support | keep
     theta = fit.theta if score.drift.is_linear else refit(score, support, theta * support).theta

@@ -109,7 +109,7 @@ class Proportional(VarianceModel):
         return pilot.level / pilot.average(pilot.positive(pilot.mean))
 
     def at(self, pilot: Pilot, h: Tensor, features: Rows, mean: Tensor) -> Tensor:
-        return pilot.floored(h * pilot.positive(mean))
+        return h * pilot.positive(mean)
 
 
 class Quadratic(VarianceModel):

@@ -62,6 +62,7 @@ def dantzig(
     shape = require_broadcast({"the rows of A": A.shape[:-1], "b": b.shape, "lam": lam.shape})
     A = unexpanded(A, own_dims=2)
     finite = A.amax((-2, -1)).isfinite() & A.amin((-2, -1)).isfinite()
+    _require_room(shape.numel(), b)
     return solve(Dense(A), torch.where(finite.unsqueeze(-1), b, torch.nan).expand(shape), lam, method, tol)
 
 
@@ -90,6 +91,7 @@ def dantzig_path(X: Tensor, y: Tensor, lams: Any, method: str = "auto", tol: flo
         )
     lams, order = torch.atleast_1d(lams).sort(descending=True)
     batch = require_broadcast({"X": X.shape[:-2], "y": y.shape[:-1], "lams": lams.shape[:-1]})
+    _require_room(batch.numel() * lams.shape[-1] * X.shape[-1], X)
     rows, weight = Rows((unexpanded(X, own_dims=2),)), y.new_full(y.shape[-1:], 1 / y.shape[-1])
     b = rows.cross(y * weight).expand(*batch, -1)
     path = solve_path(gram(rows, weight, math.prod(batch)), b, lams.unsqueeze(-1), method, tol)
@@ -142,9 +144,6 @@ def solve_path(
     method = method if method != "auto" else "admm" if b.is_cuda else "pivot"
     tol = tol or DEFAULT_TOLERANCE[b.dtype]
     b = b.expand(*broadcast(b.shape[:-1], lams.shape[:-2]), -1)
-    require_memory(
-        COPIES_OF_RESULT * b.numel() * lams.shape[-2], f"Solving {b[..., 0].numel():,} problems", b.device
-    )
     # Inference mode makes each small operation cheaper; the results are copied out of it.
     with torch.inference_mode():
         cost = torch.ones_like(b) if allowed is None else torch.ones_like(b).masked_fill(~allowed, UNBOUNDED)
@@ -187,3 +186,7 @@ def _solve_path(
         part.masked_fill(hopeless, torch.inf) for part in (certificate.violation, certificate.gap)
     )
     return Solution(theta, dual, status, violation, gap, found.n_iter)
+
+
+def _require_room(coefficients: int, like: Tensor) -> None:
+    require_memory(COPIES_OF_RESULT * coefficients, f"Solving for {coefficients:,} coefficients", like.device)
