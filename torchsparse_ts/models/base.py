@@ -187,10 +187,11 @@ class TwoStepModel(BaseEstimator):
         check_is_fitted(self)
         fit, rows = self._fit, np.unique(self.n_obs_)
         candidates = ~fit.problem.keep.expand_as(fit.active)
+        selected = int((fit.active & candidates).sum())
         facts = {
             "Rows used": f"{rows[0]:,}" if len(rows) == 1 else f"{rows[0]:,} to {rows[-1]:,}",
             **self._facts(),
-            "Selected": f"{int((fit.active & candidates).sum()):,} of {int(candidates.sum()):,} candidate terms",
+            "Selected": f"{selected:,} of {int(candidates.sum()):,} candidate terms",
             "Variance": self.variance_model_,
             "Errors": f"sandwich ({fit.cov_type.upper()})",
             "Converged": "yes" if self.converged_ else "NO",

@@ -12,6 +12,13 @@ from torchsparse_ts.solvers.programme import Programme, Stack
 MAX_INVERSE = 1e11
 # With b of size 1, a smaller coefficient is a degenerate vertex's rounding error.
 NEGLIGIBLE = 1e-14
+# The next three assume entries of A, b and the costs near 1.
+MIN_VIOLATION = 2e-13  # less is rounding
+MIN_PIVOT = 1e-9  # less would make the basis singular
+MIN_SLACK = 1e-12  # keeps every step positive, so ties cannot cycle and go to the largest pivot
+# A violation must be this many times the error on the tight rows, or a duplicate row would enter forever.
+NOISE_MARGIN = 4.0
+REFACTOR_EVERY = 400  # pivots
 
 
 @dataclass

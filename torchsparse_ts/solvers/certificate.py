@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from enum import IntEnum
+from functools import cached_property
 
 import torch
 from torch import Tensor
@@ -73,6 +74,11 @@ class Certificate:
     gap: Tensor
 
     @property
+    def excess(self) -> Tensor:
+        """How far each index is violated, as a row or as a column."""
+        return torch.maximum(self.row_excess, self.column_excess).nan_to_num_(-1.0)
+
+    @cached_property
     def violation(self) -> Tensor:
         return torch.maximum(self.row_excess.amax(-1), self.column_excess.amax(-1)).clamp_min(0)
 

@@ -14,7 +14,7 @@ from torchsparse_ts.solvers.certificate import (
     certify,
     row_floor,
 )
-from torchsparse_ts.solvers.matrix import TINY, Dense, Matrix, gram
+from torchsparse_ts.solvers.matrix import TINY, Dense, Matrix, gram, level_products
 from torchsparse_ts.solvers.rows import Rows
 from torchsparse_ts.solvers.stored import solve_stored
 from torchsparse_ts.solvers.tensors import (
@@ -92,8 +92,8 @@ def dantzig_path(X: Tensor, y: Tensor, lams: Any, method: str = "auto", tol: flo
     lams, order = torch.atleast_1d(lams).sort(descending=True)
     batch = require_broadcast({"X": X.shape[:-2], "y": y.shape[:-1], "lams": lams.shape[:-1]})
     _require_room(batch.numel() * lams.shape[-1] * X.shape[-1], X)
-    rows, weight = Rows((unexpanded(X, own_dims=2),)), y.new_full(y.shape[-1:], 1 / y.shape[-1])
-    b = rows.cross(y * weight).expand(*batch, -1)
+    rows, weight = Rows((unexpanded(X, own_dims=2),)), y.new_full((1,), 1 / y.shape[-1]).expand(y.shape[-1])
+    b = (rows.cross(y) / y.shape[-1]).expand(*batch, -1)
     path = solve_path(gram(rows, weight, math.prod(batch)), b, lams.unsqueeze(-1), method, tol)
     if (order.diff() == 1).all():
         return path
@@ -135,7 +135,7 @@ def solve_path(
     """Solve at each row of `lams` (..., L, p or 1), and certify the answers on the full problem.
 
     `b` must carry the matrix's leading dimensions. Only `allowed` (..., p) coefficients may be non-zero.
-    `start` is the solution of a nearby problem, and needs L = 1.
+    `start` is the solution of a nearby problem.
     """
     if method not in METHODS:
         raise ValueError(f"The solver method must be one of {METHODS}; got {method!r}.")
@@ -167,15 +167,18 @@ def _solve_path(
     lams = lams.expand(*non_finite.shape, b.shape[-1])
     pair = None if start is None else (start.theta.nan_to_num(0.0), start.dual.nan_to_num(0.0))
 
-    if isinstance(matrix, Dense) and (b.shape[-1] <= TINY or matrix.values.numel() <= MAX_DIRECT):
-        found = solve_stored(matrix.values, b, lams, cost, method, tol, pair)
-        products = Dense(matrix.values.unsqueeze(-3)).products(found.theta, found.dual)
-    else:
-        pair = pair or (torch.zeros_like(b), torch.zeros_like(b))
-        found, products = solve_on_working_sets(matrix, b, lams, cost, method, tol, pair)
+    direct = isinstance(matrix, Dense) and (b.shape[-1] <= TINY or matrix.values.numel() <= MAX_DIRECT)
+    per_level = b.unsqueeze(-2), lams, cost.unsqueeze(-2), row_floor(b).unsqueeze(-2)
+    for careful in (method == "admm", True):
+        if isinstance(matrix, Dense) and direct:
+            found = solve_stored(matrix.values, b, lams, cost, method, tol, pair, careful)
+            products = level_products(matrix, found.theta, found.dual)
+        else:
+            found, products = solve_on_working_sets(matrix, b, lams, cost, method, tol, pair, careful)
+        certificate = certify(*per_level, (found.theta, found.dual), products)
+        if careful or certificate.holds(tol).all():
+            break
 
-    b, cost = b.unsqueeze(-2), cost.unsqueeze(-2)
-    certificate = certify(b, lams, cost, row_floor(b), (found.theta, found.dual), products)
     status = torch.full_like(found.n_iter, Status.UNFINISHED)
     status.masked_fill_(found.infeasible, Status.INFEASIBLE)
     status.masked_fill_(certificate.holds(tol), Status.CONVERGED)

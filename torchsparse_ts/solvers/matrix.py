@@ -4,6 +4,7 @@ import math
 from dataclasses import dataclass
 from typing import Protocol
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -88,11 +89,27 @@ class Reduced:
         return (self.base.block(rows, columns) - correction) * scale
 
 
+def level_products(matrix: Matrix, theta: Tensor, dual: Tensor) -> tuple[Tensor, Tensor]:
+    """`matrix.products` for pairs (..., L, p)."""
+    image, coimage = matrix.products(theta.movedim(-2, 0), dual.movedim(-2, 0))
+    return image.movedim(0, -2), coimage.movedim(0, -2)
+
+
+def self_product(chunk: Tensor) -> Tensor:
+    """XᵀX. NumPy computes only one triangle of it, which on a CPU takes less than half of torch's time."""
+    if not chunk.is_cpu:
+        return chunk.mT @ chunk
+    values = chunk.detach().numpy()
+    with np.errstate(all="ignore"):
+        return torch.from_numpy(values.mT @ values)
+
+
 def weighted_product(left: Rows, weight: Tensor, right: Rows | None = None) -> Tensor:
-    """LᵀWR, of shape (..., m, k); R is L unless given."""
+    """LᵀWR, of shape (..., m, k); R is L unless given. Equal weights made by `expand` cost nothing."""
     if right is None:
-        scaled = left.map(torch.mul, weight.sqrt().unsqueeze(-1))
-        return scaled.total(lambda _, chunk: chunk.mT @ chunk)
+        if weight.stride(-1) == 0:
+            return left.total(lambda _, chunk: self_product(chunk)) * weight[..., :1, None]
+        return left.map(torch.mul, weight.sqrt().unsqueeze(-1)).total(lambda _, chunk: self_product(chunk))
     weighted = right.map(torch.mul, weight.unsqueeze(-1))
     return weighted.total(lambda span, chunk: torch.einsum("...nm,...nk->...mk", left.read(span), chunk))
 

@@ -5,19 +5,25 @@ from dataclasses import dataclass, replace
 import torch
 from torch import Tensor
 
-from torchsparse_ts.solvers.basis import NEGLIGIBLE, Basis
+from torchsparse_ts.solvers.basis import (
+    MIN_PIVOT,
+    MIN_SLACK,
+    MIN_VIOLATION,
+    NEGLIGIBLE,
+    NOISE_MARGIN,
+    REFACTOR_EVERY,
+    Basis,
+)
 from torchsparse_ts.solvers.certificate import Iterate
+from torchsparse_ts.solvers.lone_pivot import LoneWalk
 from torchsparse_ts.solvers.programme import Programme
 
-# All three assume entries of A, b and the costs near 1.
-MIN_VIOLATION = 2e-13  # less is rounding
-MIN_PIVOT = 1e-9  # less would make the basis singular
-MIN_SLACK = 1e-12  # keeps every step positive, so ties cannot cycle and go to the largest pivot
-# A violation must be this many times the error on the tight rows, or a duplicate row would enter forever.
-NOISE_MARGIN = 4.0
-REFACTOR_EVERY = 400
 MAX_STEPS_PER_COLUMN = 50
 SPARE_SLOTS = 6
+# On a CPU, this many problems or fewer are quicker one after another.
+FEW_PROBLEMS = 6
+# A step pivots, or records, only if this share of the batch gains by it; the others wait.
+BUSY_SHARE = 0.25
 # A batch whose inverses hold more numbers is split: on a CPU to stay in cache, on a GPU to bound memory.
 MAX_INVERSES = {"cpu": 2**20, "cuda": 2**27}
 
@@ -35,28 +41,33 @@ def pivot_path(programme: Programme, basis: Basis | None = None) -> Iterate:
     current = replace(programme, lam=programme.lam[:, :1].clone())
     walks = [_Walk(current, basis, first, first + n_levels, torch.zeros_like(first))]
     while walks:
-        walks += walks.pop().run(lams, found, max_steps=MAX_STEPS_PER_COLUMN * size + 2 * n_levels)
+        walk = walks.pop()
+        if lams.is_cpu and len(walk.position) <= FEW_PROBLEMS:
+            walk.run_each_alone(lams, found, MAX_STEPS_PER_COLUMN * size)
+        else:
+            walks += walk.run(lams, found, MAX_STEPS_PER_COLUMN * size)
     return found
 
 
 def pivot_from(programme: Programme, theta: Tensor, dual: Tensor) -> Iterate:
-    """Solve at a single λ, starting near any pair (θ, u).
+    """`pivot_path`, starting near any pair (θ, u).
 
     Raising the costs that u violates makes its basis dual feasible. Once that problem is solved the
     basis is primal feasible, and the same method on the dual programme restores the true costs.
     """
     basis = Basis.near(programme.stack, theta, dual)
-    dual = basis.vertex(programme)[1]
-    basis.row_signs = torch.where(dual.gather(1, basis.rows) < 0, -1.0, 1.0) * (basis.rows > 0).to(dual.dtype)
+    multipliers = basis.multipliers(programme.cost, programme.tilt)
+    basis.row_signs = multipliers.new_ones(()).copysign(multipliers) * (basis.rows > 0)
+    dual = torch.zeros_like(dual).scatter_(1, basis.rows, multipliers)
     price = programme.stack.cross(dual).abs().scatter_(1, basis.columns, 0.0)
     raised = price > programme.cost * (1 + MIN_PIVOT)
     found = pivot_path(
         replace(programme, cost=torch.where(raised, 2 * price - programme.cost, programme.cost)), basis
     )
 
-    index = (raised.any(1) & ~found.infeasible).nonzero().squeeze(1)
+    index = (raised.any(1).repeat_interleave(programme.lam.shape[1]) & ~found.infeasible).nonzero().squeeze(1)
     if len(index):
-        rest = programme.take(index)
+        rest = programme.unrolled(index)
         basis = Basis.near(rest.stack, found.theta[index], found.dual[index])
         second = pivot_path(rest.dual(), basis.of_dual())
         found.theta[index], found.dual[index] = second.dual, -second.theta
@@ -72,8 +83,20 @@ class _Walk:
     basis: Basis
     position: Tensor
     end: Tensor
-    started: Tensor
+    n_pivots: Tensor
     steps: int = 0
+
+    def run_each_alone(self, lams: Tensor, found: Iterate, max_steps: int) -> None:
+        theta, dual, n_iter, infeasible = (part.numpy() for part in vars(found).values())
+        places = torch.cat([self.position, self.end, self.n_pivots], 1).tolist()
+        for index, (first, end, so_far) in enumerate(places):
+            levels = LoneWalk(self.programme, self.basis, index).follow(lams.numpy()[first:end], max_steps)
+            for position, level in enumerate(levels, first):
+                if level is None:
+                    infeasible[position] = True
+                else:
+                    theta[position], dual[position], n_iter[position] = level
+            n_iter[first] += so_far
 
     def run(self, lams: Tensor, found: Iterate, max_steps: int) -> list["_Walk"]:
         """Pivot until the batch should change shape, and return what is left of it."""
@@ -87,34 +110,37 @@ class _Walk:
         self._price()
 
         n_left = int((self.position < self.end).sum())
-        while self.steps < max_steps:
+        while True:
             if not free:
                 free = self.basis.columns.shape[1] - int(self.basis.columns.count_nonzero(-1).max())
                 if not free:
                     return [self]
-            self.steps += 1
-            if self.steps % REFACTOR_EVERY == 0:
-                self.basis = self.basis.refactored(self.programme.stack)
-                return [self]
             theta, leaving, direction = self._most_violated()
-            n_moving = int(leaving.count_nonzero())
-            if n_moving < n_left:
+            n_moving, last_step = int(leaving.count_nonzero()), self.steps >= max_steps
+            busy = n_moving > BUSY_SHARE * n_left
+            if n_left - n_moving > (0 if last_step else BUSY_SHARE * n_left):
                 n_left -= self._record(leaving == 0, theta, lams, found)
-            if n_moving:
-                free -= 1
+            elif last_step:
+                return []
+            if busy and not last_step:
+                free, self.steps = free - 1, self.steps + 1
+                self.n_pivots += leaving.sign()
                 entering = self._pivot(leaving, direction)
                 if int(entering.count_nonzero()) < n_moving:
                     blocked = (leaving > 0) & (entering == 0) & (self.position < self.end)
                     found.infeasible[self.position[blocked]] = True
                     self.position = torch.where(blocked, self.end, self.position)
                     break
+                if self.steps % REFACTOR_EVERY == 0:
+                    self.basis = self.basis.refactored(self.programme.stack)
+                    break
             if 4 * n_left <= 3 * n_problems:
                 break
         left = (self.position < self.end).squeeze(1).nonzero().squeeze(1)
-        return [self._take(left)] if len(left) and self.steps < max_steps else []
+        return [self._take(left)] if len(left) else []
 
     def _take(self, index: Tensor) -> "_Walk":
-        places = self.position[index], self.end[index], self.started[index]
+        places = self.position[index], self.end[index], self.n_pivots[index]
         return _Walk(self.programme.take(index), self.basis.take(index), *places, steps=self.steps)
 
     def _price(self) -> None:
@@ -144,14 +170,11 @@ class _Walk:
         basis = self.basis
         index = (optimal & (self.position < self.end)).nonzero()[:, 0]
         position = self.position.index_select(0, index).squeeze(1)
-        multipliers = basis.multipliers(self.programme.cost, self.programme.tilt)
-        dual = self.blank.scatter(1, basis.rows, multipliers)
+        dual = self.blank.scatter(1, basis.rows, self.magnitudes * basis.row_signs)
         found.theta.index_copy_(0, position, theta.index_select(0, index).hardshrink(NEGLIGIBLE))
         found.dual.index_copy_(0, position, dual.index_select(0, index))
-        found.n_iter.index_copy_(
-            0, position, (self.steps - 1) - self.started.index_select(0, index).squeeze(1)
-        )
-        self.started.index_fill_(0, index, self.steps)
+        found.n_iter.index_copy_(0, position, self.n_pivots.index_select(0, index).squeeze(1))
+        self.n_pivots.index_fill_(0, index, 0)
         following = position + 1
         self.position.index_copy_(0, index, following.unsqueeze(1))
         last = following == self.end.index_select(0, index).squeeze(1)

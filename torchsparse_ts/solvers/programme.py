@@ -1,5 +1,6 @@
 """A flat batch of small, stored, well-scaled programmes: the form that ADMM and the pivots work on."""
 
+from copy import copy
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -15,9 +16,10 @@ class Stack:
     def __init__(self, matrices: Tensor, owner: Tensor) -> None:
         self.matrices, self.owner = matrices, owner
         self.single = matrices[0] if len(matrices) == 1 else None
+        # Found now, because it synchronises and products must not.
+        self.seating = self._seating() if self.single is None else (0, None)
 
-    @cached_property
-    def seating(self) -> tuple[int, Tensor | None]:
+    def _seating(self) -> tuple[int, Tensor | None]:
         """Seats per matrix and each problem's seat, so that problems of one matrix share one product."""
         counts = torch.bincount(self.owner, minlength=len(self.matrices))
         width = int(counts.max())
@@ -28,7 +30,9 @@ class Stack:
 
     @cached_property
     def transposed(self) -> "Stack":
-        return Stack(self.matrices.mT, self.owner)
+        other = copy(self)
+        other.matrices, other.single = self.matrices.mT, None if self.single is None else self.single.T
+        return other
 
     def take(self, index: Tensor) -> "Stack":
         if self.single is not None:
@@ -37,7 +41,7 @@ class Stack:
         return Stack(self.matrices if len(used) == len(self.matrices) else self.matrices[used], owner)
 
     def to(self, dtype: torch.dtype) -> "Stack":
-        return Stack(self.matrices.to(dtype), self.owner)
+        return self if dtype == self.matrices.dtype else Stack(self.matrices.to(dtype), self.owner)
 
     def times(self, vectors: Tensor) -> Tensor:
         """Av for vectors (B, P)."""
@@ -49,9 +53,14 @@ class Stack:
 
     def entries(self, rows: Tensor, columns: Tensor) -> Tensor:
         """A[rows, columns], for index tensors (B, ...) that broadcast."""
-        if self.single is not None:
-            return self.single[rows, columns]
-        return self.matrices[self.owner.view(-1, *[1] * (rows.ndim - 1)), rows, columns]
+        # One gather from the flat storage is several times faster than indexing in three dimensions.
+        by_matrix, by_row, by_column = self.matrices.stride()
+        index = torch.add(rows * by_row, columns, alpha=by_column)
+        if self.single is None:
+            index.add_(self.owner.view(-1, *[1] * (rows.ndim - 1)), alpha=by_matrix)
+        return (
+            self.matrices.as_strided((self.matrices.numel(),), (1,)).gather(0, index.flatten()).view_as(index)
+        )
 
     def _product(self, vectors: Tensor, right: "Stack") -> Tensor:
         if right.single is not None:

@@ -17,23 +17,31 @@ def solve_stored(
     cost: Tensor,
     method: str,
     tol: float,
-    start: tuple[Tensor, Tensor] | None = None,
+    start: tuple[Tensor, Tensor] | None,
+    careful: bool,
 ) -> Iterate:
-    """Solve at each of the L rows of `lam` (..., L, p). A `start` (θ, u) needs L = 1."""
+    """Solve at each of the L rows of `lam` (..., L, p), from `start` = (θ, u) if there is one.
+
+    Only if `careful` are the answers checked here and finished by fresh pivots. ADMM always needs that.
+    """
     scaled = Scaled(matrix, b, lam, cost)
-    programme = scaled.programme
+    programme, n_levels = scaled.programme, lam.shape[-2]
     start = scaled.inward(*start) if start else None
-    everything = torch.arange(programme.lam[..., 0].numel(), device=b.device)
-    unrolled = programme.unrolled(everything) if lam.shape[-2] > 1 else programme
+
+    def unrolled() -> Programme:
+        return programme.unrolled(torch.arange(len(programme.b) * n_levels, device=b.device))
+
     if method == "admm":
-        found = admm(unrolled, tol, start)
+        starts = start and (start[0].repeat_interleave(n_levels, 0), start[1].repeat_interleave(n_levels, 0))
+        found = admm(unrolled(), tol, starts)
     elif start:
         found = pivot_from(programme.to(torch.float64), start[0].double(), start[1].double())
     else:
         found = pivot_path(programme.to(torch.float64))
     found = Iterate(found.theta.to(b.dtype), found.dual.to(b.dtype), found.n_iter, found.infeasible)
-    _finish(unrolled, found, tol, warm=True)
-    _finish(unrolled, found, tol, warm=False)
+    if careful:
+        for warm in (True, False):
+            _finish(unrolled(), found, tol, warm)
     return scaled.outward(found)
 
 

@@ -1,0 +1,82 @@
+"""Nonlinear autoregressions (section 3.1 of the two-step paper)."""
+
+from collections.abc import Callable
+from numbers import Integral
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from torchsparse_ts.simulate.counts import BURN_IN
+from torchsparse_ts.solvers.tensors import require_memory
+
+
+def autoregression(
+    drift: Callable[[Tensor, Tensor], Tensor],
+    theta: Any,
+    max_lag: int,
+    n: int,
+    *,
+    noise: float | Callable[[Tensor], Tensor] = 1.0,
+    batch: tuple[int, ...] = (),
+    burn_in: int = BURN_IN,
+    generator: torch.Generator | None = None,
+) -> Tensor:
+    """Simulate Xₜ = S(lags; θ) + σ(lags) εₜ with standard normal εₜ, from a history of zeros.
+
+    Parameters
+    ----------
+    drift : callable
+        `drift(lags[m, max_lag], theta) -> [m]`, as in `Autoregression`: column i is lag i + 1.
+    theta : array
+        The result is on this tensor's device, or else on the generator's.
+    max_lag, n : int
+    noise : float or callable
+        The standard deviation σ, or `noise(lags[m, max_lag]) -> [m]`.
+    batch : tuple of int
+        Leading dimensions: independent replications.
+    burn_in : int
+        Steps dropped from the start.
+    generator : torch.Generator, optional
+
+    Returns
+    -------
+    Tensor (*batch, n), in float64
+    """
+    require_positive_integers(max_lag=max_lag, n=n)
+    theta = as_parameter(theta, device_of(theta, generator), "theta")
+    path = gaussian_noise((torch.Size(batch).numel(), max_lag + burn_in + n), theta, generator)
+    path[:, :max_lag] = 0.0
+    for now in range(max_lag, path.shape[1]):
+        lags = path[:, now - max_lag : now].flip(1)
+        path[:, now] = drift(lags, theta) + path[:, now] * (noise(lags) if callable(noise) else noise)
+    require_finite(path, "the drift or the noise is not stationary")
+    return path[:, -n:].reshape(*batch, n)
+
+
+def device_of(values: Any, generator: torch.Generator | None) -> torch.device:
+    return values.device if isinstance(values, Tensor) else getattr(generator, "device", torch.device("cpu"))
+
+
+def as_parameter(values: Any, device: torch.device, name: str) -> Tensor:
+    tensor = torch.as_tensor(values, dtype=torch.float64, device=device).detach()
+    if not tensor.isfinite().all():
+        raise ValueError(f"{name} must be finite.")
+    return tensor
+
+
+def gaussian_noise(shape: tuple[int, ...], like: Tensor, generator: torch.Generator | None) -> Tensor:
+    """Standard normal numbers for a whole simulation, which then overwrites them with its path."""
+    require_memory(2 * torch.Size(shape).numel(), f"A simulation of shape {shape}", like.device)
+    return like.new_empty(shape).normal_(generator=generator)
+
+
+def require_positive_integers(**counts: Any) -> None:
+    for name, count in counts.items():
+        if not isinstance(count, Integral) or count < 1:
+            raise ValueError(f"{name} must be a positive integer; got {count!r}.")
+
+
+def require_finite(path: Tensor, cause: str) -> None:
+    if not path.isfinite().all():
+        raise ValueError(f"The path exploded: {cause}.")

@@ -1,0 +1,77 @@
+"""Diffusions with any drift (section 4.1 of the two-step paper), by Euler–Maruyama steps."""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from torchsparse_ts.simulate.autoregression import (
+    as_parameter,
+    device_of,
+    gaussian_noise,
+    require_finite,
+    require_positive_integers,
+)
+
+# The scheme's bias is of the order of its step, so this makes it a tenth of an Euler estimator's.
+SUBSTEPS = 10
+
+
+def euler_maruyama(
+    drift: Callable[[Tensor, float], Tensor],
+    start: Any,
+    n: int,
+    dt: Any,
+    *,
+    noise: Any = 1.0,
+    substeps: int = SUBSTEPS,
+    batch: tuple[int, ...] = (),
+    generator: torch.Generator | None = None,
+) -> Tensor:
+    """Simulate dX = S(X, t) dt + σ(X, t) dW, with an independent Brownian motion for each series.
+
+    Parameters
+    ----------
+    drift : callable
+        `drift(x, t)`, of the shape of x: (*batch,) or (*batch, series).
+    start : float or array (series,)
+        The first row, at t = 0. The result is on this tensor's device, or else on the generator's.
+    n : int
+        The number of rows.
+    dt : float or array (n − 1,)
+        The time between rows.
+    noise : float, array (series,) or callable
+        σ, or `noise(x, t)`.
+    substeps : int
+        Euler steps from one row to the next.
+    batch : tuple of int
+        Leading dimensions: independent replications.
+    generator : torch.Generator, optional
+
+    Returns
+    -------
+    Tensor (*batch, n) or (*batch, n, series), in float64
+    """
+    require_positive_integers(n=n, substeps=substeps)
+    start = as_parameter(start, device_of(start, generator), "start")
+    path = gaussian_noise((n, *batch, *start.shape), start, generator)
+    constant = None if callable(noise) else as_parameter(noise, start.device, "noise")
+    path[0], time = start, 0.0
+    for row, step in enumerate((time_steps(dt, n, start.device) / substeps).tolist(), 1):
+        state = path[row - 1]
+        for _ in range(substeps):
+            shock = torch.empty_like(state).normal_(0.0, step**0.5, generator=generator)
+            size = noise(state, time) if constant is None else constant
+            state, time = state + drift(state, time) * step + size * shock, time + step
+        path[row] = state
+    require_finite(path, "the drift is not stationary, or it needs more substeps")
+    return path.movedim(0, len(batch)).contiguous()
+
+
+def time_steps(dt: Any, n: int, device: torch.device) -> Tensor:
+    """The n − 1 steps between n rows."""
+    steps = as_parameter(dt, device, "dt")
+    if steps.shape not in ((), (n - 1,)) or not (steps > 0).all():
+        raise ValueError(f"dt must be a positive number, or {n - 1} of them: one between each two rows.")
+    return steps.expand(n - 1)
