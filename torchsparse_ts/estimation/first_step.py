@@ -112,8 +112,9 @@ class _Curvature:
             return -self.score.jacobian_rows(self.theta, directions.clone())
 
     def products(self, theta: Tensor, dual: Tensor) -> tuple[Tensor, Tensor]:
-        images = self.times(torch.stack([theta, dual], -2))
-        return images[..., 0, :], images[..., 1, :]
+        both = torch.stack([theta, dual])
+        images = self.times(both.view(-1, *self.theta.shape).movedim(0, -2)).movedim(-2, 0).reshape_as(both)
+        return images[0], images[1]
 
     def block(self, rows: Tensor, columns: Tensor) -> Tensor:
         return take(self.rows(rows), columns.unsqueeze(-2))

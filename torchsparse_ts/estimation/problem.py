@@ -173,6 +173,7 @@ def shift_intercept(theta: Tensor, origin: Tensor) -> Tensor:
 
 
 def _with_intercept(chunk: Tensor, means: Tensor) -> Tensor:
-    design = chunk.new_ones(*chunk.shape[:-1], chunk.shape[-1] + 1)
+    design = chunk.new_empty(*chunk.shape[:-2], chunk.shape[-1] + 1, chunk.shape[-2]).mT
+    design[..., -1] = 1.0
     torch.sub(chunk, means, out=design[..., :-1])
     return design

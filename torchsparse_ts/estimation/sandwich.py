@@ -29,9 +29,9 @@ def _influence(fit: Regression, span: slice, instruments: Tensor) -> Tensor:
     """How far leaving out one observation of each row moves the estimate, times √frequency."""
     model = fit.model
     precision = model.precision if model.precision.shape[-1] == 1 else model.precision[..., span]
-    pull = instruments @ fit.inverse.mT
+    pull = (fit.inverse @ instruments.mT).mT
     slopes = instruments if fit.slopes is fit.instruments else fit.slopes.read(span)
-    leverage = torch.linalg.vecdot(pull, slopes) * precision / model.n
+    leverage = (pull * slopes).sum(-1) * precision / model.n
     # A row that a term fits exactly has no residual to speak for it, so it gets a typical one.
     typical = (fit.mean_square / precision).sqrt()
     residual = torch.where(leverage < FULL_LEVERAGE, fit.residual[..., span] / (1 - leverage), typical)

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from torchsparse_ts.estimation.linearised import DEPENDENT, Linearised, Regression
 from torchsparse_ts.solvers.matrix import Matrix, gram, reduced, weighted_product
-from torchsparse_ts.solvers.rows import apply, take
+from torchsparse_ts.solvers.rows import apply
 
 
 @dataclass(frozen=True, eq=False)
@@ -65,9 +65,6 @@ class Standardised:
         index = index.expand(*self.b.shape[:-1], -1).movedim(-1, 0).unsqueeze(-1)
         units = torch.zeros_like(self.b).expand(len(index), *self.b.shape).scatter(-1, index, 1.0)
         return self.matrix.products(units, units)[0]
-
-    def is_candidate(self, index: Tensor) -> Tensor:
-        return take(self.scale, index) > 0
 
 
 def reciprocal(scale: Tensor) -> Tensor:

@@ -47,7 +47,7 @@ class Gram:
     weight: Tensor
 
     def products(self, theta: Tensor, dual: Tensor) -> tuple[Tensor, Tensor]:
-        both = torch.stack(torch.broadcast_tensors(theta, dual), -2)
+        both = torch.stack([theta] if theta is dual else torch.broadcast_tensors(theta, dual), -2)
         used = both.flatten(0, -2).any(0).nonzero().squeeze(-1)
         sparse = 8 * len(used) < both.shape[-1]
 
@@ -57,7 +57,7 @@ class Gram:
             return torch.einsum("...cn,...np->...cp", fitted, chunk)
 
         image = self.rows.total(term)
-        return image[..., 0, :], image[..., 1, :]
+        return image[..., 0, :], image[..., -1, :]
 
     def block(self, rows: Tensor, columns: Tensor) -> Tensor:
         chosen = self.rows.columns(columns)
@@ -76,7 +76,7 @@ class Reduced:
     scale: Tensor
 
     def products(self, theta: Tensor, dual: Tensor) -> tuple[Tensor, Tensor]:
-        theta, dual = theta * self.scale, dual * self.scale
+        theta, dual = (theta * self.scale,) * 2 if theta is dual else (theta * self.scale, dual * self.scale)
         image, coimage = self.base.products(theta, dual)
         return (
             (image - apply(self.left, apply(self.right, theta))) * self.scale,

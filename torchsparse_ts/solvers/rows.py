@@ -33,6 +33,18 @@ def take(values: Tensor, index: Tensor) -> Tensor:
     return values.expand(*batch, -1).gather(-1, index.expand(*batch, -1))
 
 
+def _columns(chunk: Tensor, index: Tensor) -> Tensor:
+    """`take` for an index (..., 1, k). Whole columns are copied much faster than single entries."""
+    by_column, n_columns = chunk.mT, chunk.shape[:-2].numel() * chunk.shape[-1]
+    if by_column.stride(-1) != 1:
+        if index.numel() < n_columns:
+            return take(chunk, index)
+        by_column = by_column.contiguous()
+    first = torch.arange(0, n_columns, chunk.shape[-1], device=index.device).view(*chunk.shape[:-2], 1)
+    index = first + index.squeeze(-2)
+    return by_column.reshape(n_columns, -1).index_select(0, index.flatten()).view(*index.shape, -1).mT
+
+
 def place(values: Tensor, index: Tensor, size: int) -> Tensor:
     """The inverse of `take`: a vector of length `size` that is zero away from `index`."""
     values, index = torch.broadcast_tensors(values, index)
@@ -76,7 +88,7 @@ class Rows:
 
     def chunks(self) -> Iterator[tuple[slice, Tensor]]:
         built = self.build is not _join or len(self.sources) > 1
-        if not built and self.sources[0].is_contiguous():
+        if not built and (self.sources[0].is_contiguous() or self.sources[0].mT.is_contiguous()):
             yield slice(None), self.sources[0]
             return
         widest = max(self.first.numel(), *(part[..., :1, :].numel() for part in self.sources))
@@ -96,7 +108,8 @@ class Rows:
         """The same matrix, built once for many passes if it is small enough to keep."""
         if self.first.numel() * self.n_rows > STORED_ELEMENTS:
             return self
-        return Rows((self.rowwise(lambda _, chunk: chunk, dim=-2).contiguous(),))
+        # Column by column, so that work on a few columns runs along rows, in long vectors.
+        return Rows((self.rowwise(lambda _, chunk: chunk.mT).contiguous().mT,))
 
     def times(self, theta: Tensor) -> Tensor:
         """Xθ, of shape (..., n)."""
@@ -108,7 +121,7 @@ class Rows:
 
     def columns(self, index: Tensor) -> "Rows":
         """The chosen columns of each problem, (..., n, k)."""
-        return self.map(take, index.unsqueeze(-2))
+        return self.map(_columns, index.unsqueeze(-2))
 
     def rowwise(self, term: Callable[[slice, Tensor], Tensor], dim: int = -1) -> Tensor:
         """`term(span, chunk)` for each chunk, joined along `dim`."""

@@ -10,7 +10,7 @@ from torchsparse_ts.solvers.matrix import Matrix, level_products
 from torchsparse_ts.solvers.rows import place, take
 from torchsparse_ts.solvers.stored import solve_stored
 
-MIN_GROWTH = 24
+MIN_GROWTH = 12
 # Blocks that hold this many numbers in all cost little beside a round's check, so few problems grow faster.
 CHEAP_BLOCKS = 2**14
 # A problem whose solution needs more is not sparse, and ends unfinished: its block would take 512 MB.
