@@ -8,7 +8,10 @@ from torchsparse_ts.estimation.two_step import two_step
 from torchsparse_ts.estimation.variance import KernelVariance
 from torchsparse_ts.models.autoregression import Autoregression
 from torchsparse_ts.models.basis import Polynomial
+from torchsparse_ts.models.diffusion import Diffusion
+from torchsparse_ts.models.hawkes import Hawkes
 from torchsparse_ts.models.inar import INAR
+from torchsparse_ts.models.ornstein_uhlenbeck import OrnsteinUhlenbeck
 from torchsparse_ts.models.regressor import TwoStepRegressor
 from torchsparse_ts.models.sparse_pca import SparsePCA
 from torchsparse_ts.models.warning import NonStationaryWarning
@@ -19,9 +22,12 @@ from torchsparse_ts.solvers.dantzig import dantzig, dantzig_path
 __all__ = [
     "INAR",
     "Autoregression",
+    "Diffusion",
     "Fit",
+    "Hawkes",
     "KernelVariance",
     "NonStationaryWarning",
+    "OrnsteinUhlenbeck",
     "Polynomial",
     "Score",
     "Solution",

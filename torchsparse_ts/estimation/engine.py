@@ -14,9 +14,10 @@ from torchsparse_ts.estimation.cross_validation import cross_validate, fold_labe
 from torchsparse_ts.estimation.first_step import FirstStep, first_step
 from torchsparse_ts.estimation.fit import Fit
 from torchsparse_ts.estimation.inference import contrast_covariance
+from torchsparse_ts.estimation.linearised import Regression
 from torchsparse_ts.estimation.problem import Problem, shift_intercept
 from torchsparse_ts.estimation.pruning import prune
-from torchsparse_ts.estimation.refit import refit, refit_non_negative
+from torchsparse_ts.estimation.refit import Refit, refit, refit_non_negative
 from torchsparse_ts.estimation.sandwich import COV_TYPES
 from torchsparse_ts.estimation.score import WeightedScore
 from torchsparse_ts.estimation.selection import Terms, largest, room_beside, select, strict_cutoff
@@ -29,7 +30,10 @@ STAGES = 3  # selection, the variance, the refit
 
 @dataclass(frozen=True)
 class Options:
-    """How to fit. `ts.two_step` describes each field."""
+    """How to fit. `ts.two_step` describes each field but the last.
+
+    `revise` gives the final support, from the weighted regression on the selected and kept terms.
+    """
 
     lam: Any = "auto"
     threshold: Any = "auto"
@@ -39,6 +43,7 @@ class Options:
     cov_type: str = "hc3"
     folds: int = 5
     generator: torch.Generator | None = None
+    revise: Callable[[Regression], Tensor] | None = None
 
     def __post_init__(self) -> None:
         if not (self.lam in ("auto", "cv") if isinstance(self.lam, str) else _non_negative(self.lam)):
@@ -90,13 +95,13 @@ def _fit_part(
     terms = Terms(problem.keep, problem.positive, options.solver, options.cov_type)
     first, support, pilot, converged = _select(score, terms, _start(problem, score, origin), labels, options)
 
-    def fit_variance() -> tuple[Tensor, Tensor]:
+    def fit_variance(score: WeightedScore) -> tuple[Tensor, Tensor]:
         fitted = Pilot(problem, shift_intercept(pilot, -origin), score.mean(pilot), support, options.solver)
         h = variance_model.fit(fitted)
         return variance_model.at(fitted, h, problem.features, fitted.mean), h
 
     stage_done()
-    variance, h = fit_variance()
+    variance, h = fit_variance(score)
     if options.lam_rule == options.threshold == "auto":
         # Counts are far from equally precise, so selection gains from a second, weighted round.
         weighted = score.weighted(variance, pilot)
@@ -109,11 +114,22 @@ def _fit_part(
                 torch.where(again, second.theta, pilot),
             )
             converged = converged & (second.converged | ~again)
-            variance, h = fit_variance()
+            variance, h = fit_variance(score)
 
     stage_done()
-    rank = support.to(torch.int8) + terms.keep
-    final = refit_non_negative(second_score.weighted(variance, pilot), rank, pilot, terms.positive)
+
+    def second_step() -> Refit:
+        rank = support * (1 + terms.keep.to(torch.int8))
+        return refit_non_negative(second_score.weighted(variance, pilot), rank, pilot, terms.positive)
+
+    if options.revise:
+        support = options.revise(refit(second_score.weighted(variance, pilot), support, pilot).regression)
+    final = second_step()
+    if options.revise or second_score is not score:
+        # The pilot had other terms or another score, so its residuals were a poor guide to the variance.
+        pilot = final.theta
+        variance, h = fit_variance(second_score)
+        final = second_step()
     finite = problem.response.isfinite().all(-1, keepdim=True) & first.bound.isfinite().all(-1, keepdim=True)
     variances = contrast_covariance(final.regression, origin, options.cov_type).diagonal(dim1=-2, dim2=-1)
     stage_done()

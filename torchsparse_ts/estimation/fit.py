@@ -130,7 +130,7 @@ class Fit:
     @cached_property
     def fitted(self) -> Pilot:
         """The second step's means and residuals."""
-        return Pilot(self.problem, self.theta, self.mean_at(self.problem.features), self.active, self.solver)
+        return Pilot(self.problem, self.theta, self.problem.fitted(self.theta), self.active, self.solver)
 
     def to(self, device: torch.device | str) -> "Fit":
         values = {field.name: getattr(self, field.name) for field in fields(self)}

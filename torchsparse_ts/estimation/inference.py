@@ -85,8 +85,10 @@ def estimate_contrasts(fit: "Fit", weights: Tensor, method: str) -> tuple[Tensor
     def work(problem: Problem, theta: Tensor, variance: Tensor, active: Tensor) -> dict[str, Tensor]:
         local, rank = _Local(fit, problem, theta, variance), active
         if method == "double":
-            parts = involved.nonzero().squeeze(-1).split(local.terms_at_once)
-            neighbours = torch.stack([local.neighbours(part)[1].amax(0) for part in parts]).amax(0)
+            neighbours = torch.zeros_like(theta)
+            if not (involved | active).all():
+                for part in involved.nonzero().squeeze(-1).split(local.terms_at_once):
+                    neighbours = neighbours.maximum(local.neighbours(part)[1].amax(0))
             if ((involved | active).sum(-1, keepdim=True) >= local.model.n).any():
                 raise ValueError("These combinations involve as many terms as there are rows; use fewer.")
             rank = local.rank(active, involved, neighbours)

@@ -1,9 +1,9 @@
 """Lag matrices as views."""
 
-from numbers import Integral
-
 import torch
 from torch import Tensor
+
+from torchsparse_ts.solvers.tensors import require_positive_integers
 
 
 def lagged(x: Tensor, max_lag: int) -> tuple[Tensor, Tensor]:
@@ -23,8 +23,7 @@ def lagged(x: Tensor, max_lag: int) -> tuple[Tensor, Tensor]:
     response : Tensor (..., T − max_lag)
     """
     x = torch.as_tensor(x, device=x.device if isinstance(x, Tensor) else "cpu")
-    if not isinstance(max_lag, Integral) or max_lag < 1:
-        raise ValueError(f"max_lag must be a positive integer; got {max_lag!r}.")
+    require_positive_integers(max_lag=max_lag)
     if x.ndim < 1 or x.shape[-1] <= max_lag:
         raise ValueError(f"The series must be longer than max_lag={max_lag}; got shape {tuple(x.shape)}.")
     return x[..., :-1].unfold(-1, max_lag, 1), x[..., max_lag:]

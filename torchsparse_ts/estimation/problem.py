@@ -35,6 +35,8 @@ class Problem:
     features : Rows (..., n, d)
     response, frequency, precision : Tensor (..., n)
         See `WeightedScore`. Rows that are left out must still hold finite numbers.
+    duration : Tensor (..., n or 1)
+        The length of a diffusion's step, else 1. The response has variance σ² / duration.
     theta_init, keep, positive : Tensor (..., p)
         The start, the terms that are never penalised, and those that may not be negative.
     end_features : Rows (..., n, d), optional
@@ -46,6 +48,7 @@ class Problem:
     response: Tensor
     frequency: Tensor
     precision: Tensor
+    duration: Tensor
     theta_init: Tensor
     keep: Tensor
     positive: Tensor
@@ -64,6 +67,7 @@ class Problem:
         positive_intercept: bool = False,
         frequency: Tensor | None = None,
         precision: Tensor | None = None,
+        duration: Tensor | None = None,
         end_features: Rows | None = None,
     ) -> "Problem":
         """Fill in defaults, add a ready drift's intercept to the terms, and check a user's drift."""
@@ -77,13 +81,17 @@ class Problem:
             theta, keep = pad(theta, (0, 1)), pad(keep, (0, 1), value=True)
             positive = pad(positive, (0, 1), value=positive_intercept)
         frequency = response.new_ones(1).expand(features.n_rows) if frequency is None else frequency
-        precision = response.new_ones(1) if precision is None else precision
+        precision, duration = (
+            response.new_ones(1) if part is None else part for part in (precision, duration)
+        )
         rows, needed = frequency.sum(-1).min(), keep.sum(-1).max() + SPARE_ROWS
         if rows < needed:
             raise ValueError(
                 f"Too few rows to fit: n_samples={int(rows)} are usable, and {int(needed)} are needed."
             )
-        problem = cls(drift, features, response, frequency, precision, theta, keep, positive, end_features)
+        problem = cls(
+            drift, features, response, frequency, precision, duration, theta, keep, positive, end_features
+        )
         n, p, count = features.n_rows, theta.shape[-1], problem.batch.numel()
         numbers = (n + p) * (RESULT_COLUMNS * count + WORKING_COLUMNS)
         require_memory(numbers, f"Fitting {count:,} × {n:,} rows with {p:,} terms", response.device)
@@ -112,7 +120,11 @@ class Problem:
             at_end = at_end and at_end.map(_with_intercept, means.unsqueeze(-2))
             origin = pad(means, (0, 1))
         score = WeightedScore(
-            self.drift, features.stored_if_small(), self.response, self.frequency, self.precision
+            self.drift,
+            features.stored_if_small(),
+            self.response,
+            self.frequency,
+            self.precision * self.duration,
         )
         return score, replace(score, end_features=at_end) if at_end else score, origin
 
@@ -121,6 +133,11 @@ class Problem:
         if self.has_intercept:
             features = features.map(_with_intercept, theta.new_zeros(1, 1))
         return self.drift.mean(features, theta)
+
+    def fitted(self, theta: Tensor) -> Tensor:
+        """The response's mean; under the trapezoid rule, the drift averaged over both ends of each step."""
+        start = self.mean(self.features, theta)
+        return start if self.end_features is None else (start + self.mean(self.end_features, theta)) / 2
 
     def to(self, device: torch.device | str) -> "Problem":
         return self._changed(lambda tensor, _: converted(tensor, torch.device(device), tensor.dtype))

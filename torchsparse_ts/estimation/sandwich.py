@@ -36,7 +36,7 @@ def _influence(fit: Regression, span: slice, instruments: Tensor) -> Tensor:
     typical = (fit.mean_square / precision).sqrt()
     residual = torch.where(leverage < FULL_LEVERAGE, fit.residual[..., span] / (1 - leverage), typical)
     scale = model.frequency[..., span].sqrt() * precision / model.n
-    return pull * torch.where(scale > 0, scale * residual, 0.0).unsqueeze(-1)
+    return pull.mul_(torch.where(scale > 0, scale * residual, 0.0).unsqueeze(-1))
 
 
 def _long_run(influence: Tensor, used: Tensor) -> Tensor:

@@ -44,7 +44,7 @@ class Pilot:
 
     @cached_property
     def squares(self) -> Tensor:
-        return (self.problem.response - self.mean).square()
+        return (self.problem.response - self.mean).square_() * self.problem.duration
 
     @cached_property
     def level(self) -> Tensor:

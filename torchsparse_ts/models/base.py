@@ -1,6 +1,6 @@
 """What every two-step estimator shares: the call to the engine, named results, intervals and tests."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import fields
 from typing import Any
 
@@ -18,11 +18,12 @@ from torchsparse_ts.estimation.drift import UserDrift
 from torchsparse_ts.estimation.engine import Options, fit_problem
 from torchsparse_ts.estimation.fit import Fit
 from torchsparse_ts.estimation.inference import Estimates
+from torchsparse_ts.estimation.linearised import Regression
 from torchsparse_ts.estimation.parameters import as_drift, positions
 from torchsparse_ts.estimation.problem import Problem
 from torchsparse_ts.estimation.self_weights import self_weights
 from torchsparse_ts.models.inputs import listed
-from torchsparse_ts.models.warning import warn
+from torchsparse_ts.models.warning import NonStationaryWarning, warn
 from torchsparse_ts.report.summary import Summary
 from torchsparse_ts.solvers.rows import Rows
 
@@ -61,11 +62,18 @@ class TwoStepModel(BaseEstimator):
         targets: pd.Index | None = None,
         n_covariates: int = 0,
         always_kept: Tensor | None = None,
+        own: Tensor | None = None,
+        revise: Callable[[Regression], Tensor] | None = None,
         **problem: Any,
     ) -> None:
-        """Fit, and set the results. `always_kept` marks features; other keywords go to `Problem.of`."""
+        """Fit, and set the results. Keywords that are not named here go to `Problem.of`.
+
+        `always_kept` marks features, and `own` (targets, features) those that keep="own" stands for.
+        """
         parameters = self.get_params(deep=False)
-        options = Options(**{f.name: parameters[f.name] for f in fields(Options) if f.name in parameters})
+        options = Options(
+            **{f.name: parameters[f.name] for f in fields(Options) if f.name in parameters}, revise=revise
+        )
         theta_init = parameters.get("theta_init")
         drift, theta, own_names = as_drift(parameters.get("drift"), theta_init, features.first)
         if isinstance(drift, UserDrift):
@@ -74,7 +82,10 @@ class TwoStepModel(BaseEstimator):
                 # These parameters need not pair off with the features.
                 names, always_kept = own_names or [f"theta[{j}]" for j in range(theta.shape[-1])], None
         keep = torch.zeros(len(names), dtype=torch.bool, device=theta.device)
-        keep[positions(self._named_keep(), names, len(names), "keep")] = True
+        if own is not None and isinstance(self.keep, str) and self.keep == "own":
+            keep = own.squeeze(0)
+        else:
+            keep[positions(self.keep, names, len(names), "keep")] = True
         keep = keep if always_kept is None else keep | always_kept
         if parameters.get("self_weight", False):
             problem["precision"] = self_weights(parameters["self_weight"], features) * problem.get(
@@ -96,18 +107,24 @@ class TwoStepModel(BaseEstimator):
         self.terms_ = [*names, "intercept"] if fit.problem.has_intercept else names
         self._set_results(self._fit)
 
-    def _named_keep(self) -> Any:
-        return self.keep
-
     def _shaped(self, values: np.ndarray) -> np.ndarray:
         """From (terms,) or (targets, terms) to the shape of `coef_`."""
         return values
 
     def _facts(self) -> dict[str, object]:
-        return {}
+        rows = np.unique(self.n_obs_)
+        return {"Rows used": f"{rows[0]:,}" if len(rows) == 1 else f"{rows[0]:,} to {rows[-1]:,}"}
+
+    def _instability(self) -> list[str]:
+        """A sentence that says so, if the fit is not stationary."""
+        return []
 
     def _notes(self) -> list[str]:
         return []
+
+    def _warn_if_unstable(self) -> None:
+        for note in self._instability():
+            warn(note, NonStationaryWarning)
 
     def _set_results(self, fit: Fit) -> None:
         main = self._n_main
@@ -185,22 +202,28 @@ class TwoStepModel(BaseEstimator):
     def summary(self, alpha: float = 0.05, method: str = "double") -> Summary:
         """The selected terms by name, with intervals and p-values. Its `table` is a DataFrame."""
         check_is_fitted(self)
-        fit, rows = self._fit, np.unique(self.n_obs_)
-        candidates = ~fit.problem.keep.expand_as(fit.active)
-        selected = int((fit.active & candidates).sum())
+        fit = self._fit
         facts = {
-            "Rows used": f"{rows[0]:,}" if len(rows) == 1 else f"{rows[0]:,} to {rows[-1]:,}",
             **self._facts(),
-            "Selected": f"{selected:,} of {int(candidates.sum()):,} candidate terms",
+            "Selected": self._selection(),
             "Variance": self.variance_model_,
             "Errors": f"sandwich ({fit.cov_type.upper()})",
             "Converged": "yes" if self.converged_ else "NO",
         }
-        table = self._selected(alpha, method)
-        notes = [INTERVAL_NOTES[method].format(level=100 * (1 - alpha)), *self._notes()]
+        table = self._reported(alpha, method)
+        notes = [INTERVAL_NOTES[method].format(level=100 * (1 - alpha)), *self._instability(), *self._notes()]
+        if fit.problem.has_intercept and not fit.active[..., -1].all():
+            notes.append("An intercept that is not shown is held at its bound, zero.")
         if ((table["estimate"] < table["lower"]) | (table["estimate"] > table["upper"])).any():
             notes.append(OUTSIDE_NOTE)
         return Summary(type(self).__name__, facts, table, tuple(notes))
+
+    def _selection(self) -> str:
+        candidates = ~self._fit.problem.keep.expand_as(self._fit.active)
+        return f"{int((self._fit.active & candidates).sum()):,} of {int(candidates.sum()):,} candidate terms"
+
+    def _reported(self, alpha: float, method: str) -> pd.DataFrame:
+        return self._selected(alpha, method)
 
     def _selected(self, alpha: float, method: str) -> pd.DataFrame:
         """The second step's estimates on the support, with intervals by `method`."""

@@ -5,13 +5,13 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from math import comb
-from numbers import Integral
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from torchsparse_ts.solvers.rows import Rows
+from torchsparse_ts.solvers.tensors import require_positive_integers
 
 MAX_TERMS = 1_000_000
 
@@ -37,8 +37,7 @@ class Polynomial:
         ]
 
     def _factors(self, width: int) -> list[list[tuple[int, ...]]]:
-        if not isinstance(self.degree, Integral) or self.degree < 1:
-            raise ValueError(f"degree must be a positive integer; got {self.degree!r}.")
+        require_positive_integers(degree=self.degree)
         count = comb(width + self.degree, width) - 1 if self.interactions else width * self.degree
         if count > MAX_TERMS:
             raise ValueError(f"{self} of {width} inputs has {count:,} terms; the limit is {MAX_TERMS:,}.")

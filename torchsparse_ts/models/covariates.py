@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from torchsparse_ts.models.inputs import as_table, column_names, require_columns
-from torchsparse_ts.models.timeline import time_index
+from torchsparse_ts.models.timeline import is_dated, time_index
 
 # A period up to a year of months gets every harmonic, which equals a level for each season. A longer one is
 # taken to be smooth.
@@ -32,9 +32,7 @@ def aligned_exog(exog: Any, times: pd.Index, fitted: pd.Index | None = None) -> 
     index = time_index(table.index, "exog")
     if not index.equals(pd.RangeIndex(len(index))) and index.isin(times).any():
         return table.set_axis(index)
-    if isinstance(index, pd.DatetimeIndex | pd.PeriodIndex) and isinstance(
-        times, pd.DatetimeIndex | pd.PeriodIndex
-    ):
+    if is_dated(index) and is_dated(times):
         raise ValueError(
             f"exog runs from {index.min()} to {index.max()}, and has none of the times from {times.min()} on."
         )

@@ -7,6 +7,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from torchsparse_ts.estimation.fit import Fit
 from torchsparse_ts.report.diagnostics import Diagnostics
+from torchsparse_ts.solvers.tensors import require_positive_integers
 
 DEFAULT_LAGS = 20
 
@@ -51,7 +52,7 @@ class Diagnosable:
         check_is_fitted(self)
         fit = self._fit
         mean = fit.fitted.mean.masked_fill(fit.problem.frequency == 0, np.nan)
-        return np.atleast_2d(mean.numpy()).T, np.atleast_2d((fit.variance).numpy()).T
+        return np.atleast_2d(mean.numpy()).T, np.atleast_2d((fit.variance / fit.problem.duration).numpy()).T
 
     def _standardised(self, mean: np.ndarray, variance: np.ndarray) -> np.ndarray:
         return (np.atleast_2d(self._fit.problem.response.numpy()).T - mean) / np.sqrt(variance)
@@ -59,8 +60,7 @@ class Diagnosable:
 
 def diagnose(residuals: pd.DataFrame, uniform: pd.DataFrame, lags: int) -> Diagnostics:
     """Test each column of `residuals` for autocorrelation and of `uniform` for its law, skipping NaN."""
-    if not isinstance(lags, int | np.integer) or lags < 1:
-        raise ValueError(f"lags must be a positive integer; got {lags!r}.")
+    require_positive_integers(lags=lags)
     lags = min(lags, max(1, len(residuals) // 2))
     products, pairs = (
         _lagged_products(part, lags)

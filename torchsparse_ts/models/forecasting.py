@@ -1,6 +1,5 @@
 """Forecasts and simulations, by one mechanism: paths that continue a history, a step at a time."""
 
-from numbers import Integral
 from typing import Any
 
 import numpy as np
@@ -9,7 +8,7 @@ import torch
 from sklearn.utils.validation import check_is_fitted
 from torch import Tensor
 
-from torchsparse_ts.solvers.tensors import require_memory
+from torchsparse_ts.solvers.tensors import require_memory, require_positive_integers
 
 N_PATHS = 2000  # puts about 50 paths beyond each end of a 95% interval
 
@@ -53,16 +52,8 @@ class Forecaster:
         DataFrame
             Columns `mean`, `lower` and `upper`, indexed by time, and for a panel by time and series.
         """
-        if not 0 < level < 1:
-            raise ValueError(f"level must be between 0 and 1, such as 0.95; got {level!r}.")
-        paths, mean = self._draw(steps, n_paths, exog, history, random_state)
-        # Order statistics, not interpolation, so that counts get whole numbers.
-        rank = int(n_paths * (1 - level) / 2) + 1
-        lower, upper = (paths.kthvalue(k, dim=0).values.flatten().numpy() for k in (rank, n_paths + 1 - rank))
-        index = mean.index
-        if isinstance(mean, pd.DataFrame):
-            index = pd.MultiIndex.from_product([index, mean.columns.rename("series")])
-        return pd.DataFrame({"mean": np.ravel(mean), "lower": lower, "upper": upper}, index)
+        require_level(level)
+        return with_intervals(*self._draw(steps, n_paths, exog, history, random_state), level)
 
     def simulate(
         self, steps: int, *, exog: Any = None, random_state: int | None = None
@@ -76,13 +67,7 @@ class Forecaster:
         self, steps: int, n_paths: int, exog: Any, history: Any, random_state: int | None
     ) -> tuple[Tensor, pd.DataFrame | pd.Series]:
         check_is_fitted(self)
-        for name, count in {"steps": steps, "n_paths": n_paths}.items():
-            if not isinstance(count, Integral) or count < 1:
-                raise ValueError(f"{name} must be a positive integer; got {count!r}.")
-        width = np.size(getattr(self, "intercept_", 1))
-        require_memory(
-            3 * n_paths * steps * width, f"{n_paths:,} paths of {steps:,} steps", torch.device("cpu")
-        )
+        require_room(steps, n_paths, np.size(getattr(self, "intercept_", 1)))
         paths, mean = self._paths(steps, n_paths, exog, history, seeded(random_state))
         if not paths.isfinite().all():
             first = int((~paths.isfinite()).any(2).any(0).int().argmax()) + 1
@@ -90,6 +75,27 @@ class Forecaster:
                 f"Simulated paths explode at step {first}: the fit is not stationary. Ask for fewer steps."
             )
         return paths, mean
+
+
+def require_level(level: float) -> None:
+    if not 0 < level < 1:
+        raise ValueError(f"level must be between 0 and 1, such as 0.95; got {level!r}.")
+
+
+def require_room(steps: int, n_paths: int, width: int) -> None:
+    require_positive_integers(steps=steps, n_paths=n_paths)
+    require_memory(3 * n_paths * steps * width, f"{n_paths:,} paths of {steps:,} steps", torch.device("cpu"))
+
+
+def with_intervals(paths: Tensor, mean: pd.DataFrame | pd.Series, level: float) -> pd.DataFrame:
+    """The forecast table, from paths (n_paths, steps, series) and their labelled mean."""
+    # Order statistics, not interpolation, so that counts get whole numbers.
+    rank = int(len(paths) * (1 - level) / 2) + 1
+    lower, upper = (paths.kthvalue(k, dim=0).values.flatten().numpy() for k in (rank, len(paths) + 1 - rank))
+    index = mean.index
+    if isinstance(mean, pd.DataFrame):
+        index = pd.MultiIndex.from_product([index, mean.columns.rename("series")])
+    return pd.DataFrame({"mean": np.ravel(mean), "lower": lower, "upper": upper}, index)
 
 
 def seeded(random_state: int | None) -> torch.Generator:

@@ -26,14 +26,18 @@ class SeriesData:
     given: pd.Index
 
     @classmethod
-    def of(cls, x: Any, exog: Any, name: str, like: "SeriesData | None" = None) -> "SeriesData":
-        """Read data for a fit, or data that must be `like` those of a fit."""
-        values, timeline, given = on_grid(x, name, like)
+    def of(
+        cls, x: Any, exog: Any, name: str, like: "SeriesData | None" = None, free: bool = False
+    ) -> "SeriesData":
+        """Read data for a fit, or data that must be `like` those of a fit. `free` allows uneven times."""
+        values, timeline, given = on_grid(x, name, like, free)
         covariates = aligned_exog(exog, given, like and like.exog.columns)
         return cls(values, covariates.reindex(values.index), timeline, given)
 
 
-def on_grid(x: Any, name: str, like: SeriesData | None) -> tuple[pd.DataFrame, Timeline, pd.Index]:
+def on_grid(
+    x: Any, name: str, like: SeriesData | None, free: bool = False
+) -> tuple[pd.DataFrame, Timeline, pd.Index]:
     table, order = in_time_order(x, name)
     if like is not None:
         labelled = isinstance(x, pd.DataFrame) and table.shape[1] > 1
@@ -42,7 +46,11 @@ def on_grid(x: Any, name: str, like: SeriesData | None) -> tuple[pd.DataFrame, T
         table.columns = like.values.columns
     same_kind = like is not None and table.index.dtype.kind == like.values.index.dtype.kind
     on_fitted_grid = like is not None and same_kind and isinstance(x, pd.Series | pd.DataFrame)
-    timeline = like.timeline if like and on_fitted_grid else Timeline.of(table.index, name)
+    timeline = (
+        like.timeline
+        if like and on_fitted_grid
+        else Timeline.of(table.index, name, like.timeline.free if like else free)
+    )
     return table.reindex(timeline.filled(table.index, name)), timeline, table.index[order.argsort()]
 
 
@@ -75,7 +83,8 @@ def complete_windows(values: pd.DataFrame, max_lag: int) -> np.ndarray:
 
 
 def _newest_first(width: int, windows: Tensor) -> Tensor:
-    return windows.unflatten(-1, (-1, width)).flip(-2).flatten(-2)
+    order = torch.arange(windows.shape[1], device=windows.device).view(-1, width).flip(0).flatten()
+    return windows.T.index_select(0, order).T
 
 
 def _beside(terms: Tensor, covariates: Tensor) -> Tensor:

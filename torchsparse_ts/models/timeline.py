@@ -48,23 +48,41 @@ def time_index(index: pd.Index, name: str) -> pd.Index:
     return index
 
 
+def is_dated(index: pd.Index) -> bool:
+    return isinstance(index, pd.DatetimeIndex | pd.PeriodIndex)
+
+
+def elapsed(index: pd.Index, origin: Any) -> np.ndarray:
+    """The time since `origin`: in days for dates, periods and durations, else in the labels' own unit."""
+    if isinstance(index, pd.PeriodIndex):
+        index, origin = index.to_timestamp(), origin.to_timestamp()
+    spans = index - origin
+    return np.asarray(spans / pd.Timedelta(days=1) if spans.dtype.kind == "m" else spans, dtype=float)
+
+
 @dataclass(frozen=True)
 class Timeline:
-    """An even grid through `origin`. `step` is a pandas offset for dates and periods, else a number."""
+    """An even grid through `origin`. `step` is a pandas offset for dates and periods, else a number.
+
+    If the times are `free`, they need not lie on the grid: it only continues them.
+    """
 
     origin: Any
     step: Any
     name: Any = None
+    free: bool = False
 
     @classmethod
-    def of(cls, index: pd.Index, name: str) -> "Timeline":
+    def of(cls, index: pd.Index, name: str, free: bool = False) -> "Timeline":
         """The grid that a sorted index lies on, though some of its points may be absent."""
         for step in _candidate_steps(index):
-            timeline = cls(index[0], step, index.name)
+            timeline = cls(index[0], step, index.name, free)
             if timeline._holds(index):
                 return timeline
+        if free:
+            return cls(index[0], pd.Series(index[1:] - index[:-1]).median(), index.name, free)
         raise ValueError(
-            f"The times of {name} are not evenly spaced, so its lags have no one length. Resample it, "
+            f"The times of {name} are not evenly spaced, so a step has no one length. Resample it, "
             "or use .reset_index(drop=True) to treat its rows as consecutive."
         )
 
@@ -81,6 +99,8 @@ class Timeline:
 
     def filled(self, index: pd.Index, name: str) -> pd.Index:
         """`index` with its absent times put back, so that no two rows are spliced across a gap."""
+        if self.free:
+            return index
         if not self._holds(index):
             raise ValueError(f"The times of {name} do not have the step seen in fit, {self}.")
         grid = self._between(index[0], index[-1])
@@ -97,8 +117,8 @@ class Timeline:
 
     def positions(self, index: pd.Index) -> np.ndarray:
         """How many steps each time lies after the origin."""
-        if not isinstance(index, pd.DatetimeIndex | pd.PeriodIndex):
-            return np.asarray((index - self.origin) / self.step, dtype=float).round()
+        if not isinstance(self.step, pd.DateOffset):
+            return np.asarray((index - self.origin) / self.step, dtype=float)
         grid = self._between(min(index[0], self.origin), max(index[-1], self.origin))
         return (grid.searchsorted(index) - grid.searchsorted(self.origin)).astype(float)
 
@@ -109,7 +129,7 @@ class Timeline:
         return pd.Index(first + self.step * np.arange(round((last - first) / self.step) + 1), name=self.name)
 
     def _holds(self, index: pd.Index) -> bool:
-        if isinstance(index, pd.DatetimeIndex | pd.PeriodIndex) != isinstance(self.step, pd.DateOffset):
+        if is_dated(index) != isinstance(self.step, pd.DateOffset):
             return False
         if len(index) > 1 and index[-1] > index[0] + self.step * int(len(index) / (1 - MAX_EMPTY_SHARE)):
             return False

@@ -1,14 +1,13 @@
 """Nonlinear autoregressions (section 3.1 of the two-step paper)."""
 
 from collections.abc import Callable
-from numbers import Integral
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from torchsparse_ts.simulate.counts import BURN_IN
-from torchsparse_ts.solvers.tensors import require_memory
+from torchsparse_ts.simulate.arguments import BURN_IN, as_parameter, device_of, gaussian_noise, require_finite
+from torchsparse_ts.solvers.tensors import require_positive_integers
 
 
 def autoregression(
@@ -52,31 +51,3 @@ def autoregression(
         path[:, now] = drift(lags, theta) + path[:, now] * (noise(lags) if callable(noise) else noise)
     require_finite(path, "the drift or the noise is not stationary")
     return path[:, -n:].reshape(*batch, n)
-
-
-def device_of(values: Any, generator: torch.Generator | None) -> torch.device:
-    return values.device if isinstance(values, Tensor) else getattr(generator, "device", torch.device("cpu"))
-
-
-def as_parameter(values: Any, device: torch.device, name: str) -> Tensor:
-    tensor = torch.as_tensor(values, dtype=torch.float64, device=device).detach()
-    if not tensor.isfinite().all():
-        raise ValueError(f"{name} must be finite.")
-    return tensor
-
-
-def gaussian_noise(shape: tuple[int, ...], like: Tensor, generator: torch.Generator | None) -> Tensor:
-    """Standard normal numbers for a whole simulation, which then overwrites them with its path."""
-    require_memory(2 * torch.Size(shape).numel(), f"A simulation of shape {shape}", like.device)
-    return like.new_empty(shape).normal_(generator=generator)
-
-
-def require_positive_integers(**counts: Any) -> None:
-    for name, count in counts.items():
-        if not isinstance(count, Integral) or count < 1:
-            raise ValueError(f"{name} must be a positive integer; got {count!r}.")
-
-
-def require_finite(path: Tensor, cause: str) -> None:
-    if not path.isfinite().all():
-        raise ValueError(f"The path exploded: {cause}.")

@@ -5,10 +5,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from torchsparse_ts.solvers.tensors import common_float
+from torchsparse_ts.simulate.arguments import BURN_IN, as_parameter, device_of
+from torchsparse_ts.solvers.tensors import require_memory, require_positive_integers
 
 THINNINGS = ("poisson", "binomial", "negative_binomial")
-BURN_IN = 500
 # Beyond 2⁵³ a float64 no longer counts in ones, and only an explosive process gets there.
 MAX_COUNT = 2.0**53
 
@@ -29,7 +29,8 @@ def inar(
     Parameters
     ----------
     coef : array (max_lag,) or (max_lag, target, source)
-        Entry i belongs to lag i + 1, as in `INAR.coef_`. The result is on this tensor's device.
+        Entry i belongs to lag i + 1, as in `INAR.coef_`.
+        The result is on this tensor's device, or else the generator's.
     intercept : float or array (target,)
     n : int
     thinning : {"poisson", "binomial", "negative_binomial"}
@@ -47,7 +48,9 @@ def inar(
     -------
     Tensor (*batch, n) or (*batch, n, target), in float64
     """
-    coef, intercept = (part.double() for part in common_float(coef=coef, intercept=intercept))
+    require_positive_integers(n=n)
+    device = device_of(coef, generator)
+    coef, intercept = as_parameter(coef, device, "coef"), as_parameter(intercept, device, "intercept")
     if coef.ndim not in (1, 3) or (coef.ndim == 3 and coef.shape[1] != coef.shape[2]):
         raise ValueError(f"coef must be (max_lag,) or (max_lag, d, d); got {tuple(coef.shape)}.")
     if thinning not in THINNINGS:
@@ -61,7 +64,9 @@ def inar(
     max_lag, width = matrices.shape[:2]
     weights = matrices.flip(0).transpose(0, 1).flatten(1)  # (target, lag × source), oldest lag first
     target, term = weights.nonzero(as_tuple=True)
-    path = coef.new_zeros(*batch, max_lag + burn_in + n, width)
+    shape = (*batch, max_lag + burn_in + n, width)
+    require_memory(2 * torch.Size(shape).numel(), f"A simulation of shape {shape}", device)
+    path = coef.new_zeros(shape)
     for now in range(max_lag, path.shape[-2]):
         parents, alpha = path[..., now - max_lag : now, :].flatten(-2)[..., term], weights[target, term]
         mean, survivors = intercept.expand(*batch, width), torch.zeros_like(path[..., 0, :])
@@ -71,8 +76,8 @@ def inar(
             mean = mean.index_add(-1, target, alpha * _gamma(parents, generator) * (parents > 0))
         else:
             mean = mean.index_add(-1, target, alpha * parents)
-        shape = None if size is None else torch.full_like(mean, size)
-        path[..., now, :] = survivors + negative_binomial(mean, shape, generator)
+        sizes = None if size is None else torch.full_like(mean, size)
+        path[..., now, :] = survivors + negative_binomial(mean, sizes, generator)
     if (path >= MAX_COUNT / 2).any():
         raise ValueError("The counts exploded: these coefficients are not stationary.")
     path = path[..., max_lag + burn_in :, :].contiguous()

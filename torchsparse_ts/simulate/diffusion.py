@@ -6,13 +6,14 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from torchsparse_ts.simulate.autoregression import (
+from torchsparse_ts.simulate.arguments import (
     as_parameter,
     device_of,
     gaussian_noise,
     require_finite,
-    require_positive_integers,
+    time_steps,
 )
+from torchsparse_ts.solvers.tensors import require_positive_integers
 
 # The scheme's bias is of the order of its step, so this makes it a tenth of an Euler estimator's.
 SUBSTEPS = 10
@@ -67,11 +68,3 @@ def euler_maruyama(
         path[row] = state
     require_finite(path, "the drift is not stationary, or it needs more substeps")
     return path.movedim(0, len(batch)).contiguous()
-
-
-def time_steps(dt: Any, n: int, device: torch.device) -> Tensor:
-    """The n − 1 steps between n rows."""
-    steps = as_parameter(dt, device, "dt")
-    if steps.shape not in ((), (n - 1,)) or not (steps > 0).all():
-        raise ValueError(f"dt must be a positive number, or {n - 1} of them: one between each two rows.")
-    return steps.expand(n - 1)

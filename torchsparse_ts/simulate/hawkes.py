@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from torchsparse_ts.simulate.autoregression import as_parameter, device_of
+from torchsparse_ts.simulate.arguments import as_parameter, device_of
 
 # Only a limit ends an explosive process. This many events take about 2 GB while they are drawn.
 MAX_EVENTS = 20_000_000
@@ -80,6 +80,27 @@ def hawkes(
     first = immigrants(baseline.expand(mass.shape[1]), end, n_paths, max_events, generator)
     times, marks = _padded(with_descendants(first, mass, delay, end, max_events, generator), n_paths)
     return times.view(*batch, times.shape[1]), marks.view(*batch, times.shape[1])
+
+
+def continued(
+    times: Tensor,
+    marks: Tensor,
+    baseline: Tensor,
+    mass: Tensor,
+    blocks: Tensor,
+    end: float,
+    n_paths: int,
+    generator: torch.Generator,
+) -> Draws:
+    """The new events on [0, end) of paths with stepped kernels that all follow the same `times` ≤ 0."""
+    require_bounded(len(times) * n_paths, MAX_EVENTS)
+    paths = torch.arange(n_paths, device=times.device).repeat_interleave(len(times))
+    # Just before zero, so that an event at the very end of the data is not counted again.
+    past = Draws(times.clamp_max(-1e-300).repeat(n_paths), marks.repeat(n_paths), paths)
+    parents = Draws(
+        *map(torch.cat, zip(past, immigrants(baseline, end, n_paths, MAX_EVENTS, generator), strict=True))
+    )
+    return with_descendants(parents, mass, stepped(blocks, len(mass)), end, MAX_EVENTS, generator)
 
 
 def stepped(edges: Tensor, n_blocks: int) -> Delay:

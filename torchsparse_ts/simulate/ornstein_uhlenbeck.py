@@ -6,15 +6,14 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from torchsparse_ts.simulate.autoregression import (
+from torchsparse_ts.simulate.arguments import (
     as_parameter,
     device_of,
     gaussian_noise,
     require_finite,
-    require_positive_integers,
+    time_steps,
 )
-from torchsparse_ts.simulate.diffusion import time_steps
-from torchsparse_ts.solvers.tensors import require_memory
+from torchsparse_ts.solvers.tensors import require_memory, require_positive_integers
 
 FORGOTTEN = 40.0  # after this many of its slowest time constants, a start leaves no trace in float64
 WORKING_MATRICES = 60  # of size d × d, in the exponential of one 3d × 3d matrix

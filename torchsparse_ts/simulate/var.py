@@ -5,6 +5,8 @@ import math
 import torch
 from torch import Tensor
 
+from torchsparse_ts.simulate.arguments import device_of
+
 WEIBULL_SHAPE = 0.5  # The paper's heavy-tailed innovations.
 # An eigenvalue of A below this changes no covariance in float64, so its eigenvector is never drawn.
 NEGLIGIBLE_EIGENVALUE = 1e-8
@@ -42,7 +44,7 @@ def spiked_var(
     -------
     Tensor, shape (*batch, n, p), float64
     """
-    device = leading.device if isinstance(leading, Tensor) else getattr(generator, "device", "cpu")
+    device = device_of(leading, generator)
     leading = torch.as_tensor(leading, dtype=torch.float64, device=device)
     _check(leading, nu, n, innovations)
     basis = _eigenvectors(leading, nu, generator)

@@ -11,6 +11,8 @@ from torchsparse_ts.solvers.tensors import broadcast
 
 # Numbers in one chunk: large enough for efficient products, small beside any data that need chunks.
 CHUNK_ELEMENTS = 2**20
+# A narrow matrix is read in smaller chunks, which stay in a CPU's cache. A GPU needs few, large ones.
+CACHED_ELEMENTS, LEAST_ROWS, GPU_FACTOR = 2**17, 1024, 64
 STORED_ELEMENTS = 2**24
 
 
@@ -88,11 +90,12 @@ class Rows:
 
     def chunks(self) -> Iterator[tuple[slice, Tensor]]:
         built = self.build is not _join or len(self.sources) > 1
-        if not built and (self.sources[0].is_contiguous() or self.sources[0].mT.is_contiguous()):
+        if not built and self.sources[0].is_contiguous():
             yield slice(None), self.sources[0]
             return
-        widest = max(self.first.numel(), *(part[..., :1, :].numel() for part in self.sources))
-        step = max(1, CHUNK_ELEMENTS // max(1, widest))
+        widest = max(1, self.first.numel(), *(part[..., :1, :].numel() for part in self.sources))
+        step = max(1, CACHED_ELEMENTS // widest, min(LEAST_ROWS, CHUNK_ELEMENTS // widest))
+        step *= 1 if self.first.is_cpu else GPU_FACTOR
         for start in range(0, self.n_rows, step):
             span = slice(start, start + step)
             yield span, self.read(span)
@@ -125,8 +128,18 @@ class Rows:
 
     def rowwise(self, term: Callable[[slice, Tensor], Tensor], dim: int = -1) -> Tensor:
         """`term(span, chunk)` for each chunk, joined along `dim`."""
-        terms = [term(span, chunk) for span, chunk in self.chunks()]
-        return terms[0] if len(terms) == 1 else torch.cat(terms, dim)
+        chunks = self.chunks()
+        first = term(*next(chunks))
+        if first.shape[dim] == self.n_rows:
+            return first
+        # Filled as it goes: small results kept between large temporaries would fragment the heap.
+        shape = list(first.shape)
+        shape[dim] = self.n_rows
+        joined = first.new_empty(shape)
+        joined.narrow(dim, 0, first.shape[dim]).copy_(first)
+        for span, chunk in chunks:
+            joined.narrow(dim, span.start, chunk.shape[-2]).copy_(term(span, chunk))
+        return joined
 
     def total(self, term: Callable[[slice, Tensor], Tensor]) -> Tensor:
         """The sum of `term(span, chunk)` over the chunks."""

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Mapping, Sequence
+from numbers import Integral
 from typing import Any
 
 import numpy as np
@@ -56,6 +57,12 @@ def unexpanded(tensor: Tensor, own_dims: int) -> Tensor:
     """Undo `expand` on the leading dimensions, so that a shared matrix is seen to be shared."""
     leading = tensor.stride()[: tensor.ndim - own_dims]
     return tensor[tuple(slice(0, 1) if stride == 0 else slice(None) for stride in leading)]
+
+
+def require_positive_integers(**counts: Any) -> None:
+    for name, count in counts.items():
+        if not isinstance(count, Integral) or count < 1:
+            raise ValueError(f"{name} must be a positive integer; got {count!r}.")
 
 
 def require_memory(numbers: float, what: str, device: torch.device) -> None:

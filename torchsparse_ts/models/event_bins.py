@@ -1,0 +1,129 @@
+"""Events as the rows of a regression: counts in bins, beside the counts in blocks of earlier bins.
+
+The counts change only where an event enters or leaves a block, so all bins with the same counts make one
+weighted row. The cost then follows the events, and bins can be narrow enough to leave no bias.
+"""
+
+import math
+from dataclasses import dataclass
+from itertools import pairwise
+
+import numpy as np
+import torch
+
+from torchsparse_ts.models.events import Events
+from torchsparse_ts.solvers.tensors import require_memory
+
+FINE_BINS = 2**24  # in max_lag, when the times have no resolution that matters
+COARSE_BINS = 2**16  # a resolution finer than this many in max_lag does not matter
+MAX_BLOCKS = 12
+# The first block should hold about this share of the gaps between events, and at least this many.
+FIRST_BLOCK_SHARE, FIRST_BLOCK_GAPS = 0.03, 30
+NUMBERS_PER_CHANGE = 8  # held at once while the changes are sorted
+
+
+@dataclass(frozen=True, eq=False)
+class Bins:
+    """`counts` (1 + blocks, marks, rows): the bin's own, then each block's. `frequency` counts bins."""
+
+    counts: np.ndarray
+    frequency: np.ndarray
+
+
+def resolution(realisations: list[Events], max_lag: float) -> float:
+    """The unit to which the times are rounded, such as a day; or else a width too small to matter.
+
+    Rounded times need bins of just that width: between them no event can fall, and narrower bins would
+    read that as a kernel.
+    """
+    gaps = _gaps(realisations)
+    rounding = 8 * np.finfo(float).eps * max(np.abs(events.times).max(initial=0.0) for events in realisations)
+    unit = gaps.min(initial=max_lag * COARSE_BINS)
+    while len(gaps) > 1 and unit * COARSE_BINS > max_lag:
+        multiples = (gaps / unit).round()
+        remainders = np.abs(gaps - multiples * unit)
+        uneven = remainders > np.maximum(rounding * (1 + multiples), 1e-6 * unit)
+        if not uneven.any():
+            return float(gaps.sum() / multiples.sum())
+        unit = remainders[uneven].min()
+    return max_lag / FINE_BINS
+
+
+def halving_edges(realisations: list[Events], max_lag: float) -> np.ndarray:
+    """0, …, max_lag / 4, max_lag / 2, max_lag: as many halvings as leave the first block some events."""
+    gaps = np.sort(_gaps(realisations))
+    rank = max(FIRST_BLOCK_GAPS, int(FIRST_BLOCK_SHARE * len(gaps)))
+    halvings = int(math.log2(max_lag / gaps[rank])) if rank < len(gaps) else 0
+    return np.append(0.0, max_lag / 2.0 ** np.arange(np.clip(halvings, 2, MAX_BLOCKS - 1), -1, -1))
+
+
+def collapse(realisations: list[Events], n_marks: int, width: float, edges: np.ndarray, merge: bool) -> Bins:
+    """Rows in time order, for blocks between `edges` (in bins). `merge` joins equal rows that lie apart."""
+    bins, marks, windows = _on_one_axis(realisations, width, int(edges[-1]))
+    # An event is in its own bin at lag 0, and in block k at the lags above edge k, up to edge k + 1.
+    entries = np.append(0, edges + 1)
+    n_changes, what = len(bins) * len(entries), f"{len(bins):,} events in {len(edges) - 1:,} blocks"
+    require_memory(NUMBERS_PER_CHANGE * n_changes, what, torch.device("cpu"))
+    starts, keys = _runs(bins, marks, n_marks, entries, windows)
+    inside = np.flatnonzero(windows.searchsorted(starts, "right") % 2)
+    starts, keys, frequency = (
+        starts[inside],
+        keys[inside],
+        (starts[inside + 1] - starts[inside]).astype(float),
+    )
+    if merge:
+        _, first, group = np.unique(keys, return_index=True, return_inverse=True)
+        order = first.argsort()
+        starts, frequency = starts[first[order]], np.bincount(group, frequency)[order]
+
+    most = int((np.arange(len(bins)) + 1 - bins.searchsorted(bins - entries[-1])).max())
+    kind = np.int16 if most <= np.iinfo(np.int16).max else np.int32
+    require_memory(len(edges) * n_marks * len(starts) * kind().itemsize / 8, what, torch.device("cpu"))
+    counts = np.empty((len(edges), n_marks, len(starts)), kind)
+    for mark in range(n_marks):
+        own = bins[marks == mark]
+        entered = (own.searchsorted(starts - entry, "right") for entry in entries)
+        for block, (this, following) in enumerate(pairwise(entered)):
+            counts[block, mark] = this - following
+    return Bins(counts, frequency)
+
+
+def _gaps(realisations: list[Events]) -> np.ndarray:
+    gaps = np.concatenate([np.diff(events.times) for events in realisations])
+    return gaps[gaps > 0]
+
+
+def _on_one_axis(realisations: list[Events], width: float, memory: int) -> tuple[np.ndarray, ...]:
+    """Every event's bin and mark, and the windows' ends, with the realisations too far apart to interact."""
+    bins, windows, offset = [], [], 0
+    for events in realisations:
+        origin = events.times[0] if len(events.times) else events.start
+        if (events.end - min(origin, events.start)) / width > 2**52:
+            raise ValueError(
+                "max_lag or bin_width is too short beside the span of the times; check its unit."
+            )
+        # The nudge keeps a time that lies on a bin's edge in the same bin whatever its rounding.
+        own = np.floor((events.times - origin) / width + 1e-4).astype(np.int64)
+        low, high = (math.ceil((bound - origin) / width - 1e-4) for bound in (events.start, events.end))
+        low, high = min(low, own[events.counted].min(initial=low)), max(high, own.max(initial=low) + 1)
+        offset -= min(low, 0)
+        bins.append(own + offset)
+        windows += [low + offset, high + offset]
+        offset += high + memory + 1
+    return np.concatenate(bins), np.concatenate([events.marks for events in realisations]), np.array(windows)
+
+
+def _runs(
+    bins: np.ndarray, marks: np.ndarray, n_marks: int, entries: np.ndarray, windows: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """The bins at which any count changes, and a 64-bit linear hash of the counts from each on."""
+    codes = np.random.default_rng(0).integers(2**64, size=(len(entries) - 1, n_marks), dtype=np.uint64)
+    zero = np.zeros((1, n_marks), np.uint64)
+    changes = np.append(
+        np.diff(codes, axis=0, prepend=zero, append=zero)[:, marks], 0 * windows.view(np.uint64)
+    )
+    places = np.append(bins + entries[:, None], windows)
+    order = places.argsort(kind="stable")
+    places, keys = places[order], changes[order].cumsum()
+    last = np.append(places[1:] != places[:-1], True)
+    return places[last], keys[last]

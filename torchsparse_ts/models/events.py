@@ -1,0 +1,178 @@
+"""Event times and marks, from what a user hands over."""
+
+from dataclasses import dataclass
+from numbers import Real
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import torch
+
+from torchsparse_ts.models.inputs import as_table, listed
+from torchsparse_ts.models.timeline import elapsed
+
+
+@dataclass(frozen=True, eq=False)
+class Events:
+    """One realisation: sorted times, each mark's position, and the window from `start` to `end`.
+
+    Events before `start` are history. Those from `end` on are gone, unless the last event set `end`.
+    """
+
+    times: np.ndarray
+    marks: np.ndarray
+    start: float
+    end: float
+
+    @property
+    def counted(self) -> np.ndarray:
+        return self.times >= self.start
+
+
+@dataclass(frozen=True)
+class Clock:
+    """Turns the user's times into numbers since `origin`, which are days if they are dates or durations."""
+
+    origin: Any
+
+    @property
+    def in_days(self) -> bool:
+        return isinstance(self.origin, pd.Timestamp | pd.Timedelta)
+
+    def read(self, times: Any, name: str) -> np.ndarray:
+        index = _as_times(times, name)
+        wanted = pd.Index([self.origin])
+        if len(index) and _kind(index) != _kind(wanted):
+            raise ValueError(f"{name} must be {_kind(wanted)}, as the first event is; got {_kind(index)}.")
+        return elapsed(index, self.origin) if len(index) else np.zeros(0)
+
+    def length(self, span: Any, name: str) -> float:
+        if isinstance(span, Real) and not isinstance(span, np.timedelta64):
+            if self.in_days:
+                raise ValueError(f"The times are dates, so {name} needs a unit, such as '{span}D'.")
+            length = float(span)
+        elif self.in_days:
+            length = pd.Timedelta(span) / pd.Timedelta(days=1)
+        else:
+            raise ValueError(
+                f"The times are numbers, so {name} must be a number in their unit; got {span!r}."
+            )
+        if not 0 < length < np.inf:
+            raise ValueError(f"{name} must be positive and finite; got {span!r}.")
+        return length
+
+    def labels(self, times: np.ndarray) -> pd.Index:
+        spans = pd.to_timedelta(times, unit="D").round("us") if self.in_days else times
+        return pd.Index(self.origin + spans, name="time")
+
+
+def read_events(
+    times: Any, marks: Any, start: Any, end: Any, like: tuple[Clock, pd.Index] | None = None
+) -> tuple[list[Events], Clock, pd.Index]:
+    """Each realisation, the clock and the marks' sorted labels; the last two are a fit's if `like` is."""
+    each_times, each_marks = _realisations(times, marks)
+    indexes = [_as_times(part, "times") for part in each_times]
+    if not any(map(len, indexes)):
+        raise ValueError("times holds no events.")
+    labelled = [_as_marks(part, len(index)) for part, index in zip(each_marks, indexes, strict=True)]
+    clock, labels = like or (
+        Clock(next(index.min() for index in indexes if len(index))),
+        pd.Index(
+            pd.factorize(np.concatenate([part for part in labelled if len(part)]), sort=True)[1].tolist()
+        ),
+    )
+    if like and marks is None and len(labels) > 1:
+        raise ValueError(f"The fit used the marks {listed(labels)}, so pass marks.")
+    realisations = []
+    bounds = (
+        _per_realisation(bound, len(indexes), name) for name, bound in {"start": start, "end": end}.items()
+    )
+    for index, names, first, last in zip(indexes, labelled, *bounds, strict=True):
+        codes = np.zeros(len(names), dtype=int) if marks is None else labels.get_indexer(names)
+        if (codes < 0).any():
+            raise ValueError(f"marks has {listed(pd.unique(names[codes < 0]))}, which the fit did not see.")
+        realisations.append(_windowed(clock.read(index, "times"), codes, clock, first, last))
+    return realisations, clock, labels
+
+
+def _windowed(times: np.ndarray, marks: np.ndarray, clock: Clock, start: Any, end: Any) -> Events:
+    if not len(times) and (start is None or end is None):
+        raise ValueError("A realisation has no events, so pass start and end.")
+    first = times.min() if start is None else clock.read(start, "start")[0]
+    last = times.max() if end is None else clock.read(end, "end")[0]
+    if not last > first:
+        raise ValueError(
+            f"The events are observed for no time: from {listed(clock.labels(np.array([first, last])))}."
+        )
+    order = np.lexsort((marks, times))
+    order = order if end is None else order[times[order] < last]
+    return Events(times[order], marks[order], first, last)
+
+
+def _realisations(times: Any, marks: Any) -> tuple[list[Any], list[Any]]:
+    times, marks = (
+        part.detach().cpu().numpy() if isinstance(part, torch.Tensor) else part for part in (times, marks)
+    )
+    if isinstance(times, pd.DataFrame):
+        if times.shape[1] > 1:
+            raise ValueError(f"times has the columns {listed(times.columns)}. Pass one, and the marks apart.")
+        return [times.iloc[:, 0]], [marks]
+    if isinstance(times, np.ndarray) and times.shape[1:] == (1,):
+        return [times[:, 0]], [marks]
+    if not (isinstance(times, list | tuple | np.ndarray) and len(times) and np.ndim(times[0])):
+        return [times], [marks]
+    marks = [None] * len(times) if marks is None else marks
+    if len(marks) != len(times):
+        raise ValueError(f"times has {len(times)} realisations, and marks has {len(marks)}.")
+    if isinstance(times, np.ndarray) and times.dtype.kind == "f":
+        # The simulator pads short realisations with NaN at their ends.
+        lengths = [np.flatnonzero(~np.isnan(row)).max(initial=-1) + 1 for row in times]
+        cut = (
+            [row if row is None else row[:n] for row, n in zip(part, lengths, strict=True)]
+            for part in (times, marks)
+        )
+        return next(cut), next(cut)
+    return list(times), list(marks)
+
+
+def _per_realisation(bound: Any, count: int, name: str) -> list[Any]:
+    if np.ndim(bound) and len(bound) != count:
+        raise ValueError(f"{name} must be one time, or one for each of the {count} realisations.")
+    return list(bound) if np.ndim(bound) else [bound] * count
+
+
+def _as_times(times: Any, name: str) -> pd.Index:
+    times = times.detach().cpu().numpy() if isinstance(times, torch.Tensor) else times
+    index = pd.Index(times if np.ndim(times) else [times[()] if isinstance(times, np.ndarray) else times])
+    if isinstance(index, pd.PeriodIndex):
+        index = index.to_timestamp()
+    if index.hasnans:
+        raise ValueError(f"{name} has no value in row {index.isna().argmax()}; fill it in or drop the event.")
+    if index.dtype.kind == "O" and pd.to_numeric(index, errors="coerce").isna().all() and len(index):
+        dates = pd.to_datetime(index, format="ISO8601", errors="coerce")
+        if dates.hasnans:
+            raise ValueError(
+                f"{name} has {index[dates.isna()][0]!r} in row {dates.isna().argmax()}, which is neither a "
+                "number nor an unambiguous date. Convert it with pd.to_datetime(..., format=...)."
+            )
+        return dates
+    if index.dtype.kind in "Mm" or not len(index):
+        return index
+    return pd.Index(as_table(pd.Series(index, name=name), name, allow_1d=True).iloc[:, 0])
+
+
+def _as_marks(marks: Any, count: int) -> np.ndarray:
+    if marks is None:
+        return np.zeros(count, dtype=int)
+    marks = pd.Series(marks.cpu().numpy() if isinstance(marks, torch.Tensor) else marks)
+    if len(marks) != count:
+        raise ValueError(f"times has {count} events, and marks has {len(marks)}.")
+    if marks.hasnans:
+        raise ValueError(f"marks has no value in row {marks.isna().argmax()}; fill it in or drop the event.")
+    return marks.to_numpy()
+
+
+def _kind(index: pd.Index) -> str:
+    if isinstance(index, pd.DatetimeIndex):
+        return "dates with a time zone" if index.tz else "dates with no time zone"
+    return "durations" if isinstance(index, pd.TimedeltaIndex) else "numbers"

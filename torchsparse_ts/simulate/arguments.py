@@ -1,0 +1,42 @@
+"""What the simulators share: their parameters as tensors, and their checks."""
+
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from torchsparse_ts.solvers.tensors import require_memory
+
+BURN_IN = 500
+
+
+def device_of(values: Any, generator: torch.Generator | None) -> torch.device:
+    return values.device if isinstance(values, Tensor) else getattr(generator, "device", torch.device("cpu"))
+
+
+def as_parameter(values: Any, device: torch.device, name: str) -> Tensor:
+    values = values if isinstance(values, Tensor) else np.array(values, dtype=float)
+    tensor = torch.as_tensor(values, dtype=torch.float64, device=device).detach()
+    if not tensor.isfinite().all():
+        raise ValueError(f"{name} must be finite.")
+    return tensor
+
+
+def gaussian_noise(shape: tuple[int, ...], like: Tensor, generator: torch.Generator | None) -> Tensor:
+    """Standard normal numbers for a whole simulation, which then overwrites them with its path."""
+    require_memory(2 * torch.Size(shape).numel(), f"A simulation of shape {shape}", like.device)
+    return like.new_empty(shape).normal_(generator=generator)
+
+
+def require_finite(path: Tensor, cause: str) -> None:
+    if not path.isfinite().all():
+        raise ValueError(f"The path exploded: {cause}.")
+
+
+def time_steps(dt: Any, n: int, device: torch.device) -> Tensor:
+    """The n − 1 steps between n rows."""
+    steps = as_parameter(dt, device, "dt")
+    if steps.shape not in ((), (n - 1,)) or not (steps > 0).all():
+        raise ValueError(f"dt must be a positive number, or {n - 1} of them: one between each two rows.")
+    return steps.expand(n - 1)
