@@ -1,23 +1,36 @@
-"""What every experiment shares: its command line, its seeds and how it reports a table."""
+"""What every experiment shares: its command line, its replications and how it reports."""
 
 import argparse
+import html
+import json
+import os
 import platform
+import re
+import shutil
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Mapping
+from importlib.metadata import version
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import pandas as pd
 import torch
+from matplotlib.figure import Figure
+from torch import Tensor
+
+import torchsparse_ts as ts
 
 Result = TypeVar("Result")
+PACKAGES = ("torchsparse_ts", "torch", "numpy", "scipy", "pandas", "scikit-learn")
+IS_FIRST_WORKER = os.environ.get("RANK", "0") == "0"
 
 
 def parser(description: str | None, replications: int) -> argparse.ArgumentParser:
     """The common options. A script adds its own, then calls `parse_args`."""
     options = argparse.ArgumentParser(description=description)
-    default_device = "cuda" if torch.cuda.is_available() else "cpu"
-    options.add_argument("--device", type=torch.device, default=default_device)
+    options.add_argument(
+        "--device", type=torch.device, default="cuda" if torch.cuda.is_available() else "cpu"
+    )
     options.add_argument("--replications", type=int, default=replications)
     options.add_argument("--seed", type=int, default=0)
     options.add_argument("--out", type=Path, default="results", help="folder for tables and figures")
@@ -26,6 +39,41 @@ def parser(description: str | None, replications: int) -> argparse.ArgumentParse
 
 def generator(args: argparse.Namespace) -> torch.Generator:
     return torch.Generator(args.device).manual_seed(args.seed)
+
+
+def replicate(
+    study: Callable[..., Mapping[str, Any]],
+    name: str,
+    args: argparse.Namespace,
+    chunk_size: int = 100,
+    replications: int | None = None,
+    **settings: Any,
+) -> dict[str, Tensor]:
+    """`ts.monte_carlo` for one row of the table `name`. Its chunks are kept until that is reported."""
+    label = re.sub(r"[^\w.=-]+", "_", " ".join([study.__name__, *map(str, settings.values())]))
+    return ts.monte_carlo(
+        study,
+        min(replications or args.replications, args.replications),
+        settings=settings,
+        chunk_size=chunk_size,
+        seed=args.seed,
+        out=args.out / "unfinished" / name / label,
+        device=args.device,
+    )
+
+
+def stacked(runs: Iterable[Mapping[str, Any]]) -> dict[str, Any]:
+    """The results of estimators that take one data set at a time, as those of a batch."""
+    runs = list(runs)
+    return {key: torch.stack([torch.as_tensor(run[key]).cpu().double() for run in runs]) for key in runs[0]}
+
+
+def means(results: Mapping[str, Tensor]) -> dict[str, float]:
+    return {key: float(values.double().nanmean()) for key, values in results.items()}
+
+
+def standard_error(values: Tensor) -> float:
+    return float(values.double().std(correction=0)) / len(values) ** 0.5
 
 
 def timed(work: Callable[[], Result], repeats: int = 1) -> tuple[float, Result]:
@@ -40,10 +88,50 @@ def timed(work: Callable[[], Result], repeats: int = 1) -> tuple[float, Result]:
     return min(seconds), result
 
 
-def report(table: pd.DataFrame, name: str, args: argparse.Namespace) -> None:
-    """Print the table with the settings and hardware behind it, and save it as `name`.csv."""
-    hardware = torch.cuda.get_device_name(args.device) if args.device.type == "cuda" else platform.machine()
-    print(f"{name}: {args.device} ({hardware}), torch {torch.__version__}, seed {args.seed}")
+def report(table: pd.DataFrame, name: str, args: argparse.Namespace, figure: Figure | None = None) -> None:
+    """Print the table, and save it as CSV and Markdown with its figure, settings, versions and hardware."""
+    if not IS_FIRST_WORKER:
+        return
+    record = {
+        "hardware": _hardware(args.device),
+        "threads": torch.get_num_threads(),
+        "options": vars(args),
+        "versions": {
+            "python": platform.python_version(),
+            **{package: version(package) for package in PACKAGES},
+        },
+    }
+    print(f"{name}: {args.device} ({record['hardware']}), seed {args.seed}")
     print(table.to_string(float_format="{:.4g}".format), end="\n\n", flush=True)
     args.out.mkdir(parents=True, exist_ok=True)
-    table.to_csv(args.out / f"{name}.csv")
+    table.map(_inert).rename(index=_inert, columns=_inert).to_csv(args.out / f"{name}.csv")
+    (args.out / f"{name}.md").write_text(_markdown(table), encoding="utf-8")
+    (args.out / f"{name}.json").write_text(json.dumps(record, indent=1, default=str), encoding="utf-8")
+    if figure is not None:
+        figure.savefig(args.out / f"{name}.png")
+    shutil.rmtree(args.out / "unfinished" / name, ignore_errors=True)
+
+
+def _hardware(device: torch.device) -> str:
+    if device.type == "cuda":
+        return torch.cuda.get_device_name(device)
+    listing = Path("/proc/cpuinfo")
+    models = re.findall(r"model name\s*: (.*)", listing.read_text()) if listing.exists() else []
+    return f"{models[0] if models else platform.processor() or platform.machine()}, {os.cpu_count()} cores"
+
+
+def _inert(cell: Any) -> Any:
+    """Text that a spreadsheet will not run as a formula."""
+    return f"'{cell}" if isinstance(cell, str) and cell.startswith(("=", "+", "-", "@")) else cell
+
+
+def _markdown(table: pd.DataFrame) -> str:
+    def text(cell: Any) -> str:
+        shown = "" if pd.isna(cell) else f"{cell:.4g}" if isinstance(cell, float) else str(cell)
+        return re.sub(r"([\\|*_`$\[\]])", r"\\\1", html.escape(shown, quote=False))
+
+    flat = table.rename_axis(
+        [name or " " * (level + 1) for level, name in enumerate(table.index.names)]
+    ).reset_index()
+    rows = [flat.columns, ["---"] * flat.shape[1], *flat.itertuples(index=False)]
+    return "".join(f"| {' | '.join(map(text, row))} |\n" for row in rows)

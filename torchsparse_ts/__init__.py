@@ -16,8 +16,11 @@ from torchsparse_ts.models.regressor import TwoStepRegressor
 from torchsparse_ts.models.sparse_pca import SparsePCA
 from torchsparse_ts.models.warning import NonStationaryWarning
 from torchsparse_ts.pca import sparse_pca
+from torchsparse_ts.report import plot
 from torchsparse_ts.solvers.certificate import Solution, Status
 from torchsparse_ts.solvers.dantzig import dantzig, dantzig_path
+from torchsparse_ts.studies.backtest import backtest
+from torchsparse_ts.studies.monte_carlo import monte_carlo
 
 __all__ = [
     "INAR",
@@ -34,10 +37,13 @@ __all__ = [
     "SparsePCA",
     "Status",
     "TwoStepRegressor",
+    "backtest",
     "dantzig",
     "dantzig_path",
     "datasets",
     "lagged",
+    "monte_carlo",
+    "plot",
     "simulate",
     "sparse_pca",
     "two_step",

@@ -4,19 +4,16 @@ The search for scikit-learn's α is not timed. Run with OMP_NUM_THREADS=1 on an 
 """
 
 import argparse
-import re
-import tempfile
-from concurrent.futures import ProcessPoolExecutor
-from multiprocessing import get_context
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
 from sklearn import decomposition
+from torch import Tensor
 
 import torchsparse_ts as ts
 from experiments import common
-from experiments.pca_designs import block, paper_var, sine
+from experiments.benchmarks.memory import cost_of
+from experiments.pca.designs import block, paper_var, sine
 
 LOADINGS, NU = 20, 0.95
 SIZE_TOLERANCE = 0.15  # Two supports are alike when their sizes differ by less than this share.
@@ -42,7 +39,7 @@ def matching_alpha(values: np.ndarray, ours: ts.SparsePCA) -> float:
     return alpha
 
 
-def race(values: np.ndarray, truth: np.ndarray, args: argparse.Namespace) -> dict[str, float]:
+def race(values: np.ndarray, truth: Tensor, args: argparse.Namespace) -> dict[str, float]:
     seconds, ours = common.timed(lambda: ts.SparsePCA(device=args.device).fit(values), args.repeats)
     alpha = matching_alpha(values, ours)
     peer_seconds, theirs = common.timed(lambda: peer(alpha).fit(values), args.repeats)
@@ -57,22 +54,8 @@ def race(values: np.ndarray, truth: np.ndarray, args: argparse.Namespace) -> dic
     }
 
 
-def extra_memory(values: np.ndarray) -> int:
-    """Peak resident bytes of a CPU fit above those of the data and imports, in a fresh process."""
-    with tempfile.TemporaryDirectory() as folder, ProcessPoolExecutor(1, get_context("spawn")) as pool:
-        np.save(path := Path(folder) / "panel.npy", values)
-        return pool.submit(_fit_and_measure, path).result()
-
-
-def _fit_and_measure(path: Path) -> int:
-    values = np.load(path)
-    before = _resident_bytes("VmRSS")
+def fit_on_cpu(values: np.ndarray) -> None:
     ts.SparsePCA(device="cpu").fit(values)
-    return _resident_bytes("VmHWM") - before
-
-
-def _resident_bytes(field: str) -> int:
-    return 1024 * int(re.findall(rf"{field}:\s+(\d+)", Path("/proc/self/status").read_text())[0])
 
 
 def main(argv: list[str] | None = None) -> None:
@@ -86,14 +69,17 @@ def main(argv: list[str] | None = None) -> None:
         n, p = map(int, shape.split("x"))
         runs = []
         for _ in range(args.replications):
-            sample = paper_var(generator, leading=block(LOADINGS, p), nu=NU, n=n)
-            values, truth = (part.cpu().numpy() for part in sample)
+            panel, truth = paper_var(generator, leading=block(LOADINGS, p), nu=NU, n=n)
+            values = panel.cpu().numpy()
             runs.append(race(values, truth, args))
         rows[shape] = dict(pd.DataFrame(runs).median()) | {
             "least speed-up": min(run["speed-up"] for run in runs)
         }
         if not args.no_memory:
-            rows[shape] |= {"data MB": values.nbytes / 1e6, "extra MB": extra_memory(values) / 1e6}
+            rows[shape] |= {
+                "data MB": values.nbytes / 1e6,
+                "extra MB": 1e3 * cost_of(fit_on_cpu, values)["extra GB"],
+            }
     common.report(pd.DataFrame(rows), "benchmark_pca", args)
 
 

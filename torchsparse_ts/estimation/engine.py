@@ -93,7 +93,9 @@ def _fit_part(
 ) -> dict[str, Tensor]:
     score, second_score, origin = problem.scores()
     terms = Terms(problem.keep, problem.positive, options.solver, options.cov_type)
-    first, support, pilot, converged = _select(score, terms, _start(problem, score, origin), labels, options)
+    first, support, pilot, converged, unweighted = _select(
+        score, terms, _start(problem, score, origin), labels, options
+    )
 
     def fit_variance(score: WeightedScore) -> tuple[Tensor, Tensor]:
         fitted = Pilot(problem, shift_intercept(pilot, -origin), score.mean(pilot), support, options.solver)
@@ -108,7 +110,7 @@ def _fit_part(
         uneven = weighted.precision.amax(-1, keepdim=True) > 1.001 * weighted.precision.amin(-1, keepdim=True)
         again = uneven & is_non_negative(problem) & (support & ~terms.keep).any(-1, keepdim=True)
         if again.any():
-            second = select(weighted, terms, pilot, support)
+            second = select(weighted, terms, pilot, support, unweighted)
             support, pilot = (
                 torch.where(again, second.support, support),
                 torch.where(again, second.theta, pilot),
@@ -157,8 +159,8 @@ def _start(problem: Problem, score: WeightedScore, origin: Tensor) -> Tensor:
 
 def _select(
     score: WeightedScore, terms: Terms, theta: Tensor, labels: Tensor, options: Options
-) -> tuple[FirstStep, Tensor, Tensor, Tensor]:
-    """The first step, the support with the kept terms, the pilot θ, and whether all solves converged."""
+) -> tuple[FirstStep, Tensor, Tensor, Tensor, Standardised]:
+    """The first step, the support with the kept terms, the pilot θ, whether all converged, the programme."""
     keep = terms.keep.expand_as(theta)
     if options.lam_rule == "auto":
         chosen = select(score, terms, theta, keep)
@@ -170,7 +172,7 @@ def _select(
             lam = cross_validate(score, problem, terms, theta, labels, grid if options.grid else None)
     first = first_step(score, problem, lam, terms.keep, theta, terms.solver)
     if options.lam_rule == options.threshold == "auto":
-        return first, chosen.support, theta, converged
+        return first, chosen.support, theta, converged, problem
 
     sizes = torch.where(terms.positive, first.theta, first.theta.abs())
     sizes = (sizes * problem.scale).masked_fill(
@@ -178,13 +180,13 @@ def _select(
     )
     support = largest(sizes, room_beside(problem)) | keep
     if options.threshold != "auto":
-        return first, support, first.theta, converged
+        return first, support, first.theta, converged, problem
     model = refit(score, support, first.theta * support)
     cutoff = strict_cutoff(problem).expand_as(theta)
     support = (
         prune(model.regression.model, support, keep, terms.positive, cutoff, terms.cov_type).support | keep
     )
-    return first, support, refit(score, support, model.theta * support).theta, converged
+    return first, support, refit(score, support, model.theta * support).theta, converged, problem
 
 
 def _numbers(values: Any) -> list[float]:

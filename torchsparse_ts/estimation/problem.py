@@ -17,6 +17,7 @@ from torchsparse_ts.solvers.tensors import broadcast, converted, require_memory
 
 # Numbers that one part of a batch may hold in each of its largest arrays.
 PART_ELEMENTS = {"cpu": 2**22, "cuda": 2**29}
+LARGEST_SHARING_PART = 2**25
 # A problem holds about this many columns of its own at a time: refits, weights and residuals.
 WORKING_COLUMNS = 32
 RESULT_COLUMNS = 6
@@ -151,10 +152,14 @@ class Problem:
         """
         batch, n, p = self.batch, self.features.n_rows, self.keep.shape[-1]
         own = self.features.batch if self.drift.is_linear else batch
-        size = copies * math.prod(batch) * (n + p) * WORKING_COLUMNS + math.prod(own) * n * p * (
-            math.prod(own) > 1
-        )
-        n_parts = math.ceil(size / PART_ELEMENTS.get(self.response.device.type, PART_ELEMENTS["cpu"]))
+        size = copies * math.prod(batch) * (n + p) * WORKING_COLUMNS
+        room = PART_ELEMENTS.get(self.response.device.type, PART_ELEMENTS["cpu"])
+        if math.prod(own) > 1:
+            size += math.prod(own) * n * p
+        else:
+            # Each part passes over shared features anew, so large ones call for large parts.
+            room = max(room, min(n * p, LARGEST_SHARING_PART))
+        n_parts = math.ceil(size / room)
         dim = next((dim - len(batch) for dim, length in enumerate(batch) if length > 1), None)
         if n_parts == 1 or dim is None:
             return {name: value.expand(*batch, -1) for name, value in work(self, *extra).items()}

@@ -61,10 +61,13 @@ def room_beside(problem: Standardised) -> Tensor:
     return (MAX_SHARE_OF_ROWS * problem.kept.degrees_of_freedom).floor()
 
 
-def select(score: WeightedScore, terms: Terms, theta: Tensor, support: Tensor) -> Selection:
+def select(
+    score: WeightedScore, terms: Terms, theta: Tensor, support: Tensor, like: Standardised | None = None
+) -> Selection:
     """Alternate between λ, set from the residuals on `support`, and the support that this λ gives.
 
-    A nonlinear drift is linearised at `theta`, and then at each refit.
+    A nonlinear drift is linearised at `theta`, and then at each refit. Correlations between columns are
+    read from `like`, if given: those of an unweighted problem are shared by a whole network.
     """
     keep, seen = terms.keep, [support]
     model = score.linearised(theta)
@@ -73,7 +76,9 @@ def select(score: WeightedScore, terms: Terms, theta: Tensor, support: Tensor) -
     lam, firm, converged = torch.zeros_like(theta), torch.zeros_like(support), ~done
     for _ in range(MAX_PASSES):
         lam = torch.where(done, lam, strict_cutoff(problem) * problem.score_spread(fit))
-        full, deep, solved = _two_depths(problem, lam.masked_fill(done, torch.inf), support, terms.solver)
+        full, deep, solved = _two_depths(
+            problem, lam.masked_fill(done, torch.inf), support, terms.solver, like or problem
+        )
         firm, converged = torch.where(done, firm, full > 0), converged & solved
         sizes = (full + deep).masked_fill(support & ~keep, torch.inf)
         candidates = torch.where(done, support, largest(sizes, room_beside(problem)))
@@ -98,13 +103,13 @@ def select(score: WeightedScore, terms: Terms, theta: Tensor, support: Tensor) -
 
 
 def _two_depths(
-    problem: Standardised, lam: Tensor, support: Tensor, solver: str
+    problem: Standardised, lam: Tensor, support: Tensor, solver: str, like: Standardised
 ) -> tuple[Tensor, Tensor, Tensor]:
     """|θ| at the full λ and at a smaller one, and whether both were solved."""
     full = solve(problem.matrix, problem.b, lam, solver)
     found = (full.theta.nan_to_num(0.0) != 0) | (support & (problem.scale > 0))
     present, index = found.to(torch.int8).topk(max(1, int(found.count_nonzero(-1).max())))
-    correlation = problem.correlations(index).abs() * present.movedim(-1, 0).unsqueeze(-1)
+    correlation = like.correlations(index).abs() * present.movedim(-1, 0).unsqueeze(-1)
     depth = torch.where((correlation.amax(0) > STRONG_CORRELATION), DEEPER, DEEP)
     deep = solve(problem.matrix, problem.b, lam * depth, solver, start=full)
     solved = (full.converged & deep.converged).unsqueeze(-1)

@@ -62,9 +62,8 @@ class Standardised:
 
     def correlations(self, index: Tensor) -> Tensor:
         """Columns `index` (..., m) of the matrix, as (m, ..., p)."""
-        index = index.expand(*self.b.shape[:-1], -1).movedim(-1, 0).unsqueeze(-1)
-        units = torch.zeros_like(self.b).expand(len(index), *self.b.shape).scatter(-1, index, 1.0)
-        return self.matrix.products(units, units)[0]
+        every_row = torch.arange(self.b.shape[-1], device=index.device)
+        return self.matrix.block(every_row, index.expand(*self.b.shape[:-1], -1)).movedim(-1, 0)
 
 
 def reciprocal(scale: Tensor) -> Tensor:

@@ -8,7 +8,6 @@ from torch import Tensor
 
 from torchsparse_ts.estimation.score import with_autograd
 from torchsparse_ts.models.lag_model import LagModel
-from torchsparse_ts.models.lagged_data import SeriesData
 
 
 class Autoregression(LagModel):
@@ -64,7 +63,7 @@ class Autoregression(LagModel):
     @with_autograd
     def fit(self, x: Any, exog: Any = None) -> Self:
         """Fit a series (T,) or a panel (T, series). The row of `exog` at time t enters the mean of xₜ."""
-        self._fit_series(SeriesData.of(x, exog, "x"), x)
+        self._fit_series(self._read(x, exog), x)
         shocks = self._standardised(*self._moments())
         shocks = shocks[~np.isnan(shocks).any(1)]
         self._shocks = torch.from_numpy(shocks - shocks.mean(0))

@@ -81,7 +81,7 @@ class Diffusion(SeriesModel):
         """Fit a path (T,) or (T, series). `dt` is the time between rows: by default, that of the index."""
         if self.scheme not in SCHEMES:
             raise ValueError(f"scheme must be one of {SCHEMES}; got {self.scheme!r}.")
-        data = self._data = SeriesData.of(x, exog, "x", free=dt is None or np.ndim(dt) > 0)
+        data = self._data = self._read(x, exog, dt)
         usable, steps = self._usable_rows(data), _steps(data.values.index, dt)
         self._dt, self._usual_step = dt, float(np.median(steps))
         usable &= (steps <= LONGEST_STEP * self._usual_step)[:, None]
@@ -115,6 +115,9 @@ class Diffusion(SeriesModel):
     def predict(self, X: Any, exog: Any = None, dt: Any = None) -> pd.Series | pd.DataFrame | np.ndarray:
         """Where the drift takes each row's predecessor, row for row with `X`; NaN after a gap."""
         return self._predicted(X, exog, partial(self._one_step_means, dt=self._dt if dt is None else dt))
+
+    def _read(self, x: Any, exog: Any, dt: Any = None) -> SeriesData:
+        return SeriesData.of(x, exog, self._input_name, free=dt is None or np.ndim(dt) > 0)
 
     def _one_step_means(self, data: SeriesData, dt: Any = None) -> Tensor:
         steps, table = as_tensor(_steps(data.values.index, dt), CPU), self._covariates(data.exog)
@@ -158,7 +161,7 @@ class Diffusion(SeriesModel):
         return states
 
     def _paths(
-        self, steps: int, n_paths: int, exog: Any, history: Any, generator: torch.Generator
+        self, steps: Any, n_paths: int, exog: Any, history: Any, generator: torch.Generator
     ) -> tuple[Tensor, pd.DataFrame | pd.Series]:
         known, future = self._continued(history, steps)
         table = self._covariates(self._future_exog(exog, future, known.index))
@@ -171,8 +174,8 @@ class Diffusion(SeriesModel):
                 drawn = self._advance(path[:, now - 1], *move, source)
                 path[:, now] = torch.where(path[:, now].isnan(), drawn, path[:, now])
         # With a linear drift, the path without noise is the exact mean.
-        mean = (centre if self._is_plain else paths)[:, -steps:].mean(0)
-        return paths[:, -steps:], self._labelled(mean.numpy(), future)
+        mean = (centre if self._is_plain else paths)[:, -len(future) :].mean(0)
+        return paths[:, -len(future) :], self._labelled(mean.numpy(), future)
 
     def edges(self, alpha: float = 0.05, fdr: float | None = None, method: str = "double") -> pd.DataFrame:
         """The selected entries of a linear drift's matrix, by source and target. See `INAR.edges`."""

@@ -17,14 +17,14 @@ class Forecaster:
     """For a fitted model that can draw paths. Its series are the columns of `_paths`."""
 
     def _paths(
-        self, steps: int, n_paths: int, exog: Any, history: Any, generator: torch.Generator
+        self, steps: Any, n_paths: int, exog: Any, history: Any, generator: torch.Generator
     ) -> tuple[Tensor, pd.DataFrame | pd.Series]:
         """Paths (n_paths, steps, series) after `history` or the fitted data, and their labelled mean."""
         raise NotImplementedError
 
     def forecast(
         self,
-        steps: int,
+        steps: Any,
         level: float = 0.95,
         *,
         exog: Any = None,
@@ -36,7 +36,8 @@ class Forecaster:
 
         Parameters
         ----------
-        steps : int
+        steps : int or pandas.Index
+            How many, or the times themselves, which may skip holidays or, for a diffusion, be uneven.
         level : float
             The interval's probability. Its ends are quantiles of simulated paths.
         exog : array (steps, covariates), optional
@@ -56,7 +57,7 @@ class Forecaster:
         return with_intervals(*self._draw(steps, n_paths, exog, history, random_state), level)
 
     def simulate(
-        self, steps: int, *, exog: Any = None, random_state: int | None = None
+        self, steps: Any, *, exog: Any = None, random_state: int | None = None
     ) -> pd.DataFrame | pd.Series:
         """One path of the fitted model that continues the data, labelled like them. See `forecast`."""
         paths, labelled = self._draw(steps, 1, exog, None, random_state)
@@ -64,10 +65,14 @@ class Forecaster:
         return labelled
 
     def _draw(
-        self, steps: int, n_paths: int, exog: Any, history: Any, random_state: int | None
+        self, steps: Any, n_paths: int, exog: Any, history: Any, random_state: int | None
     ) -> tuple[Tensor, pd.DataFrame | pd.Series]:
         check_is_fitted(self)
-        require_room(steps, n_paths, np.size(getattr(self, "intercept_", 1)))
+        require_room(
+            len(steps) if isinstance(steps, pd.Index) else steps,
+            n_paths,
+            np.size(getattr(self, "intercept_", 1)),
+        )
         paths, mean = self._paths(steps, n_paths, exog, history, seeded(random_state))
         if not paths.isfinite().all():
             first = int((~paths.isfinite()).any(2).any(0).int().argmax()) + 1

@@ -11,7 +11,6 @@ from torch import Tensor
 from torchsparse_ts.estimation.score import with_autograd
 from torchsparse_ts.models.inputs import refuse_cells
 from torchsparse_ts.models.lag_model import LagModel
-from torchsparse_ts.models.lagged_data import SeriesData
 from torchsparse_ts.simulate.counts import MAX_COUNT, negative_binomial
 
 # A negative binomial law of this size is Poisson for every purpose.
@@ -32,6 +31,7 @@ class INAR(LagModel):
     """
 
     _lowest_mean = 0.0
+    _input_name = "counts"
 
     def __init__(
         self,
@@ -54,9 +54,7 @@ class INAR(LagModel):
     @with_autograd
     def fit(self, counts: Any, exog: Any = None) -> Self:
         """Fit counts (T,) or (T, series). The row of `exog` at time t enters the mean of the count at t."""
-        data = SeriesData.of(counts, exog, "counts")
-        self._require_valid(data.values, "counts")
-        self._fit_series(data, counts)
+        self._fit_series(self._read(counts, exog), counts)
         return self
 
     def _require_valid(self, table: pd.DataFrame, name: str) -> None:

@@ -91,7 +91,7 @@ def listed(labels: Sequence[Any] | pd.Index) -> str:
     return shown if rest <= 0 else f"{shown} and {rest} more"
 
 
-def choose_device(requested: str | torch.device | None, data: Any, elements: int) -> torch.device:
+def choose_device(requested: str | torch.device | None, data: Any, elements: float) -> torch.device:
     """The requested device, else the input tensor's, else CUDA where it is there and pays."""
     if requested is None:
         if isinstance(data, torch.Tensor):

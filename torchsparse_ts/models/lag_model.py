@@ -90,7 +90,7 @@ class LagModel(SeriesModel):
         return torch.atleast_2d(means).masked_fill(missing, torch.nan)
 
     def _paths(
-        self, steps: int, n_paths: int, exog: Any, history: Any, generator: torch.Generator
+        self, steps: Any, n_paths: int, exog: Any, history: Any, generator: torch.Generator
     ) -> tuple[Tensor, pd.DataFrame | pd.Series]:
         (known, future), max_lag = self._continued(history, steps), self.max_lag
         covariates = as_tensor(self._covariates(self._future_exog(exog, future, known.index[max_lag:])), CPU)
@@ -108,4 +108,4 @@ class LagModel(SeriesModel):
             drawn = torch.cat([mean[:, :1], self._draw_next(mean[:, 1:], variance[:, 1:], generator)], 1)
             paths[:, now] = torch.where(paths[:, now].isnan(), drawn.T, paths[:, now])
             means[now] = mean[:, 0] if self._is_plain else mean[:, 1:].mean(1)
-        return paths[1:, -steps:], self._labelled(means[-steps:].numpy(), future)
+        return paths[1:, -len(future) :], self._labelled(means[-len(future) :].numpy(), future)

@@ -30,6 +30,8 @@ class OrnsteinUhlenbeck(Diffusion):
     noise_covariance_, intercept_, exog_coef_, terms_, n_obs_, converged_
     """
 
+    _input_name = "Y"
+
     def __init__(
         self,
         *,

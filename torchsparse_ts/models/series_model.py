@@ -30,10 +30,16 @@ class SeriesModel(Forecaster, Diagnosable, TwoStepModel):
     basis: Any = None
     drift: Any = None
     _data: SeriesData
+    _input_name = "x"
 
     @property
     def _memory(self) -> int:
         return 1
+
+    def _read(self, x: Any, exog: Any) -> SeriesData:
+        data = SeriesData.of(x, exog, self._input_name)
+        self._require_valid(data.values, self._input_name)
+        return data
 
     def _one_step_means(self, data: SeriesData) -> Tensor:
         """(series, time), from the first time that has a full history."""
@@ -148,7 +154,7 @@ class SeriesModel(Forecaster, Diagnosable, TwoStepModel):
         missing = features.map(lambda chunk: chunk.isnan().double())
         return torch.atleast_2d(missing.times(self._fit.fitted.columns.double()) > 0)
 
-    def _continued(self, history: Any, steps: int) -> tuple[pd.DataFrame, pd.Index]:
+    def _continued(self, history: Any, steps: Any) -> tuple[pd.DataFrame, pd.Index]:
         """The rows from the last complete history on, with NaN where paths must draw; and the future."""
         past, timeline = self._data.values, self._data.timeline
         if history is not None:
@@ -157,8 +163,19 @@ class SeriesModel(Forecaster, Diagnosable, TwoStepModel):
         complete = np.flatnonzero(lagged_data.complete_windows(past, self._memory))
         if not len(complete):
             raise ValueError(f"A forecast needs {self._memory} consecutive rows with no gap.")
-        future, recent = timeline.after(past.index[-1], steps), past.iloc[complete[-1] :]
-        return recent.reindex(recent.index.append(future)), future
+        recent = past.iloc[complete[-1] :]
+        future = steps if isinstance(steps, pd.Index) else timeline.after(past.index[-1], steps)
+        times = recent.index.append(future)
+        in_order = (
+            (times.dtype.kind in "iuf" or times.dtype.kind == past.index.dtype.kind)
+            and times.is_monotonic_increasing
+            and times.is_unique
+        )
+        if future is steps and not (in_order and len(timeline.filled(times, "steps")) == len(times)):
+            raise ValueError(
+                f"steps must be the times that follow {past.index[-1]}, in order and with no gap."
+            )
+        return recent.reindex(times), future
 
     def _future_exog(self, exog: Any, future: pd.Index, needed: pd.Index) -> pd.DataFrame:
         fitted = self._data.exog

@@ -1,6 +1,5 @@
 """Sparse principal components of a panel of time series, with no tuning."""
 
-import warnings
 from itertools import islice, takewhile
 from numbers import Integral, Real
 from typing import Any, Self
@@ -21,6 +20,7 @@ from torchsparse_ts.models.inputs import (
     listed,
     require_columns,
 )
+from torchsparse_ts.models.warning import warn
 from torchsparse_ts.pca.baseline import adjusted_variances, remove_baseline
 from torchsparse_ts.pca.components import Component, Settings, components
 from torchsparse_ts.pca.panel import DEFAULT_CLIP, clip_columns
@@ -246,11 +246,11 @@ class SparsePCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
     def _warn(self) -> None:
         if not self.converged_.all():
             message = f"Sparse PCA did not converge in max_iter={self.max_iter} steps: raise it."
-            warnings.warn(message, ConvergenceWarning, stacklevel=3)
+            warn(message, ConvergenceWarning)
         empty = self.get_feature_names_out()[~self.components_.any(axis=1)]
         if len(empty):
             message = f"{listed(empty)} came out all zero: no variance was left, or lam is too large."
-            warnings.warn(message, UserWarning, stacklevel=3)
+            warn(message, UserWarning)
 
     def _caveats(self) -> list[str]:
         notes = []

@@ -5,6 +5,9 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from torchsparse_ts.solvers.matrix import self_product
+from torchsparse_ts.solvers.rows import apply
+
 
 class Covariance(NamedTuple):
     """XᵀX/n for data X (..., n, p), or a matrix (..., p, p) that stands for itself."""
@@ -13,11 +16,9 @@ class Covariance(NamedTuple):
     is_data: bool = True
 
     def times(self, vectors: Tensor) -> Tensor:
-        """Σ̂v for vectors (..., p). Unlike matmul, einsum does not copy a matrix that a batch shares."""
-        image = torch.einsum("...ij,...j->...i", self.matrix, vectors)
-        if not self.is_data:
-            return image
-        return torch.einsum("...ij,...i->...j", self.matrix, image) / self.matrix.shape[-2]
+        """Σ̂v for vectors (..., p)."""
+        image = apply(self.matrix, vectors)
+        return apply(self.matrix.mT, image) / self.matrix.shape[-2] if self.is_data else image
 
     def leading(self) -> Tensor:
         """PCA's β (..., p): the leading eigenvector, with the root of its eigenvalue as its length."""
@@ -25,9 +26,9 @@ class Covariance(NamedTuple):
         if not self.is_data:
             return _scaled_eigenvector(self.matrix)
         if p <= n:
-            return _scaled_eigenvector(self.matrix.mT @ self.matrix / n)
-        _, scores = _top_eigenpair(self.matrix @ self.matrix.mT)
-        return torch.einsum("...ij,...i->...j", self.matrix, scores) / n**0.5
+            return _scaled_eigenvector(self_product(self.matrix) / n)
+        _, scores = _top_eigenpair(self_product(self.matrix.mT))
+        return apply(self.matrix.mT, scores) / n**0.5
 
 
 def leading_sign(vectors: Tensor) -> Tensor:

@@ -1,12 +1,12 @@
 """The paper's penalised estimator as a function of tensors."""
 
-import numpy as np
 import torch
 from torch import Tensor
 
 from torchsparse_ts.pca.covariance import Covariance, leading_sign
 from torchsparse_ts.pca.descent import Problem, SparsePCASolution, descend
 from torchsparse_ts.solvers.proximal import Ball
+from torchsparse_ts.solvers.tensors import require_broadcast
 
 PENALTIES = ("l1", "l0")
 # Far below sampling error, and well above the rounding of each type.
@@ -64,7 +64,8 @@ def sparse_pca(
     lam = _as_sizes(lam, "lam", X).clamp(max=torch.finfo(X.dtype).max)
     problem = Problem(Covariance(X, is_data=not covariance), lam, penalty, ball)
     start = center if start is None else _as_vectors(start, "start", X)
-    batch = _batch_shape(X=X[..., 0, :], lam=lam, center=center, radius=ball.radius, start=start)
+    vectors = {"X": X[..., 0, :], "lam": lam, "center": center, "radius": ball.radius, "start": start}
+    batch = require_broadcast({name: vector.shape[:-1] for name, vector in vectors.items()})
     start = ball.project(_away_from_zero(start, problem.covariance)).expand(*batch, -1)
     return descend(problem, start, DEFAULT_TOL[X.dtype] if tol is None else tol, max_iter)
 
@@ -101,12 +102,3 @@ def _as_sizes(value: float | Tensor, name: str, X: Tensor) -> Tensor:
     if not (sizes >= 0).all():
         raise ValueError(f"{name} must be non-negative, got {sizes.min().item()}.")
     return sizes[..., None]
-
-
-def _batch_shape(**vectors: Tensor) -> tuple[int, ...]:
-    shapes = {name: tuple(vector.shape[:-1]) for name, vector in vectors.items()}
-    try:
-        # The first call of torch's own function imports sympy, which takes longer than a fit.
-        return np.broadcast_shapes(*shapes.values())
-    except ValueError:
-        raise ValueError(f"The leading dimensions do not broadcast: {shapes}.") from None

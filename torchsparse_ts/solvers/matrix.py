@@ -32,7 +32,10 @@ class Dense:
     values: Tensor
 
     def products(self, theta: Tensor, dual: Tensor) -> tuple[Tensor, Tensor]:
-        return apply(self.values, theta), apply(self.values.mT, dual)
+        used = _used(theta, dual) if self.values.shape[-1] > COLUMNS_PER_PROBLEM else slice(None)
+        return apply(self.values[..., used], theta[..., used]), apply(
+            self.values[..., used, :].mT, dual[..., used]
+        )
 
     def block(self, rows: Tensor, columns: Tensor) -> Tensor:
         index = rows.unsqueeze(-1) * self.values.shape[-1] + columns.unsqueeze(-2)
@@ -48,12 +51,11 @@ class Gram:
 
     def products(self, theta: Tensor, dual: Tensor) -> tuple[Tensor, Tensor]:
         both = torch.stack([theta] if theta is dual else torch.broadcast_tensors(theta, dual), -2)
-        used = both.flatten(0, -2).any(0).nonzero().squeeze(-1)
-        sparse = 8 * len(used) < both.shape[-1]
+        used = _used(both)
+        both = both[..., used]
 
         def term(span: slice, chunk: Tensor) -> Tensor:
-            left, right = (both[..., used], chunk[..., used]) if sparse else (both, chunk)
-            fitted = torch.einsum("...cp,...np->...cn", left, right) * self.weight[..., None, span]
+            fitted = torch.einsum("...cp,...np->...cn", both, chunk[..., used]) * self.weight[..., None, span]
             return torch.einsum("...cn,...np->...cp", fitted, chunk)
 
         image = self.rows.total(term)
@@ -87,6 +89,13 @@ class Reduced:
         correction = take(self.left.mT, rows.unsqueeze(-2)).mT @ take(self.right, columns.unsqueeze(-2))
         scale = take(self.scale, rows).unsqueeze(-1) * take(self.scale, columns).unsqueeze(-2)
         return (self.base.block(rows, columns) - correction) * scale
+
+
+def _used(*vectors: Tensor) -> Tensor | slice:
+    """The entries that are not zero in some vector (..., p), if they are few enough to be worth picking."""
+    p = vectors[0].shape[-1]
+    used = torch.stack([vector.reshape(-1, p).any(0) for vector in vectors]).any(0).nonzero().squeeze(-1)
+    return used if 4 * len(used) < p else slice(None)
 
 
 def level_products(matrix: Matrix, theta: Tensor, dual: Tensor) -> tuple[Tensor, Tensor]:

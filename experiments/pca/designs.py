@@ -50,9 +50,9 @@ def dense_factor(generator: Generator, *, p: int, strength: float, n: int = 256)
     return one_factor(generator, leading=normal((p,), generator).cpu().numpy(), strength=strength, n=n)
 
 
-def sine(estimate: np.ndarray, truth: np.ndarray) -> float:
+def sine(estimate: np.ndarray, truth: Tensor) -> float:
     """The sine of the angle to a unit vector; 1 for an all-zero estimate."""
-    cosine = estimate @ truth / (np.linalg.norm(estimate) or 1)
+    cosine = estimate @ truth.cpu().numpy() / (np.linalg.norm(estimate) or 1)
     return float(np.sqrt(max(0, 1 - cosine**2)))
 
 

@@ -14,7 +14,7 @@ from matplotlib.figure import Figure
 
 import torchsparse_ts as ts
 from experiments import common
-from experiments.pca_paper_table import paper_penalties
+from experiments.pca.paper_table import paper_penalties
 
 DAYS = pd.date_range("2001-01-01", "2001-12-31")  # Any year without 29 February.
 MIN_DAYS = 330  # A year may lack one month; more filling would visibly shrink its variation.
@@ -139,9 +139,8 @@ def main(argv: list[str] | None = None) -> None:
     except (ValueError, OSError) as error:
         options.exit(1, f"{args.csv or 'Clemson'}: {error}\n")
     rows = {name: describe(model) for name, model in models.items()}
-    common.report(pd.DataFrame.from_dict(rows, orient="index"), "temperatures", args)
+    common.report(pd.DataFrame.from_dict(rows, orient="index"), "temperatures", args, plot_loadings(models))
     plot_data(table).savefig(args.out / "temperatures_data.png")
-    plot_loadings(models).savefig(args.out / "temperatures_loadings.png")
 
 
 if __name__ == "__main__":

@@ -1,8 +1,8 @@
 """The share of runs in which a component is detected among independent columns."""
 
 from collections.abc import Callable
+from itertools import product
 
-import numpy as np
 import pandas as pd
 import torch
 from torch import Generator, Tensor
@@ -10,7 +10,7 @@ from torch import Generator, Tensor
 import torchsparse_ts as ts
 from experiments import common
 from experiments.designs import normal
-from experiments.pca_designs import autoregressive
+from experiments.pca.designs import autoregressive
 
 
 def student(n: int, p: int, generator: Generator) -> Tensor:
@@ -37,17 +37,23 @@ NOISES: dict[str, Callable[[int, int, Generator], Tensor]] = {
 }
 
 
+def study(size: int, generator: Generator, noise: str, shape: str) -> dict[str, list[bool]]:
+    n, p = map(int, shape.split("x"))
+    return {
+        "detected": [
+            bool(ts.SparsePCA().fit(NOISES[noise](n, p, generator)).detected_[0]) for _ in range(size)
+        ]
+    }
+
+
 def main(argv: list[str] | None = None) -> None:
-    options = common.parser(__doc__, replications=200)
+    options = common.parser(__doc__, replications=300)
     options.add_argument("--shapes", nargs="+", default=["256x512", "1000x50", "100x5", "30x100"])
     args = options.parse_args(argv)
-    generator = common.generator(args)
     table = pd.DataFrame(index=list(NOISES), columns=args.shapes, dtype=float)
-    for shape in args.shapes:
-        n, p = map(int, shape.split("x"))
-        for name, noise in NOISES.items():
-            fits = (ts.SparsePCA().fit(noise(n, p, generator)) for _ in range(args.replications))
-            table.loc[name, shape] = np.mean([fit.detected_[0] for fit in fits])
+    for noise, shape in product(NOISES, args.shapes):
+        results = common.replicate(study, "pca_detection", args, noise=noise, shape=shape)
+        table.loc[noise, shape] = common.means(results)["detected"]
     common.report(table, "pca_detection", args)
 
 

@@ -1,0 +1,1 @@
+"""The sparse PCA paper's studies, and ours."""

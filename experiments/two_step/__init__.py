@@ -1,0 +1,1 @@
+"""The two-step paper's studies, and ours."""

@@ -1,0 +1,1 @@
+"""Repeated fits: Monte Carlo studies and backtests."""

@@ -1,0 +1,66 @@
+"""A study's folder: `settings.json`, and one NumPy archive for each finished chunk."""
+
+import json
+import os
+import uuid
+from collections.abc import Callable
+from pathlib import Path
+from typing import IO, Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+FORMAT = 1
+Results = dict[str, Tensor]
+
+
+class ChunkFolder:
+    """Opens or starts the folder of the run that `settings` describe, and refuses any other run's."""
+
+    def __init__(self, path: str | os.PathLike, settings: dict[str, Any]) -> None:
+        self.path, text = Path(path), json.dumps({"format": FORMAT, **settings}, indent=1)
+        self.path.mkdir(parents=True, exist_ok=True)
+        record, has_chunks = self.path / "settings.json", any(self.path.glob("chunk-*.npz"))
+        if not record.exists():
+            if has_chunks:
+                raise ValueError(f"{self.path} holds chunks but no settings.json; choose another folder.")
+            _write_whole(record, lambda file: file.write(text.encode()))
+        stored, wanted = json.loads(record.read_bytes()), json.loads(text)
+        if stored.get("format") != FORMAT:
+            raise ValueError(
+                f"{record} has format {stored.get('format')}; this release reads format {FORMAT}."
+            )
+        differences = [
+            f"{name} was {stored.get(name)!r} and is now {wanted.get(name)!r}"
+            for name in stored | wanted
+            if json.dumps(stored.get(name), sort_keys=True) != json.dumps(wanted.get(name), sort_keys=True)
+        ]
+        if differences:
+            raise ValueError(
+                f"{self.path} holds another run: {'; '.join(differences)}. Choose another folder."
+            )
+
+    def read(self) -> dict[int, Results]:
+        chunks = {}
+        for path in self.path.glob("chunk-*.npz"):
+            with np.load(path) as archive:
+                chunks[int(path.stem.removeprefix("chunk-"))] = {
+                    name.removeprefix("result:"): torch.from_numpy(archive[name]) for name in archive
+                }
+        return chunks
+
+    def write(self, number: int, results: Results) -> None:
+        # The prefix keeps a result called "file" from being taken for an argument of savez.
+        arrays: dict[str, Any] = {f"result:{name}": values.numpy() for name, values in results.items()}
+        _write_whole(self.path / f"chunk-{number:06d}.npz", lambda file: np.savez(file, **arrays))
+
+
+def _write_whole(path: Path, write: Callable[[IO[bytes]], object]) -> None:
+    """The file appears complete or not at all, even if the process is killed."""
+    partial = path.with_name(f".{uuid.uuid4().hex}.partial")
+    with partial.open("wb") as file:
+        write(file)
+        file.flush()
+        os.fsync(file.fileno())
+    partial.replace(path)

@@ -1,0 +1,106 @@
+"""Monte Carlo studies in seeded chunks, which may be resumed and spread over workers."""
+
+import json
+import math
+import os
+from collections.abc import Callable, Mapping
+from functools import partial
+from typing import Any
+
+import numpy as np
+import torch
+from tqdm.auto import tqdm
+
+from torchsparse_ts.models.base import SILENT_SECONDS
+from torchsparse_ts.models.inputs import choose_device
+from torchsparse_ts.solvers.tensors import require_positive_integers
+from torchsparse_ts.studies import workers
+from torchsparse_ts.studies.chunks import ChunkFolder, Results
+
+
+def monte_carlo(
+    study: Callable[..., Mapping[str, Any]],
+    replications: int,
+    *,
+    settings: Mapping[str, Any] | None = None,
+    chunk_size: int = 100,
+    seed: int = 0,
+    out: str | os.PathLike | None = None,
+    device: str | torch.device | None = None,
+) -> Results:
+    """Run `study(size, generator, **settings)` on chunks of replications, and join its results.
+
+    Each chunk has its own seed, so the result is the same after a resume and for any number of workers.
+    Under `torchrun`, the workers share the chunks and each returns the whole result.
+
+    Parameters
+    ----------
+    study : callable
+        Simulates `size` replications from `generator`, on its device, and returns a dict of tensors whose
+        first dimension is `size`.
+    replications : int
+    settings : dict, optional
+        Numbers, strings and lists of them. They are recorded, so pass everything that varies this way.
+    chunk_size : int
+    seed : int
+    out : path, optional
+        A folder that keeps each finished chunk. A run with the same settings resumes from it; another is
+        refused. A change in the study's code is not noticed.
+    device : optional
+        By default CUDA if it is there, else the CPU.
+
+    Returns
+    -------
+    dict of Tensor (replications, ...), on the CPU
+    """
+    require_positive_integers(replications=replications, chunk_size=chunk_size)
+    settings, device = dict(settings or {}), workers.own_device(choose_device(device, None, math.inf))
+    if isinstance(study, partial) and not study.args:
+        settings, study = study.keywords | settings, study.func
+    name, (rank, n_workers) = getattr(study, "__qualname__", type(study).__name__), workers.rank_and_count()
+    run = {"study": name, "replications": replications, "chunk_size": chunk_size, "seed": seed}
+    run |= {"device": device.type, "settings": settings}
+    folder = None if out is None else ChunkFolder(out, _recordable(study, run))
+
+    chunks = folder.read() if folder else {}
+    finished = set().union(*workers.gathered(set(chunks)))
+    starts = range(0, replications, chunk_size)
+    mine = [number for number in range(len(starts)) if number not in finished][rank::n_workers]
+    for number in tqdm(mine, desc=name, unit="chunk", delay=SILENT_SECONDS, leave=False, disable=rank > 0):
+        state = np.random.SeedSequence([seed, number]).generate_state(1, np.uint64)
+        size = min(chunk_size, replications - starts[number])
+        chunks[number] = _checked(
+            study(size, torch.Generator(device).manual_seed(int(state[0])), **settings), size
+        )
+        if folder:
+            folder.write(number, chunks[number])
+
+    chunks = {number: results for part in workers.gathered(chunks) for number, results in part.items()}
+    return {key: torch.cat([chunks[number][key] for number in range(len(starts))]) for key in chunks[0]}
+
+
+def _recordable(study: Callable[..., Any], run: dict[str, Any]) -> dict[str, Any]:
+    def plain(value: Any) -> Any:
+        if not isinstance(value, np.ndarray | np.generic | torch.Tensor):
+            raise TypeError(
+                f"settings are recorded in out, so they must be numbers, text or lists; got {value!r}."
+            )
+        return value.tolist()
+
+    if isinstance(study, partial):
+        raise TypeError("The arguments of this partial cannot be recorded in out; pass them as settings.")
+    return json.loads(json.dumps(run, default=plain))
+
+
+def _checked(results: Any, size: int) -> Results:
+    if not isinstance(results, Mapping) or not all(isinstance(name, str) for name in results):
+        raise TypeError(f"The study must return a dict from names to tensors; got {type(results).__name__}.")
+    tensors = {
+        name: torch.as_tensor(values).detach().to("cpu", copy=True) for name, values in results.items()
+    }
+    for name, values in tensors.items():
+        if values.shape[:1] != (size,):
+            raise ValueError(
+                f"The study's {name!r} needs {size} rows, one a replication; got {tuple(values.shape)}."
+            )
+    return tensors

@@ -1,0 +1,45 @@
+"""The processes that `torchrun` started, or this one alone."""
+
+import atexit
+import os
+from datetime import timedelta
+from functools import cache
+from typing import Any, TypeVar
+
+import torch
+import torch.distributed as distributed
+
+Value = TypeVar("Value")
+# Workers meet only before and after all their chunks, so one may wait long for another.
+PATIENCE = timedelta(days=7)
+
+
+@cache
+def _group() -> Any:
+    """A gloo group: only results on the CPU are exchanged, whatever device made them."""
+    if distributed.is_initialized():
+        return distributed.new_group(backend="gloo", timeout=PATIENCE)
+    distributed.init_process_group("gloo", timeout=PATIENCE)
+    atexit.register(distributed.destroy_process_group)
+    return distributed.group.WORLD
+
+
+def rank_and_count() -> tuple[int, int]:
+    if int(os.environ.get("WORLD_SIZE", 1)) == 1:
+        return 0, 1
+    return distributed.get_rank(_group()), distributed.get_world_size(_group())
+
+
+def gathered(value: Value) -> list[Value]:
+    """Every worker's value, for every worker."""
+    values = [value] * rank_and_count()[1]
+    if len(values) > 1:
+        distributed.all_gather_object(values, value, _group())
+    return values
+
+
+def own_device(device: torch.device) -> torch.device:
+    """A GPU of this worker's own, if `device` is CUDA and names none."""
+    if device.type != "cuda" or device.index is not None:
+        return device
+    return torch.device("cuda", int(os.environ.get("LOCAL_RANK", 0)) % torch.cuda.device_count())
