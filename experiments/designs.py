@@ -4,12 +4,14 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 
+import numpy as np
 import torch
 from torch import Generator, Tensor
 
 import torchsparse_ts as ts
 
 CASE_LAGS = (0.3, 0.2, 0.2, 0.2)
+DISPERSED_LAGS = (0.3, 0.2, 0.15, 0.15)
 CASE_BLOCK = ((0.3, 0.2, 0.2, 0.2), (0.2, 0.3, 0.2, 0.2), (0.0, 0.2, 0.3, 0.2), (0.0, 0.0, 0.2, 0.3))
 
 
@@ -24,7 +26,7 @@ class Sample:
     counts: bool = False
 
 
-Design = Callable[[int, Generator], Sample]
+Design = Callable[..., Sample]
 
 
 def vector(values: object, generator: Generator) -> Tensor:
@@ -77,6 +79,12 @@ def network_row(replications: int, generator: Generator, *, p: int, n: int = 100
     return Sample(features, counts[:, 1:, 0], matrix[0], 0.5 + features @ matrix[0], counts=True)
 
 
+def ou_matrix(series: int = 20) -> np.ndarray:
+    """Each series reverts at rate 1.5, and is pulled by the next and by the fifth after it."""
+    own, signs = np.eye(series), (-1.0) ** np.arange(series)[:, None]
+    return -1.5 * own + 0.6 * signs * np.roll(own, 1, 1) - 0.6 * np.roll(own, 5, 1)
+
+
 def heteroskedastic(replications: int, generator: Generator, *, n: int, p: int, rho: float) -> Sample:
     features = correlated_columns((replications, n, p), rho, generator)
     coef = sparse(p, {0: 1, 3: -1, 6: 1, 9: 0.75, 12: -0.75}, generator)
@@ -104,9 +112,7 @@ DESIGNS: dict[str, Design] = {
     "case4": partial(network_row, p=200),
     "hetero": partial(heteroskedastic, n=100, p=200, rho=0.5),
     "collinear": partial(heteroskedastic, n=200, p=400, rho=0.9),
-    "overdispersed": partial(
-        count_series, p=20, n=2000, lags=(0.3, 0.2, 0.15, 0.15), intercept=1.0, size=2.0
-    ),
+    "overdispersed": partial(count_series, p=20, n=2000, lags=DISPERSED_LAGS, intercept=1.0, size=2.0),
     "weak": partial(count_series, p=20, lags=(0.4, 0.065, 0.065, 0.065)),
 }
 NOISE: dict[str, Design] = {

@@ -68,7 +68,8 @@ def main(argv: list[str] | None = None) -> None:
     for number, (kind, shape, nu) in enumerate(ROWS):
         sizes = {"n": args.rows, "p": args.columns}
         results = common.replicate(study, NAME, args, CHUNK, innovations=kind, shape=shape, nu=nu, **sizes)
-        found, row = common.means(results), {}
+        found = common.means(results)
+        row: dict[str, float] = {}
         for name, printed in PRINTED.items():
             row |= {f"{name} printed": float(printed.split()[number]), f"{name} stated": found.pop(name)}
         error = max(common.standard_error(results[name]) for name in ("l0", "l1", "PCA", "default"))

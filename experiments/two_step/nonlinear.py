@@ -1,8 +1,8 @@
 """Nonlinear drifts: feasibility, selection, and error beside least squares on the true support."""
 
-import argparse
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -77,38 +77,37 @@ def violation(fit: ts.Fit, drift: object, features: Tensor, response: Tensor) ->
     return (score.abs() / fit.lam - 1).amax(-1)
 
 
-def measure(name: str, args: argparse.Namespace) -> dict[str, dict[str, float]]:
-    study, generator = STUDIES[name], common.generator(args)
-    features = designs.correlated_columns((args.replications, N, COLUMNS), 0.5, generator)
+def run(size: int, generator: Generator, design: str, ready: bool) -> dict[str, Any]:
+    study = STUDIES[design]
+    features = designs.correlated_columns((size, N, COLUMNS), 0.5, generator)
     truth = designs.sparse(max(COLUMNS, max(study.truth) + 1), study.truth, generator)
     response = study.draw(study.drift(features.flatten(0, 1), truth).view(-1, N), generator)
-    oracle = np.median(
-        [oracle_error(study, *data, truth.cpu()) for data in zip(features.cpu(), response.cpu(), strict=True)]
-    )
-
-    rows = {}
-    for kind, drift in {"user": study.drift, "ready": study.ready}.items():
-        if drift is None:
-            continue
-        fit = ts.two_step(features, response, drift, torch.zeros_like(truth) if kind == "user" else None)
-        estimate = torch.cat([fit.coef, fit.intercept.unsqueeze(-1)], -1)[:, : len(truth)]
-        feasible = violation(fit, drift, features, response) <= 1e-5
-        rows[f"{name}, {kind}"] = {
-            "feasible": float(feasible.double().mean()),
-            "wrongly converged": float((fit.converged & ~feasible).sum()),
-            "converged": float(fit.converged.double().mean()),
-            "exact selection": float(
-                (fit.support == (truth != 0)[: fit.support.shape[-1]]).all(-1).double().mean()
-            ),
-            "error / oracle's": float((estimate - truth).norm(dim=-1).median()) / float(oracle),
-        }
-    return rows
+    drift = study.ready if ready else study.drift
+    fit = ts.two_step(features, response, drift, None if ready else torch.zeros_like(truth))
+    estimate = torch.cat([fit.coef, fit.intercept.unsqueeze(-1)], -1)[:, : len(truth)]
+    feasible = violation(fit, drift, features, response) <= 1e-5
+    return {
+        "feasible": feasible,
+        "wrongly converged": fit.converged & ~feasible,
+        "converged": fit.converged,
+        "exact selection": (fit.support == (truth != 0)[: fit.support.shape[-1]]).all(-1),
+        "error": (estimate - truth).norm(dim=-1),
+        "oracle": [
+            oracle_error(study, *data, truth.cpu())
+            for data in zip(features.cpu(), response.cpu(), strict=True)
+        ],
+    }
 
 
 def main(argv: list[str] | None = None) -> None:
-    args = common.parser(__doc__, replications=500).parse_args(argv)
-    rows = {label: row for name in STUDIES for label, row in measure(name, args).items()}
-    common.report(pd.DataFrame(rows).T, "nonlinear", args)
+    args = common.parser(__doc__, replications=300).parse_args(argv)
+    rows = {}
+    for name, study in STUDIES.items():
+        for ready in (False, True) if study.ready else (False,):
+            results = common.replicate(run, "nonlinear", args, 50, design=name, ready=ready)
+            ratio = float(results.pop("error").median() / results.pop("oracle").median())
+            rows[name, "ready" if ready else "function"] = common.means(results) | {"error / oracle's": ratio}
+    common.report(pd.DataFrame(rows).T.round(3), "nonlinear", args)
 
 
 if __name__ == "__main__":

@@ -5,7 +5,8 @@ import torch
 from scipy.optimize import least_squares, minimize
 
 import torchsparse_ts as ts
-from experiments import designs, nonlinear
+from experiments import designs
+from experiments.two_step import nonlinear
 
 
 def sample(name, generator, replications=3):

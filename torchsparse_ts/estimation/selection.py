@@ -5,11 +5,13 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+from torchsparse_ts.estimation.linearised import DEPENDENT, Regression, padded
 from torchsparse_ts.estimation.pruning import prune
 from torchsparse_ts.estimation.refit import refit
 from torchsparse_ts.estimation.score import WeightedScore
 from torchsparse_ts.estimation.standardised import Standardised
 from torchsparse_ts.solvers.dantzig import solve
+from torchsparse_ts.solvers.rows import apply, take
 
 # The chance that any term without an effect has a score beyond the full λ.
 FALSE_ALARM = 0.005
@@ -18,6 +20,9 @@ CONFIRMED = 2.8
 # Shrinkage at the full λ hides terms, so candidates come from half of it too. Strongly correlated
 # neighbours of a selected term hide better, and get an eighth.
 DEEP, DEEPER, STRONG_CORRELATION = 0.5, 0.125, 0.7
+# The ℓ1 norm may prefer a stand-in to a true term at every λ, as x⁵ to x³. So the term that would add most
+# to the refit is a candidate too, if its t would pass this: low, since the stand-in shares its effect.
+RIVAL = 1.5
 MAX_PASSES = 12
 # A refit holds at most this share of n terms, so that residuals are left to judge it by.
 MAX_SHARE_OF_ROWS = 0.5
@@ -80,7 +85,8 @@ def select(
             problem, lam.masked_fill(done, torch.inf), support, terms.solver, like or problem
         )
         firm, converged = torch.where(done, firm, full > 0), converged & solved
-        sizes = (full + deep).masked_fill(support & ~keep, torch.inf)
+        rival = _best_addition(problem, fit, support, terms.positive)
+        sizes = (full + deep).masked_fill((support | rival) & ~keep, torch.inf)
         candidates = torch.where(done, support, largest(sizes, room_beside(problem)))
         fit = prune(model, candidates, keep, terms.positive, torch.full_like(lam, CONFIRMED), terms.cov_type)
         support = torch.where(done, support, fit.support | keep)
@@ -108,9 +114,30 @@ def _two_depths(
     """|θ| at the full λ and at a smaller one, and whether both were solved."""
     full = solve(problem.matrix, problem.b, lam, solver)
     found = (full.theta.nan_to_num(0.0) != 0) | (support & (problem.scale > 0))
-    present, index = found.to(torch.int8).topk(max(1, int(found.count_nonzero(-1).max())))
-    correlation = like.correlations(index).abs() * present.movedim(-1, 0).unsqueeze(-1)
-    depth = torch.where((correlation.amax(0) > STRONG_CORRELATION), DEEPER, DEEP)
+    depth = torch.where(_columns(like, found)[0].abs().amax(-2) > STRONG_CORRELATION, DEEPER, DEEP)
     deep = solve(problem.matrix, problem.b, lam * depth, solver, start=full)
     solved = (full.converged & deep.converged).unsqueeze(-1)
     return full.theta.abs().nan_to_num(0.0), deep.theta.abs().nan_to_num(0.0), solved
+
+
+def _best_addition(problem: Standardised, fit: Regression, support: Tensor, positive: Tensor) -> Tensor:
+    """A mask of the one term with the largest classical t beside `support`, if that passes `RIVAL`."""
+    selected = support & (problem.scale > 0)
+    if not selected.any():
+        return selected
+    columns, index, used = _columns(problem, selected)
+    inverse = torch.linalg.inv_ex(padded(take(columns, index.unsqueeze(-2)), used)).inverse
+    projection = inverse @ columns
+    score = problem.b - apply(projection.mT, take(problem.b, index))
+    left = 1 - torch.linalg.vecdot(projection, columns, dim=-2)
+    t = torch.where(positive, score, score.abs()) * (fit.degrees_of_freedom / fit.mean_square / left).sqrt()
+    largest_t, best = (
+        t.nan_to_num(0.0).masked_fill(selected | (left < DEPENDENT**0.5), 0.0).max(-1, keepdim=True)
+    )
+    return torch.zeros_like(selected).scatter_(-1, best, largest_t > RIVAL)
+
+
+def _columns(problem: Standardised, mask: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    """The matrix's columns in `mask` (..., p), as slots (..., m, p); their index, and which are used."""
+    used, index = mask.to(torch.int8).topk(max(1, int(mask.count_nonzero(-1).max())))
+    return problem.correlations(index).movedim(0, -2) * used.unsqueeze(-1), index, used.bool()
