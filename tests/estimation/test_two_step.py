@@ -53,7 +53,7 @@ def test_cross_validation_equals_a_plain_loop(counts, solver):
             intercept, coef = standardised_dantzig(np.delete(X, held_out, 0), np.delete(y, held_out), lam)
             errors[-1] += np.square(y[held_out] - intercept - X[held_out] @ coef).sum()
     fit = ts.two_step(*counts, lam=grid, threshold=0.05, solver=solver)
-    np.testing.assert_allclose(fit.lam / X.std(0), grid[np.argmin(errors)])
+    np.testing.assert_allclose(fit.lam.numpy() / X.std(0), grid[np.argmin(errors)])
 
 
 def test_the_automatic_grid_extends_to_where_the_signal_needs_it(generator):
@@ -230,3 +230,10 @@ def test_every_tensor_names_its_device(options, solver, generator):
 def test_bad_options_are_named(signed, options, cause):
     with pytest.raises(ValueError, match=cause):
         ts.two_step(*signed[:2], **options)
+
+
+def test_chance_terms_do_not_confirm_each_other_in_a_small_sample(generator):
+    X = designs.normal((40, 40, 300), generator)
+    support = ts.two_step(X, 3 * X[..., 0] + designs.normal((40, 40), generator)).support
+    assert support[:, 0].all()
+    assert support[:, 1:].sum() <= 2

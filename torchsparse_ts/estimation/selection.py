@@ -53,6 +53,11 @@ def strict_cutoff(problem: Standardised) -> Tensor:
     return -torch.special.ndtri(FALSE_ALARM / (2 * problem.n_candidates))
 
 
+def _for_small_samples(z: Tensor, freedom: Tensor) -> Tensor:
+    """The t whose likelihood ratio is that of `z`, which is close to Student's quantile."""
+    return (freedom * (z.square() / freedom).expm1()).sqrt()
+
+
 def largest(sizes: Tensor, room: Tensor) -> Tensor:
     """A mask of the non-zero `sizes` (..., p), cut to the `room` (..., 1) largest."""
     present = sizes > 0
@@ -78,13 +83,13 @@ def select(
     model = score.linearised(theta)
     problem, fit = Standardised.of(model, keep), model.regress(support)
     done = torch.zeros_like(theta[..., :1], dtype=torch.bool)
-    lam, firm, converged = torch.zeros_like(theta), torch.zeros_like(support), ~done
+    lam, converged = torch.zeros_like(theta), ~done
     for _ in range(MAX_PASSES):
         lam = torch.where(done, lam, strict_cutoff(problem) * problem.score_spread(fit))
         full, deep, solved = _two_depths(
             problem, lam.masked_fill(done, torch.inf), support, terms.solver, like or problem
         )
-        firm, converged = torch.where(done, firm, full > 0), converged & solved
+        converged = converged & solved
         rival = _best_addition(problem, fit, support, terms.positive)
         sizes = (full + deep).masked_fill((support | rival) & ~keep, torch.inf)
         candidates = torch.where(done, support, largest(sizes, room_beside(problem)))
@@ -98,11 +103,21 @@ def select(
             problem = Standardised.of(model, keep)
         if done.all():
             break
+    # Chance terms shrink the residuals, and so λ, until it finds them. So a term that falls short of the
+    # strict cutoff must be found by the λ of a fit without any such term.
+    strict = _for_small_samples(strict_cutoff(problem), fit.degrees_of_freedom).clamp_min(CONFIRMED)
+    fit = prune(model, support, keep, terms.positive, strict.expand_as(lam), terms.cov_type)
+    doubtful = support & ~keep & ~fit.support
     # λ takes no account of serial dependence, so with it the full λ confirms nothing.
-    cutoff = torch.where(
-        firm & (terms.cov_type != "hac"), CONFIRMED, strict_cutoff(problem).clamp_min(CONFIRMED)
-    )
-    fit = prune(model, support, keep, terms.positive, cutoff, terms.cov_type)
+    if doubtful.any() and terms.cov_type != "hac":
+        lam = torch.where(
+            doubtful.any(-1, keepdim=True), strict_cutoff(problem) * problem.score_spread(fit), lam
+        )
+        firm = solve(problem.matrix, problem.b, lam, terms.solver).theta.abs() > 0
+        candidates = fit.support | doubtful & firm
+        fit = prune(
+            model, candidates, keep, terms.positive, torch.where(firm, CONFIRMED, strict), terms.cov_type
+        )
     support = fit.support | keep
     theta = fit.theta if score.drift.is_linear else refit(score, support, theta * support).theta
     return Selection(support, theta, problem, lam, converged)
