@@ -10,25 +10,29 @@ import numpy as np
 TOLERANCE = 1e-6
 # Violated rows, and columns, added in one round. Of 10, 30, 100 and 300 this was the fastest.
 ADDED_PER_ROUND = 30
+# Presolve and scaling only cost time on a dense correlation matrix.
+TUNED = {"presolve": "off", "simplex_scale_strategy": 0}
 
 
-def full_path(X: np.ndarray, y: np.ndarray, lams: np.ndarray, gram: np.ndarray | None = None) -> np.ndarray:
+def full_path(
+    X: np.ndarray, y: np.ndarray, lams: np.ndarray, gram: np.ndarray | None, settings: dict
+) -> np.ndarray:
     """The whole programme, warm-started along the path. Returns θ, (L, p)."""
     n, p = X.shape
     A, b = X.T @ X / n if gram is None else gram, X.T @ y / n
-    model = _model()
+    model = _model(settings)
     _add_columns(model, np.zeros((0, p)))
     _add_rows(model, A, b, lams[0])
     return np.array([_solve(model, b, lam)[0] for lam in lams])
 
 
 def generated_path(
-    X: np.ndarray, y: np.ndarray, lams: np.ndarray, gram: np.ndarray | None = None
+    X: np.ndarray, y: np.ndarray, lams: np.ndarray, gram: np.ndarray | None, settings: dict
 ) -> np.ndarray:
     """Constraint and column generation, warm-started along the path. Returns θ, (L, p)."""
     n, p = X.shape
     b = X.T @ y / n
-    model, path = _model(), np.zeros((len(lams), p))
+    model, path = _model(settings), np.zeros((len(lams), p))
     rows = columns = np.zeros(0, dtype=int)
     residual, price = b, np.zeros(p)
 
@@ -62,11 +66,14 @@ def _worst(ratio: np.ndarray, present: np.ndarray) -> np.ndarray:
     return violated[np.argsort(-ratio[violated])[:ADDED_PER_ROUND]]
 
 
-def _model() -> highspy.Highs:
+def _model(settings: dict) -> highspy.Highs:
     model = highspy.Highs()
-    # Presolve and scaling only cost time on a dense correlation matrix.
-    settings = {"output_flag": False, "threads": 1, "presolve": "off", "simplex_scale_strategy": 0}
-    for option, value in {**settings, "primal_feasibility_tolerance": 1e-9}.items():
+    for option, value in {
+        "output_flag": False,
+        "threads": 1,
+        "primal_feasibility_tolerance": 1e-9,
+        **settings,
+    }.items():
         model.setOptionValue(option, value)
     return model
 

@@ -49,9 +49,8 @@ WORKLOADS: dict[str, Callable[[Generator, int], tuple[Tensor, Tensor, float]]] =
 }
 
 
-def prepare(name: str, args: argparse.Namespace) -> tuple[Tensor, Tensor, Tensor]:
-    """Standardised columns, centred responses and a grid of λ for each."""
-    X, y, depth = WORKLOADS[name](common.generator(args), args.replications)
+def standardised(X: Tensor, y: Tensor, depth: float) -> tuple[Tensor, Tensor, Tensor]:
+    """Standardised columns, centred responses, and for each a grid of λ down to `depth` times λmax."""
     X = X - X.mean(-2, keepdim=True)
     X = (X / X.square().mean(-2, keepdim=True).sqrt()).contiguous()
     y = (y - y.mean(-1, keepdim=True)).contiguous()
@@ -67,26 +66,36 @@ def peer(solve: Callable[..., np.ndarray], X: np.ndarray, y: np.ndarray, lams: n
 
 
 def measure(name: str, args: argparse.Namespace) -> dict[str, float]:
-    X, y, lams = prepare(name, args)
-    repeats = 7 if name == "single" else 1
-    seconds, path = common.timed(lambda: ts.dantzig_path(X, y, lams, method=args.method), 3 * repeats)
+    X, y, lams = standardised(*WORKLOADS[name](common.generator(args), args.replications))
+    repeats = args.repeats * (5 if name == "single" else 1)
+    ours = partial(ts.dantzig_path, X, y, lams, method=args.method)
+    with threadpool_limits(2):
+        two_threads = common.timed(ours, repeats)[0]
+    seconds, path = common.timed(ours, repeats)
     if not path.converged.all():
         raise RuntimeError(f"{name}: {int((~path.converged).sum())} problems have no certificate.")
-    row = {"seconds": seconds, "median iterations": float(path.n_iter.median())}
+    row = {
+        "seconds": seconds,
+        "on two threads": two_threads,
+        "median iterations": float(path.n_iter.median()),
+    }
     arrays = [part.cpu().numpy() for part in (X, y, lams)]
-    uses = {"HiGHS generation": highs.generated_path}
-    if X.shape[-1] <= MAX_FULL_PROGRAMME:
-        uses["HiGHS full"] = highs.full_path
-    for use, solve in uses.items():
-        row[use], theta = common.timed(partial(peer, solve, *arrays), repeats)
-        np.testing.assert_allclose(path.theta.abs().sum(-1).cpu(), np.abs(theta).sum(-1), rtol=AGREEMENT)
-    return {**row, "speed-up": min(row[use] for use in uses) / seconds}
+    uses = [highs.generated_path, highs.full_path][: 1 + (X.shape[-1] <= MAX_FULL_PROGRAMME)]
+    for label, settings in {"tuned": highs.TUNED, "default": {}}.items():
+        times = []
+        for use in uses:
+            time, theta = common.timed(partial(peer, partial(use, settings=settings), *arrays), repeats)
+            np.testing.assert_allclose(path.theta.abs().sum(-1).cpu(), np.abs(theta).sum(-1), rtol=AGREEMENT)
+            times.append(time)
+        row |= {f"HiGHS {label}": min(times), f"over {label}": min(times) / seconds}
+    return row
 
 
 def main(argv: list[str] | None = None) -> None:
     options = common.parser(__doc__, replications=500)
     options.add_argument("--workloads", nargs="+", choices=WORKLOADS, default=list(WORKLOADS))
     options.add_argument("--method", choices=["auto", "admm", "pivot"], default="auto")
+    options.add_argument("--repeats", type=int, default=3, help="of each timing; the shortest counts")
     args = options.parse_args(argv)
     with threadpool_limits(1):
         table = pd.DataFrame({name: measure(name, args) for name in args.workloads}).T

@@ -7,17 +7,8 @@ import pandas as pd
 import pytest
 
 import torchsparse_ts as ts
-from experiments import pca_accuracy, pca_detection, pca_macro, pca_paper_table, temperatures
 from experiments.benchmarks import pca as benchmark
-
-
-@pytest.fixture
-def run(tmp_path):
-    def table_of(script, name, *options):
-        script.main([*map(str, options), "--device", "cpu", "--out", str(tmp_path)])
-        return pd.read_csv(tmp_path / f"{name}.csv", index_col=0)
-
-    return table_of
+from experiments.pca import accuracy, detection, macro, paper_table, temperatures
 
 
 @pytest.fixture(scope="module")
@@ -31,19 +22,19 @@ def read(path, *options):
 
 def test_accuracy(run):
     options = ["--designs", "serial-noise", "--alphas", 3, "--replications", 2]
-    row = run(pca_accuracy, "pca_accuracy", *options).loc["serial-noise"]
-    assert max(row["l1"], row["l0"], row["sklearn α=3"]) < row["PCA"]
+    row = run(accuracy, "pca_accuracy", *options).loc["serial-noise"]
+    assert max(row["l1"], row["l0"], row["scikit-learn α=3"]) < row["PCA"]
 
 
 def test_detection(run):
-    table = run(pca_detection, "pca_detection", "--shapes", "60x20", "--replications", 2)
-    assert table["60x20"].tolist() == [0] * len(pca_detection.NOISES)
+    table = run(detection, "pca_detection", "--shapes", "60x20", "--replications", 2)
+    assert table["60x20"].tolist() == [0] * len(detection.NOISES)
 
 
 def test_paper_table(run):
-    table = run(pca_paper_table, "pca_paper_table", "--rows", 30, "--columns", 20, "--replications", 1)
-    np.testing.assert_allclose(table["all zero"], (1 - table["nu"] ** 2) ** -0.5 / 20)
-    assert table["l0 size"].mean() < table["l1 size"].mean()
+    table = run(paper_table, "pca_paper_table", "--rows", 30, "--columns", 20, "--replications", 1)
+    np.testing.assert_allclose(table["zero"], 1000 * (1 - table["nu"] ** 2) ** -0.5 / 20, atol=0.005)
+    assert table["l0 size stated"].mean() < table["l1 size stated"].mean()
 
 
 def test_macro(run, tmp_path):
@@ -51,9 +42,7 @@ def test_macro(run, tmp_path):
     values = rng.normal(size=(200, 15)) + np.outer(rng.normal(size=200), 3 * (np.arange(15) < 5))
     dates = pd.date_range("1990", periods=200, freq="MS")
     pd.DataFrame(values, dates, list("abcdefghijklmno")).to_csv(tmp_path / "macro.csv")
-    assert sorted(run(pca_macro, "pca_macro", tmp_path / "macro.csv")["largest"].iloc[0].split()) == list(
-        "abcde"
-    )
+    assert sorted(run(macro, "pca_macro", tmp_path / "macro.csv")["largest"].iloc[0].split()) == list("abcde")
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="memory is read from /proc")
@@ -69,7 +58,7 @@ def test_benchmark(run):
 def test_clemson_varies_most_in_winter(run, tmp_path):
     row = run(temperatures, "temperatures").loc["l1"]
     assert row[["Dec", "Jan", "Feb", "Mar"]].sum() >= 95
-    assert len(list(tmp_path.glob("temperatures_*.png"))) == 2
+    assert len(list(tmp_path.glob("temperatures*.png"))) == 2
 
 
 @pytest.mark.parametrize(

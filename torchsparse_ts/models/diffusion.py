@@ -86,7 +86,7 @@ class Diffusion(SeriesModel):
         self._dt, self._usual_step = dt, float(np.median(steps))
         usable &= (steps <= LONGEST_STEP * self._usual_step)[:, None]
         if self.scheme == "trapezoid":
-            usable &= data.values.join(data.exog, rsuffix=" ").notna().all(axis=1).to_numpy()[1:, None]
+            usable &= pd.concat([data.values, data.exog], axis=1).notna().all(axis=1).to_numpy()[1:, None]
 
         device, table = choose_device(self.device, x, data.values.size), self._covariates(data.exog)
         states, covariates = (lagged_data.filled(part, device) for part in (data.values, table))

@@ -89,18 +89,21 @@ def require_level(level: float) -> None:
 
 def require_room(steps: int, n_paths: int, width: int) -> None:
     require_positive_integers(steps=steps, n_paths=n_paths)
-    require_memory(3 * n_paths * steps * width, f"{n_paths:,} paths of {steps:,} steps", torch.device("cpu"))
+    require_memory(4 * n_paths * steps * width, f"{n_paths:,} paths of {steps:,} steps", torch.device("cpu"))
 
 
 def with_intervals(paths: Tensor, mean: pd.DataFrame | pd.Series, level: float) -> pd.DataFrame:
     """The forecast table, from paths (n_paths, steps, series) and their labelled mean."""
-    # Order statistics, not interpolation, so that counts get whole numbers.
-    rank = int(len(paths) * (1 - level) / 2) + 1
-    lower, upper = (paths.kthvalue(k, dim=0).values.flatten().numpy() for k in (rank, len(paths) + 1 - rank))
+    # Order statistics, not interpolation, so that counts get whole numbers. Ties then leave less than its
+    # share below the lower bound, and the upper tail takes the rest.
+    ordered, outside = paths.flatten(1).sort(0).values, int(len(paths) * (1 - level))
+    lower = ordered[outside // 2]
+    above = outside - (ordered < lower).sum(0, keepdim=True)
+    upper = ordered.gather(0, len(paths) - 1 - above)[0]
     index = mean.index
     if isinstance(mean, pd.DataFrame):
         index = pd.MultiIndex.from_product([index, mean.columns.rename("series")])
-    return pd.DataFrame({"mean": np.ravel(mean), "lower": lower, "upper": upper}, index)
+    return pd.DataFrame({"mean": np.ravel(mean), "lower": lower.numpy(), "upper": upper.numpy()}, index)
 
 
 def seeded(random_state: int | None) -> torch.Generator:

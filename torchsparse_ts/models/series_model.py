@@ -109,7 +109,7 @@ class SeriesModel(Forecaster, Diagnosable, TwoStepModel):
         if lost:
             where = f", most in '{missing.idxmax()}'" if missing.max() > missing.min() else ""
             facts["Rows lost to gaps"] = f"{lost:,}{where}"
-        if isinstance(self._data.timeline.step, pd.DateOffset):
+        if isinstance(self._data.timeline.step, pd.offsets.BaseOffset):
             facts["Time step"] = str(self._data.timeline)
         return facts
 

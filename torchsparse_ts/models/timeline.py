@@ -117,7 +117,7 @@ class Timeline:
 
     def positions(self, index: pd.Index) -> np.ndarray:
         """How many steps each time lies after the origin."""
-        if not isinstance(self.step, pd.DateOffset):
+        if not isinstance(self.step, pd.offsets.BaseOffset):
             return np.asarray((index - self.origin) / self.step, dtype=float)
         grid = self._between(min(index[0], self.origin), max(index[-1], self.origin))
         return (grid.searchsorted(index) - grid.searchsorted(self.origin)).astype(float)
@@ -129,7 +129,7 @@ class Timeline:
         return pd.Index(first + self.step * np.arange(round((last - first) / self.step) + 1), name=self.name)
 
     def _holds(self, index: pd.Index) -> bool:
-        if is_dated(index) != isinstance(self.step, pd.DateOffset):
+        if is_dated(index) != isinstance(self.step, pd.offsets.BaseOffset):
             return False
         if len(index) > 1 and index[-1] > index[0] + self.step * int(len(index) / (1 - MAX_EMPTY_SHARE)):
             return False
@@ -153,7 +153,7 @@ def _candidate_steps(index: pd.Index) -> list[Any]:
     if days < 23 / 24:
         return [pd.tseries.frequencies.to_offset(usual)]
     steps = [offsets.Day(round(days))]
-    if round(days) == 1 and index.dayofweek.max() < 5 and index[-1] - index[0] > LONGEST_HOLIDAY:
+    if round(days) == 1 and index.day_of_week.max() < 5 and index[-1] - index[0] > LONGEST_HOLIDAY:
         return [offsets.BusinessDay()]
     if months := round(days / DAYS_PER_MONTH):
         monthly = offsets.MonthBegin, offsets.MonthEnd, offsets.BMonthBegin, offsets.BMonthEnd

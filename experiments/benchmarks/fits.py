@@ -1,0 +1,60 @@
+"""Default fits, tuning included: beside LassoCV, beside a loop, and on two threads beside one."""
+
+from collections.abc import Callable
+from functools import partial
+
+import numpy as np
+import pandas as pd
+from sklearn.linear_model import LassoCV
+from threadpoolctl import threadpool_limits
+
+import torchsparse_ts as ts
+from experiments import common, designs
+
+
+def main(argv: list[str] | None = None) -> None:
+    options = common.parser(__doc__, replications=500)
+    options.add_argument("--series", type=int, default=200, help="in the network; a multiple of 4")
+    options.add_argument("--repeats", type=int, default=5, help="of each timing; the shortest counts")
+    args = options.parse_args(argv)
+    generator = common.generator(args)
+    counts = ts.simulate.inar(designs.network(args.series, generator)[None], 0.5, 1001, generator=generator)
+    values, sample = counts.cpu().numpy(), designs.DESIGNS["case2"](args.replications, generator)
+    fit_counts = partial(ts.two_step, positive=True)
+
+    def lasso(target: int) -> np.ndarray:
+        return LassoCV().fit(values[:-1], values[1:, target]).coef_
+
+    # Ours, the peer, and how often the peer is timed.
+    races: dict[tuple[str, str], tuple[Callable[[], object], Callable[[], object], int]] = {
+        ("one row of Case 4", "LassoCV"): (
+            lambda: ts.TwoStepRegressor().fit(counts[:-1], counts[1:, 0]),
+            lambda: lasso(0),
+            args.repeats,
+        ),
+        ("the network of Case 4", "LassoCV, row by row"): (
+            lambda: ts.INAR(1).fit(counts),
+            lambda: list(map(lasso, range(args.series))),
+            1,
+        ),
+        ("a batch of Case 2", "a loop of our fits"): (
+            lambda: fit_counts(sample.features, sample.response),
+            lambda: list(map(fit_counts, sample.features, sample.response)),
+            1,
+        ),
+    }
+    rows = []
+    for ours, peer, repeats in races.values():
+        with threadpool_limits(1):
+            row = {
+                "seconds": common.timed(ours, args.repeats)[0],
+                "peer seconds": common.timed(peer, repeats)[0],
+            }
+        with threadpool_limits(2):
+            rows.append(row | {"on two threads": common.timed(ours, args.repeats)[0]})
+    table = pd.DataFrame(rows, pd.MultiIndex.from_tuples(races, names=["work", "peer"]))
+    common.report(table.assign(**{"speed-up": table["peer seconds"] / table["seconds"]}), "fits", args)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,126 @@
+"""Each script on the two-step estimator, at a tiny size."""
+
+import argparse
+import sys
+
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+from statsmodels.tsa.ar_model import ar_select_order
+
+import torchsparse_ts as ts
+from experiments import common, rates, real_data
+from experiments.benchmarks import fits, gpu, scaling, solver
+from experiments.two_step import (
+    coverage,
+    diffusions,
+    efficiency,
+    forecasts,
+    hawkes,
+    network,
+    nonlinear,
+    paper_tables,
+    selection,
+)
+from experiments.two_step.royston import royston
+
+TINY = ("--replications", 2)
+
+
+def test_selection(run):
+    table = run(selection, "selection", *TINY, "--designs", "case2", "t3-lags")
+    assert (table[["converged", "same in other units"]] == 1).all(axis=None)
+
+
+def test_coverage(run):
+    assert run(coverage, "coverage", *TINY, "--designs", "weak").loc["weak", "default, zero"] > 0.8
+
+
+def test_efficiency(run):
+    row = run(efficiency, "efficiency", *TINY).loc["overdispersed"]
+    assert row["weighted"] < row["unweighted"]
+
+
+def test_nonlinear(run):
+    assert (run(nonlinear, "nonlinear", *TINY)["feasible"] == 1).all()
+
+
+def test_paper_tables(run, tmp_path):
+    table = run(paper_tables, "paper_tables", *TINY, "--cases", 1)
+    assert table["method"].tolist() == ["printed", "recipe", "default", "LassoCV", "BIC"] * 2
+    assert (table["final ℓ2"] < 0.2).all()
+    assert (tmp_path / "paper_tables.png").exists()
+
+
+def test_order_by_bic_is_statsmodels(generator):
+    x = ts.simulate.inar([0.3, 0.2, 0.1], 1.0, 600, generator=generator)
+    features, response = ts.lagged(x, 8)
+    expected = ar_select_order(x.numpy(), 8).ar_lags
+    assert (paper_tables.order_by_bic(features.flip(-1), response).nonzero()[:, 0] + 1).tolist() == expected
+
+
+def test_royston_holds_its_level_and_sees_skewness(rng):
+    mixing = np.linalg.cholesky(0.5 + 0.5 * np.eye(4)).T
+    assert 0.02 < np.mean([royston(rng.normal(size=(100, 4)) @ mixing) < 0.05 for _ in range(400)]) < 0.09
+    assert royston(rng.exponential(size=(100, 4))) < 1e-6
+
+
+def test_rates(run):
+    table = run(rates, "rates", *TINY, "--rows", 4000, "--columns")
+    assert table.loc[4000, "first step"] < table.loc[1000, "first step"]
+
+
+def test_network(run):
+    assert run(network, "network", *TINY, "--series", 8).loc["min", "found"] > 0.9
+
+
+def test_hawkes(run):
+    ratios = run(hawkes, "hawkes", "--replications", 1, "--events", 500)["ratio"]
+    assert ratios.iloc[0] == ratios.iloc[1] == pytest.approx(0.6, abs=0.15)
+
+
+def test_diffusions(run):
+    table = run(diffusions, "ou", "--replications", 1, "--well-rows", 500)
+    assert table["z mean"].iloc[-1] > 2 > abs(table["z mean"].iloc[-2])
+
+
+def test_forecasts(run):
+    assert (run(forecasts, "forecasts", "--replications", 1)["1 step"] >= 0.7).all()
+
+
+def test_real_data(run, tmp_path, generator):
+    counts = ts.simulate.inar([0.5], 20.0, 150, generator=generator).long().numpy()
+    table = pd.DataFrame({"cases": counts}, pd.date_range("2020-01-06", periods=150, freq="7D"))
+    table.to_csv(path := tmp_path / "campylobacter_weekly.csv")
+    errors = run(real_data, "real_data", "--no-births", "--data", tmp_path)
+    assert errors["last value"].iloc[1] == pytest.approx(np.sqrt(np.mean(np.diff(counts)[-30:] ** 2)))
+    table.to_csv(path, sep=";")
+    with pytest.raises(ValueError, match="commas"):
+        real_data.read(path)
+
+
+def test_solver_benchmark(run):
+    table = run(solver, "solver", *TINY, "--workloads", "lags", "--repeats", 1)
+    np.testing.assert_allclose(table["over tuned"], table["HiGHS tuned"] / table["seconds"])
+
+
+def test_fit_benchmark(run):
+    table = run(fits, "fits", *TINY, "--series", 4, "--repeats", 1)
+    np.testing.assert_allclose(table["speed-up"], table["peer seconds"] / table["seconds"])
+
+
+def test_gpu_benchmark(run):
+    assert run(gpu, "gpu", "--series", 8, "--steps", 200).loc["path", "unsolved"] == 0
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="memory is read from /proc")
+def test_scaling_benchmark(run):
+    assert 0 < run(scaling, "scaling", "--work", "steps", "--sizes", 20_000)["extra GB"].item() < 1
+
+
+def test_a_users_text_stays_text_in_saved_tables(tmp_path):
+    table = pd.DataFrame({"name": ["=1+1", "<b>a|b</b>"], "value": [-1.0, 2.0]})
+    common.report(table, "text", argparse.Namespace(out=tmp_path, device=torch.device("cpu"), seed=0))
+    assert "'=1+1,-1.0" in (tmp_path / "text.csv").read_text()
+    assert r"&lt;b&gt;a\|b" in (tmp_path / "text.md").read_text()

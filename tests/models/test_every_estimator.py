@@ -1,0 +1,101 @@
+"""What all estimators promise."""
+
+import copy
+import pickle
+
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+from sklearn.base import clone
+from sklearn.exceptions import NotFittedError
+
+import torchsparse_ts as ts
+from tests.device_safety import explicit_devices_only
+
+
+def cubic(y, theta):
+    return theta[0] * y[:, 0] + theta[1] * y[:, 0] ** 3
+
+
+GENERATOR = torch.Generator().manual_seed(0)
+COUNTS = pd.DataFrame(
+    ts.simulate.inar([[[0.5, 0], [0.4, 0]]], 2.0, 400, generator=GENERATOR).numpy(), columns=["a", "b"]
+)
+PATH = ts.simulate.ornstein_uhlenbeck(-np.eye(2), 800, 0.2, generator=GENERATOR).numpy()
+TIMES = ts.simulate.hawkes(0.5, 0.6, 400.0, generator=GENERATOR)[0].numpy()
+CASES = {
+    "regressor": (ts.TwoStepRegressor(), (COUNTS[:-1], COUNTS["b"][1:])),
+    "autoregression": (ts.Autoregression(2, deterministic=7), (COUNTS,)),
+    "inar": (ts.INAR(2), (COUNTS,)),
+    "hawkes": (ts.Hawkes(8), (TIMES,)),
+    "diffusion": (ts.Diffusion(cubic, [0.0, 0.0]), (PATH[:, 0], None, 0.2)),
+    "ou": (ts.OrnsteinUhlenbeck(), (PATH, 0.2)),
+}
+SERIES = [name for name in CASES if name != "regressor"]
+
+
+def fitted(name, **parameters):
+    model, data = CASES[name]
+    return clone(model).set_params(**parameters).fit(*data)
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_a_fit_changes_neither_its_inputs_nor_torchs_state(name, capsys):
+    model, data = CASES[name]
+    before, state = copy.deepcopy(data), torch.get_rng_state()
+    fitted(name).summary()
+    for old, new in zip(before, data, strict=True):
+        np.testing.assert_array_equal(old, new)
+    assert torch.equal(state, torch.get_rng_state())
+    assert capsys.readouterr() == ("", "")
+    with pytest.raises(NotFittedError):
+        model.summary()
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_a_pickled_fit_is_whole_even_if_it_was_made_on_a_gpu(name, monkeypatch):
+    model = fitted(name)
+    loaded = pickle.loads(pickle.dumps(model))
+    loaded._device = "cuda:0"
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
+    assert repr(loaded.summary()) == repr(model.summary())
+    if name in SERIES:
+        pd.testing.assert_frame_equal(loaded.forecast(2), model.forecast(2))
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_every_tensor_names_its_device_and_both_solvers_agree(name):
+    with explicit_devices_only():
+        model = fitted(name, solver="admm")
+        table = model.summary().table
+        if name in SERIES:
+            model.forecast(2, n_paths=10)
+    pd.testing.assert_frame_equal(table, fitted(name, solver="pivot").summary().table)
+
+
+@pytest.mark.parametrize("name", SERIES)
+def test_simulations_are_seeded(name):
+    model = fitted(name)
+    assert model.simulate(20, random_state=1).equals(model.simulate(20, random_state=1))
+    assert not model.simulate(20, random_state=1).equals(model.simulate(20, random_state=2))
+
+
+@pytest.mark.parametrize("name", SERIES)
+def test_impossible_forecasts_are_refused_at_once(name):
+    model = fitted(name)
+    with pytest.raises(MemoryError, match="GB"):
+        model.forecast(10**12)
+    with pytest.raises(ValueError, match="level"):
+        model.forecast(2, level=95)
+    with pytest.raises(ValueError, match="steps"):
+        model.forecast(0)
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs CUDA")
+@pytest.mark.cuda
+@pytest.mark.parametrize("name", CASES)
+def test_cuda_gives_the_cpus_fit(name):
+    model = fitted(name, device="cuda")
+    pd.testing.assert_frame_equal(model.summary().table, fitted(name).summary().table, rtol=1e-5)
+    assert b"cuda" not in pickle.dumps(model._fit)

@@ -1,0 +1,49 @@
+import numpy as np
+import pandas as pd
+import pytest
+from statsmodels.tsa.ar_model import AutoReg
+
+import torchsparse_ts as ts
+
+SUNSPOTS = ts.datasets.load_sunspots()
+
+
+def rmse(errors):
+    return np.sqrt(np.mean(np.square(errors)))
+
+
+def test_errors_equal_those_computed_apart():
+    result = ts.backtest(ts.Autoregression(12), SUNSPOTS, steps=2, n_paths=50)
+    values, model = SUNSPOTS.to_numpy(), ts.Autoregression(12).fit(SUNSPOTS.iloc[:247])
+    own = AutoReg(values[:247], 12).fit().apply(values).fittedvalues[-62:]
+    means = model.predict(values)[247:], values[246:-1], own
+    np.testing.assert_allclose(result.table.iloc[0, :3], [rmse(mean - values[247:]) for mean in means])
+    assert result.table.loc[2, "last value"] == pytest.approx(rmse(values[248:] - values[246:-2]))
+    assert result.table["n"].tolist() == [62, 61]
+
+
+def test_no_forecast_sees_the_future():
+    changed = SUNSPOTS.mask(SUNSPOTS.index > 2000, 0.0)
+    first, second = (
+        ts.backtest(ts.Autoregression(3), data, train=290, refit_every=4, n_paths=50).forecasts.drop(
+            columns="actual"
+        )
+        for data in (SUNSPOTS, changed)
+    )
+    pd.testing.assert_frame_equal(first.loc[:2000], second.loc[:2000])
+    assert not first.equals(second)
+
+
+def test_covariates_and_gaps(rng):
+    exog = rng.normal(size=300)
+    x = 5 * exog + 0.1 * rng.normal(size=300)
+    x[280] = np.nan
+    row = ts.backtest(ts.Autoregression(2), x, exog, n_paths=50).table.loc[1]
+    assert row["model"] < 0.15
+    assert row["n"] == 59
+
+
+@pytest.mark.parametrize("train", [0, 1.0, 309])
+def test_a_split_that_leaves_nothing_is_refused(train):
+    with pytest.raises(ValueError, match="train must be"):
+        ts.backtest(ts.Autoregression(2), SUNSPOTS, train=train)

@@ -1,0 +1,78 @@
+import os
+import shutil
+import subprocess
+import sys
+from functools import partial
+from pathlib import Path
+
+import pytest
+import torch
+
+import torchsparse_ts as ts
+from tests.studies import study_script
+
+
+def uniform(size, generator, scale=1.0):
+    return {"draw": scale * torch.rand(size, 2, generator=generator, device=generator.device)}
+
+
+def test_two_workers_give_the_single_runs_result(tmp_path):
+    launcher = [sys.executable, "-m", "torch.distributed.run", "--standalone", "--local-addr=127.0.0.1"]
+    loopback = {"GLOO_SOCKET_IFNAME": "lo"} if sys.platform == "linux" else {}
+    command = [*launcher, "--nproc-per-node=2", study_script.__file__, tmp_path]
+    subprocess.run(command, check=True, timeout=200, env=os.environ | loopback)
+    expected = study_script.run()["coef"]
+    for rank in (0, 1):
+        results = torch.load(tmp_path / f"result-{rank}.pt")
+        assert torch.equal(results["coef"], expected)
+        assert len(results["process"].unique()) == 2
+
+
+def test_a_killed_run_resumes_to_the_same_result(tmp_path):
+    with subprocess.Popen(
+        [sys.executable, study_script.__file__, tmp_path, "2"], stdout=subprocess.PIPE
+    ) as child:
+        assert child.stdout.readline().strip() == b"hanging"
+        child.kill()
+    results = study_script.run(out=tmp_path)
+    assert results["process"].tolist() == [child.pid] * 4 + [os.getpid()] * 7
+    assert torch.equal(results["coef"], study_script.run()["coef"])
+
+
+def test_chunks_and_seeds_are_independent():
+    draws = torch.cat([ts.monte_carlo(uniform, 7, chunk_size=3, seed=seed)["draw"] for seed in (0, 1)])
+    assert len(draws.unique()) == 28
+
+
+@pytest.mark.parametrize(
+    ("study", "options", "cause"),
+    [
+        (uniform, {"seed": 1}, "seed was 0 and is now 1"),
+        (uniform, {"chunk_size": 2}, "chunk_size was 100"),
+        (partial(uniform, scale=2.0), {}, "settings was {} and is now {'scale': 2.0}"),
+        (study_script.study, {}, "study was 'uniform'"),
+    ],
+)
+def test_another_runs_folder_is_refused(tmp_path, study, options, cause):
+    ts.monte_carlo(uniform, 4, out=tmp_path)
+    with pytest.raises(ValueError, match=cause):
+        ts.monte_carlo(study, 4, out=tmp_path, **options)
+
+
+def test_a_folder_of_format_1_opens(tmp_path):
+    folder = shutil.copytree(Path(__file__).parent / "format_1", tmp_path / "run")
+
+    def study(size, generator):
+        raise AssertionError("Every chunk is stored.")
+
+    study.__qualname__ = "stored"
+    assert ts.monte_carlo(study, 3, chunk_size=2, out=folder, device="cpu")["file"].tolist() == [0, 1, 0]
+    record = folder / "settings.json"
+    record.write_text(record.read_text().replace('"format": 1', '"format": 2'))
+    with pytest.raises(ValueError, match="has format 2"):
+        ts.monte_carlo(study, 3, chunk_size=2, out=folder, device="cpu")
+
+
+def test_a_result_without_a_row_for_each_replication_is_refused():
+    with pytest.raises(ValueError, match="'mean' needs 5 rows"):
+        ts.monte_carlo(lambda size, generator: {"mean": 0.5}, 5)
