@@ -4,12 +4,31 @@ from importlib.resources import files
 
 import pandas as pd
 
-__all__ = ["load_births", "load_sunspots", "load_temperatures"]
+__all__ = ["load_births", "load_cholera", "load_coal", "load_macro", "load_sunspots", "load_temperatures"]
 
 
 def load_births() -> pd.Series:
     """Daily births in the United States, 2000–14. Source: US Social Security Administration."""
     return _read("births.csv", parse_dates=True)["births"].asfreq("D")
+
+
+def load_cholera() -> pd.DataFrame:
+    """Daily cholera and diarrhoea deaths in England, 1849. Source: General Register Office (Farr, 1852)."""
+    return _read("cholera.csv", parse_dates=True).asfreq("D")
+
+
+def load_coal() -> pd.Series:
+    """The dates, in years, of British coal-mining disasters, 1851–1962. Source: Jarrett (1979)."""
+    return _read("coal.csv").reset_index()["year"]
+
+
+def load_macro() -> pd.DataFrame:
+    """Twelve quarterly US series, 1959–2009, under the names that statsmodels gives them.
+
+    Source: Federal Reserve Bank of St. Louis and US Bureau of Labor Statistics.
+    """
+    table = _read("macro.csv")
+    return table.set_axis(pd.PeriodIndex(table.index, freq="Q"))
 
 
 def load_sunspots() -> pd.Series:

@@ -313,7 +313,7 @@ class Hawkes(TwoStepModel):
 
     def _notes(self) -> list[str]:
         tied = sum(int((np.diff(events.times) == 0).sum()) for events in self._events)
-        ties = f"{tied:,} events share their time with an earlier one. An event excites only later ones."
+        ties = f"Events that share their time with another, and so are not excited by it: {tied:,}."
         rows = "Each row is a source's kernel on a target: the lag at which it ends, and its integral."
         return [*([rows] if len(self.marks_) > 1 else []), *([ties] if tied else [])]
 

@@ -1,0 +1,23 @@
+"""Which lags drive daily US births and yearly sunspots? Give a file name to save a picture too."""
+
+import sys
+
+import torchsparse_ts as ts
+
+births = ts.datasets.load_births()
+counts = ts.INAR(max_lag=371).fit(births)
+print(counts.summary(), end="\n\n")
+
+sunspots = ts.datasets.load_sunspots()
+cycle = ts.Autoregression(max_lag=12).fit(sunspots)
+print(cycle.summary())
+
+if len(sys.argv) > 1:
+    from matplotlib.figure import Figure
+
+    figure = Figure(figsize=(9, 2.8), layout="constrained")
+    left, right = figure.subplots(1, 2, width_ratios=(2, 3))
+    ts.plot.coefficients(cycle, left).set_title("Sunspots: the lags that matter", loc="left")
+    fan = [cycle.forecast(15, level) for level in (0.5, 0.95)]
+    ts.plot.forecast(fan, sunspots, ax=right).set_title("Forecast, with 50% and 95% bands", loc="left")
+    figure.savefig(sys.argv[1], dpi=110)
