@@ -1,4 +1,4 @@
-"""The manual runs: each page's Python blocks in order, and each experiment's command as far as its options."""
+"""The manual runs: each page's Python blocks in order, and each command as far as its options."""
 
 import argparse
 import importlib

@@ -27,6 +27,6 @@ def test_sunspots_are_yearly_and_peak_in_1957():
 
 
 def test_the_small_samples_are_whole():
-    assert ts.datasets.load_cholera().sum().to_dict() == {"cholera": 53_293, "diarrhoea": 18_887}
-    assert len(ts.datasets.load_coal()) == 191
-    assert ts.datasets.load_macro().loc["1959Q1":"2009Q3"].shape == (203, 12)
+    assert datasets.load_cholera().sum().to_dict() == {"cholera": 53_293, "diarrhoea": 18_887}
+    assert len(datasets.load_coal()) == 191
+    assert datasets.load_macro().loc["1959Q1":"2009Q3"].shape == (203, 12)

@@ -33,7 +33,7 @@ def test_drift_mean_and_noise_are_recovered(path, solver):
 
 @pytest.mark.parametrize(("scheme", "end_share"), [("trapezoid", 0.5), ("euler", 0.0)])
 def test_the_second_step_solves_its_estimating_equation(path, scheme, end_share):
-    x = path[:, 1]
+    x = path[:, 0]  # slow enough for the plain rule
     model = ts.OrnsteinUhlenbeck(scheme=scheme).fit(x, 0.25)
     instruments = np.column_stack([x[:-1], np.ones(len(x) - 1)])
     slopes = instruments + end_share * np.column_stack([np.diff(x), np.zeros(len(x) - 1)])
@@ -149,3 +149,36 @@ def test_treasury_yields_fit_as_pandas_reads_them(outside_data):
     model = ts.OrnsteinUhlenbeck().fit(yields)
     assert model.summary().facts["Rows lost to gaps"].endswith("most in '2m'")
     assert model.forecast(2).index.levels[0].day_of_week.max() < 5
+
+
+@pytest.mark.parametrize("basis", [None, ts.Polynomial(1)])
+def test_coarse_steps_give_the_exact_likelihoods_rate_and_error(generator, basis):
+    x = ts.simulate.ornstein_uhlenbeck(-2.0, 5000, 1.0, generator=generator).numpy()
+    model = ts.Diffusion(basis=basis, variance="constant").fit(x, dt=1)
+    kept = np.polyfit(x[:-1], x[1:], 1)[0]
+    assert model.coef_.item() == pytest.approx(np.log(kept), rel=1e-4)
+    assert model.stderr_.item() == pytest.approx(np.sqrt((1 - kept**2) / 5000) / kept, rel=0.1)
+    assert np.ptp(model.conf_int(terms=[0])) == pytest.approx(3.92 * model.stderr_.item(), rel=0.01)
+    assert model.noise_covariance_.item() == pytest.approx(-2 * np.log(kept) * x.var(), rel=0.01)
+    np.testing.assert_allclose(
+        model.predict(x)[1:], np.polyval(np.polyfit(x[:-1], x[1:], 1), x[:-1]), atol=0.01
+    )
+
+
+def test_independent_rows_have_no_measurable_rate(rng):
+    with pytest.warns(UserWarning, match="all but independent"):
+        ts.OrnsteinUhlenbeck().fit(np.diff(rng.normal(size=500)))
+
+
+def test_a_product_of_parameters_is_found_from_a_poor_start(path):
+    model = ts.Diffusion(lambda y, theta: theta[0] * (theta[1] - y[:, 0]), [1.0, 0.0]).fit(
+        path[:, 1] + 12, dt=0.25
+    )
+    np.testing.assert_allclose(model.coef_, [1.5, 10], atol=0.15)
+
+
+def test_an_array_takes_the_fitted_step(path):
+    x = pd.Series(path[:, 1], 0.25 * np.arange(len(path)))
+    model = ts.OrnsteinUhlenbeck().fit(x)
+    np.testing.assert_allclose(model.predict(x.to_numpy()), model.predict(x))
+    np.testing.assert_allclose(model.forecast(2, history=x.to_numpy()), model.forecast(2))

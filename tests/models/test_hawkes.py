@@ -27,7 +27,7 @@ def marked():
 @pytest.mark.parametrize("merge", [False, True])
 def test_collapsed_rows_are_the_bins_written_out(rng, merge):
     bins, marks, edges = np.sort(rng.integers(0, 200, 90)), rng.integers(0, 2, 90), np.array([0, 1, 3, 8])
-    collapsed = event_bins.collapse([Events(bins * 0.1, marks, 2.0, 20.0)], 2, 0.1, edges, merge)
+    collapsed = event_bins.collapse([Events(bins * 0.1, marks, 2.0, 20.0)], 2, 0.1, edges, False, merge)
     lags = np.arange(20, 200)[:, None] - bins
     rows = [
         ((lags > low) & (lags <= high) & (marks == mark)).sum(1)
@@ -185,3 +185,20 @@ def test_iranian_earthquakes(outside_data):
     model = ts.Hawkes("30D").fit(quakes.index, quakes["zone"], end="2007-05-22")
     assert model.score(quakes.index, quakes["zone"], start="2007-05-22", end="2015-12-25") >= -2.34
     assert model.spectral_radius_ < 1
+
+
+@pytest.mark.parametrize(
+    ("disguise", "max_lag"),
+    [
+        (lambda days: days.tz_localize("America/New_York"), "30D"),
+        (lambda days: days.tz_localize("America/New_York").astype(str), "30D"),
+        (lambda days: days.append(pd.DatetimeIndex(["2005-05-05 13:27:11"])), "30D"),
+        (lambda days: days.to_period("M"), "365D"),
+    ],
+)
+def test_roughly_rounded_times_make_no_false_kernel(rng, disguise, max_lag):
+    days = pd.Timestamp("2000-01-01") + pd.to_timedelta(rng.integers(0, 3650, 4000), unit="D")
+    model = ts.Hawkes(max_lag).fit(disguise(days))
+    assert not model.coef_.any()
+    assert model.baseline_.item() == pytest.approx(4000 / 3650, rel=0.02)
+    assert model.kernel(pd.Timedelta("1D")).shape == (1, 1)

@@ -223,3 +223,62 @@ def test_flu_admissions(outside_data):
         means = ts.INAR(1).fit(flu[:184]).predict(flu)
     assert means.min(axis=None) >= 0
     assert np.sqrt(np.nanmean((means - flu)[184:] ** 2)) <= 135
+
+
+def test_covariates_match_by_label_only_if_both_have_labels(rng):
+    frame = pd.DataFrame({"z": rng.normal(size=200)}).assign(
+        x=lambda t: 2 * t["z"] + 0.1 * rng.normal(size=200)
+    )
+    later = frame[5:]
+    for x, exog in [
+        (later["x"].to_numpy(), later[["z"]]),
+        (later["x"], frame[["z"]]),
+        (later["x"], later["z"].to_numpy()),
+    ]:
+        assert ts.Autoregression(2).fit(x, exog).exog_coef_.item() == pytest.approx(2, abs=0.05)
+    with pytest.raises(ValueError, match="none of the times"):
+        ts.Autoregression(2).fit(later["x"], later[["z"]].set_axis(later.index + 1000))
+
+
+def test_a_trend_needs_the_fitted_clock(rng):
+    x = pd.Series(rng.normal(size=200) + 0.1 * np.arange(200), range(1700, 1900))
+    with pytest.raises(ValueError, match="each row's time"):
+        ts.Autoregression(2, deterministic="trend").fit(x).predict(x.to_numpy())
+    model = ts.Autoregression(2, deterministic="trend").fit(x.to_numpy()[:150])
+    assert model.forecast(1, history=x.to_numpy())["mean"].item() == pytest.approx(20, abs=0.6)
+    with pytest.raises(ValueError, match="each row's time"):
+        model.forecast(1, history=x.to_numpy()[-50:])
+
+
+@pytest.mark.parametrize(
+    ("index", "rows"),
+    [
+        (pd.Index(np.delete(1900 + np.arange(701) / 12, 50).round(3)), 688),
+        (pd.date_range("2020-01-01", periods=700, tz="UTC").tz_convert("Europe/Berlin").astype(str), 694),
+        (
+            pd.DatetimeIndex(
+                list(pd.date_range("2020-01-01", periods=700, tz="UTC").tz_convert("Europe/Berlin"))
+            ),
+            694,
+        ),
+        (pd.bdate_range("2020-01-01", periods=700).to_period("D"), 694),
+        (pd.DatetimeIndex(list(pd.bdate_range("2020-01-01", periods=700) - pd.Timedelta("1D"))), 694),
+    ],
+)
+def test_regular_calendars_are_recognised(counts, index, rows):
+    model = ts.INAR(6).fit(counts.set_axis(index))
+    assert model.n_obs_ == rows
+    assert len(model.forecast(2)) == 2
+
+
+def test_columns_with_several_levels(panel):
+    panel.columns = pd.MultiIndex.from_product([["a", "b"], [1, 2]])
+    model = ts.INAR(1).fit(panel)
+    assert model.edges()["source"].iloc[0] == ("a", 1)
+    assert len(model.forecast(2)) == 8
+    assert model.predict(panel).columns.equals(panel.columns)
+
+
+def test_binary_series_get_binary_paths(rng):
+    x = np.cumsum(rng.random(400) < 0.2) % 2
+    assert set(ts.Autoregression(3, "logistic").fit(x).simulate(50, random_state=0)) == {0, 1}

@@ -1,3 +1,5 @@
+import warnings
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -150,3 +152,26 @@ def test_names_stay_text_in_a_notebook(data):
     page = ts.TwoStepRegressor().fit(X.rename(columns={"a": "<b>x</b>"}), y).summary()._repr_html_()
     assert "&lt;b&gt;x" in page
     assert "<b>" not in page
+
+
+def test_a_response_in_another_order_is_refused(data):
+    with pytest.raises(ValueError, match="different orders"):
+        ts.TwoStepRegressor().fit(data[0], data[1][::-1])
+
+
+def test_an_integer_label_comes_before_a_position(data):
+    model = ts.TwoStepRegressor(keep=[1]).fit(data[0].set_axis(range(7, -1, -1), axis=1), data[1])
+    assert np.flatnonzero(model.support_).tolist() == [0, 3, 6]
+
+
+def test_a_fit_that_collapses_to_a_blind_point_says_so(rng):
+    X = rng.normal(size=(400, 6))
+
+    def twins(y, theta):
+        return theta[0] * torch.tanh(y @ theta[2:8]) + theta[1] * torch.tanh(y @ theta[8:])
+
+    start = np.array([1, 1, *[0.3] * 6, *[0.31] * 6])
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        model = ts.TwoStepRegressor(twins, start).fit(X, y := 3 * np.tanh(X[:, 0]) + rng.normal(size=400))
+    assert model.converged_ == (model.score(X, y) > 0.5) == (not caught)

@@ -228,3 +228,12 @@ def test_fred_md_gives_activity_prices_housing_spreads_and_rates():
     leaders = [set(loadings.abs().nlargest(5).index) for _, loadings in model.loadings().items()]
     assert model.detected_.all()
     assert all(map(set.__contains__, leaders, ["INDPRO", "CPIAUCSL", "HOUST", "T10YFFM", "GS5"]))
+
+
+@pytest.mark.parametrize(
+    "index", [pd.date_range("2000", periods=60).astype(str), pd.Index(range(1900, 1960), name="year")]
+)
+def test_rows_are_put_in_the_order_of_text_dates_and_years(index, rng):
+    panel = pd.DataFrame(rng.normal(size=(60, 8)).cumsum(0), index)
+    shuffled = SparsePCA().fit(panel.sample(frac=1, random_state=0))
+    np.testing.assert_allclose(shuffled.evidence_, SparsePCA().fit(panel.to_numpy()).evidence_)

@@ -25,6 +25,7 @@ from torchsparse_ts.estimation.standardised import Standardised
 from torchsparse_ts.estimation.variance import Pilot, VarianceModel, as_variance_model, is_non_negative
 from torchsparse_ts.solvers.dantzig import METHODS
 
+COLLAPSE = 3  # times its degrees of freedom, a χ² is beyond chance
 STAGES = 3  # selection, the variance, the refit
 
 
@@ -93,9 +94,10 @@ def _fit_part(
 ) -> dict[str, Tensor]:
     score, second_score, origin = problem.scores()
     terms = Terms(problem.keep, problem.positive, options.solver, options.cov_type)
-    first, support, pilot, converged, unweighted = _select(
-        score, terms, _start(problem, score, origin), labels, options
-    )
+    start = _start(problem, score, origin)
+    first, support, pilot, converged, unweighted = _select(score, terms, start, labels, options)
+    if not score.drift.is_linear and options.lam_rule == options.threshold == "auto":
+        converged = converged & ~_collapsed(score, start, pilot, (unweighted.scale == 0) & ~terms.keep)
 
     def fit_variance(score: WeightedScore) -> tuple[Tensor, Tensor]:
         fitted = Pilot(problem, shift_intercept(pilot, -origin), score.mean(pilot), support, options.solver)
@@ -148,13 +150,24 @@ def _fit_part(
 
 
 def _start(problem: Problem, score: WeightedScore, origin: Tensor) -> Tensor:
-    """θ with the kept terms fitted, and those that start away from zero too if there are rows enough."""
+    """θ with the kept terms fitted; from a start other than zero, as many more as the rows allow."""
     theta = shift_intercept(problem.theta_init, origin).expand(*problem.batch, -1)
     if score.drift.is_linear:
         return theta
-    free = problem.keep | (theta != 0)
-    affordable = 2 * free.sum(-1, keepdim=True) <= problem.frequency.sum(-1, keepdim=True)
-    return refit(score, torch.where(affordable, free, problem.keep), theta).theta
+    free, moved = problem.keep.expand_as(theta), (theta != 0) & ~problem.keep
+    for wider in (problem.keep | moved, problem.keep | moved.any(-1, keepdim=True)):
+        affordable = 2 * wider.sum(-1, keepdim=True) <= problem.frequency.sum(-1, keepdim=True)
+        free = torch.where(affordable, wider, free)
+    return refit(score, free, theta).theta
+
+
+def _collapsed(score: WeightedScore, start: Tensor, end: Tensor, blind: Tensor) -> Tensor:
+    """Whether θ ended where slopes vanish, as a product's do at zero, with a far worse fit than at first.
+
+    Such a point meets every constraint, and is no answer.
+    """
+    deviance = score.frequency.sum(-1, keepdim=True) * (score.loss(end) / score.loss(start)).log()
+    return blind.any(-1, keepdim=True) & (deviance > COLLAPSE * (end.shape[-1] + COLLAPSE**2))
 
 
 def _select(

@@ -50,6 +50,7 @@ class Fit:
     h: Tensor
     steps_converged: Tensor
     dtype: torch.dtype
+    widening: Tensor | float = 1.0
 
     @property
     def coef(self) -> Tensor:
@@ -119,6 +120,10 @@ class Fit:
         weights = torch.nn.functional.pad(weights, (0, self.theta.shape[-1] - weights.shape[1]))
         estimate, covariance = estimate_contrasts(self, weights, method)
         return estimate.to(self.dtype), covariance.to(self.dtype)
+
+    def widened(self, factor: Tensor) -> "Fit":
+        """With every standard error multiplied by `factor` (..., 1)."""
+        return replace(self, theta_stderr=self.theta_stderr * factor, widening=factor)
 
     def mean_at(self, features: Rows) -> Tensor:
         return self.problem.mean(features, self.theta)

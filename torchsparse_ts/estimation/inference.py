@@ -74,7 +74,8 @@ def estimate_terms(fit: "Fit", index: Tensor, method: str) -> Estimates:
         return dict(zip(("estimate", "stderr"), torch.cat(results, -1), strict=True))
 
     extra = fit.theta, fit.variance, fit.active, index
-    return Estimates(**fit.problem.in_parts(work, *extra, copies=min(index.shape[-1], 4)))
+    results = fit.problem.in_parts(work, *extra, copies=min(index.shape[-1], 4))
+    return Estimates(results["estimate"], results["stderr"] * fit.widening)
 
 
 def estimate_contrasts(fit: "Fit", weights: Tensor, method: str) -> tuple[Tensor, Tensor]:
@@ -97,7 +98,9 @@ def estimate_contrasts(fit: "Fit", weights: Tensor, method: str) -> tuple[Tensor
         return {"estimate": estimate, "covariance": spread.flatten(-2)}
 
     results = fit.problem.in_parts(work, fit.theta, fit.variance, fit.active)
-    return results["estimate"], results["covariance"].unflatten(-1, (len(weights), len(weights)))
+    return results["estimate"], (results["covariance"] * fit.widening**2).unflatten(
+        -1, (len(weights), len(weights))
+    )
 
 
 class _Local:

@@ -94,7 +94,9 @@ def positions(terms: Any, names: Sequence[str] | None, count: int, argument: str
             where.setdefault(key, []).append(position)
     found = []
     for term in terms:
-        if isinstance(term, Integral) and -count <= int(term) < count:
+        if isinstance(term, Integral) and str(term) in where:
+            found += where[str(term)]  # as in pandas, a label comes before a position
+        elif isinstance(term, Integral) and -count <= int(term) < count:
             found.append(int(term) % count)
         elif term in where:
             found += where[term]

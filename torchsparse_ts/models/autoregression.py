@@ -67,9 +67,14 @@ class Autoregression(LagModel):
         shocks = self._standardised(*self._moments())
         shocks = shocks[~np.isnan(shocks).any(1)]
         self._shocks = torch.from_numpy(shocks - shocks.mean(0))
+        self._binary = self.drift == "logistic" and bool(
+            self._data.values.fillna(0).isin([0, 1]).all(axis=None)
+        )
         return self
 
     def _draw_next(self, mean: Tensor, variance: Tensor, generator: torch.Generator) -> Tensor:
+        if self._binary:
+            return torch.bernoulli(mean, generator=generator)
         # Whole rows of past shocks keep their tails and their correlation across series.
         rows = torch.randint(len(self._shocks), mean.shape[1:], generator=generator, device=mean.device)
         return mean + variance.sqrt() * self._shocks[rows].T

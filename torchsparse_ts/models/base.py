@@ -101,11 +101,11 @@ class TwoStepModel(BaseEstimator):
                 options,
                 shown.update,
             )
-        # Kept on the CPU, so that a pickled model opens on a machine with no GPU.
-        self._fit, self._device = fit.to("cpu"), str(response.device)
+        self._device = str(response.device)
         self._targets, self._n_main = targets, len(names) - n_covariates
         self.terms_ = [*names, "intercept"] if fit.problem.has_intercept else names
-        self._set_results(self._fit)
+        # Kept on the CPU, so that a pickled model opens on a machine with no GPU.
+        self._set_results(fit.to("cpu"))
 
     def _shaped(self, values: np.ndarray) -> np.ndarray:
         """From (terms,) or (targets, terms) to the shape of `coef_`."""
@@ -127,7 +127,7 @@ class TwoStepModel(BaseEstimator):
             warn(note, NonStationaryWarning)
 
     def _set_results(self, fit: Fit) -> None:
-        main = self._n_main
+        self._fit, main = fit, self._n_main
         self.coef_, self.stderr_, self.support_, self.dantzig_coef_, self.lam_ = (
             self._shaped(values[..., :main].numpy().copy())
             for values in (fit.coef, fit.stderr, fit.support, fit.dantzig_coef, fit.lam)
@@ -138,11 +138,7 @@ class TwoStepModel(BaseEstimator):
         self.n_obs_ = fit.problem.frequency.sum(-1).expand(fit.problem.batch).round().long().numpy()[()]
         self.converged_ = bool(fit.converged.all())
         if not self.converged_:
-            step = (
-                "second step found no root"
-                if fit.feasible.all()
-                else "first step did not meet its constraint"
-            )
+            step = "second step found no root" if fit.feasible.all() else "first step failed"
             where = "" if self._targets is None else f" for {listed(self._targets[~fit.converged.numpy()])}"
             warn(
                 f"The {step}{where}, so the fit is not to be trusted. With a nonlinear drift, try another "

@@ -8,34 +8,38 @@ import numpy as np
 import pandas as pd
 
 from torchsparse_ts.models.inputs import as_table, column_names, require_columns
-from torchsparse_ts.models.timeline import is_dated, time_index
+from torchsparse_ts.models.timeline import time_index
 
 # A period up to a year of months gets every harmonic, which equals a level for each season. A longer one is
 # taken to be smooth.
 FULL_SEASON, SMOOTH_HARMONICS = 12, 3
 
 
-def aligned_exog(exog: Any, times: pd.Index, fitted: pd.Index | None = None) -> pd.DataFrame:
-    """`exog` indexed by time: by its own labels if it has them, else row for row with `times`."""
+def aligned_exog(exog: Any, times: pd.Index, labelled: bool, fitted: pd.Index | None = None) -> pd.DataFrame:
+    """`exog` indexed by time: by label if both it and the series are `labelled`, else row for row."""
     if exog is None:
         if fitted is not None and len(fitted):
             raise ValueError(f"The fit used covariates, so pass exog with the columns {list(fitted)}.")
         return pd.DataFrame(index=times)
     if fitted is not None and not len(fitted):
         raise ValueError("exog was given, but the fit used no covariates.")
+    if np.isscalar(exog):
+        raise ValueError(f"exog needs a row for each time; got {exog!r}. Pass a diffusion's step as dt=.")
     table = as_table(exog, "exog", allow_missing=True, allow_1d=True)
     table.columns = column_names(table, "exog")
     if fitted is not None:
         if isinstance(exog, pd.DataFrame) or table.shape[1] != len(fitted):
             require_columns(table.columns, fitted, "exog")
         table.columns = fitted
-    index = time_index(table.index, "exog")
-    if not index.equals(pd.RangeIndex(len(index))) and index.isin(times).any():
-        return table.set_axis(index)
-    if is_dated(index) and is_dated(times):
-        raise ValueError(
-            f"exog runs from {index.min()} to {index.max()}, and has none of the times from {times.min()} on."
-        )
+    if labelled and isinstance(exog, pd.Series | pd.DataFrame):
+        index = time_index(table.index, "exog")
+        if index.isin(times).any():
+            return table.set_axis(index)
+        # Plain row numbers, on either side, say nothing of time.
+        if not any(labels.equals(pd.RangeIndex(len(labels))) for labels in (index, times)):
+            raise ValueError(
+                f"exog has none of the times from {times.min()} on; it has {index.min()} to {index.max()}."
+            )
     if len(table) != len(times):
         raise ValueError(f"exog has {len(table)} rows, and {len(times)} are needed: one for each time.")
     return table.set_axis(times)

@@ -10,12 +10,12 @@ import torch
 from torch import Tensor
 
 from torchsparse_ts.estimation.score import with_autograd
-from torchsparse_ts.models import lagged_data
+from torchsparse_ts.models import coarse_steps, lagged_data
 from torchsparse_ts.models.basis import basis_names
 from torchsparse_ts.models.inputs import as_tensor, choose_device, column_names
 from torchsparse_ts.models.lagged_data import SeriesData
 from torchsparse_ts.models.series_model import CPU, SeriesModel
-from torchsparse_ts.models.timeline import elapsed
+from torchsparse_ts.models.timeline import Timeline, elapsed
 from torchsparse_ts.simulate.arguments import time_steps
 from torchsparse_ts.simulate.ornstein_uhlenbeck import matrix_root
 from torchsparse_ts.solvers.rows import Rows
@@ -26,7 +26,8 @@ LONGEST_STEP = 10
 # A covariate with less autocorrelation is no continuous path. The trapezoid rule would up to double its
 # coefficient, so it is held at its value at the start of the step.
 CONTINUOUS = 0.5
-SUBSTEPS = 4  # of Heun's method in a median step, which makes its error a sixteenth of the trapezoid rule's
+SUBSTEPS = 4  # of Heun's method, in a median step or a time constant, whichever is shorter
+SAMPLED_ROWS = 2000
 
 
 class Diffusion(SeriesModel):
@@ -95,38 +96,69 @@ class Diffusion(SeriesModel):
         )
         at_end = self._features(states[1:], self._along(covariates[:-1], covariates[1:], 1.0))
         names = basis_names(Rows((states,)), self.basis, column_names(data.values))
-        duration = as_tensor(steps, device)
-        self._fit_terms(
-            self._features(states[:-1], covariates[:-1]),
-            (states.diff(dim=0).T / duration).squeeze(0).contiguous(),
-            [*names, *table.columns],
-            duration=duration,
-            end_features=at_end if self.scheme == "trapezoid" else None,
-            **self._roles(len(names), table.shape[1], usable, device),
-        )
+
+        def fit_with(duration: Tensor) -> None:
+            self._fit_terms(
+                self._features(states[:-1], covariates[:-1]),
+                (states.diff(dim=0).T / duration).squeeze(0).contiguous(),
+                [*names, *table.columns],
+                duration=duration.squeeze(0),
+                end_features=at_end if self.scheme == "trapezoid" else None,
+                **self._roles(len(names), table.shape[1], usable, device),
+            )
+
+        fit_with(as_tensor(steps, device))
+        self._rates = self._reversion_rates(states.cpu(), covariates.cpu())
+        if self.scheme == "trapezoid" and self._rates.max() * self._usual_step > coarse_steps.COARSE:
+            self._rates, durations, widening = coarse_steps.corrected(self._rates, steps, usable)
+            fit_with(as_tensor(durations, device))
+            self._set_results(self._fit.widened(torch.from_numpy(widening).squeeze(0)))
         mean, variance = self._moments()
-        shocks = (self._standardised(mean, variance))[usable.all(1)]
+        shocks = self._standardised(mean, variance)[usable.all(1)]
         self._mixing = matrix_root(torch.from_numpy(_correlation(shocks)))
-        increments = self._standardised(mean, 1 / steps[:, None])[usable.all(1)]
+        increments = self._standardised(mean, 1 / np.atleast_2d(self._fit.problem.duration.numpy()).T)[
+            usable.all(1)
+        ]
         self.noise_covariance_ = increments.T @ increments / len(increments)
         return self
 
     @with_autograd
     def predict(self, X: Any, exog: Any = None, dt: Any = None) -> pd.Series | pd.DataFrame | np.ndarray:
         """Where the drift takes each row's predecessor, row for row with `X`; NaN after a gap."""
-        return self._predicted(X, exog, partial(self._one_step_means, dt=self._dt if dt is None else dt))
+        return self._predicted(X, exog, partial(self._one_step_means, dt=dt))
 
     def _read(self, x: Any, exog: Any, dt: Any = None) -> SeriesData:
         return SeriesData.of(x, exog, self._input_name, free=dt is None or np.ndim(dt) > 0)
 
     def _one_step_means(self, data: SeriesData, dt: Any = None) -> Tensor:
-        steps, table = as_tensor(_steps(data.values.index, dt), CPU), self._covariates(data.exog)
+        steps, table = self._steps_of(data.values.index, data.timeline, dt), self._covariates(data.exog)
         states, covariates = (lagged_data.filled(part, CPU) for part in (data.values, table))
         gap = steps > LONGEST_STEP * self._usual_step
         means = self._advance(states[:-1], covariates[:-1], covariates[1:], steps.masked_fill(gap, 0.0))
         features = self._features(as_tensor(data.values, CPU)[:-1], as_tensor(table, CPU)[:-1])
         missing = self._needs_missing(features) | as_tensor(data.values.isna(), CPU)[:-1].T.bool()
         return means.T.masked_fill(missing | gap, torch.nan)
+
+    def _steps_of(self, index: pd.Index, timeline: Timeline, dt: Any) -> Tensor:
+        """The steps between new rows: the fit's usual one, unless both have their times in the index."""
+        if dt is None and (self._dt is not None or timeline is not self._data.timeline):
+            dt = self._usual_step
+        return as_tensor(_steps(index, dt), CPU)
+
+    def _reversion_rates(self, states: Tensor, covariates: Tensor) -> np.ndarray:
+        """−∂S/∂x of each series in its own state, by differences, averaged over a sample of the rows."""
+        if self._is_plain:
+            return -np.nan_to_num(np.diagonal(np.atleast_2d(self.coef_)))
+        rows = slice(None, None, max(1, len(states) // SAMPLED_ROWS))
+        states, covariates, nudges = states[rows], covariates[rows], 1e-4 * states.std(0)
+        changes = [
+            torch.atleast_2d(
+                self._fit.mean_at(self._features(states, covariates))
+                - self._fit.mean_at(self._features(states + nudge, covariates))
+            )[series].mean()
+            for series, nudge in enumerate(nudges.diag())
+        ]
+        return (torch.stack(changes) / nudges).nan_to_num(0.0, 0.0, 0.0).numpy()
 
     def _features(self, states: Tensor, covariates: Tensor) -> Rows:
         return lagged_data.features_of(Rows((states,)), self.basis, covariates)
@@ -144,10 +176,8 @@ class Diffusion(SeriesModel):
         generator: torch.Generator | None = None,
     ) -> Tensor:
         """States (n, series) after `steps` (n or 1,), with noise if there is a generator."""
-        count, width = (
-            max(1, math.ceil(SUBSTEPS * float(steps.max()) / self._usual_step - 1e-6)),
-            states.shape[1],
-        )
+        pace = max(1 / self._usual_step, self._rates.max())
+        count, width = max(1, math.ceil(SUBSTEPS * float(steps.max()) * pace - 1e-6)), states.shape[1]
         step = steps.unsqueeze(1) / count
         for part in range(count):
             features = self._features(states, self._along(start, end, part / count))
@@ -163,9 +193,9 @@ class Diffusion(SeriesModel):
     def _paths(
         self, steps: Any, n_paths: int, exog: Any, history: Any, generator: torch.Generator
     ) -> tuple[Tensor, pd.DataFrame | pd.Series]:
-        known, future = self._continued(history, steps)
+        known, future, timeline = self._continued(history, steps)
         table = self._covariates(self._future_exog(exog, future, known.index))
-        lengths = as_tensor(_steps(known.index, self._usual_step if np.ndim(self._dt) else self._dt), CPU)
+        lengths = self._steps_of(known.index, timeline, None)
         covariates, paths = as_tensor(table, CPU), as_tensor(known, CPU).repeat(n_paths, 1, 1)
         centre = paths[:1].clone()
         for now in range(1, len(known)):

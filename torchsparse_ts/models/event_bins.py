@@ -16,6 +16,9 @@ from torchsparse_ts.solvers.tensors import require_memory
 
 FINE_BINS = 2**24  # in max_lag, when the times have no resolution that matters
 COARSE_BINS = 2**16  # a resolution finer than this many in max_lag does not matter
+# A rough unit is sought among this many of the shortest repeated gaps, and judged on gaps of up to so many
+# units. A tenth of those may miss a multiple, by more than a tenth: February is 8% short of a mean month.
+TRIED_UNITS, SHORT_GAP, ROUGHNESS = 8, 12, 0.1
 MAX_BLOCKS = 12
 # The first block should hold about this share of the gaps between events, and at least this many.
 FIRST_BLOCK_SHARE, FIRST_BLOCK_GAPS = 0.03, 30
@@ -30,23 +33,49 @@ class Bins:
     frequency: np.ndarray
 
 
-def resolution(realisations: list[Events], max_lag: float) -> float:
-    """The unit to which the times are rounded, such as a day; or else a width too small to matter.
+def resolution(realisations: list[Events], max_lag: float) -> float | None:
+    """The unit to which the times are rounded, such as a day, if it is coarse enough to matter.
 
     Rounded times need bins of just that width: between them no event can fall, and narrower bins would
     read that as a kernel.
     """
     gaps = _gaps(realisations)
     rounding = 8 * np.finfo(float).eps * max(np.abs(events.times).max(initial=0.0) for events in realisations)
-    unit = gaps.min(initial=max_lag * COARSE_BINS)
-    while len(gaps) > 1 and unit * COARSE_BINS > max_lag:
+    exact = _common_divisor(gaps, rounding, max_lag / COARSE_BINS)
+    # Summer time, months of unequal length and a few unrounded times hide the unit from an exact search.
+    values, counts = np.unique((gaps / max_lag * FINE_BINS).round(), return_counts=True)
+    for repeated in (
+        values[(counts > 1) & (values > FINE_BINS / COARSE_BINS)][:TRIED_UNITS] * max_lag / FINE_BINS
+    ):
+        if repeated > 1.5 * (exact or 0.0) and (unit := _rough_divisor(gaps, repeated)):
+            return unit
+    return exact
+
+
+def _common_divisor(gaps: np.ndarray, rounding: float, least: float) -> float | None:
+    unit = gaps.min() if len(gaps) > 1 else 0.0
+    while unit > least:
         multiples = (gaps / unit).round()
         remainders = np.abs(gaps - multiples * unit)
         uneven = remainders > np.maximum(rounding * (1 + multiples), 1e-6 * unit)
         if not uneven.any():
             return float(gaps.sum() / multiples.sum())
         unit = remainders[uneven].min()
-    return max_lag / FINE_BINS
+    return None
+
+
+def _rough_divisor(gaps: np.ndarray, guess: float) -> float | None:
+    """A unit near `guess` of which nearly all short gaps are nearly whole multiples."""
+    unit, short = guess, gaps[gaps < (SHORT_GAP + 0.5) * guess]
+    for longest in (3.5, SHORT_GAP + 0.5):
+        used = short[short < longest * guess]
+        unit = used.sum() / (used / unit).round().sum()
+    multiples = (short / unit).round()
+    whole = (multiples > 0) & (np.abs(short / unit - multiples) < ROUGHNESS)
+    if len(short) < FIRST_BLOCK_GAPS or whole.mean() < 1 - ROUGHNESS:
+        return None
+    typical = np.median(short[whole] / multiples[whole])
+    return float(typical if abs(typical / unit - 1) < ROUGHNESS**2 else unit)
 
 
 def halving_edges(realisations: list[Events], max_lag: float) -> np.ndarray:
@@ -57,9 +86,14 @@ def halving_edges(realisations: list[Events], max_lag: float) -> np.ndarray:
     return np.append(0.0, max_lag / 2.0 ** np.arange(np.clip(halvings, 2, MAX_BLOCKS - 1), -1, -1))
 
 
-def collapse(realisations: list[Events], n_marks: int, width: float, edges: np.ndarray, merge: bool) -> Bins:
-    """Rows in time order, for blocks between `edges` (in bins). `merge` joins equal rows that lie apart."""
-    bins, marks, windows = _on_one_axis(realisations, width, int(edges[-1]))
+def collapse(
+    realisations: list[Events], n_marks: int, width: float, edges: np.ndarray, rounded: bool, merge: bool
+) -> Bins:
+    """Rows in time order, for blocks between `edges` (in bins).
+
+    `rounded` says that the times lie on the bins, or nearly. `merge` joins equal rows that lie apart.
+    """
+    bins, marks, windows = _on_one_axis(realisations, width, int(edges[-1]), rounded)
     # An event is in its own bin at lag 0, and in block k at the lags above edge k, up to edge k + 1.
     entries = np.append(0, edges + 1)
     n_changes, what = len(bins) * len(entries), f"{len(bins):,} events in {len(edges) - 1:,} blocks"
@@ -93,7 +127,9 @@ def _gaps(realisations: list[Events]) -> np.ndarray:
     return gaps[gaps > 0]
 
 
-def _on_one_axis(realisations: list[Events], width: float, memory: int) -> tuple[np.ndarray, ...]:
+def _on_one_axis(
+    realisations: list[Events], width: float, memory: int, rounded: bool
+) -> tuple[np.ndarray, ...]:
     """Every event's bin and mark, and the windows' ends, with the realisations too far apart to interact."""
     bins, windows, offset = [], [], 0
     for events in realisations:
@@ -104,6 +140,8 @@ def _on_one_axis(realisations: list[Events], width: float, memory: int) -> tuple
             )
         # The nudge keeps a time that lies on a bin's edge in the same bin whatever its rounding.
         own = np.floor((events.times - origin) / width + 1e-4).astype(np.int64)
+        if rounded:
+            own = (np.diff(events.times, prepend=origin) / width).round().cumsum().astype(np.int64)
         low, high = (math.ceil((bound - origin) / width - 1e-4) for bound in (events.start, events.end))
         low, high = min(low, own[events.counted].min(initial=low)), max(high, own.max(initial=low) + 1)
         offset -= min(low, 0)

@@ -8,8 +8,8 @@ import numpy as np
 import pandas as pd
 import torch
 
-from torchsparse_ts.models.inputs import as_table, listed
-from torchsparse_ts.models.timeline import elapsed
+from torchsparse_ts.models.inputs import as_table, listed, require_same_order
+from torchsparse_ts.models.timeline import elapsed, iso_dates
 
 
 @dataclass(frozen=True, eq=False)
@@ -70,6 +70,7 @@ def read_events(
     times: Any, marks: Any, start: Any, end: Any, like: tuple[Clock, pd.Index] | None = None
 ) -> tuple[list[Events], Clock, pd.Index]:
     """Each realisation, the clock and the marks' sorted labels; the last two are a fit's if `like` is."""
+    require_same_order(times=times, marks=marks)
     each_times, each_marks = _realisations(times, marks)
     indexes = [_as_times(part, "times") for part in each_times]
     if not any(map(len, indexes)):
@@ -119,6 +120,8 @@ def _realisations(times: Any, marks: Any) -> tuple[list[Any], list[Any]]:
         return [times.iloc[:, 0]], [marks]
     if isinstance(times, np.ndarray) and times.shape[1:] == (1,):
         return [times[:, 0]], [marks]
+    if isinstance(times, np.ndarray) and times.shape[1:] == (2,) and len(times) > 2:
+        raise ValueError("times has two columns. Pass one, and the marks apart.")
     if not (isinstance(times, list | tuple | np.ndarray) and len(times) and np.ndim(times[0])):
         return [times], [marks]
     marks = [None] * len(times) if marks is None else marks
@@ -149,7 +152,7 @@ def _as_times(times: Any, name: str) -> pd.Index:
     if index.hasnans:
         raise ValueError(f"{name} has no value in row {index.isna().argmax()}; fill it in or drop the event.")
     if index.dtype.kind == "O" and pd.to_numeric(index, errors="coerce").isna().all() and len(index):
-        dates = pd.to_datetime(index, format="ISO8601", errors="coerce")
+        dates = iso_dates(index)
         if dates.hasnans:
             raise ValueError(
                 f"{name} has {index[dates.isna()][0]!r} in row {dates.isna().argmax()}, which is neither a "

@@ -96,7 +96,7 @@ class Hawkes(TwoStepModel):
             )
         edges = self._edges_in_bins()
         self.blocks_, folded = edges * self._width, np.ndim(self.lam) or self.lam == "cv"
-        bins = event_bins.collapse(self._events, n_marks, self._width, edges, merge=not folded)
+        bins = event_bins.collapse(self._events, n_marks, self._width, edges, self._rounded, merge=not folded)
         device = choose_device(self.device, times, bins.counts.size)
         counts = torch.from_numpy(bins.counts).to(device)
         source = torch.arange((len(edges) - 1) * n_marks, device=device) % n_marks
@@ -126,9 +126,12 @@ class Hawkes(TwoStepModel):
         return self
 
     def kernel(self, t: Any) -> np.ndarray:
-        """The kernels at lags `t`, which are numbers in the unit of `blocks_`: (*t.shape, target, source)."""
+        """The kernels at lags `t`, in the unit of `blocks_` or as durations: (*t.shape, target, source)."""
         check_is_fitted(self)
-        return self._intensity.kernel(np.asarray(t, dtype=float))
+        lags = np.asarray(t)
+        if lags.dtype.kind not in "iuf":
+            lags = np.reshape([self._clock.length(lag, "t") for lag in lags.ravel()], lags.shape)
+        return self._intensity.kernel(lags.astype(float))
 
     def kernels(self, alpha: float = 0.05, method: str = "double") -> pd.DataFrame:
         """Each fitted step: its source, target, `start` and `end` lags, and its height with an interval."""
@@ -230,9 +233,10 @@ class Hawkes(TwoStepModel):
     def _edges_in_bins(self) -> np.ndarray:
         """Set the bins' width, and return the blocks' edges as whole numbers of bins."""
         max_lag = self._clock.length(self.max_lag, "max_lag")
-        if self.bin_width is None:
-            self._width, cause = event_bins.resolution(self._events, max_lag), "the resolution of the times"
-        else:
+        unit = event_bins.resolution(self._events, max_lag) if self.bin_width is None else None
+        self._rounded, self._width = unit is not None, unit or max_lag / event_bins.FINE_BINS
+        cause = "the resolution of the times"
+        if self.bin_width is not None:
             self._width, cause = self._clock.length(self.bin_width, "bin_width"), "bin_width"
         n_bins = int(max_lag / self._width + 1e-6)
         if not n_bins:

@@ -74,6 +74,20 @@ def require_columns(given: pd.Index, fitted: pd.Index, name: str) -> None:
     raise ValueError(f"The columns of {name} differ from those seen in fit ({causes or 'repeated names'}).")
 
 
+def require_same_order(**pair: Any) -> None:
+    """Refuse two pandas objects that have the same row labels in different orders."""
+    first, second = (
+        part.index if isinstance(part, pd.Series | pd.DataFrame) else None for part in pair.values()
+    )
+    if first is None or second is None or first.equals(second) or len(first) != len(second):
+        return
+    if first.isin(second).all() and second.isin(first).all():
+        raise ValueError(
+            f"{' and '.join(pair)} have the same index in different orders. Sort both alike, or pass "
+            "arrays to pair them row for row."
+        )
+
+
 def refuse_cells(table: pd.DataFrame, bad: np.ndarray, name: str, remedy: str) -> None:
     """Raise an error that points at the first cell marked in `bad`, if there is one."""
     if bad.any():

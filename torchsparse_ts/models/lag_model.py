@@ -70,7 +70,8 @@ class LagModel(SeriesModel):
     def _instability(self) -> list[str]:
         note = (
             f"The fit is not stationary: its spectral radius is {self.spectral_radius_:.6g}. Intervals "
-            "may not hold and forecasts may grow without bound; try deterministic='trend', or differences."
+            "may not hold and forecasts may grow without bound. Try deterministic='trend' or differences; "
+            "or for outbreaks variance='constant', since weights favour the rows in which small counts grow."
         )
         return [note] if self.spectral_radius_ >= 1 else []
 
@@ -92,7 +93,7 @@ class LagModel(SeriesModel):
     def _paths(
         self, steps: Any, n_paths: int, exog: Any, history: Any, generator: torch.Generator
     ) -> tuple[Tensor, pd.DataFrame | pd.Series]:
-        (known, future), max_lag = self._continued(history, steps), self.max_lag
+        (known, future, _), max_lag = self._continued(history, steps), self.max_lag
         covariates = as_tensor(self._covariates(self._future_exog(exog, future, known.index[max_lag:])), CPU)
 
         # Path 0 has no noise, which makes it the exact mean of a linear model.

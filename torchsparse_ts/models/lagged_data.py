@@ -24,6 +24,7 @@ class SeriesData:
     exog: pd.DataFrame
     timeline: Timeline
     given: pd.Index
+    labelled: bool
 
     @classmethod
     def of(
@@ -31,8 +32,9 @@ class SeriesData:
     ) -> "SeriesData":
         """Read data for a fit, or data that must be `like` those of a fit. `free` allows uneven times."""
         values, timeline, given = on_grid(x, name, like, free)
-        covariates = aligned_exog(exog, given, like and like.exog.columns)
-        return cls(values, covariates.reindex(values.index), timeline, given)
+        labelled = isinstance(x, pd.Series | pd.DataFrame)
+        covariates = aligned_exog(exog, given, labelled, like and like.exog.columns)
+        return cls(values, covariates.reindex(values.index), timeline, given, labelled)
 
 
 def on_grid(

@@ -9,7 +9,14 @@ from sklearn.utils.validation import check_is_fitted, column_or_1d
 
 from torchsparse_ts.estimation.score import with_autograd
 from torchsparse_ts.models.base import TwoStepModel
-from torchsparse_ts.models.inputs import as_features, as_table, as_tensor, choose_device, column_names
+from torchsparse_ts.models.inputs import (
+    as_features,
+    as_table,
+    as_tensor,
+    choose_device,
+    column_names,
+    require_same_order,
+)
 from torchsparse_ts.solvers.rows import Rows
 
 
@@ -59,6 +66,7 @@ class TwoStepRegressor(RegressorMixin, TwoStepModel):
         """Fit to features `X` (n, d) and a response `y` (n,)."""
         if y is None:
             raise ValueError(f"{type(self).__name__} requires y to be passed, but the target y is None.")
+        require_same_order(X=X, y=y)
         table = as_features(self, X, reset=True)
         response = as_table(y, "y", allow_1d=True).to_numpy()
         response = column_or_1d(response, warn=len(getattr(y, "shape", ())) == 2)

@@ -17,6 +17,7 @@ from torchsparse_ts.models.diagnostics import Diagnosable
 from torchsparse_ts.models.forecasting import Forecaster
 from torchsparse_ts.models.inputs import as_tensor, listed
 from torchsparse_ts.models.lagged_data import SeriesData
+from torchsparse_ts.models.timeline import Timeline
 from torchsparse_ts.solvers.rows import Rows
 
 CPU = torch.device("cpu")
@@ -56,7 +57,7 @@ class SeriesModel(Forecaster, Diagnosable, TwoStepModel):
     def _predicted(self, X: Any, exog: Any, one_step_means: Callable[[SeriesData], Tensor]) -> Any:
         check_is_fitted(self)
         data = SeriesData.of(X, exog, "X", like=self._data)
-        self._require_valid(data.values, "X")
+        self._require_like_fit(data.values, data.timeline, "X")
         means = pd.DataFrame(np.nan, data.values.index, data.values.columns)
         if len(means) > self._memory:
             means.iloc[self._memory :] = one_step_means(data).numpy().T
@@ -135,12 +136,19 @@ class SeriesModel(Forecaster, Diagnosable, TwoStepModel):
     def _covariates(self, exog: pd.DataFrame) -> pd.DataFrame:
         if self.deterministic is None:
             return exog
-        if exog.index.dtype.kind != self._data.values.index.dtype.kind:
-            raise ValueError(
-                "The trend and seasons were fitted on the data's time index, so pass data that have one."
-            )
         terms = deterministic_terms(self.deterministic, self._data.timeline.positions(exog.index))
         return pd.concat([exog, pd.DataFrame(terms, exog.index)], axis=1)
+
+    def _require_like_fit(self, values: pd.DataFrame, timeline: Timeline, name: str) -> None:
+        self._require_valid(values, name)
+        if self.deterministic is None or timeline is self._data.timeline:
+            return
+        fitted = self._data.values
+        if not fitted.iloc[: len(values)].equals(values.iloc[: len(fitted)]):
+            raise ValueError(
+                f"The trend and seasons need each row's time. Index {name} like the fitted data; "
+                "an array will do only after a fit to an array, and if it starts with the same rows."
+            )
 
     def _labelled(self, values: np.ndarray, index: pd.Index) -> pd.Series | pd.DataFrame:
         table = pd.DataFrame(values, index, self._data.values.columns, copy=True)
@@ -154,12 +162,12 @@ class SeriesModel(Forecaster, Diagnosable, TwoStepModel):
         missing = features.map(lambda chunk: chunk.isnan().double())
         return torch.atleast_2d(missing.times(self._fit.fitted.columns.double()) > 0)
 
-    def _continued(self, history: Any, steps: Any) -> tuple[pd.DataFrame, pd.Index]:
+    def _continued(self, history: Any, steps: Any) -> tuple[pd.DataFrame, pd.Index, Timeline]:
         """The rows from the last complete history on, with NaN where paths must draw; and the future."""
         past, timeline = self._data.values, self._data.timeline
         if history is not None:
             past, timeline, _ = lagged_data.on_grid(history, "history", self._data)
-            self._require_valid(past, "history")
+            self._require_like_fit(past, timeline, "history")
         complete = np.flatnonzero(lagged_data.complete_windows(past, self._memory))
         if not len(complete):
             raise ValueError(f"A forecast needs {self._memory} consecutive rows with no gap.")
@@ -175,13 +183,14 @@ class SeriesModel(Forecaster, Diagnosable, TwoStepModel):
             raise ValueError(
                 f"steps must be the times that follow {past.index[-1]}, in order and with no gap."
             )
-        return recent.reindex(times), future
+        return recent.reindex(times), future, timeline
 
     def _future_exog(self, exog: Any, future: pd.Index, needed: pd.Index) -> pd.DataFrame:
         fitted = self._data.exog
         if exog is None and fitted.shape[1]:
             raise ValueError(f"Pass exog with the next {len(future)} values of {listed(fitted.columns)}.")
-        given = aligned_exog(exog, future, fitted.columns)
+        labelled = self._data.labelled and future.dtype.kind == fitted.index.dtype.kind
+        given = aligned_exog(exog, future, labelled, fitted.columns)
         absent = future[given.reindex(future).isna().any(axis=1)]
         if len(absent):
             raise ValueError(f"exog has no value for {listed(absent)}.")

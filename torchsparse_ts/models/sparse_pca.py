@@ -20,6 +20,7 @@ from torchsparse_ts.models.inputs import (
     listed,
     require_columns,
 )
+from torchsparse_ts.models.row_clock import RowClock
 from torchsparse_ts.models.warning import warn
 from torchsparse_ts.pca.baseline import adjusted_variances, remove_baseline
 from torchsparse_ts.pca.components import Component, Settings, components
@@ -104,7 +105,7 @@ class SparsePCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
         table = as_features(self, X, reset=True, min_rows=2)
         self._check_parameters(*table.shape)
         self._names, self._n_rows = column_names(table), len(table)
-        self._clock = _Clock(table.index, self.detrend)
+        self._clock = RowClock(table.index, self.detrend)
         device = choose_device(self.device, X, table.size)
         order = self._clock.order
         data = as_tensor(table.to_numpy()[order], device)
@@ -267,64 +268,6 @@ class SparsePCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
         if not self.standardize and not (self.n_components_ and self.detected_.all()):
             notes.append("If the columns have different units, set standardize=True.")
         return notes
-
-
-class _Clock:
-    """The order of the fitted rows, and the time of any row since their mean time (zero with no trend)."""
-
-    def __init__(self, index: pd.Index, has_trend: bool) -> None:
-        self._has_trend, self._dated = has_trend, _is_dated(index)
-        ticks = np.arange(len(index), dtype=float)
-        if self._dated or (has_trend and _is_time(index)):
-            ticks = _ticks(index)
-            if index.has_duplicates:
-                raise ValueError(f"X has more than one row at {listed(index[index.duplicated()].unique())}.")
-        self.order = slice(None) if (np.diff(ticks) > 0).all() else ticks.argsort()
-        self._origin = ticks.mean()
-        self.time = (ticks - self._origin) * has_trend
-
-    def remember(self, *tables: np.ndarray) -> None:
-        """Note the fitted rows and their scores, which can then be passed back without their times."""
-        self._row_sums = [table.sum(axis=1) for table in tables]
-
-    def read(self, given: Any, table: pd.DataFrame, time: Any) -> np.ndarray:
-        if not self._has_trend:
-            return np.zeros(len(table))
-        if time is None and isinstance(given, pd.DataFrame) and _is_time(given.index):
-            time = given.index
-        if time is None and self._is_remembered(table.to_numpy().sum(axis=1)):
-            return self.time
-        index = pd.Index([] if time is None else time)
-        if len(index) != len(table) or not _is_time(index) or _is_dated(index) != self._dated:
-            kind = "date" if self._dated else "time (a number, counted as in fit)"
-            raise ValueError(f"detrend=True needs each row's {kind}: index X by it, or pass time=.")
-        return _ticks(index) - self._origin
-
-    def _is_remembered(self, sums: np.ndarray) -> bool:
-        return any(
-            sums.shape == known.shape and np.allclose(sums, known, rtol=0, atol=1e-12 * abs(known).max())
-            for known in self._row_sums
-        )
-
-
-def _is_dated(index: pd.Index) -> bool:
-    return index.inferred_type in ("datetime64", "datetime", "date", "period")
-
-
-def _is_time(index: pd.Index) -> bool:
-    return _is_dated(index) or index.dtype.kind in "iuf"
-
-
-def _ticks(index: pd.Index) -> np.ndarray:
-    """Days since 1970 for dates, and otherwise the labels themselves."""
-    if index.hasnans:
-        raise ValueError(f"X has no date or time in row {index.isna().argmax()}.")
-    if not _is_dated(index):
-        return index.to_numpy(dtype=float)
-    dates = index.to_timestamp() if isinstance(index, pd.PeriodIndex) else index
-    return (
-        pd.to_datetime(dates, utc=True).tz_localize(None).to_numpy() - np.datetime64(0, "s")
-    ) / np.timedelta64(1, "D")
 
 
 def _largest(loadings: pd.Series, top: int) -> str:

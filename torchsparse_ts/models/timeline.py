@@ -14,13 +14,14 @@ DAYS_PER_MONTH = 30.44
 MAX_EMPTY_SHARE = 0.8
 # Markets close for a few weekdays at most. A longer absence from a weekday series is a gap.
 LONGEST_HOLIDAY = pd.Timedelta(days=7)
+FULL_WEEKS = 3  # a day of the week that is absent for so long is not a working day
 LOOKS_LIKE_A_DATE = re.compile(r"\d[-/.]\d|\b(19|20)\d\d(\b|[QMW])|[A-Za-z]{3}[- ]\d\d\b")
 
 
 def in_time_order(data: Any, name: str) -> tuple[pd.DataFrame, np.ndarray]:
     """A series or a panel as a table sorted by time, and where each of its rows stood in `data`."""
     table = as_table(data, name, allow_missing=True, allow_1d=True)
-    table.index = time_index(table.index, name)
+    table.index, table.columns = time_index(table.index, name), table.columns.to_flat_index()
     if table.index.is_monotonic_increasing:
         return table, np.arange(len(table))
     order = table.index.argsort()
@@ -35,6 +36,8 @@ def time_index(index: pd.Index, name: str) -> pd.Index:
         raise ValueError(f"{name} has no time in row {index.isna().argmax()}; fill it in or drop the row.")
     if index.dtype.kind == "O" and not isinstance(index, pd.PeriodIndex):
         index = _parsed(index, name)
+    elif isinstance(index, pd.PeriodIndex) and index.freqstr == "D" and _skips_some_weekday(index):
+        index = index.to_timestamp()
     elif index.dtype.kind in "iu" and index.name is None and not index.is_monotonic_increasing:
         # Sorting a frame by a date column leaves its old row numbers, shuffled, as the index.
         if index.min() > 0:
@@ -104,6 +107,8 @@ class Timeline:
         if not self._holds(index):
             raise ValueError(f"The times of {name} do not have the step seen in fit, {self}.")
         grid = self._between(index[0], index[-1])
+        if index.dtype.kind == "f":
+            grid = grid.delete(np.asarray((index - index[0]) / self.step).round().astype(int)).union(index)
         if self.is_weekdays and len(index) > 1:
             absence = (index[1:] - index[:-1])[(index.searchsorted(grid) - 1).clip(0)]
             grid = grid[grid.isin(index) | (absence > LONGEST_HOLIDAY)]
@@ -133,10 +138,10 @@ class Timeline:
             return False
         if len(index) > 1 and index[-1] > index[0] + self.step * int(len(index) / (1 - MAX_EMPTY_SHARE)):
             return False
-        grid = self._between(index[0], index[-1])
         if index.dtype.kind == "f":
-            return len(grid) == len(index) and bool(np.abs(grid - index).max() < 0.05 * self.step)
-        return bool(index.isin(grid).all())
+            places = np.asarray((index - index[0]) / self.step)
+            return bool(np.abs(places - places.round()).max() < 0.05 and np.diff(places.round()).all())
+        return bool(index.isin(self._between(index[0], index[-1])).all())
 
 
 def _candidate_steps(index: pd.Index) -> list[Any]:
@@ -145,31 +150,44 @@ def _candidate_steps(index: pd.Index) -> list[Any]:
     if len(index) < 2:
         return [pd.offsets.Day() if isinstance(index, pd.DatetimeIndex) else 1]
     if index.dtype.kind == "f":
-        return [(index[-1] - index[0]) / (len(index) - 1)]
+        gaps = np.diff(index)
+        return [(index[-1] - index[0]) / (gaps / np.median(gaps)).round().sum()]
     usual = pd.Series(index[1:] - index[:-1]).mode().iloc[0]
     if not isinstance(index, pd.DatetimeIndex):
         return [usual]
     days, offsets = usual / pd.Timedelta(days=1), pd.offsets
     if days < 23 / 24:
         return [pd.tseries.frequencies.to_offset(usual)]
-    steps = [offsets.Day(round(days))]
+    steps = [offsets.Day(round(days)), offsets.Hour(24 * round(days))]
     if round(days) == 1 and index.day_of_week.max() < 5 and index[-1] - index[0] > LONGEST_HOLIDAY:
         return [offsets.BusinessDay()]
+    if round(days) == 1 and _skips_some_weekday(index):
+        return [
+            offsets.CustomBusinessDay(weekmask="".join("01"[day in index.day_of_week] for day in range(7)))
+        ]
     if months := round(days / DAYS_PER_MONTH):
         monthly = offsets.MonthBegin, offsets.MonthEnd, offsets.BMonthBegin, offsets.BMonthEnd
         return [*(kind(months) for kind in monthly), pd.DateOffset(months=months), *steps]
     return steps
 
 
+def _skips_some_weekday(index: pd.Index) -> bool:
+    return len(index) > FULL_WEEKS * 7 and index.day_of_week.nunique() < 7
+
+
+def iso_dates(index: pd.Index) -> pd.DatetimeIndex:
+    """Text as dates, with NaT where it is not ISO 8601. Offsets that change, as in summer, give UTC."""
+    offsets = index.astype(str).str.extract(r":\d\d(?:\.\d+)? ?(Z|[+-]\d\d:?\d\d)$", expand=False)
+    return pd.to_datetime(index, format="ISO8601", errors="coerce", utc=offsets.nunique(dropna=False) > 1)
+
+
 def _parsed(index: pd.Index, name: str) -> pd.Index:
-    try:
-        return pd.to_datetime(index, format="ISO8601")
-    except (ValueError, TypeError):
-        dated = [label for label in index if LOOKS_LIKE_A_DATE.search(str(label))]
-        if dated:
-            odd = index[pd.to_datetime(index, format="ISO8601", errors="coerce", utc=True).isna()]
-            raise ValueError(
-                f"The index of {name} holds text such as {(odd if len(odd) else dated)[0]!r}, which is "
-                "not an unambiguous date. Convert it with pd.to_datetime(..., format=...)."
-            ) from None
-        return pd.RangeIndex(len(index))
+    dates = iso_dates(index)
+    if not dates.hasnans:
+        return dates
+    if any(LOOKS_LIKE_A_DATE.search(str(label)) for label in index):
+        raise ValueError(
+            f"The index of {name} holds text such as {index[dates.isna()][0]!r}, which is "
+            "not an unambiguous date. Convert it with pd.to_datetime(..., format=...)."
+        )
+    return pd.RangeIndex(len(index))

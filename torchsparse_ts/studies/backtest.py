@@ -62,6 +62,8 @@ def backtest(
     """
     if not isinstance(model, SeriesModel):
         raise TypeError(f"backtest needs a model of a series or a panel; got {type(model).__name__}.")
+    if any(np.ndim(value) for value in fit_params.values()):
+        raise ValueError("backtest takes one dt for all rows. For uneven steps, put the times in the index.")
     require_level(level)
     require_positive_integers(steps=steps, refit_every=1 if refit_every is None else refit_every)
     whole = model._read(data, exog, **fit_params)
@@ -75,8 +77,7 @@ def backtest(
                 history, exog=None if covariates is None else covariates.iloc[:origin], **fit_params
             )
             own = _own_lags(history.to_numpy(), getattr(model, "max_lag", 1))
-        # From row 1, so that row numbers are read as labels.
-        known = None if covariates is None else covariates.iloc[1 : origin + steps]
+        known = None if covariates is None else covariates.iloc[: origin + steps]
         if known is not None and known.loc[actual.index].isna().any(axis=None):
             continue
         table = fitted.forecast(
