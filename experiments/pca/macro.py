@@ -1,4 +1,4 @@
-"""Five components of FRED-MD, from a CSV of its transformed series with ISO dates in the first column."""
+"""Five components of FRED-MD, from a CSV of its transformed series with dates in the first column."""
 
 from pathlib import Path
 
@@ -6,7 +6,7 @@ import pandas as pd
 from sklearn.base import clone
 
 import torchsparse_ts as ts
-from experiments import common
+from experiments import common, files
 
 COMPONENTS = 5
 LISTED = 5
@@ -22,16 +22,19 @@ def main(argv: list[str] | None = None) -> None:
     options = common.parser(__doc__, replications=1)
     options.add_argument("csv", type=Path)
     options.add_argument("--years", nargs=2, type=int, default=(1960, 2019), metavar=("FIRST", "LAST"))
+    files.add_options(options)
     args = options.parse_args(argv)
-    panel = pd.read_csv(args.csv, index_col=0)
-    panel.index = pd.to_datetime(panel.index, format="ISO8601")
-    panel = panel[panel.index.year.to_series().between(*args.years).to_numpy()].dropna(axis=1)
-    print(f"{len(panel)} months of the {panel.shape[1]} series that have no gaps")
     settings: dict[str, dict] = {"l1": {}, "l0": {"penalty": "l0"}, "n_nonzero=10": {"n_nonzero": 10}}
     model = ts.SparsePCA(COMPONENTS, standardize=True, device=args.device)
-    tables = {
-        name: describe(clone(model).set_params(**chosen).fit(panel)) for name, chosen in settings.items()
-    }
+    with files.blamed(args.csv):
+        panel = files.by_date(files.read(args.csv, args))
+        panel = panel.loc[str(args.years[0]) : str(args.years[1])]
+        complete = panel.dropna(axis=1)
+        print(f"{len(panel)} rows of the {complete.shape[1]} of {panel.shape[1]} series that have no gaps")
+        tables = {
+            name: describe(clone(model).set_params(**chosen).fit(complete))
+            for name, chosen in settings.items()
+        }
     common.report(pd.concat(tables), "pca_macro", args)
 
 

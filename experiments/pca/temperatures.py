@@ -13,7 +13,7 @@ import pandas as pd
 from matplotlib.figure import Figure
 
 import torchsparse_ts as ts
-from experiments import common
+from experiments import common, files
 from experiments.pca.paper_table import paper_penalties
 
 DAYS = pd.date_range("2001-01-01", "2001-12-31")  # Any year without 29 February.
@@ -24,35 +24,17 @@ MAX_SPREADS = 20
 
 
 def read_daily(args: argparse.Namespace) -> pd.Series:
-    """The dated values of a CSV, or an error that names the line and the option that settles it."""
-    layout = {"sep": args.sep, "skiprows": args.skip_rows, "skip_blank_lines": False, "index_col": False}
-    cells = pd.read_csv(args.csv, dtype=str, na_values=args.missing, **layout).rename(columns=str.strip)
-    cells.index += args.skip_rows + 2
-    cells = cells.apply(lambda column: column.str.strip()).replace("", None).dropna(how="all")
-    date, value = _chosen_columns(cells.dropna(axis=1, how="all").columns, args.columns)
-    dates = pd.to_datetime(cells[date], format=args.date_format, errors="coerce")
-    _refuse(cells[date], dates.isna(), f"is not a date in the format {args.date_format}; set --date-format")
-    _refuse(cells[date], dates.dt.normalize().duplicated(), "repeats an earlier day")
-    text = cells[value].str.translate(str.maketrans(args.decimal + ".", "." + args.decimal))
-    values = pd.to_numeric(text, errors="coerce")
-    _refuse(cells[value], values.isna() & text.notna(), "is not a number; see --decimal and --missing")
+    table = files.read(args.csv, args, args.columns)
+    if table.shape[1] != 2:
+        raise ValueError(
+            f"expected a date and a value, found the columns {list(table.columns)}; see --columns"
+        )
+    days, values = table.iloc[:, 0].dt.date, table.iloc[:, 1]
+    files.refuse(days, days.duplicated(), "repeats an earlier day")
     spread = values.quantile(0.75) - values.quantile(0.25)
     absurd = (values - values.median()).abs() > MAX_SPREADS * spread
-    _refuse(cells[value], absurd, "is far from all other values; if it marks a gap, pass it as --missing")
-    return values.set_axis(pd.DatetimeIndex(dates))
-
-
-def _chosen_columns(found: pd.Index, chosen: list[str] | None) -> list[str]:
-    names = chosen or list(found)
-    if len(names) != 2 or not set(names) <= set(found):
-        remedy = "see --columns, --sep and --skip-rows"
-        raise ValueError(f"expected a date and a value, found the columns {list(found)}; {remedy}")
-    return names
-
-
-def _refuse(cells: pd.Series, bad: pd.Series, cause: str) -> None:
-    if bad.any():
-        raise ValueError(f"line {bad.idxmax()}: {cells.fillna('')[bad.idxmax()]!r} {cause}")
+    files.refuse(values, absurd, "is far from all other values; if it marks a gap, pass it as --missing")
+    return files.by_date(table).iloc[:, 0]
 
 
 def by_year(daily: pd.Series, years: tuple[int, int]) -> pd.DataFrame:
@@ -117,27 +99,18 @@ def plot_loadings(models: dict[str, ts.SparsePCA]) -> Figure:
 
 def parser() -> argparse.ArgumentParser:
     options = common.parser(__doc__, replications=1)
-    options.add_argument(
-        "csv", nargs="?", type=Path, help="UTF-8 with a header; by default the Clemson sample"
-    )
+    options.add_argument("csv", nargs="?", type=Path, help="by default the Clemson sample")
     options.add_argument("--years", nargs=2, type=int, default=(1, 9999), metavar=("FIRST", "LAST"))
     options.add_argument("--columns", nargs=2, metavar=("DATE", "VALUE"), help="if there are more than two")
-    options.add_argument("--date-format", default="ISO8601", help="such as %%d/%%m/%%Y")
-    options.add_argument("--sep", default=",", help="what separates the columns")
-    options.add_argument("--decimal", default=".", choices=(".", ","))
-    options.add_argument("--missing", nargs="+", help="codes that mark a missing value")
-    options.add_argument("--skip-rows", type=int, default=0, help="lines above the header")
+    files.add_options(options)
     return options
 
 
 def main(argv: list[str] | None = None) -> None:
-    options = parser()
-    args = options.parse_args(argv)
-    try:
+    args = parser().parse_args(argv)
+    with files.blamed(args.csv or "Clemson"):
         table = by_year(read_daily(args) if args.csv else ts.datasets.load_temperatures(), args.years)
         models = fit_all(table, args)
-    except (ValueError, OSError) as error:
-        options.exit(1, f"{args.csv or 'Clemson'}: {error}\n")
     rows = {name: describe(model) for name, model in models.items()}
     common.report(pd.DataFrame.from_dict(rows, orient="index"), "temperatures", args, plot_loadings(models))
     plot_data(table).savefig(args.out / "temperatures_data.png")

@@ -78,7 +78,7 @@ def test_an_ambiguous_file_is_refused_until_an_option_settles_it(daily, tmp_path
 
 def test_codes_for_gaps_and_repeated_days_are_refused_by_line(daily, tmp_path):
     daily.mask(daily == daily.iloc[3]).to_csv(path := tmp_path / "daily.csv", na_rep="-9999")
-    with pytest.raises(ValueError, match=r"line 5: '-9999'.*--missing"):
+    with pytest.raises(ValueError, match=r"line 5: '-9999.0'.*--missing"):
         read(path)
     assert np.isnan(read(path, "--missing", "-9999").iloc[3])
     daily.iloc[[0, 1, 1]].to_csv(path)
@@ -91,3 +91,9 @@ def test_rows_in_any_order_give_the_same_years_and_partial_years_are_dropped(dai
     table = temperatures.by_year(series.iloc[::-1], (1, 9999))
     assert table.shape == (4, 365)
     assert table.loc[1972, "03-01"] == series["1972-03-01"]
+
+
+def test_an_unquoted_decimal_comma_is_not_cut_off(tmp_path):
+    (path := tmp_path / "daily.csv").write_text("date,value\n2020-01-01,12,5\n2020-01-02,11,5\n")
+    with pytest.raises(ValueError, match="differ in length"):
+        read(path)

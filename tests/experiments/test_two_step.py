@@ -91,13 +91,13 @@ def test_forecasts(run):
 
 def test_real_data(run, tmp_path, generator):
     counts = ts.simulate.inar([0.5], 20.0, 150, generator=generator).long().numpy()
-    table = pd.DataFrame({"cases": counts}, pd.date_range("2020-01-06", periods=150, freq="7D"))
+    table = pd.DataFrame({"cases": counts}, pd.date_range("2020-01-06", periods=150, freq="7D", name="date"))
     table.to_csv(path := tmp_path / "campylobacter_weekly.csv")
     errors = run(real_data, "real_data", "--no-births", "--data", tmp_path)
     assert errors["last value"].iloc[1] == pytest.approx(np.sqrt(np.mean(np.diff(counts)[-30:] ** 2)))
     table.to_csv(path, sep=";")
-    with pytest.raises(ValueError, match="commas"):
-        real_data.read(path)
+    with pytest.raises(SystemExit, match="--sep"):
+        real_data.main(["--no-births", "--data", str(tmp_path)])
 
 
 def test_solver_benchmark(run):
