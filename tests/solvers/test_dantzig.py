@@ -246,3 +246,9 @@ def test_bad_arguments_are_named(call, cause):
 def test_a_batch_beyond_memory_is_refused_at_once():
     with pytest.raises(MemoryError, match="GB"):
         ts.dantzig(torch.eye(100), torch.ones(100).expand(10**10, -1), 0.1)
+
+
+def test_admm_is_not_slowed_by_one_large_eigenvalue(generator):
+    X, y = PROBLEMS["case2"](generator)
+    lams = moments(X, y)[1].abs().max() * torch.logspace(0, -2.3, 20, dtype=torch.float64)
+    assert ts.dantzig_path(X, y, lams, method="admm").n_iter.median() <= 200

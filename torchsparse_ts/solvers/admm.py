@@ -11,6 +11,7 @@ from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor
+from torch.nn.functional import normalize
 
 from torchsparse_ts.solvers.basis import Basis
 from torchsparse_ts.solvers.certificate import Iterate
@@ -21,6 +22,9 @@ CHECK_EVERY = 25
 MAX_ITERATIONS = 1000
 POWER_ITERATIONS = 30
 STEP_SHARE = 0.97  # of 1/‖A‖₂; power iterations approach the norm from below
+LINK_SHARE = 0.5  # of the second singular value, so that lifting does not raise the norm
+LEAST_NORM = 0.1  # entries of A are near 1
+FIRST_BALANCE = 10.0  # u is of the size of A⁻¹ times a sign, and θ of a share of b
 # Restart when the fixed-point residual has fallen far; or has fallen somewhat and now rises; or the
 # run since the last restart is a large share of all iterations.
 FALLEN_FAR, FALLEN_SOMEWHAT, LONG_RUN = 0.2, 0.8, 0.36
@@ -45,15 +49,18 @@ class _State:
 def admm(programme: Programme, tol: float, start: tuple[Tensor, Tensor] | None = None) -> Iterate:
     """Iterate at a single λ until each certificate holds or `MAX_ITERATIONS` is reached."""
     point = torch.stack(start) if start else programme.b.new_zeros(2, *programme.b.shape)
+    lifted, point = _lifted(programme, point)
     one = torch.ones_like(programme.b[:, :1])
-    step = STEP_SHARE / _spectral_norm(programme.stack)
-    state = _State(point, point, step, one, 0 * one, torch.inf * one, torch.inf * one)
+    step = STEP_SHARE / _leading_triple(lifted.stack.matrices)[0][programme.stack.owner, 0]
+    state = _State(point, point, step, FIRST_BALANCE * one, 0 * one, torch.inf * one, torch.inf * one)
     answer = torch.zeros_like(point)
     active = torch.arange(len(one), device=one.device)
     n_iter = torch.zeros_like(active)
 
     for iteration in range(CHECK_EVERY, MAX_ITERATIONS + 1, CHECK_EVERY):
-        state, image, residual = iterate(programme, state, CHECK_EVERY)
+        state, image, residual = iterate(lifted, state, CHECK_EVERY)
+        state = _restart(state, image, residual, iteration)
+        image[..., 0] = 0.0
         vertex = torch.stack(Basis.near(programme.stack, image[0], image[1]).vertex(programme))
         # Only a vertex has exact zeros, so a certified iterate is left for the pivots to round.
         exact = programme.solved_by(vertex[0], vertex[1], tol)
@@ -63,8 +70,12 @@ def admm(programme: Programme, tol: float, start: tuple[Tensor, Tensor] | None =
         left = (~done).nonzero().squeeze(1)
         if not len(left):
             break
-        state = _restart(state, image, residual, iteration).take(left)
-        programme, active = programme.take(left), active[left]
+        state, programme, lifted, active = (
+            state.take(left),
+            programme.take(left),
+            lifted.take(left),
+            active[left],
+        )
     return Iterate(answer[0], answer[1], n_iter, torch.zeros_like(n_iter, dtype=torch.bool))
 
 
@@ -110,12 +121,31 @@ def _restart(state: _State, image: Tensor, residual: Tensor, iteration: int) -> 
     )
 
 
-def _spectral_norm(stack: Stack) -> Tensor:
-    """‖A‖₂ for each problem, (B, 1), and at least 1 so that a zero matrix has a finite step."""
-    matrices = stack.matrices
+def _lifted(programme: Programme, point: Tensor) -> tuple[Programme, Tensor]:
+    """The same programme and point, with A's leading singular triple σuvᵀ moved to the spare index 0.
+
+    Correlated columns make σ, which bounds the step, far larger than the other singular values. With a free
+    unknown s and the equation g vᵀθ = g² s / σ, Aθ is (A − σuvᵀ) θ + g u s, whose entries are all near g.
+    """
+    owner = programme.stack.owner
+    size, left, right = _leading_triple(programme.stack.matrices)
+    matrices = programme.stack.matrices - size * left.mT * right
+    link = LINK_SHARE * _leading_triple(matrices)[0]
+    matrices[:, :1], matrices[:, :, :1] = link * right, link * left.mT
+    matrices[:, :1, :1] = -link.square() / size
+    cost, point = programme.cost.clone(), point.clone()
+    cost[:, 0] = 0.0
+    point[..., 0] = torch.linalg.vecdot(point, (torch.stack([right, left]) * size / link)[:, owner, 0])
+    return replace(programme, stack=Stack(matrices, owner), cost=cost), point
+
+
+def _leading_triple(matrices: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    """σ (G, 1, 1), and u and v (G, 1, P), by power iterations. σ is floored, to keep steps finite."""
     # Irregular, so as not to be orthogonal to the leading vector of a patterned matrix.
-    vector = torch.arange(matrices.shape[-1], dtype=matrices.dtype, device=matrices.device).square().sin()
-    vector = (vector + 0.5).expand(len(matrices), 1, -1)
+    right = torch.arange(matrices.shape[-1], dtype=matrices.dtype, device=matrices.device).square().sin()
+    right = (right + 0.5).expand(len(matrices), 1, -1)
     for _ in range(POWER_ITERATIONS):
-        vector = torch.nn.functional.normalize(vector, dim=-1) @ matrices.mT @ matrices
-    return vector.norm(dim=-1).sqrt().clamp_min(1.0)[stack.owner]
+        left = normalize(right @ matrices.mT, dim=-1)
+        image = left @ matrices
+        right = normalize(image, dim=-1)
+    return image.norm(dim=-1, keepdim=True).clamp_min(LEAST_NORM), left, right
