@@ -16,18 +16,21 @@ PATIENCE = timedelta(days=7)
 
 @cache
 def _group() -> Any:
-    """A gloo group: only results on the CPU are exchanged, whatever device made them."""
+    """A gloo group, or None for the default one. Only results on the CPU are exchanged."""
+    # A group that is still referred to keeps its threads while the interpreter ends, which can abort it.
     if distributed.is_initialized():
+        atexit.register(_group.cache_clear)
         return distributed.new_group(backend="gloo", timeout=PATIENCE)
     distributed.init_process_group("gloo", timeout=PATIENCE)
     atexit.register(distributed.destroy_process_group)
-    return distributed.group.WORLD
+    return None
 
 
 def rank_and_count() -> tuple[int, int]:
     if int(os.environ.get("WORLD_SIZE", 1)) == 1:
         return 0, 1
-    return distributed.get_rank(_group()), distributed.get_world_size(_group())
+    group = _group()
+    return distributed.get_rank(group), distributed.get_world_size(group)
 
 
 def gathered(value: Value) -> list[Value]:
