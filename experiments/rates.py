@@ -48,6 +48,8 @@ def plot(table: pd.DataFrame) -> Figure:
             (line,) = ax.loglog(rows.index, rows[name], "o", label=name)
             predicted = rows[name] / rows[f"{name} / rate"] * table.loc[(BASE_N, BASE_P), f"{name} / rate"]
             ax.loglog(rows.index, predicted, color=line.get_color(), linewidth=0.8)
+        ax.set_xticks([], minor=True)
+        ax.set_xticks(rows.index, map(str, rows.index))
         ax.set(xlabel=varied, title="{} = {}; lines are the proven rates".format(*next(iter(fixed.items()))))
     figure.axes[0].set_ylabel("mean error")
     figure.axes[0].legend(frameon=False, fontsize="small")

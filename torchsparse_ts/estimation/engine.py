@@ -16,7 +16,7 @@ from torchsparse_ts.estimation.fit import Fit
 from torchsparse_ts.estimation.inference import contrast_covariance
 from torchsparse_ts.estimation.linearised import Regression
 from torchsparse_ts.estimation.problem import Problem, shift_intercept
-from torchsparse_ts.estimation.pruning import prune
+from torchsparse_ts.estimation.pruning import prune, ranked
 from torchsparse_ts.estimation.refit import Refit, refit, refit_non_negative
 from torchsparse_ts.estimation.sandwich import COV_TYPES
 from torchsparse_ts.estimation.score import WeightedScore
@@ -123,7 +123,7 @@ def _fit_part(
     stage_done()
 
     def second_step() -> Refit:
-        rank = support * (1 + terms.keep.to(torch.int8))
+        rank = ranked(support, terms.keep)
         return refit_non_negative(second_score.weighted(variance, pilot), rank, pilot, terms.positive)
 
     if options.revise:
@@ -194,11 +194,9 @@ def _select(
     support = largest(sizes, room_beside(problem)) | keep
     if options.threshold != "auto":
         return first, support, first.theta, converged, problem
-    model = refit(score, support, first.theta * support)
+    model = refit(score, ranked(support, keep), first.theta * support)
     cutoff = strict_cutoff(problem).expand_as(theta)
-    support = (
-        prune(model.regression.model, support, keep, terms.positive, cutoff, terms.cov_type).support | keep
-    )
+    support = prune(model.regression, keep, terms.positive, cutoff, terms.cov_type).support | keep
     return first, support, refit(score, support, model.theta * support).theta, converged, problem
 
 

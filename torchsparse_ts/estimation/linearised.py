@@ -6,8 +6,8 @@ from functools import cached_property
 import torch
 from torch import Tensor
 
-from torchsparse_ts.solvers.matrix import weighted_product
-from torchsparse_ts.solvers.rows import Rows, apply, place
+from torchsparse_ts.solvers.matrix import Dense, weighted_product
+from torchsparse_ts.solvers.rows import Rows, apply, place, take
 
 # A column is left out if the columns before it explain all but this share of its sum of squares.
 DEPENDENT = 1e-10
@@ -42,33 +42,38 @@ class Linearised:
     def mean_square(self, values: Tensor) -> Tensor:
         return (self.weight * values.square()).sum(-1, keepdim=True)
 
-    def regress(self, rank: Tensor) -> "Regression":
+    def regress(self, rank: Tensor, within: "Regression | None" = None) -> "Regression":
         """Fit on the columns whose `rank` (..., p) is positive, or true.
 
         Of dependent columns, those of highest rank stay; among equals, the intercept and then the first.
+        A fit `within` whose support they lie lends its columns and their products.
         """
         rank = rank.to(self.response.dtype)
         width = max(1, int(rank.count_nonzero(-1).max()))
         ranks, index = rank.roll(1, -1).sort(dim=-1, descending=True, stable=True)
         index, used = (index[..., :width] - 1) % rank.shape[-1], ranks[..., :width] > 0
-        slopes = instruments = self.slopes.columns(index).stored_if_small()
-        if self.instruments is not None:
-            instruments = self.instruments.columns(index).stored_if_small()
+        if within is not None and self.instruments is None:
+            slots = take(within.spread(torch.arange(within.index.shape[-1], device=index.device)), index)
+            slopes = instruments = within.slopes.columns(slots).stored_if_small()
+            gram = Dense(within.gram).block(slots, slots)
+        else:
+            slopes = instruments = self.slopes.columns(index).stored_if_small()
+            if self.instruments is not None:
+                instruments = self.instruments.columns(index).stored_if_small()
+            gram = weighted_product(instruments, self.weight)
 
-        matrix = weighted_product(instruments, self.weight)
-        unit = matrix.diagonal(dim1=-2, dim2=-1).rsqrt().nan_to_num(0.0, 0.0)
+        unit = gram.diagonal(dim1=-2, dim2=-1).rsqrt().nan_to_num(0.0, 0.0)
         units = unit.unsqueeze(-1) * unit.unsqueeze(-2)
         used = used & (unit > 0)
-        factor = torch.linalg.cholesky_ex(padded(matrix * units, used, RIDGE)).L
+        factor = torch.linalg.cholesky_ex(padded(gram * units, used, RIDGE)).L
         used = used & (factor.diagonal(dim1=-2, dim2=-1).square() > DEPENDENT)
-        if self.instruments is not None:
-            matrix = weighted_product(instruments, self.weight, slopes)
+        matrix = gram if self.instruments is None else weighted_product(instruments, self.weight, slopes)
         inverse = torch.linalg.inv_ex(padded(matrix * units, used)).inverse * units * used.unsqueeze(-1)
 
         coef = apply(inverse, instruments.cross(self.weight * self.response))
         # One refinement wins back the digits that the normal equations lose.
         coef = coef + apply(inverse, instruments.cross(self.weight * (self.response - slopes.times(coef))))
-        return Regression(self, index, used, slopes, instruments, inverse, coef)
+        return Regression(self, index, used, slopes, instruments, gram, inverse, coef)
 
 
 @dataclass(frozen=True, eq=False)
@@ -80,6 +85,7 @@ class Regression:
     used: Tensor
     slopes: Rows
     instruments: Rows
+    gram: Tensor
     inverse: Tensor
     coef: Tensor
 

@@ -3,21 +3,18 @@
 import torch
 from torch import Tensor
 
-from torchsparse_ts.estimation.linearised import Linearised, Regression
+from torchsparse_ts.estimation.linearised import Regression
 from torchsparse_ts.estimation.sandwich import covariance
 from torchsparse_ts.solvers.rows import take
 
 
-def prune(
-    model: Linearised, candidates: Tensor, keep: Tensor, positive: Tensor, cutoff: Tensor, cov_type: str
-) -> Regression:
-    """Drop the weakest of `candidates` (..., p) until each has |t| above its `cutoff`.
+def prune(fit: Regression, keep: Tensor, positive: Tensor, cutoff: Tensor, cov_type: str) -> Regression:
+    """Drop the weakest term of `fit` until each has |t| above its `cutoff` (..., p).
 
     t uses the larger of the classical and the sandwich error, and keeps its sign for `positive` terms.
     A term that fails with the classical error fails anyway, so those go first, with no pass over the data.
     """
     while True:
-        fit = model.regress(candidates.to(torch.int8) + 2 * keep)
         rule = fit.used & ~take(keep, fit.index), take(positive, fit.index), take(cutoff, fit.index)
         dropped = _fail_classically(fit, *rule)
         if not dropped.any():
@@ -25,7 +22,12 @@ def prune(
             dropped = _weakest(fit.coef, variance, *rule)
             if not dropped.any():
                 return fit
-        candidates = fit.spread(fit.used & ~dropped) & ~keep
+        fit = fit.model.regress(ranked(fit.spread(fit.used & ~dropped), keep), within=fit)
+
+
+def ranked(terms: Tensor, keep: Tensor) -> Tensor:
+    """The rank for `regress` of a mask of terms: of dependent ones, those that are kept stay."""
+    return terms * (1 + keep.to(torch.int8))
 
 
 def _weakest(coef: Tensor, variance: Tensor, free: Tensor, signed: Tensor, cutoff: Tensor) -> Tensor:

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from torchsparse_ts.estimation.linearised import DEPENDENT, Regression, padded
-from torchsparse_ts.estimation.pruning import prune
+from torchsparse_ts.estimation.pruning import prune, ranked
 from torchsparse_ts.estimation.refit import refit
 from torchsparse_ts.estimation.score import WeightedScore
 from torchsparse_ts.estimation.standardised import Standardised
@@ -80,6 +80,10 @@ def select(
     read from `like`, if given: those of an unweighted problem are shared by a whole network.
     """
     keep, seen = terms.keep, [support]
+
+    def pruned(fit: Regression, cutoff: Tensor) -> Regression:
+        return prune(fit, keep, terms.positive, cutoff.expand_as(support), terms.cov_type)
+
     model = score.linearised(theta)
     problem, fit = Standardised.of(model, keep), model.regress(support)
     done = torch.zeros_like(theta[..., :1], dtype=torch.bool)
@@ -93,12 +97,12 @@ def select(
         rival = _best_addition(problem, fit, support, terms.positive)
         sizes = (full + deep).masked_fill((support | rival) & ~keep, torch.inf)
         candidates = torch.where(done, support, largest(sizes, room_beside(problem)))
-        fit = prune(model, candidates, keep, terms.positive, torch.full_like(lam, CONFIRMED), terms.cov_type)
+        fit = pruned(model.regress(ranked(candidates | keep, keep)), lam.new_tensor(CONFIRMED))
         support = torch.where(done, support, fit.support | keep)
         done = done | torch.stack([(support == earlier).all(-1, keepdim=True) for earlier in seen]).any(0)
         seen.append(support)
         if not score.drift.is_linear:
-            refitted = refit(score, support, theta * support)
+            refitted = refit(score, ranked(support, keep), theta * support)
             theta, fit, model = refitted.theta, refitted.regression, refitted.regression.model
             problem = Standardised.of(model, keep)
         if done.all():
@@ -106,7 +110,7 @@ def select(
     # Chance terms shrink the residuals, and so λ, until it finds them. So a term that falls short of the
     # strict cutoff must be found by the λ of a fit without any such term.
     strict = _for_small_samples(strict_cutoff(problem), fit.degrees_of_freedom).clamp_min(CONFIRMED)
-    fit = prune(model, support, keep, terms.positive, strict.expand_as(lam), terms.cov_type)
+    lenient, fit = fit, pruned(fit, strict)
     doubtful = support & ~keep & ~fit.support
     # λ takes no account of serial dependence, so with it the full λ confirms nothing.
     if doubtful.any() and terms.cov_type != "hac":
@@ -114,10 +118,9 @@ def select(
             doubtful.any(-1, keepdim=True), strict_cutoff(problem) * problem.score_spread(fit), lam
         )
         firm = solve(problem.matrix, problem.b, lam, terms.solver).theta.abs() > 0
-        candidates = fit.support | doubtful & firm
-        fit = prune(
-            model, candidates, keep, terms.positive, torch.where(firm, CONFIRMED, strict), terms.cov_type
-        )
+        if (doubtful & firm).any():
+            fit = model.regress(ranked(fit.support | doubtful & firm, keep), within=lenient)
+            fit = pruned(fit, torch.where(firm, CONFIRMED, strict))
     support = fit.support | keep
     theta = fit.theta if score.drift.is_linear else refit(score, support, theta * support).theta
     return Selection(support, theta, problem, lam, converged)

@@ -183,11 +183,10 @@ def _solve_path(
     status.masked_fill_(found.infeasible, Status.INFEASIBLE)
     status.masked_fill_(certificate.holds(tol), Status.CONVERGED)
     status.masked_fill_(negative, Status.INFEASIBLE).masked_fill_(non_finite, Status.NON_FINITE)
-    hopeless = status > Status.UNFINISHED
-    theta, dual = (part.masked_fill(hopeless.unsqueeze(-1), torch.nan) for part in (found.theta, found.dual))
-    violation, gap = (
-        part.masked_fill(hopeless, torch.inf) for part in (certificate.violation, certificate.gap)
-    )
+    theta, dual, violation, gap = found.theta, found.dual, certificate.violation, certificate.gap
+    if (hopeless := status > Status.UNFINISHED).any():
+        theta, dual = (part.masked_fill(hopeless.unsqueeze(-1), torch.nan) for part in (theta, dual))
+        violation, gap = (part.masked_fill(hopeless, torch.inf) for part in (violation, gap))
     return Solution(theta, dual, status, violation, gap, found.n_iter)
 
 

@@ -105,8 +105,9 @@ def level_products(matrix: Matrix, theta: Tensor, dual: Tensor) -> tuple[Tensor,
 
 
 def self_product(chunk: Tensor) -> Tensor:
-    """XᵀX. NumPy computes only one triangle of it, which on a CPU takes less than half of torch's time."""
-    if not chunk.is_cpu:
+    """XᵀX. NumPy computes only one triangle of it, which on one thread halves the time."""
+    # With more threads, NumPy's would fight torch's for the cores.
+    if torch.get_num_threads() > 1 or not chunk.is_cpu:
         return chunk.mT @ chunk
     values = chunk.detach().numpy()
     with np.errstate(all="ignore"):

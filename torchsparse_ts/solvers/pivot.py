@@ -170,9 +170,11 @@ class _Walk:
         basis = self.basis
         index = (optimal & (self.position < self.end)).nonzero()[:, 0]
         position = self.position.index_select(0, index).squeeze(1)
-        dual = self.blank.scatter(1, basis.rows, self.magnitudes * basis.row_signs)
+        rows, multipliers = (
+            part.index_select(0, index) for part in (basis.rows, self.magnitudes * basis.row_signs)
+        )
         found.theta.index_copy_(0, position, theta.index_select(0, index).hardshrink(NEGLIGIBLE))
-        found.dual.index_copy_(0, position, dual.index_select(0, index))
+        found.dual.index_copy_(0, position, self.blank[: len(index)].scatter(1, rows, multipliers))
         found.n_iter.index_copy_(0, position, self.n_pivots.index_select(0, index).squeeze(1))
         self.n_pivots.index_fill_(0, index, 0)
         following = position + 1

@@ -12,7 +12,7 @@ from torchsparse_ts.solvers.tensors import broadcast
 # Numbers in one chunk: large enough for efficient products, small beside any data that need chunks.
 CHUNK_ELEMENTS = 2**20
 # A narrow matrix is read in smaller chunks, which stay in a CPU's cache. A GPU needs few, large ones.
-CACHED_ELEMENTS, LEAST_ROWS, GPU_FACTOR = 2**17, 1024, 64
+CACHED_ELEMENTS, LEAST_ROWS, GPU_FACTOR = 2**18, 1024, 64
 STORED_ELEMENTS = 2**24
 
 
@@ -55,6 +55,8 @@ def place(values: Tensor, index: Tensor, size: int) -> Tensor:
 
 def apply(matrix: Tensor, vector: Tensor) -> Tensor:
     """Matrix (..., m, p) times vector (..., p). Unlike `@`, einsum does not copy a shared matrix."""
+    if matrix.ndim == 2:
+        return vector @ matrix.T
     return torch.einsum("...p,...mp->...m", vector, matrix)
 
 
