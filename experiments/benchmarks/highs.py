@@ -9,7 +9,7 @@ import numpy as np
 
 TOLERANCE = 1e-6
 # Violated rows, and columns, added in one round. Of 10, 30, 100 and 300 this was the fastest.
-ADDED_PER_ROUND = 30
+ADDED_PER_ROUND = 100
 # Presolve and scaling only cost time on a dense correlation matrix.
 TUNED = {"presolve": "off", "simplex_scale_strategy": 0}
 

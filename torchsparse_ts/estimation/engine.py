@@ -22,7 +22,13 @@ from torchsparse_ts.estimation.sandwich import COV_TYPES
 from torchsparse_ts.estimation.score import WeightedScore
 from torchsparse_ts.estimation.selection import Terms, largest, room_beside, select, strict_cutoff
 from torchsparse_ts.estimation.standardised import Standardised
-from torchsparse_ts.estimation.variance import Pilot, VarianceModel, as_variance_model, is_non_negative
+from torchsparse_ts.estimation.variance import (
+    Parametric,
+    Pilot,
+    VarianceModel,
+    as_variance_model,
+    is_non_negative,
+)
 from torchsparse_ts.solvers.dantzig import METHODS
 
 COLLAPSE = 3  # times its degrees of freedom, a χ² is beyond chance
@@ -79,7 +85,10 @@ def fit_problem(
 
     def work(part: Problem, labels: Tensor) -> dict[str, Tensor]:
         share = part.batch.numel() / problem.batch.numel() / STAGES
-        return _fit_part(part, labels, options, variance_model, partial(progress, share))
+        # Where autograd has nothing to do, inference mode makes each small operation cheaper.
+        with torch.inference_mode(part.drift.is_linear and not isinstance(variance_model, Parametric)):
+            results = _fit_part(part, labels, options, variance_model, partial(progress, share))
+        return {name: value.clone() for name, value in results.items()}
 
     results = problem.in_parts(work, labels, copies=options.folds if options.lam_rule == "cv" else 1)
     return Fit(problem, options.solver, options.cov_type, variance_model, **results, dtype=torch.float64)

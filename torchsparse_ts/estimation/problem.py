@@ -16,7 +16,7 @@ from torchsparse_ts.solvers.rows import Rows
 from torchsparse_ts.solvers.tensors import broadcast, converted, require_memory
 
 # Numbers that one part of a batch may hold in each of its largest arrays.
-PART_ELEMENTS = {"cpu": 2**22, "cuda": 2**29}
+PART_ELEMENTS = {"cpu": 2**23, "cuda": 2**29}
 LARGEST_SHARING_PART = 2**25
 # A problem holds about this many columns of its own at a time: refits, weights and residuals.
 WORKING_COLUMNS = 32

@@ -121,7 +121,7 @@ def weighted_product(left: Rows, weight: Tensor, right: Rows | None = None) -> T
             return left.total(lambda _, chunk: self_product(chunk)) * weight[..., :1, None]
         return left.map(torch.mul, weight.sqrt().unsqueeze(-1)).total(lambda _, chunk: self_product(chunk))
     weighted = right.map(torch.mul, weight.unsqueeze(-1))
-    return weighted.total(lambda span, chunk: torch.einsum("...nm,...nk->...mk", left.read(span), chunk))
+    return weighted.total(lambda span, chunk: torch.einsum("...nk,...nm->...km", chunk, left.read(span))).mT
 
 
 def gram(rows: Rows, weight: Tensor, n_problems: int) -> Matrix:
