@@ -8,7 +8,8 @@ import platform
 import re
 import shutil
 import time
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any, TypeVar
@@ -16,6 +17,7 @@ from typing import Any, TypeVar
 import pandas as pd
 import torch
 from matplotlib.figure import Figure
+from threadpoolctl import threadpool_limits
 from torch import Tensor
 
 import torchsparse_ts as ts
@@ -74,6 +76,18 @@ def means(results: Mapping[str, Tensor]) -> dict[str, float]:
 
 def standard_error(values: Tensor) -> float:
     return float(values.double().std(correction=0)) / len(values) ** 0.5
+
+
+@contextmanager
+def threads(count: int) -> Iterator[None]:
+    """Give torch, NumPy and SciPy this many threads each."""
+    before = torch.get_num_threads()
+    torch.set_num_threads(count)
+    try:
+        with threadpool_limits(count):
+            yield
+    finally:
+        torch.set_num_threads(before)
 
 
 def timed(work: Callable[[], Result], repeats: int = 1) -> tuple[float, Result]:

@@ -6,7 +6,6 @@ from functools import partial
 import numpy as np
 import pandas as pd
 from sklearn.linear_model import LassoCV
-from threadpoolctl import threadpool_limits
 
 import torchsparse_ts as ts
 from experiments import common, designs
@@ -27,9 +26,9 @@ def main(argv: list[str] | None = None) -> None:
 
     # Ours, the peer, and how often the peer is timed.
     races: dict[tuple[str, str], tuple[Callable[[], object], Callable[[], object], int]] = {
-        ("one row of Case 4", "LassoCV"): (
-            lambda: ts.TwoStepRegressor().fit(counts[:-1], counts[1:, 0]),
-            lambda: lasso(0),
+        ("eight rows of Case 4, one by one", "LassoCV"): (
+            lambda: [ts.TwoStepRegressor().fit(counts[:-1], row) for row in counts[1:, :8].T],
+            lambda: list(map(lasso, range(min(8, args.series)))),
             args.repeats,
         ),
         ("the network of Case 4", "LassoCV, row by row"): (
@@ -45,12 +44,12 @@ def main(argv: list[str] | None = None) -> None:
     }
     rows = []
     for ours, peer, repeats in races.values():
-        with threadpool_limits(1):
+        with common.threads(1):
             row = {
                 "seconds": common.timed(ours, args.repeats)[0],
                 "peer seconds": common.timed(peer, repeats)[0],
             }
-        with threadpool_limits(2):
+        with common.threads(2):
             rows.append(row | {"on two threads": common.timed(ours, args.repeats)[0]})
     table = pd.DataFrame(rows, pd.MultiIndex.from_tuples(races, names=["work", "peer"]))
     common.report(table.assign(**{"speed-up": table["peer seconds"] / table["seconds"]}), "fits", args)

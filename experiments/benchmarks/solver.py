@@ -7,7 +7,6 @@ from functools import partial
 import numpy as np
 import pandas as pd
 import torch
-from threadpoolctl import threadpool_limits
 from torch import Generator, Tensor
 
 import torchsparse_ts as ts
@@ -69,7 +68,7 @@ def measure(name: str, args: argparse.Namespace) -> dict[str, float]:
     X, y, lams = standardised(*WORKLOADS[name](common.generator(args), args.replications))
     repeats = args.repeats * (5 if name == "single" else 1)
     ours = partial(ts.dantzig_path, X, y, lams, method=args.method)
-    with threadpool_limits(2):
+    with common.threads(2):
         two_threads = common.timed(ours, repeats)[0]
     seconds, path = common.timed(ours, repeats)
     if not path.converged.all():
@@ -97,7 +96,7 @@ def main(argv: list[str] | None = None) -> None:
     options.add_argument("--method", choices=["auto", "admm", "pivot"], default="auto")
     options.add_argument("--repeats", type=int, default=3, help="of each timing; the shortest counts")
     args = options.parse_args(argv)
-    with threadpool_limits(1):
+    with common.threads(1):
         table = pd.DataFrame({name: measure(name, args) for name in args.workloads}).T
     common.report(table, "solver", args)
 

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from torchsparse_ts.solvers.matrix import self_product
+from torchsparse_ts.solvers.kernels import self_product
 from torchsparse_ts.solvers.rows import apply
 
 

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
+from torchsparse_ts.solvers.kernels import row_products
 from torchsparse_ts.solvers.programme import Programme, Stack
 
 # With entries of A near 1, a larger entry of the inverse means that A[T, S] is singular but for rounding.
@@ -84,11 +85,11 @@ class Basis:
         )
 
     def solve(self, values: Tensor) -> Tensor:
-        """A[T, S]⁻¹ v. Row vectors make `bmm` several times faster on a CPU."""
-        return torch.bmm(values.unsqueeze(1), self.inverse.mT).squeeze(1)
+        """A[T, S]⁻¹ v."""
+        return row_products(values, self.inverse.mT)
 
     def solve_transposed(self, values: Tensor) -> Tensor:
-        return torch.bmm(values.unsqueeze(1), self.inverse).squeeze(1)
+        return row_products(values, self.inverse)
 
     def coefficients(self, b: Tensor, lam: Tensor) -> Tensor:
         """θ on S, from A[T, S] θ = b − λ·sign on T."""

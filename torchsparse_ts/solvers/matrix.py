@@ -4,10 +4,10 @@ import math
 from dataclasses import dataclass
 from typing import Protocol
 
-import numpy as np
 import torch
 from torch import Tensor
 
+from torchsparse_ts.solvers.kernels import self_product
 from torchsparse_ts.solvers.rows import Rows, apply, take
 from torchsparse_ts.solvers.tensors import broadcast
 
@@ -102,16 +102,6 @@ def level_products(matrix: Matrix, theta: Tensor, dual: Tensor) -> tuple[Tensor,
     """`matrix.products` for pairs (..., L, p)."""
     image, coimage = matrix.products(theta.movedim(-2, 0), dual.movedim(-2, 0))
     return image.movedim(0, -2), coimage.movedim(0, -2)
-
-
-def self_product(chunk: Tensor) -> Tensor:
-    """XᵀX. NumPy computes only one triangle of it, which on one thread halves the time."""
-    # With more threads, NumPy's would fight torch's for the cores.
-    if torch.get_num_threads() > 1 or not chunk.is_cpu:
-        return chunk.mT @ chunk
-    values = chunk.detach().numpy()
-    with np.errstate(all="ignore"):
-        return torch.from_numpy(values.mT @ values)
 
 
 def weighted_product(left: Rows, weight: Tensor, right: Rows | None = None) -> Tensor:

@@ -15,6 +15,7 @@ from torchsparse_ts.solvers.basis import (
     Basis,
 )
 from torchsparse_ts.solvers.certificate import Iterate
+from torchsparse_ts.solvers.kernels import argmax
 from torchsparse_ts.solvers.lone_pivot import LoneWalk
 from torchsparse_ts.solvers.programme import Programme
 
@@ -106,7 +107,9 @@ class _Walk:
             return [self._take(half) for half in by_size.chunk(2)]
         free = width - int(self.basis.columns.count_nonzero(-1).max())
         if free < SPARE_SLOTS // 2:
-            self.basis, free = self.basis.widened(SPARE_SLOTS + width // 8), free + SPARE_SLOTS + width // 8
+            # A basis has at most one slot for each row, and needs one spare.
+            extra = min(SPARE_SLOTS + width // 8, self.programme.b.shape[1] - width)
+            self.basis, free = self.basis.widened(extra) if extra else self.basis, free + extra
         self._price()
 
         n_left = int((self.position < self.end).sum())
@@ -162,7 +165,7 @@ class _Walk:
         excess = residual.abs().sub_(self.lam)
         excess[:, 0] = excess.gather(1, basis.rows).amax(1).mul_(NOISE_MARGIN)
         wrong_way = (coefficients * basis.column_signs).neg_()
-        leaving = torch.cat([excess, wrong_way], 1).max(1, keepdim=True).indices
+        leaving = argmax(torch.cat([excess, wrong_way], 1))
         return theta, leaving, torch.cat([residual, coefficients], 1).gather(1, leaving).sign_()
 
     def _record(self, optimal: Tensor, theta: Tensor, lams: Tensor, found: Iterate) -> int:
@@ -205,8 +208,8 @@ class _Walk:
             [torch.addcmul(self.programme.cost, heading, self.price, value=-1), self.magnitudes], 1
         )
         speed = torch.threshold_(torch.cat([price_step.abs(), shrinking], 1), MIN_PIVOT, 0.0)
-        rate, entering = speed.div_(room.clamp_min_(MIN_SLACK)).max(1, keepdim=True)
-        rate.clamp_min_(torch.finfo(rate.dtype).tiny)
+        entering = argmax(speed.div_(room.clamp_min_(MIN_SLACK)))
+        rate = speed.gather(1, entering).clamp_min_(torch.finfo(speed.dtype).tiny)
         self.price.addcdiv_(price_step, rate)
         self.magnitudes.addcdiv_(shrinking, rate, value=-1)
 
@@ -228,7 +231,7 @@ class _Walk:
 
 def _occupy(slots: Tensor, signs: Tensor, vector: Tensor, index: Tensor, sign: Tensor) -> None:
     """Put `index` in the first free slot, with −1 in `vector` there. Index 0 changes nothing."""
-    free, real = slots.min(1, keepdim=True).indices, index.sign().double()
+    free, real = argmax(-slots), index.sign().double()
     slots.scatter_(1, free, index)
     signs.scatter_(1, free, sign * real)
     vector.scatter_(1, free, real.neg_())
