@@ -79,12 +79,12 @@ def standard_error(values: Tensor) -> float:
 
 
 @contextmanager
-def threads(count: int) -> Iterator[None]:
-    """Give torch, NumPy and SciPy this many threads each."""
+def one_thread() -> Iterator[None]:
+    """Hold torch, NumPy and SciPy to one thread."""
     before = torch.get_num_threads()
-    torch.set_num_threads(count)
+    torch.set_num_threads(1)
     try:
-        with threadpool_limits(count):
+        with threadpool_limits(1):
             yield
     finally:
         torch.set_num_threads(before)

@@ -1,4 +1,4 @@
-"""Default fits, tuning included: beside LassoCV, beside a loop, and on two threads beside one."""
+"""Default fits, tuning included: beside LassoCV and beside a loop, on one thread; and on all threads."""
 
 from collections.abc import Callable
 from functools import partial
@@ -42,17 +42,18 @@ def main(argv: list[str] | None = None) -> None:
             1,
         ),
     }
-    rows = []
-    for ours, peer, repeats in races.values():
-        with common.threads(1):
-            row = {
-                "seconds": common.timed(ours, args.repeats)[0],
-                "peer seconds": common.timed(peer, repeats)[0],
-            }
-        with common.threads(2):
-            rows.append(row | {"on two threads": common.timed(ours, args.repeats)[0]})
+    on_all = [common.timed(ours, args.repeats)[0] for ours, _, _ in races.values()]
+    with common.one_thread():
+        rows = [
+            {"seconds": common.timed(ours, args.repeats)[0], "peer seconds": common.timed(peer, repeats)[0]}
+            for ours, peer, repeats in races.values()
+        ]
     table = pd.DataFrame(rows, pd.MultiIndex.from_tuples(races, names=["work", "peer"]))
-    common.report(table.assign(**{"speed-up": table["peer seconds"] / table["seconds"]}), "fits", args)
+    common.report(
+        table.assign(**{"speed-up": table["peer seconds"] / table["seconds"], "on all threads": on_all}),
+        "fits",
+        args,
+    )
 
 
 if __name__ == "__main__":

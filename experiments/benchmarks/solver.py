@@ -64,18 +64,21 @@ def peer(solve: Callable[..., np.ndarray], X: np.ndarray, y: np.ndarray, lams: n
     return np.array([solve(X, *rest, gram) for rest in zip(y, lams, strict=True)])
 
 
-def measure(name: str, args: argparse.Namespace) -> dict[str, float]:
+def prepared(name: str, args: argparse.Namespace) -> tuple[partial[ts.Solution], int]:
+    """Our call on the workload, and how often to time it."""
     X, y, lams = standardised(*WORKLOADS[name](common.generator(args), args.replications))
-    repeats = args.repeats * (5 if name == "single" else 1)
-    ours = partial(ts.dantzig_path, X, y, lams, method=args.method)
-    with common.threads(2):
-        two_threads = common.timed(ours, repeats)[0]
-    seconds, path = common.timed(ours, repeats)
+    return partial(ts.dantzig_path, X, y, lams, method=args.method), args.repeats * (
+        5 if name == "single" else 1
+    )
+
+
+def measure(name: str, args: argparse.Namespace) -> dict[str, float]:
+    ours, repeats = prepared(name, args)
+    (X, y, lams), (seconds, path) = ours.args, common.timed(ours, repeats)
     if not path.converged.all():
         raise RuntimeError(f"{name}: {int((~path.converged).sum())} problems have no certificate.")
     row = {
         "seconds": seconds,
-        "on two threads": two_threads,
         "median iterations": float(path.n_iter.median()),
     }
     arrays = [part.cpu().numpy() for part in (X, y, lams)]
@@ -96,9 +99,10 @@ def main(argv: list[str] | None = None) -> None:
     options.add_argument("--method", choices=["auto", "admm", "pivot"], default="auto")
     options.add_argument("--repeats", type=int, default=3, help="of each timing; the shortest counts")
     args = options.parse_args(argv)
-    with common.threads(1):
+    on_all = [common.timed(*prepared(name, args))[0] for name in args.workloads]
+    with common.one_thread():
         table = pd.DataFrame({name: measure(name, args) for name in args.workloads}).T
-    common.report(table, "solver", args)
+    common.report(table.assign(**{"on all threads": on_all}), "solver", args)
 
 
 if __name__ == "__main__":

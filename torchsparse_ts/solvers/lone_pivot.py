@@ -22,6 +22,8 @@ from torchsparse_ts.solvers.programme import Programme
 SPARE_SLOTS = 32
 # Choosing the steepest of this many violated rows halves the pivots of a dense solution.
 STEEPEST_OF = 8
+# On more numbers than this torch starts its threads, which would fight NumPy's at every pivot.
+ONE_THREAD = 32_000
 
 
 class LoneWalk:
@@ -84,7 +86,10 @@ class LoneWalk:
             inverse[:used, :used] = inverse[:used, :used] if singular else fresh.numpy()
         self.inverse, (self.w, self.v) = inverse, np.zeros((2, width))
         # NumPy has no rank-one update in place.
-        self.tensors = [torch.from_numpy(part) for part in (self.inverse, self.w, self.v)]
+        by_block = (
+            torch.from_numpy(part).split(max(1, ONE_THREAD // width)) for part in (self.inverse, self.w)
+        )
+        self.blocks, self.v_tensor = list(zip(*by_block, strict=True)), torch.from_numpy(self.v)
         self.free_columns, self.free_rows = (list(range(used, width)) for _ in range(2))
         multipliers = self._multipliers()
         self.magnitudes, self.price = (
@@ -152,7 +157,8 @@ class LoneWalk:
         else:
             np.negative(self.inverse[:, freed], out=w)
             pivot = -v[freed]
-        self.tensors[0].addr_(*self.tensors[1:], alpha=-1 / pivot)
+        for block, part_of_w in self.blocks:
+            block.addr_(part_of_w, self.v_tensor, alpha=-1 / pivot)
         if column_rate < row_rate:
             self.rows[freed] = self.row_signs[freed] = self.magnitudes[freed] = 0
             self.inverse[:, freed] = self.tight_rows[freed] = 0.0
