@@ -39,3 +39,10 @@ def test_simulators_and_the_runner_stay_on_the_device():
         return {"on the device": [all(path.is_cuda for path in paths)] * size}
 
     assert ts.monte_carlo(study, 4, chunk_size=2)["on the device"].all()
+
+
+@pytest.mark.parametrize("penalty", ["l1", "l0"])
+def test_sparse_pca(penalty, generator):
+    panel = ts.simulate.spiked_var((torch.arange(100) < 5).double(), 0.9, 200, generator=generator)
+    found, expected = (ts.SparsePCA(penalty=penalty).fit(data).beta_ for data in (panel.cuda(), panel))
+    torch.testing.assert_close(found, expected, rtol=1e-5, atol=1e-6)

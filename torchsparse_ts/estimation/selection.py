@@ -17,6 +17,9 @@ from torchsparse_ts.solvers.rows import apply, take
 FALSE_ALARM = 0.005
 # The t that a term needs if the full λ found it. One that needed a smaller λ must pass the stricter z.
 CONFIRMED = 2.8
+# With many candidates that t is raised for the others, until about this many pass it by chance. More
+# would keep the support from settling.
+CHANCE_TERMS = 2.5
 # Shrinkage at the full λ hides terms, so candidates come from half of it too. Strongly correlated
 # neighbours of a selected term hide better, and get an eighth.
 DEEP, DEEPER, STRONG_CORRELATION = 0.5, 0.125, 0.7
@@ -88,6 +91,8 @@ def select(
     problem, fit = Standardised.of(model, keep), model.regress(support)
     done = torch.zeros_like(theta[..., :1], dtype=torch.bool)
     lam, converged = torch.zeros_like(theta), ~done
+    lenient_cutoff = -torch.special.ndtri((CHANCE_TERMS / 2 / problem.n_candidates).clamp_max(0.5))
+    lenient_cutoff = lenient_cutoff.clamp_min(CONFIRMED)
     for _ in range(MAX_PASSES):
         lam = torch.where(done, lam, strict_cutoff(problem) * problem.score_spread(fit))
         full, deep, solved = _two_depths(
@@ -97,7 +102,9 @@ def select(
         rival = _best_addition(problem, fit, support, terms.positive)
         sizes = (full + deep).masked_fill((support | rival) & ~keep, torch.inf)
         candidates = torch.where(done, support, largest(sizes, room_beside(problem)))
-        fit = pruned(model.regress(ranked(candidates | keep, keep)), lam.new_tensor(CONFIRMED))
+        fit = pruned(
+            model.regress(ranked(candidates | keep, keep)), torch.where(full > 0, CONFIRMED, lenient_cutoff)
+        )
         support = torch.where(done, support, fit.support | keep)
         done = done | torch.stack([(support == earlier).all(-1, keepdim=True) for earlier in seen]).any(0)
         seen.append(support)

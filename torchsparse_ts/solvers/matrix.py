@@ -65,7 +65,8 @@ class Gram:
         chosen = self.rows.columns(columns)
         if rows is columns:
             return weighted_product(chosen, self.weight)
-        return weighted_product(self.rows.columns(rows), self.weight, chosen)
+        every_row = torch.equal(rows, torch.arange(self.rows.n_columns, device=rows.device))
+        return weighted_product(self.rows if every_row else self.rows.columns(rows), self.weight, chosen)
 
 
 @dataclass(frozen=True)

@@ -110,8 +110,9 @@ class Rows:
         return replace(self, sources=tuple(map(change, self.sources)))
 
     def stored_if_small(self) -> "Rows":
-        """The same matrix, built once for many passes if it is small enough to keep."""
-        if self.first.numel() * self.n_rows > STORED_ELEMENTS:
+        """The same matrix, built once if it is small, or little larger than a source that is stored."""
+        stored = self.sources[0].numel() if self.sources[0].is_contiguous() else 0
+        if self.first.numel() * self.n_rows > max(STORED_ELEMENTS, 1.1 * stored):
             return self
         # Column by column, so that work on a few columns runs along rows, in long vectors.
         return Rows((self.rowwise(lambda _, chunk: chunk.mT).contiguous().mT,))
