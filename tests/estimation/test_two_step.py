@@ -237,3 +237,10 @@ def test_chance_terms_do_not_confirm_each_other_in_a_small_sample(generator):
     support = ts.two_step(X, 3 * X[..., 0] + designs.normal((40, 40), generator)).support
     assert support[:, 0].all()
     assert support[:, 1:].sum() <= 2
+
+
+def test_a_wide_fit_does_not_depend_on_its_batch(generator):
+    X = designs.correlated_columns((8, 80, 1200), 0.5, generator)
+    y = X[..., [0, 3, 6]] @ designs.vector([1.5, -0.8, 0.6], generator) + designs.normal((8, 80), generator)
+    alone = torch.stack([ts.two_step(*data).coef for data in zip(X, y, strict=True)])
+    torch.testing.assert_close(ts.two_step(X, y).coef, alone)

@@ -1,7 +1,5 @@
 """What the estimator finds. tests/pca/test_estimator_input.py covers what it accepts."""
 
-from pathlib import Path
-
 import numpy as np
 import pandas as pd
 import pytest
@@ -16,7 +14,6 @@ from torchsparse_ts.models.sparse_pca import SparsePCA
 from torchsparse_ts.pca import sparse_pca
 from torchsparse_ts.simulate.var import spiked_var
 
-FRED_MD = Path(__file__).parents[3] / "shared" / "data" / "fred_md.csv"
 both_penalties = pytest.mark.parametrize("penalty", ["l1", "l0"])
 
 
@@ -221,9 +218,8 @@ def test_every_tensor_is_made_on_the_chosen_device(chosen):
     np.testing.assert_array_equal(model.beta_, SparsePCA(2, **chosen).fit(X).beta_)
 
 
-@pytest.mark.skipif(not FRED_MD.exists(), reason="FRED-MD is not distributed with the package")
-def test_fred_md_gives_activity_prices_housing_spreads_and_rates():
-    panel = pd.read_csv(FRED_MD, index_col=0, parse_dates=True).loc["1960":"2019"].dropna(axis=1)
+def test_fred_md_gives_activity_prices_housing_spreads_and_rates(outside_data):
+    panel = outside_data("fred_md.csv").loc["1960":"2019-12-31"].dropna(axis=1)
     model = SparsePCA(5, standardize=True).fit(panel)
     leaders = [set(loadings.abs().nlargest(5).index) for _, loadings in model.loadings().items()]
     assert model.detected_.all()

@@ -102,9 +102,8 @@ def select(
         rival = _best_addition(problem, fit, support, terms.positive)
         sizes = (full + deep).masked_fill((support | rival) & ~keep, torch.inf)
         candidates = torch.where(done, support, largest(sizes, room_beside(problem)))
-        fit = pruned(
-            model.regress(ranked(candidates | keep, keep)), torch.where(full > 0, CONFIRMED, lenient_cutoff)
-        )
+        cutoff = torch.where(done | (full > 0), CONFIRMED, lenient_cutoff)
+        fit = pruned(model.regress(ranked(candidates | keep, keep)), cutoff)
         support = torch.where(done, support, fit.support | keep)
         done = done | torch.stack([(support == earlier).all(-1, keepdim=True) for earlier in seen]).any(0)
         seen.append(support)
