@@ -70,6 +70,10 @@ class Options:
         return self.lam if isinstance(self.lam, str) else "given" if len(self.grid) == 1 else "cv"
 
     @property
+    def is_automatic(self) -> bool:
+        return self.lam_rule == self.threshold == "auto"
+
+    @property
     def grid(self) -> list[float]:
         return [] if isinstance(self.lam, str) else sorted(_numbers(self.lam), reverse=True)
 
@@ -105,7 +109,7 @@ def _fit_part(
     terms = Terms(problem.keep, problem.positive, options.solver, options.cov_type)
     start = _start(problem, score, origin)
     first, support, pilot, converged, unweighted = _select(score, terms, start, labels, options)
-    if not score.drift.is_linear and options.lam_rule == options.threshold == "auto":
+    if not score.drift.is_linear and options.is_automatic:
         converged = converged & ~_collapsed(score, start, pilot, (unweighted.scale == 0) & ~terms.keep)
 
     def fit_variance(score: WeightedScore) -> tuple[Tensor, Tensor]:
@@ -115,7 +119,7 @@ def _fit_part(
 
     stage_done()
     variance, h = fit_variance(score)
-    if options.lam_rule == options.threshold == "auto":
+    if options.is_automatic:
         # Counts are far from equally precise, so selection gains from a second, weighted round.
         weighted = score.weighted(variance, pilot)
         uneven = weighted.precision.amax(-1, keepdim=True) > 1.001 * weighted.precision.amin(-1, keepdim=True)
@@ -193,7 +197,7 @@ def _select(
         if options.lam_rule == "cv":
             lam = cross_validate(score, problem, terms, theta, labels, grid if options.grid else None)
     first = first_step(score, problem, lam, terms.keep, theta, terms.solver)
-    if options.lam_rule == options.threshold == "auto":
+    if options.is_automatic:
         return first, chosen.support, theta, converged, problem
 
     sizes = torch.where(terms.positive, first.theta, first.theta.abs())

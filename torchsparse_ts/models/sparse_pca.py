@@ -115,7 +115,7 @@ class SparsePCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
         self._varies = variances > 0
         if not self._varies.all():
             data = data[:, baseline.variance > 0]
-        self._store(self._extract(data))
+        self._set_results(self._extract(data))
         scores = self._scores(table.to_numpy(), self._clock.time)
         self._clock.remember(table.to_numpy(), scores)
         explained = adjusted_variances(torch.from_numpy(scores)).numpy()
@@ -222,7 +222,7 @@ class SparsePCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
             )
         return centers[:, self._varies]
 
-    def _store(self, found: list[Component]) -> None:
+    def _set_results(self, found: list[Component]) -> None:
         self.n_components_ = len(found)
         self.beta_, self.center_ = np.zeros((2, len(found), self.n_features_in_))
         for row, component in enumerate(found):

@@ -16,6 +16,7 @@ from torch.nn.functional import normalize
 from torchsparse_ts.solvers.basis import Basis
 from torchsparse_ts.solvers.certificate import Iterate
 from torchsparse_ts.solvers.programme import Programme, Stack
+from torchsparse_ts.solvers.tensors import power_start
 
 CHECK_EVERY = 25
 # Later iterations serve a few nearly degenerate problems, which pivots finish sooner.
@@ -141,9 +142,7 @@ def _lifted(programme: Programme, point: Tensor) -> tuple[Programme, Tensor]:
 
 def _leading_triple(matrices: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     """σ (G, 1, 1), and u and v (G, 1, P), by power iterations. σ is floored, to keep steps finite."""
-    # Irregular, so as not to be orthogonal to the leading vector of a patterned matrix.
-    right = torch.arange(matrices.shape[-1], dtype=matrices.dtype, device=matrices.device).square().sin()
-    right = (right + 0.5).expand(len(matrices), 1, -1)
+    right = power_start(matrices).expand(len(matrices), 1, -1)
     for _ in range(POWER_ITERATIONS):
         left = normalize(right @ matrices.mT, dim=-1)
         image = left @ matrices

@@ -4,6 +4,8 @@ import torch
 from torch import Tensor
 
 from torchsparse_ts.solvers.matrix import Matrix
+from torchsparse_ts.solvers.proximal import soft_threshold
+from torchsparse_ts.solvers.tensors import power_start
 
 POWER_ITERATIONS = 20
 STEP_SHARE = 0.9  # of 1/‖A‖₂; power iterations approach the norm from below
@@ -16,7 +18,7 @@ def lasso(matrix: Matrix, b: Tensor, lam: Tensor, theta: Tensor, tol: float) -> 
 
     A problem stops once its proximal gradient is at most `tol` times its largest λ.
     """
-    vector = torch.arange(b.shape[-1], dtype=b.dtype, device=b.device).square().sin().add(0.5).expand_as(b)
+    vector = power_start(b).expand_as(b)
     for _ in range(POWER_ITERATIONS):
         vector = torch.nn.functional.normalize(vector, dim=-1)
         vector = matrix.products(vector, vector)[0]
@@ -25,7 +27,7 @@ def lasso(matrix: Matrix, b: Tensor, lam: Tensor, theta: Tensor, tol: float) -> 
     moving = torch.ones_like(step, dtype=torch.bool)
     for iteration in range(MAX_ITERATIONS):
         new = ahead + step * (b - matrix.products(ahead, ahead)[0])
-        new = torch.where(moving, new - new.clamp(-cut, cut), theta)
+        new = torch.where(moving, soft_threshold(new, cut), theta)
         if iteration % CHECK_EVERY == 0:
             moving = moving & ((new - ahead).abs().amax(-1, keepdim=True) > tol * cut.amax(-1, keepdim=True))
             if not moving.any():

@@ -35,7 +35,7 @@ class Ball(NamedTuple):
 
 def prox_l1(y: Tensor, tau: Tensor, ball: Ball) -> Tensor:
     """The exact ℓ1 map of y (..., p) with weight tau (..., 1)."""
-    free = _soft(y, tau)
+    free = soft_threshold(y, tau)
     outside = ball.excludes(free)
     if not outside.any():
         return free
@@ -63,7 +63,7 @@ def prox_l0(y: Tensor, tau: Tensor, ball: Ball, current: Tensor) -> Tensor:
     return torch.where(outside, best, free)
 
 
-def _soft(y: Tensor, tau: Tensor) -> Tensor:
+def soft_threshold(y: Tensor, tau: Tensor) -> Tensor:
     return y - y.clamp(-tau, tau)
 
 

@@ -16,11 +16,8 @@ CACHED_ELEMENTS, LEAST_ROWS, GPU_FACTOR = 2**18, 1024, 64
 STORED_ELEMENTS = 2**24
 
 
-def _join(*parts: Tensor) -> Tensor:
-    if len(parts) == 1:
-        return parts[0]
-    batch = broadcast(*(part.shape[:-1] for part in parts))
-    return torch.cat([part.expand(*batch, -1) for part in parts], -1)
+def _as_given(matrix: Tensor) -> Tensor:
+    return matrix
 
 
 def _compose(
@@ -68,7 +65,7 @@ class Rows:
     """
 
     sources: tuple[Tensor, ...]
-    build: Callable[..., Tensor] = _join
+    build: Callable[..., Tensor] = _as_given
 
     @property
     def n_rows(self) -> int:
@@ -91,8 +88,7 @@ class Rows:
         return self.build(*(part if part.shape[-2] == 1 else part[..., span, :] for part in self.sources))
 
     def chunks(self) -> Iterator[tuple[slice, Tensor]]:
-        built = self.build is not _join or len(self.sources) > 1
-        if not built and self.sources[0].is_contiguous():
+        if self.build is _as_given and self.sources[0].is_contiguous():
             yield slice(None), self.sources[0]
             return
         widest = max(1, self.first.numel(), *(part[..., :1, :].numel() for part in self.sources))

@@ -28,12 +28,13 @@ def solve_stored(
     programme, n_levels = scaled.programme, lam.shape[-2]
     start = scaled.inward(*start) if start else None
 
-    def unrolled() -> Programme:
-        return programme.unrolled(torch.arange(len(programme.b) * n_levels, device=b.device))
+    unrolled = programme
+    if careful and n_levels > 1:
+        unrolled = programme.unrolled(torch.arange(len(programme.b) * n_levels, device=b.device))
 
     if method == "admm":
         starts = start and (start[0].repeat_interleave(n_levels, 0), start[1].repeat_interleave(n_levels, 0))
-        found = admm(unrolled(), tol, starts)
+        found = admm(unrolled, tol, starts)
     elif start:
         found = pivot_from(programme.to(torch.float64), start[0].double(), start[1].double())
     else:
@@ -41,7 +42,7 @@ def solve_stored(
     found = Iterate(found.theta.to(b.dtype), found.dual.to(b.dtype), found.n_iter, found.infeasible)
     if careful:
         for warm in (True, False):
-            _finish(unrolled(), found, tol, warm)
+            _finish(unrolled, found, tol, warm)
     return scaled.outward(found)
 
 
