@@ -12,7 +12,7 @@ from torchsparse_ts.solvers.tensors import broadcast
 # Numbers in one chunk: large enough for efficient products, small beside any data that need chunks.
 CHUNK_ELEMENTS = 2**22
 # A narrow matrix is read in smaller chunks, which stay in a CPU's cache. A GPU needs few, large ones.
-CACHED_ELEMENTS, LEAST_ROWS, GPU_FACTOR = 2**18, 1024, 64
+CACHED_ELEMENTS, LEAST_ROWS, GPU_FACTOR = 2**18, 1024, 16
 STORED_ELEMENTS = 2**24
 
 
