@@ -6,7 +6,7 @@ import torchsparse_ts as ts
 from experiments import designs
 from tests.device_safety import Synchronisations, explicit_devices_only
 from tests.reference import highs_dantzig
-from torchsparse_ts.solvers import admm, pivot
+from torchsparse_ts.solvers import admm, walk
 from torchsparse_ts.solvers.dantzig import solve
 from torchsparse_ts.solvers.matrix import Dense, Gram, Reduced
 from torchsparse_ts.solvers.rows import Rows
@@ -120,7 +120,7 @@ def test_bad_problems_say_so_and_leave_their_batch_alone(solver, generator):
 
 
 def test_an_unfinished_problem_says_so(monkeypatch, generator):
-    monkeypatch.setattr(pivot, "MAX_STEPS_PER_COLUMN", 0)
+    monkeypatch.setattr(walk, "MAX_STEPS_PER_COLUMN", 0)
     A, b = moments(*regression(generator, 50, 12))
     solution = ts.dantzig(A, b, designs.vector([[100.0], [1e-3]], generator))
     assert solution.status.tolist() == [ts.Status.CONVERGED, ts.Status.UNFINISHED]

@@ -84,7 +84,7 @@ def iterate(programme: Programme, state: _State, count: int) -> tuple[_State, Te
     """Run `count` iterations without synchronising. Also return the last z⁺ and its distance from z."""
     stack, b = programme.stack, programme.b
     tau, sigma = state.step / state.balance, state.step * state.balance
-    theta_cut, dual_cut = tau * programme.cost, sigma * programme.lam[:, 0]
+    theta_cut, dual_cut = tau * programme.cost, sigma * programme.lam
     theta_floor, dual_floor = -theta_cut, -dual_cut
     (theta, dual), age = state.point, state.age
     for _ in range(count):

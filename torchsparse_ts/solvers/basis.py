@@ -4,7 +4,6 @@ from dataclasses import dataclass
 
 import torch
 from torch import Tensor
-from torch.nn.functional import pad
 
 from torchsparse_ts.solvers.kernels import row_products
 from torchsparse_ts.solvers.programme import Programme, Stack
@@ -13,13 +12,12 @@ from torchsparse_ts.solvers.programme import Programme, Stack
 MAX_INVERSE = 1e11
 # With b of size 1, a smaller coefficient is a degenerate vertex's rounding error.
 NEGLIGIBLE = 1e-14
-# The next three assume entries of A, b and the costs near 1.
+# The rest assume entries of A, b and the costs near 1.
 MIN_VIOLATION = 2e-13  # less is rounding
 MIN_PIVOT = 1e-9  # less would make the basis singular
 MIN_SLACK = 1e-12  # keeps every step positive, so ties cannot cycle and go to the largest pivot
-# A violation must be this many times the error on the tight rows, or a duplicate row would enter forever.
-NOISE_MARGIN = 4.0
-REFACTOR_EVERY = 400  # pivots
+MIN_RATE = 1e-25  # a price that nears its bound more slowly has none
+TINY_SPEED = 1e-20  # a violation that t does not close comes first
 
 
 @dataclass
@@ -62,47 +60,10 @@ class Basis:
         inverse = inverse.masked_fill(~used.unsqueeze(2), 0.0).contiguous()
         return cls(columns * used, rows * used, column_signs * used, row_signs * used, inverse)
 
-    def refactored(self, stack: Stack) -> "Basis":
-        """The same vertex with a fresh inverse and no more slots than the batch needs."""
-        width = int(self.columns.count_nonzero(-1).max())
-        (columns, by_column), (rows, by_row) = self.columns.topk(width), self.rows.topk(width)
-        signs = self.column_signs.gather(1, by_column), self.row_signs.gather(1, by_row)
-        return Basis.factored(stack, columns, rows, *signs)
-
-    def widened(self, extra: int) -> "Basis":
-        slots = (
-            pad(part, (0, extra)) for part in (self.columns, self.rows, self.column_signs, self.row_signs)
-        )
-        return Basis(*slots, inverse=pad(self.inverse, (0, extra, 0, extra)))  # type: ignore[misc]
-
-    def take(self, index: Tensor) -> "Basis":
-        return Basis(*(part.index_select(0, index) for part in vars(self).values()))
-
-    def of_dual(self) -> "Basis":
-        """The same vertex as a basis of `Programme.dual()`."""
-        return Basis(
-            self.rows, self.columns, -self.row_signs, self.column_signs, self.inverse.mT.contiguous()
-        )
-
-    def solve(self, values: Tensor) -> Tensor:
-        """A[T, S]⁻¹ v."""
-        return row_products(values, self.inverse.mT)
-
-    def solve_transposed(self, values: Tensor) -> Tensor:
-        return row_products(values, self.inverse)
-
-    def coefficients(self, b: Tensor, lam: Tensor) -> Tensor:
-        """θ on S, from A[T, S] θ = b − λ·sign on T."""
-        return self.solve(b.gather(1, self.rows).addcmul_(self.row_signs, lam.gather(1, self.rows), value=-1))
-
-    def multipliers(self, cost: Tensor, tilt: Tensor) -> Tensor:
-        """u on T, from A[T, S]ᵀ u = c·sign − tilt on S."""
-        target = cost.gather(1, self.columns).mul_(self.column_signs).sub_(tilt.gather(1, self.columns))
-        return self.solve_transposed(target)
-
     def vertex(self, programme: Programme) -> tuple[Tensor, Tensor]:
-        """θ and u, each (B, P), at a single λ."""
-        coefficients = self.coefficients(programme.b, programme.lam[:, 0]).hardshrink(NEGLIGIBLE)
-        multipliers = self.multipliers(programme.cost, programme.tilt)
+        """θ and u, each (B, P), from A[T, S] θ = b − λ·sign on T and A[T, S]ᵀ u = c·sign on S."""
+        tight = programme.b.gather(1, self.rows) - self.row_signs * programme.lam.gather(1, self.rows)
+        coefficients = row_products(tight, self.inverse.mT).hardshrink(NEGLIGIBLE)
+        multipliers = row_products(programme.cost.gather(1, self.columns) * self.column_signs, self.inverse)
         blank = torch.zeros_like(programme.b)
         return blank.scatter(1, self.columns, coefficients), blank.scatter(1, self.rows, multipliers)

@@ -106,12 +106,13 @@ def certify(
 ) -> Certificate:
     """The certificate of `pair` = (θ, u), given `products` = (Aθ, Aᵀu) and `floor` = `row_floor(b)`."""
     (theta, dual), (image, coimage) = pair, products
-    objective = (theta.abs() * cost).sum(-1)
-    earned = (b * dual).sum(-1)
-    bound = earned - (lam * dual.abs()).sum(-1)
+    # One buffer serves every sum: on a long path, fresh memory costs more than the arithmetic.
+    terms = theta.abs()
+    objective = terms.mul_(cost).sum(-1)
+    earned = torch.mul(dual, b, out=terms).sum(-1)
+    bound = earned - torch.abs(dual, out=terms).mul_(lam).sum(-1)
     size = torch.maximum(objective, FLOOR[b.dtype] * earned.abs()).clamp_min(torch.finfo(b.dtype).tiny)
-    return Certificate(
-        row_excess=(b - image).abs_().sub_(lam).div_(torch.maximum(lam, floor)),
-        column_excess=coimage.abs().div_(cost).sub_(1),
-        gap=(objective - bound).abs() / size,
-    )
+    torch.maximum(lam, floor, out=terms)
+    row_excess = (b - image).abs_().sub_(lam).div_(terms)
+    column_excess = torch.abs(coimage, out=terms).div_(cost).sub_(1)
+    return Certificate(row_excess, column_excess, (objective - bound).abs() / size)

@@ -1,20 +1,44 @@
 """Operations for which NumPy, on views of CPU tensors, is several times faster than torch."""
 
+from collections.abc import Sequence
+
 import numpy as np
 import torch
 from torch import Tensor
 
-TINY_MATRIX = 400  # numbers, below which torch multiplies by a plain loop
+# NumPy multiplies a vector by a matrix of fewer numbers without starting threads, which would fight torch's.
+ONE_THREAD = 9000
+NUMPY_TYPES = {torch.float32: np.float32, torch.float64: np.float64}
+
+
+def product(left: Tensor, right: Tensor) -> Tensor:
+    """`left @ right`. Of XᵀX, NumPy computes one triangle."""
+    if not left.is_cpu or (
+        torch.get_num_threads() > 1 and not (left.shape[-2] == 1 and right.shape[-2:].numel() < ONE_THREAD)
+    ):
+        return left @ right
+    with np.errstate(all="ignore"):
+        return torch.from_numpy(left.detach().numpy() @ right.detach().numpy())
 
 
 def self_product(chunk: Tensor) -> Tensor:
-    """XᵀX, of which NumPy computes one triangle. With more threads, NumPy's would fight torch's."""
-    return _product(chunk.mT, chunk, in_numpy=torch.get_num_threads() == 1)
+    return product(chunk.mT, chunk)
 
 
 def row_products(rows: Tensor, matrices: Tensor) -> Tensor:
     """Each row of (B, k) times its own matrix of (B, k, m)."""
-    return _product(rows.unsqueeze(1), matrices, in_numpy=matrices.shape[1:].numel() < TINY_MATRIX).squeeze(1)
+    return product(rows.unsqueeze(-2), matrices).squeeze(-2)
+
+
+def empty(shape: Sequence[int], like: Tensor) -> Tensor:
+    """NumPy asks for huge pages, which makes the first write to a large array six times faster."""
+    return (
+        torch.from_numpy(np.empty(shape, NUMPY_TYPES[like.dtype])) if like.is_cpu else like.new_empty(shape)
+    )
+
+
+def zeros(shape: Sequence[int], like: Tensor) -> Tensor:
+    return empty(shape, like).zero_()
 
 
 def argmax(values: Tensor) -> Tensor:
@@ -24,8 +48,8 @@ def argmax(values: Tensor) -> Tensor:
     return torch.from_numpy(values.numpy().argmax(1, keepdims=True))
 
 
-def _product(left: Tensor, right: Tensor, in_numpy: bool) -> Tensor:
-    if not (in_numpy and left.is_cpu):
-        return left @ right
-    with np.errstate(all="ignore"):
-        return torch.from_numpy(left.detach().numpy() @ right.detach().numpy())
+def nonzero(mask: Tensor) -> tuple[Tensor, ...]:
+    """The rows and the columns at which (B, L) is true."""
+    if not mask.is_cpu:
+        return mask.nonzero(as_tuple=True)
+    return tuple(map(torch.from_numpy, np.divmod(np.flatnonzero(mask.numpy()), max(1, mask.shape[1]))))

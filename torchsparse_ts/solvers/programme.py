@@ -1,7 +1,7 @@
 """A flat batch of small, stored, well-scaled programmes: the form that ADMM and the pivots work on."""
 
 from copy import copy
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import torch
@@ -74,43 +74,40 @@ class Stack:
 
 @dataclass(frozen=True)
 class Programme:
-    """min Σ cⱼ|θⱼ| − tiltᵀθ subject to |b − Aθ| ≤ λ, for B problems at L values of λ each.
+    """min Σ cⱼ|θⱼ| subject to |b − Aθ| ≤ lam + margin · spread, for B problems with L margins each.
 
     Row and column 0 of every matrix are zero. An empty slot of a basis points there, and a finished
-    problem pivots there, so that neither needs a mask. `lam` is (B, L, P), other vectors (B, P).
+    problem pivots there, so that neither needs a mask. `margins` is (B, L), other vectors (B, P).
     """
 
     stack: Stack
     b: Tensor
     lam: Tensor
     cost: Tensor
-    tilt: Tensor
+    spread: Tensor
+    margins: Tensor
+
+    @property
+    def vectors(self) -> tuple[Tensor, ...]:
+        return self.b, self.lam, self.cost, self.spread, self.margins
 
     def take(self, index: Tensor) -> "Programme":
-        vectors = (self.b, self.lam, self.cost, self.tilt)
-        return Programme(self.stack.take(index), *(vector[index] for vector in vectors))
+        return Programme(self.stack.take(index), *(vector[index] for vector in self.vectors))
 
     def to(self, dtype: torch.dtype) -> "Programme":
-        vectors = (self.b, self.lam, self.cost, self.tilt)
-        return Programme(self.stack.to(dtype), *(vector.to(dtype) for vector in vectors))
+        return Programme(self.stack.to(dtype), *(vector.to(dtype) for vector in self.vectors))
 
-    def unrolled(self, index: Tensor) -> "Programme":
-        """Entries `index` of the B·L pairs of a problem and a λ, each as a problem of its own."""
-        problem = index // self.lam.shape[1]
-        lam = self.lam.flatten(0, 1)[index].unsqueeze(1)
-        return Programme(
-            self.stack.take(problem), self.b[problem], lam, self.cost[problem], self.tilt[problem]
-        )
-
-    def dual(self) -> "Programme":
-        """The dual at a single λ, which has the same form: its θ is −u, and its u is θ."""
-        return Programme(self.stack.transposed, self.tilt, self.cost.unsqueeze(1), self.lam[:, 0], -self.b)
+    def unrolled(self) -> "Programme":
+        """The B·L pairs of a problem and a margin, each as a problem of its own with the margin 0."""
+        margins = self.margins.reshape(-1, 1)
+        each = self.take(torch.arange(len(margins), device=margins.device) // self.margins.shape[1])
+        return replace(each, lam=each.lam.addcmul(each.spread, margins), margins=torch.zeros_like(margins))
 
     @cached_property
     def floor(self) -> Tensor:
         return row_floor(self.b)
 
     def solved_by(self, theta: Tensor, dual: Tensor, tol: float) -> Tensor:
-        """Whether the certificate holds, at a single λ."""
+        """Whether the certificate holds at the margin 0."""
         products = self.stack.times(theta), self.stack.cross(dual)
-        return certify(self.b, self.lam[:, 0], self.cost, self.floor, (theta, dual), products).holds(tol)
+        return certify(self.b, self.lam, self.cost, self.floor, (theta, dual), products).holds(tol)

@@ -7,6 +7,7 @@ from functools import cached_property, partial
 import torch
 from torch import Tensor
 
+from torchsparse_ts.solvers.kernels import row_products
 from torchsparse_ts.solvers.tensors import broadcast
 
 # Numbers in one chunk: large enough for efficient products, small beside any data that need chunks.
@@ -54,6 +55,8 @@ def apply(matrix: Tensor, vector: Tensor) -> Tensor:
     """Matrix (..., m, p) times vector (..., p). Unlike `@`, einsum does not copy a shared matrix."""
     if matrix.ndim == 2:
         return vector @ matrix.T
+    if matrix.shape[:-2] == vector.shape[:-1] and matrix.mT.is_contiguous():
+        return row_products(vector, matrix.mT)
     return torch.einsum("...p,...mp->...m", vector, matrix)
 
 

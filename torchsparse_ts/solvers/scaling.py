@@ -27,16 +27,23 @@ class Scaled:
         owner = torch.arange(matrix[..., 0, 0].numel(), device=b.device).view(matrix.shape[:-2])
         stack = Stack(matrices.view(-1, *matrices.shape[-2:]), owner.expand(self.batch).flatten())
         b = self._flat(b / b_size)
-        lam = self._flat((lam * (left / b_size).unsqueeze(-2)).clamp_max_(UNBOUNDED), own_dims=2)
-        cost = self._flat((cost / cost_size).clamp_max(UNBOUNDED), fill=1.0)
-        self.programme = Programme(stack, b, lam, cost, torch.zeros_like(b))
+        least, unit = lam.amin(-2), left.amax(-1, keepdim=True)
+        margins = (lam[..., 0] - least[..., :1]) * (unit / b_size)
+        self.programme = Programme(
+            stack,
+            b,
+            self._flat((least * (left / b_size)).clamp_max_(UNBOUNDED)),
+            self._flat((cost / cost_size).clamp_max_(UNBOUNDED), fill=1.0),
+            self._flat(left / unit),
+            margins.clamp_max_(UNBOUNDED).expand(*self.batch, -1).reshape(len(b), -1),
+        )
 
     def inward(self, theta: Tensor, dual: Tensor) -> tuple[Tensor, Tensor]:
         return self._flat(theta / self.theta_unit), self._flat(dual / self.dual_unit)
 
     def outward(self, found: Iterate) -> Iterate:
         """From (B·L, P) in the programme's units to (..., L, p) in the caller's."""
-        shape = (*self.batch, self.programme.lam.shape[1])
+        shape = (*self.batch, self.programme.margins.shape[1])
         return Iterate(
             found.theta.view(*shape, -1)[..., 1:] * self.theta_unit.unsqueeze(-2),
             found.dual.view(*shape, -1)[..., 1:] * self.dual_unit.unsqueeze(-2),
@@ -44,9 +51,8 @@ class Scaled:
             found.infeasible.view(shape),
         )
 
-    def _flat(self, values: Tensor, own_dims: int = 1, fill: float = 0.0) -> Tensor:
-        own = values.shape[-own_dims:]
-        return pad(values.expand(*self.batch, *own).reshape(-1, *own), (1, 0), value=fill)
+    def _flat(self, values: Tensor, fill: float = 0.0) -> Tensor:
+        return pad(values.expand(*self.batch, -1).reshape(-1, values.shape[-1]), (1, 0), value=fill)
 
 
 def _positive(size: Tensor) -> Tensor:

@@ -5,7 +5,7 @@ from torch import Tensor
 
 from torchsparse_ts.solvers.admm import admm
 from torchsparse_ts.solvers.certificate import Iterate
-from torchsparse_ts.solvers.pivot import pivot_from, pivot_path
+from torchsparse_ts.solvers.pivot import pivot
 from torchsparse_ts.solvers.programme import Programme
 from torchsparse_ts.solvers.scaling import Scaled
 
@@ -28,17 +28,12 @@ def solve_stored(
     programme, n_levels = scaled.programme, lam.shape[-2]
     start = scaled.inward(*start) if start else None
 
-    unrolled = programme
-    if careful and n_levels > 1:
-        unrolled = programme.unrolled(torch.arange(len(programme.b) * n_levels, device=b.device))
-
+    unrolled = programme.unrolled() if careful and n_levels > 1 else programme
     if method == "admm":
         starts = start and (start[0].repeat_interleave(n_levels, 0), start[1].repeat_interleave(n_levels, 0))
         found = admm(unrolled, tol, starts)
-    elif start:
-        found = pivot_from(programme.to(torch.float64), start[0].double(), start[1].double())
     else:
-        found = pivot_path(programme.to(torch.float64))
+        found = pivot(programme.to(torch.float64), start and (start[0].double(), start[1].double()))
     found = Iterate(found.theta.to(b.dtype), found.dual.to(b.dtype), found.n_iter, found.infeasible)
     if careful:
         for warm in (True, False):
@@ -55,7 +50,7 @@ def _finish(programme: Programme, found: Iterate, tol: float, warm: bool) -> Non
         return
     rest = programme.take(index).to(torch.float64)
     theta, dual = (part[index].double().nan_to_num(0.0, 0.0, 0.0) for part in (found.theta, found.dual))
-    again = pivot_from(rest, theta, dual) if warm else pivot_path(rest)
+    again = pivot(rest, (theta, dual) if warm else None)
     found.theta[index], found.dual[index] = again.theta.to(found.theta.dtype), again.dual.to(found.dual.dtype)
     found.n_iter[index] += again.n_iter
     found.infeasible[index] = again.infeasible

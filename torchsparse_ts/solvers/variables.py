@@ -1,0 +1,56 @@
+"""The 2P variables of a programme, the coefficients θ and the residuals r = b − Aθ, at a vertex.
+
+Each has a value x and a price y (Aᵀu for θ, u for r), and lies on one of three pieces of a staircase:
+
+    piece        −1                0                  +1
+    θⱼ      x ≤ 0, y = −c     x = 0, |y| ≤ c     x ≥ 0, y = c
+    rᵢ      x = −λ, y ≤ 0     |x| ≤ λ, y = 0     x = λ, y ≥ 0
+
+On each piece one coordinate is free and the other is piece × width, the width being c or λ. A variable
+whose x is free is basic, and has a row of the tableau; the others have a column. The vertex is optimal
+if every free coordinate is within its piece.
+"""
+
+import torch
+from torch import Tensor
+
+from torchsparse_ts.solvers.basis import Basis
+from torchsparse_ts.solvers.kernels import zeros
+
+# Variables are one tensor (fields, 2, B, P), rows before columns, so that one operation moves all of one.
+# θⱼ has the label j and rᵢ the label −i. VALUE is the free coordinate, which lies between LOWER and UPPER.
+# As a walk's t grows, a value changes by SLOPE and its bounds part by WIDENING.
+LABEL, VALUE, SLOPE, PIECE, WIDTH, WIDENING, LOWER, UPPER = FIELDS = range(8)
+FAR = 1e40  # the open end of a piece; beyond every width
+
+
+def variables_at(basis: Basis, b: Tensor) -> Tensor:
+    """The labels and pieces of `Tableau(stack, basis)`, with the values of the empty basis."""
+    index = torch.arange(b.shape[1], device=b.device)
+    variables = zeros((len(FIELDS), 2, *b.shape), b)
+    variables[LABEL] = torch.stack([-index, index]).unsqueeze(1)
+    variables[VALUE, 0] = b
+    if basis.rows.numel():
+        slots = torch.stack([basis.rows, basis.columns])
+        variables[LABEL].scatter_(2, slots, torch.stack([basis.columns, -basis.rows]).to(b.dtype))
+        variables[PIECE].scatter_(2, slots, torch.stack([basis.column_signs, basis.row_signs]))
+    return variables
+
+
+def look_up(variables: Tensor, of_theta: Tensor, of_residual: Tensor) -> Tensor:
+    """Each variable's entry of the tables (B, P), as (2, B, P)."""
+    table = torch.cat([of_residual.flip(1), of_theta[:, 1:]], 1)
+    return table.expand(2, -1, -1).gather(2, variables[LABEL].long().add_(of_theta.shape[1] - 1))
+
+
+def set_bounds(variables: Tensor) -> None:
+    _, _, _, piece, width, _, lower, upper = variables.unbind()
+    torch.add(width, piece, alpha=-FAR, out=lower).neg_().clamp_max_(0.0)
+    torch.add(width, piece, alpha=FAR, out=upper).clamp_min_(0.0)
+
+
+def excess(variables: Tensor) -> Tensor:
+    """How far each value lies beyond its piece, with a sign."""
+    value = variables[VALUE]
+    nearest = value.clamp(variables[LOWER], variables[UPPER])
+    return torch.sub(value, nearest, out=nearest)
