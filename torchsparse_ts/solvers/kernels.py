@@ -1,24 +1,32 @@
 """Operations for which NumPy, on views of CPU tensors, is several times faster than torch."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
+Array = Any  # a NumPy array on a CPU, else a tensor; used only in ways that suit both
 # NumPy multiplies a vector by a matrix of fewer numbers without starting threads, which would fight torch's.
 ONE_THREAD = 9000
 NUMPY_TYPES = {torch.float32: np.float32, torch.float64: np.float64}
 
 
 def product(left: Tensor, right: Tensor) -> Tensor:
-    """`left @ right`. Of XᵀX, NumPy computes one triangle."""
-    if not left.is_cpu or (
-        torch.get_num_threads() > 1 and not (left.shape[-2] == 1 and right.shape[-2:].numel() < ONE_THREAD)
-    ):
+    """`left @ right`, by NumPy where that is faster. Of XᵀX it computes one triangle."""
+    rows, numbers = left.shape[-2], right.shape[-2:].numel()
+    # With more threads, NumPy's would fight torch's. For two rows, torch's two passes beat NumPy's packing.
+    in_numpy = rows != 2 if torch.get_num_threads() == 1 else rows == 1 and numbers < ONE_THREAD
+    if not (in_numpy and left.is_cpu and _suits_blas(left) and _suits_blas(right)):
         return left @ right
     with np.errstate(all="ignore"):
         return torch.from_numpy(left.detach().numpy() @ right.detach().numpy())
+
+
+def _suits_blas(matrix: Tensor) -> bool:
+    (rows, columns), (by_row, by_column) = matrix.shape[-2:], matrix.stride()[-2:]
+    return (by_column == 1 and by_row >= columns) or (by_row == 1 and by_column >= rows)
 
 
 def self_product(chunk: Tensor) -> Tensor:
@@ -41,15 +49,46 @@ def zeros(shape: Sequence[int], like: Tensor) -> Tensor:
     return empty(shape, like).zero_()
 
 
-def argmax(values: Tensor) -> Tensor:
-    """The first largest entry of each row of (B, P), as (B, 1)."""
-    if not values.is_cpu:
-        return values.argmax(1, keepdim=True)
-    return torch.from_numpy(values.numpy().argmax(1, keepdims=True))
+def array(values: Tensor) -> Array:
+    """A view on which small operations and indexing are cheapest."""
+    return values.numpy() if values.is_cpu else values
 
 
-def nonzero(mask: Tensor) -> tuple[Tensor, ...]:
+def tensor(values: Array) -> Tensor:
+    return values if isinstance(values, Tensor) else torch.from_numpy(values)
+
+
+def signs(values: Array) -> Array:
+    return values.sign() if isinstance(values, Tensor) else np.sign(values)
+
+
+def clamped(values: Array, lower: Array, upper: Array) -> Array:
+    if isinstance(values, Tensor):
+        return values.clamp(lower, upper)
+    raised = np.maximum(values, lower)
+    return np.minimum(raised, upper, out=raised)
+
+
+def at_least(values: Array, floor: float) -> Array:
+    """In place."""
+    return values.clamp_min_(floor) if isinstance(values, Tensor) else np.maximum(values, floor, out=values)
+
+
+def indices(values: Array) -> Array:
+    return values.long() if isinstance(values, Tensor) else values.astype(np.int64)
+
+
+def select(values: Array, dim: int, index: Array) -> Array:
+    return values.index_select(dim, index) if isinstance(values, Tensor) else values.take(index, dim)
+
+
+def nonzero(mask: Array) -> tuple[Array, Array]:
     """The rows and the columns at which (B, L) is true."""
-    if not mask.is_cpu:
-        return mask.nonzero(as_tuple=True)
-    return tuple(map(torch.from_numpy, np.divmod(np.flatnonzero(mask.numpy()), max(1, mask.shape[1]))))
+    flat = mask.flatten().nonzero()[:, 0] if isinstance(mask, Tensor) else np.flatnonzero(mask)
+    rows = flat // max(1, mask.shape[1])
+    return rows, flat - rows * mask.shape[1]
+
+
+def add_product(target: Array, left: Array, right: Array) -> None:
+    """`target += left * right` in one pass, which NumPy cannot do."""
+    tensor(target).addcmul_(tensor(left), tensor(right))

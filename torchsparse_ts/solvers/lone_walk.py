@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from torchsparse_ts.solvers.basis import MIN_PIVOT, MIN_RATE, MIN_SLACK, MIN_VIOLATION, TINY_SPEED
-from torchsparse_ts.solvers.variables import FAR, LABEL
+from torchsparse_ts.solvers.variables import FAR, LABEL, SLOPE, WIDENING, turned
 
 if TYPE_CHECKING:
     from torchsparse_ts.solvers.walk import Walk
@@ -20,14 +20,13 @@ class LoneWalk:
 
     def __init__(self, walk: "Walk", index: int) -> None:
         self.tableau, self.step = walk.tableau.alone(index), walk.step
-        self.rows, self.columns = walk.variables.numpy()[:, :, index].swapaxes(0, 1)
+        self.rows, self.columns = walk.variables[:, :, index].swapaxes(0, 1)
         _, self.value, self.slope, _, _, self.widening, self.lower, self.upper = self.rows
         _, self.price, _, _, _, _, self.least_price, self.most_price = self.columns
-        self.times, first = walk.times.numpy()[index], walk.first.numpy()[index]
+        self.times = walk.times[index]
         self.theta, self.dual, self.steps_at, self.infeasible = (
-            part.numpy()[first:] for part in (*walk.recorded, walk.steps_at, walk.infeasible)
+            part.numpy()[walk.problems[index]] for part in (*walk.recorded, walk.steps_at, walk.infeasible)
         )
-        self._view_tableau()
 
     def run(self, max_steps: int) -> int:
         """Walk to t = 0, and return the number of the last step."""
@@ -45,11 +44,6 @@ class LoneWalk:
             self._record(time, level)
         return self.step
 
-    def _view_tableau(self) -> None:
-        tableau = self.tableau
-        self.base = tableau.base.numpy()[tableau.owner.numpy()[0, 0]]
-        self.left, self.right = tableau.left.numpy()[0], tableau.right.numpy()[0]
-
     def _record(self, time: float, level: int) -> None:
         self.theta[level][np.maximum(self.rows[LABEL], 0).astype(int)] = self.value + time * self.slope
         self.dual[level][np.maximum(-self.columns[LABEL], 0).astype(int)] = self.price
@@ -63,44 +57,31 @@ class LoneWalk:
 
     def _pivot(self, i: int, beyond: float) -> bool:
         """See `Walk._pivot`. Return whether any price reached a bound."""
-        tableau, side = self.tableau, copysign(1.0, beyond)
-        sign, m = tableau.sign, tableau.n_terms
-        label_i, _, slope_i, piece_i, width_i, widening_i, _, _ = self.rows[:, i].tolist()
-        left, right = self.left[:m], self.right[:m]
-        row = left[:, i].dot(right)
-        row += self.base[i]
-
+        tableau, side, rows, columns = self.tableau, copysign(1.0, beyond), self.rows, self.columns
+        sign, k, leaving = tableau.sign, tableau.n_terms, rows[:, i].tolist()
+        base, left, right = tableau.base[tableau.owner[0]], tableau.left[0], tableau.right[0]
+        closing = leaving[SLOPE] - side * leaving[WIDENING]
+        row, columns[:, 0] = left[:k, i].dot(right[:k]), turned(leaving, side)
+        row += base[i]
+        row[0] = -sign
         room = np.minimum(np.maximum(row * (-side * sign * FAR**2), self.least_price), self.most_price)
         room -= self.price
-        j, column_rate = _largest_ratio(np.abs(row), np.maximum(np.abs(room), MIN_SLACK), MIN_PIVOT)
-        own_rate = abs(piece_i) / max(2 * width_i, MIN_SLACK)
-        rate, closing = max(column_rate, own_rate), slope_i - side * widening_i
+        j, rate = _largest_ratio(np.abs(row), np.maximum(np.abs(room), MIN_SLACK), MIN_PIVOT)
         if not rate >= MIN_RATE:
             return False
         self.price -= row * (side * sign / rate)
-        self.step += 1
-        if own_rate >= column_rate:
-            self.rows[:, i] = _fields(label_i, beyond, closing - side * widening_i, side, width_i, widening_i)
-            return True
 
-        pivot, column = row.item(j), np.add(right[:, j].dot(left), self.base[:, j], out=self.left[m])
-        move, turn = beyond / pivot, closing / pivot
-        self.value -= column * move
-        self.slope -= column * turn
+        pivot, column = row.item(j), np.add(right[:k, j].dot(left[:k]), base[:, j], out=left[k])
+        rows[:, i] = turned(columns[:, j].tolist(), copysign(1.0, -sign * side * pivot))
+        columns[:, j] = columns[:, 0]
+        row[0], column[i] = 0.0, sign
+        self.value -= column * (beyond / pivot)
+        self.slope -= column * (closing / pivot)
         column[i], row[j] = pivot + sign, pivot - sign
-        np.multiply(row, -1 / pivot, out=self.right[m])
-        tableau.n_terms += 1
-        if tableau.n_terms == len(self.left):
+        np.multiply(row, -1 / pivot, out=right[k])
+        tableau.n_terms, self.step = k + 1, self.step + 1
+        if k + 1 == len(left):
             tableau.fold()
-            self._view_tableau()
-
-        label_j, _, _, piece_j, width_j, widening_j, _, _ = self.columns[:, j].tolist()
-        heading = copysign(1.0, -sign * side * pivot)
-        value_j, slope_j = piece_j * width_j - sign * move, -sign * turn - heading * widening_j
-        self.rows[:, i] = _fields(label_j, value_j, slope_j, piece_j + heading, width_j, widening_j)
-        self.columns[:, j] = _fields(
-            label_i, piece_i * width_i + side / rate, 0.0, piece_i + side, width_i, widening_i
-        )
         return True
 
 
@@ -111,18 +92,3 @@ def _largest_ratio(sizes: np.ndarray, divisors: np.ndarray, least_size: float) -
         ratios[~(sizes > least_size)] = 0.0
         index = int(ratios.argmax())
     return index, ratios.item(index)
-
-
-def _fields(
-    label: float, value: float, slope: float, piece: float, width: float, widening: float
-) -> tuple[float, ...]:
-    return (
-        label,
-        value,
-        slope,
-        piece,
-        width,
-        widening,
-        min(piece * FAR - width, 0.0),
-        max(piece * FAR + width, 0.0),
-    )

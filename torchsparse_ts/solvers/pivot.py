@@ -5,6 +5,7 @@ from torch import Tensor
 
 from torchsparse_ts.solvers.basis import MIN_PIVOT, NEGLIGIBLE, Basis
 from torchsparse_ts.solvers.certificate import Iterate
+from torchsparse_ts.solvers.kernels import array
 from torchsparse_ts.solvers.programme import Programme
 from torchsparse_ts.solvers.tableau import DELAYED, Tableau
 from torchsparse_ts.solvers.variables import (
@@ -32,7 +33,7 @@ def pivot(programme: Programme, start: tuple[Tensor, Tensor] | None = None) -> I
     count, size = b.shape
     part = max(1, MAX_TABLEAUX.get(b.device.type, 2**24) // (size * (size + 2 * DELAYED)))
     # A walk in NumPy leaves a tableau of its own, so problems that need several walks part before the first.
-    n_parts = count if start and few(b) else -(-count // part)
+    n_parts = count if start and few(array(b)) else -(-count // part)
     if n_parts > 1:
         parts = [
             pivot(programme.take(index), start and (start[0][index], start[1][index]))
@@ -52,11 +53,9 @@ def pivot(programme: Programme, start: tuple[Tensor, Tensor] | None = None) -> I
 
     walk = Walk(tableau, variables, programme.margins)
     walk.run()
-    walk.recorded[..., 0] = 0.0
-    theta, dual = walk.recorded
-    so_far = walk.steps_at.view(count, -1).cummax(1).values
-    n_iter = so_far.diff(prepend=-repairs.unsqueeze(1)).flatten()
-    return Iterate(torch.hardshrink(theta, NEGLIGIBLE, out=theta), dual, n_iter, walk.infeasible)
+    theta, dual = walk.recorded.flatten(1, 2)
+    n_iter = walk.steps_at.cummax(1).values.diff(prepend=-repairs.unsqueeze(1)).flatten()
+    return Iterate(torch.hardshrink(theta, NEGLIGIBLE, out=theta), dual, n_iter, walk.infeasible.flatten())
 
 
 def _repair(tableau: Tableau, variables: Tensor, programme: Programme) -> Tensor:
@@ -71,10 +70,11 @@ def _repair(tableau: Tableau, variables: Tensor, programme: Programme) -> Tensor
         # The dual's walk needs feasible values. Mirroring them in their bounds amounts to another b.
         variables[VALUE, 0].sub_(beyond[0], alpha=2).clamp_(variables[LOWER, 0], variables[UPPER, 0])
         tableau.transpose()
-        walk = Walk(tableau, variables.flip(1), margins[:, :0])
+        flipped = variables.flip(1)
+        walk = Walk(tableau, flipped, margins[:, :0])
         walk.run()
         tableau.transpose()
-        variables.copy_(walk.variables.flip(1))
+        variables.copy_(flipped.flip(1))
         n_pivots += walk.n_pivots
     if margins.shape[1] > 1:
         _evaluate(tableau, variables, b)

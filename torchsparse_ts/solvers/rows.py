@@ -7,7 +7,7 @@ from functools import cached_property, partial
 import torch
 from torch import Tensor
 
-from torchsparse_ts.solvers.kernels import row_products
+from torchsparse_ts.solvers.kernels import product
 from torchsparse_ts.solvers.tensors import broadcast
 
 # Numbers in one chunk: large enough for efficient products, small beside any data that need chunks.
@@ -52,12 +52,14 @@ def place(values: Tensor, index: Tensor, size: int) -> Tensor:
 
 
 def apply(matrix: Tensor, vector: Tensor) -> Tensor:
-    """Matrix (..., m, p) times vector (..., p). Unlike `@`, einsum does not copy a shared matrix."""
-    if matrix.ndim == 2:
-        return vector @ matrix.T
-    if matrix.shape[:-2] == vector.shape[:-1] and matrix.mT.is_contiguous():
-        return row_products(vector, matrix.mT)
-    return torch.einsum("...p,...mp->...m", vector, matrix)
+    """Matrix (..., m, p) times vector (..., p), without a copy of a matrix that vectors share."""
+    batch = matrix.shape[:-2]
+    if vector.shape[-1 - len(batch) : -1] != batch or not vector.numel():
+        return torch.einsum("...p,...mp->...m", vector, matrix)
+    if not batch and vector.ndim > 2 and not vector.is_contiguous():
+        return apply(matrix, vector.movedim(0, -2).contiguous()).movedim(-2, 0)
+    rows = vector.reshape(-1, *batch, vector.shape[-1]).movedim(0, -2)
+    return product(rows, matrix.mT).movedim(-2, 0).reshape(*vector.shape[:-1], matrix.shape[-2])
 
 
 @dataclass(frozen=True, eq=False)

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from torchsparse_ts.solvers.basis import Basis
-from torchsparse_ts.solvers.kernels import empty, row_products
+from torchsparse_ts.solvers.kernels import Array, add_product, array, empty, row_products, tensor
 from torchsparse_ts.solvers.programme import Stack
 
 # Rank-one terms that wait to be folded in: enough for an efficient product, few enough to stay in cache.
@@ -22,42 +22,46 @@ class Tableau:
 
     def __init__(self, stack: Stack, basis: Basis) -> None:
         """Start from M = −A, and exchange the rows T for the columns S in one block."""
-        self.base, self.owner, self.owned = stack.matrices, stack.owner.unsqueeze(1), False
+        self.base, self.owner, self.owned = array(stack.matrices), array(stack.owner), False
+        self.every = array(torch.arange(len(self.owner), device=stack.owner.device))
         self.sign, self.n_terms = -1.0, basis.rows.shape[1]
         shape = (2, len(self.owner), self.n_terms + DELAYED, self.base.shape[-1])
-        self.left, self.right = empty(shape, self.base)
-        if self.n_terms:
-            ones = torch.ones_like(basis.row_signs).unsqueeze(2)
-            columns = self._lines(self.base.mT, basis.columns).scatter_add_(2, basis.rows.unsqueeze(2), -ones)
-            rows = self._lines(self.base, basis.rows).scatter_add_(2, basis.columns.unsqueeze(2), ones)
-            self.left[:, : self.n_terms], self.right[:, : self.n_terms] = columns, -basis.inverse @ rows
+        self.left, self.right = array(empty(shape, stack.matrices))
+        if k := self.n_terms:
+            owner, rows, columns = self.owner[:, None], array(basis.rows), array(basis.columns)
+            slots = self.every[:, None], array(torch.arange(k, device=stack.owner.device))
+            self.left[:, :k], tight = self.base[owner, :, columns], self.base[owner, rows]
+            self.left[*slots, rows] -= 1
+            tight[*slots, columns] += 1
+            torch.bmm(-basis.inverse, tensor(tight), out=tensor(self.right[:, :k]))
 
     def transpose(self) -> None:
         """Become −Mᵀ, the tableau of the dual programme."""
         self.base, self.left, self.right, self.sign = self.base.mT, self.right, self.left, -self.sign
 
-    def row(self, index: Tensor) -> Tensor:
-        """Row `index` (B, 1) of sign · M."""
-        return self._line(self.base, self.left, self.right, index)
+    def row(self, index: Array) -> Array:
+        """Row `index` (B,) of sign · M."""
+        return self._with_terms(self.base[self.owner, index], self.left, self.right, index)
 
-    def column(self, index: Tensor) -> Tensor:
-        return self._line(self.base.mT, self.right, self.left, index)
+    def column(self, index: Array) -> Array:
+        return self._with_terms(self.base[self.owner, :, index], self.right, self.left, index)
 
     def times(self, vectors: Tensor) -> Tensor:
         """Mv for vectors (B, P)."""
-        left, right = self.left[:, : self.n_terms], self.right[:, : self.n_terms]
+        left, right = (tensor(terms[:, : self.n_terms]) for terms in (self.left, self.right))
         delayed = row_products(row_products(vectors, right.mT), left)
-        return delayed.add_(Stack(self.base, self.owner[:, 0]).times(vectors)).mul_(self.sign)
+        return delayed.add_(Stack(tensor(self.base), tensor(self.owner)).times(vectors)).mul_(self.sign)
 
-    def exchange(self, i: Tensor, j: Tensor, row: Tensor, column: Tensor, pivot: Tensor) -> None:
+    def exchange(self, i: Array, j: Array, row: Array, column: Array, pivot: Array) -> None:
         """Swap the variables of row i and column j. This overwrites their lines of sign · M."""
-        column.scatter_(1, i, pivot + self.sign)
-        row.scatter_(1, j, pivot - self.sign).mul_(pivot.reciprocal().neg_())
-        if row.shape[1] <= DELAYED:
+        column[self.every, i], row[self.every, j] = pivot + self.sign, pivot - self.sign
+        factor = -1 / pivot[:, None]
+        if row.shape[1] <= DELAYED:  # A matrix this small is updated sooner than its terms are read.
             self.fold()
-            self.base.addcmul_(column.unsqueeze(2), row.unsqueeze(1))
+            add_product(self.base, column[:, :, None], (row * factor)[:, None])
             return
-        self.left[:, self.n_terms], self.right[:, self.n_terms] = column, row
+        self.left[:, self.n_terms] = column
+        torch.mul(tensor(row), tensor(factor), out=tensor(self.right[:, self.n_terms]))
         self.n_terms += 1
         if self.n_terms == self.left.shape[1]:
             self.fold()
@@ -65,29 +69,23 @@ class Tableau:
     def fold(self) -> None:
         """Give each problem a base of its own, and add the terms to it."""
         if not self.owned:
-            own = empty((len(self.owner), *self.base.shape[1:]), self.base)
-            self.base, self.owned = torch.index_select(self.base, 0, self.owner[:, 0], out=own), True
-            self.owner = torch.arange(len(own), device=own.device).unsqueeze(1)
-        if self.n_terms:
-            self.base.baddbmm_(self.left[:, : self.n_terms].mT, self.right[:, : self.n_terms])
+            self.base, self.owner, self.owned = self.base[self.owner], self.every, True
+        if k := self.n_terms:
+            tensor(self.base).baddbmm_(tensor(self.left[:, :k].mT), tensor(self.right[:, :k]))
             self.left, self.right, self.n_terms = self.left[:, :DELAYED], self.right[:, :DELAYED], 0
 
-    def keep(self, live: Tensor) -> Tensor:
+    def keep(self, live: Array) -> Array:
         """Drop the problems that are not `live` (B,), and return the order of the rest.
 
         Problems from the end fill the gaps, so that the others need not be copied.
         """
-        count = int(live.count_nonzero())
-        gaps, movers = (~live[:count]).nonzero()[:, 0], live[count:].nonzero()[:, 0] + count
+        count, every = int(live.sum()), self.every
+        gaps, movers, order = every[:count][~live[:count]], every[count:][live[count:]], every[:count] + 0
+        order[gaps] = movers
         for terms in (self.left[:, : self.n_terms], self.right[:, : self.n_terms]):
             terms[gaps] = terms[movers]
-        order = torch.arange(count, device=live.device).index_copy_(0, gaps, movers)
-        self.left, self.right, self.owner, self.owned = (
-            self.left[:count],
-            self.right[:count],
-            self.owner[order],
-            False,
-        )
+        self.left, self.right, self.every = self.left[:count], self.right[:count], every[:count]
+        self.owner, self.owned = self.owner[order], False
         return order
 
     def alone(self, index: int) -> "Tableau":
@@ -96,22 +94,10 @@ class Tableau:
             return self
         other, span = copy(self), slice(index, index + 1)
         other.left, other.right, other.owner = self.left[span], self.right[span], self.owner[span]
-        other.owned = False
+        other.every, other.owned = self.every[:1], False
         return other
 
-    def _line(self, base: Tensor, across: Tensor, along: Tensor, index: Tensor) -> Tensor:
-        line = self._lines(base, index).squeeze(1)
-        if self.n_terms:
-            weights = across.gather(2, index.unsqueeze(1).expand(-1, self.n_terms, 1)).squeeze(2)
-            line += row_products(weights, along[:, : self.n_terms])
+    def _with_terms(self, line: Array, across: Array, along: Array, index: Array) -> Array:
+        if k := self.n_terms:
+            line += (across[self.every, :k, index][:, None] @ along[:, :k])[:, 0]
         return line
-
-    def _lines(self, base: Tensor, index: Tensor) -> Tensor:
-        """Rows `index` (B, k) of each problem's matrix, as (B, k, P)."""
-        size = base.shape[-1]
-        if base.stride(-1) == 1:
-            lines, first = base.view(-1, size), torch.add(index, self.owner, alpha=size)
-        else:
-            lines = base.as_strided((base.numel() - (size - 1) * size, size), (1, size))
-            first = torch.add(index, self.owner, alpha=size * size)
-        return lines.index_select(0, first.flatten()).view(*index.shape, size)

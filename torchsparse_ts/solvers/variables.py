@@ -14,8 +14,8 @@ if every free coordinate is within its piece.
 import torch
 from torch import Tensor
 
-from torchsparse_ts.solvers.basis import Basis
-from torchsparse_ts.solvers.kernels import zeros
+from torchsparse_ts.solvers.basis import MIN_SLACK, Basis
+from torchsparse_ts.solvers.kernels import Array, at_least, clamped, zeros
 
 # Variables are one tensor (fields, 2, B, P), rows before columns, so that one operation moves all of one.
 # θⱼ has the label j and rᵢ the label −i. VALUE is the free coordinate, which lies between LOWER and UPPER.
@@ -43,14 +43,34 @@ def look_up(variables: Tensor, of_theta: Tensor, of_residual: Tensor) -> Tensor:
     return table.expand(2, -1, -1).gather(2, variables[LABEL].long().add_(of_theta.shape[1] - 1))
 
 
-def set_bounds(variables: Tensor) -> None:
-    _, _, _, piece, width, _, lower, upper = variables.unbind()
-    torch.add(width, piece, alpha=-FAR, out=lower).neg_().clamp_max_(0.0)
-    torch.add(width, piece, alpha=FAR, out=upper).clamp_min_(0.0)
+def set_bounds(variables: Array) -> None:
+    """In plain arithmetic, which serves tensors, arrays and a list of one variable's fields alike."""
+    piece, size = variables[PIECE], abs(variables[PIECE])
+    reach = (1 - size) * variables[WIDTH]
+    variables[LOWER], variables[UPPER] = (piece - size) * FAR - reach, (piece + size) * FAR + reach
 
 
-def excess(variables: Tensor) -> Tensor:
+def turned(variables: Array, heading: Array) -> Array:
+    """Move variables that are at the end of a piece to the start of the next, in place."""
+    variables[VALUE], variables[SLOPE] = variables[PIECE] * variables[WIDTH], -heading * variables[WIDENING]
+    variables[PIECE] += heading
+    set_bounds(variables)
+    return variables
+
+
+def excess(variables: Array) -> Array:
     """How far each value lies beyond its piece, with a sign."""
     value = variables[VALUE]
-    nearest = value.clamp(variables[LOWER], variables[UPPER])
-    return torch.sub(value, nearest, out=nearest)
+    return value - clamped(value, variables[LOWER], variables[UPPER])
+
+
+def closing_speed(variables: Array, side: Array) -> Array:
+    """How fast a growing t brings each value within its bound on that side."""
+    return variables[WIDENING] - side * variables[SLOPE]
+
+
+def room(variables: Array, drift: Array) -> Array:
+    """How far each value may move in the direction of `drift`."""
+    gap = clamped(drift * FAR**2, variables[LOWER], variables[UPPER])
+    gap -= variables[VALUE]
+    return at_least(abs(gap), MIN_SLACK)

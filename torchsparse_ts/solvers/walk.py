@@ -8,31 +8,41 @@ price reaches a bound, which names the variable that enters.
 import torch
 from torch import Tensor
 
-from torchsparse_ts.solvers.basis import MIN_PIVOT, MIN_RATE, MIN_SLACK, MIN_VIOLATION, TINY_SPEED
-from torchsparse_ts.solvers.kernels import argmax, nonzero, zeros
+from torchsparse_ts.solvers.basis import MIN_PIVOT, MIN_RATE, MIN_VIOLATION, TINY_SPEED
+from torchsparse_ts.solvers.kernels import (
+    Array,
+    add_product,
+    array,
+    at_least,
+    indices,
+    nonzero,
+    select,
+    signs,
+    zeros,
+)
 from torchsparse_ts.solvers.lone_walk import LoneWalk
 from torchsparse_ts.solvers.tableau import Tableau
 from torchsparse_ts.solvers.variables import (
     FAR,
-    FIELDS,
     LOWER,
     SLOPE,
     UPPER,
     VALUE,
-    WIDENING,
+    closing_speed,
     excess,
-    set_bounds,
+    room,
+    turned,
 )
 
 MAX_STEPS_PER_COLUMN = 50
 # On a CPU, this many problems or fewer are quicker one after another.
 FEW_PROBLEMS = 8
 # Finished problems are dropped once they are this share of the batch.
-IDLE_SHARE = 0.15
+IDLE_SHARE = 0.2
 
 
-def few(batch: Tensor) -> bool:
-    return batch.is_cpu and len(batch) <= FEW_PROBLEMS
+def few(batch: Array) -> bool:
+    return not isinstance(batch, Tensor) and len(batch) <= FEW_PROBLEMS
 
 
 class Walk:
@@ -42,97 +52,93 @@ class Walk:
     """
 
     def __init__(self, tableau: Tableau, variables: Tensor, times: Tensor) -> None:
-        self.tableau, self.variables, self.times, self.step = tableau, variables, times.clone(), 0
-        self.first = torch.arange(len(times), device=times.device) * times.shape[1]
-        self.recorded = zeros((2, times.numel(), variables.shape[-1]), variables)
-        self.steps_at = torch.zeros_like(times, dtype=torch.long).flatten()
-        self.infeasible, self.n_pivots = self.steps_at.bool(), torch.zeros_like(self.first)
+        self.tableau, self.step = tableau, 0
+        self.recorded = zeros((2, *times.shape, variables.shape[-1]), variables)
+        self.steps_at = torch.zeros_like(times, dtype=torch.long)
+        self.infeasible, self.n_pivots = self.steps_at.bool(), self.steps_at.new_zeros(len(times))
+        self.variables, self.times = array(variables), array(times.clone())
+        self.problems = array(torch.arange(len(times), device=times.device))
 
     def run(self) -> None:
         max_steps = MAX_STEPS_PER_COLUMN * self.variables.shape[-1]
-        while not few(self.first):
+        while not few(self.problems):
             if self.step >= max_steps:
-                self._give_up(torch.ones_like(self.first, dtype=torch.bool))
-            leaving, time = self._first_violated()
+                self._give_up(self.tableau.every)
+            i, time = self._first_violated()
             self._record(time)
-            n_moving = int(leaving.count_nonzero())
+            moving = i > 0
+            n_moving = int(moving.sum())
             if not n_moving:
-                return
-            if not self.times.numel():
-                self.n_pivots += leaving[:, 0].sign()
-            elif n_moving <= (1 - IDLE_SHARE) * len(leaving):
-                order = self.tableau.keep(leaving[:, 0] > 0)
-                self.variables = self.variables.flatten(0, 1).index_select(1, order).unflatten(0, (-1, 2))
-                self.times, self.first, leaving = self.times[order], self.first[order], leaving[order]
-            self._pivot(leaving)
-        for index in range(len(self.first)):
-            self.n_pivots[index] = LoneWalk(self, index).run(max_steps)
+                break
+            if not self.times.shape[1]:
+                array(self.n_pivots)[:] += moving
+            elif n_moving <= (1 - IDLE_SHARE) * len(i):
+                order = self.tableau.keep(moving)
+                self.variables = select(self.variables, 2, order)
+                self.times, self.problems, i = self.times[order], self.problems[order], i[order]
+            self._pivot(i)
+        else:
+            for index, problem in enumerate(self.problems):
+                self.n_pivots[problem] = LoneWalk(self, index).run(max_steps)
+        self.variables[:, 1, :, 0] = self.recorded[..., 0] = 0.0
 
-    def _first_violated(self) -> tuple[Tensor, Tensor]:
+    def _first_violated(self) -> tuple[Array, Array]:
         """The row that reaches a bound first (0 if none does), and the t at which it does."""
         rows = self.variables[:, 0]
-        beyond = excess(rows).hardshrink(MIN_VIOLATION)
-        speed = torch.addcmul(rows[WIDENING], beyond.sign(), rows[SLOPE], value=-1).clamp_min_(TINY_SPEED)
-        times = beyond.div_(speed).abs_()
-        leaving = argmax(times)
-        return leaving, times.gather(1, leaving)
+        beyond = excess(rows)
+        speed = at_least(closing_speed(rows, signs(beyond)), TINY_SPEED)
+        return self._largest_ratio(abs(beyond), speed, MIN_VIOLATION)
 
-    def _record(self, time: Tensor) -> None:
-        problem, level = nonzero(self.times >= time)
-        if not len(problem):
-            return
-        planes = self.variables.flatten(0, 1)[: 2 * SLOPE + 1].index_select(1, problem)
-        (labels, values, slope), position = planes.split(2), self.first[problem] + level
-        values[0].addcmul_(slope[0], self.times[problem, level].unsqueeze(1))
-        # The rows hold θ and the columns u; their other variables land on the spare index 0.
-        labels[1].neg_()
-        places = labels.clamp_min_(0).long().add_(position.unsqueeze(1), alpha=labels.shape[2])
-        self.recorded.flatten(1).scatter_(1, places.flatten(1), values.flatten(1))
-        self.steps_at.index_fill_(0, position, self.step)
-        self.times[problem, level] = -1.0
+    def _largest_ratio(self, sizes: Array, divisors: Array, least_size: float) -> tuple[Array, Array]:
+        ratios, every = sizes / divisors, self.tableau.every
+        index = ratios.argmax(1)
+        if index[sizes[every, index] <= least_size].any():
+            ratios *= sizes > least_size
+            index = ratios.argmax(1)
+        return index, ratios[every, index]
 
-    def _pivot(self, i: Tensor) -> None:
-        tableau, sign, (rows, columns) = self.tableau, self.tableau.sign, self.variables.unbind(1)
-        leaving = rows.gather(2, i.expand(len(FIELDS), -1, -1))
-        _, value_i, slope_i, piece_i, width_i, widening_i, _, _ = leaving.unbind()
+    def _pivot(self, i: Array) -> None:
+        tableau, sign, every = self.tableau, self.tableau.sign, self.tableau.every
+        rows, columns = self.variables[:, 0], self.variables[:, 1]
+        leaving = rows[:, every, i]
         beyond = excess(leaving)
-        side, row, price = beyond.sign(), tableau.row(i), columns[VALUE]
-
-        drift = row * (side * -sign)
-        rates = drift.hardshrink(MIN_PIVOT)
-        room = (rates * FAR**2).clamp_(columns[LOWER], columns[UPPER]).sub_(price)
-        j = argmax(rates.div_(room.abs_().clamp_min_(MIN_SLACK)).abs_())
-        # A variable that leaves for piece 0 may cross it first, and so re-enter in its own row.
-        column_rate, own_rate = rates.gather(1, j), piece_i.abs().div_((2 * width_i).clamp_min_(MIN_SLACK))
-        rate, crosses = torch.maximum(column_rate, own_rate), own_rate >= column_rate
-        if (blocked := rate < MIN_RATE * side.abs()).any():
-            self._give_up(blocked[:, 0], infeasible=True)
+        side = signs(beyond)
+        speed = closing_speed(leaving, side)
+        # The leaving variable waits in the spare column. If it crosses its whole piece first, it re-enters.
+        row, columns[:, :, 0] = tableau.row(i), turned(leaving, side)
+        row[:, 0] = -sign
+        drift = row * (-sign * side)[:, None]
+        j, rate = self._largest_ratio(abs(drift), room(columns, drift), MIN_PIVOT)
+        if (blocked := rate < MIN_RATE * abs(side)).any():
+            self._give_up(every[blocked], infeasible=True)
             return
-        advance = rate.clamp_min_(MIN_RATE).reciprocal_()
-        price.addcmul_(drift, advance)
+        add_product(columns[VALUE], drift, 1 / at_least(rate, MIN_RATE)[:, None])
 
-        pivot = row.gather(1, j.masked_fill_(crosses, 0)).masked_fill_(crosses, -sign)
-        column, closing = tableau.column(j), slope_i.addcmul(side, widening_i, value=-1)
-        move, turn = beyond.div_(pivot), closing.div_(pivot)
-        rows[VALUE].addcmul_(column, move, value=-1)
-        rows[SLOPE].addcmul_(column, turn, value=-1)
+        pivot, column = row[every, j], tableau.column(j)
+        rows[:, every, i] = turned(columns[:, every, j], -sign * side * signs(pivot))
+        leaving[VALUE] = columns[VALUE, :, 0]
+        columns[:, every, j] = leaving
+        row[:, 0], column[every, i] = 0.0, sign
+        add_product(rows[VALUE], column, (-beyond / pivot)[:, None])
+        add_product(rows[SLOPE], column, (side * speed / pivot)[:, None])
         tableau.exchange(i, j, row, column, pivot)
-
-        torch.mul(piece_i, width_i, out=value_i).addcmul_(side, advance)
-        piece_i += side
-        entering = torch.where(crosses, leaving, columns.gather(2, j.expand_as(leaving)))
-        _, value_j, slope_j, piece_j, width_j, widening_j, _, _ = entering.unbind()
-        heading = pivot.sign_().mul_(side).mul_(-sign)
-        torch.mul(piece_j, width_j, out=value_j).sub_(move, alpha=sign)
-        torch.mul(turn, -sign, out=slope_j).addcmul_(heading, widening_j, value=-1)
-        piece_j += heading
-        swapped = torch.stack([entering, leaving.masked_fill_(crosses, 0.0)], 1)
-        set_bounds(swapped)
-        self.variables.scatter_(3, torch.stack([i, j]).expand_as(swapped), swapped)
         self.step += 1
 
-    def _give_up(self, problems: Tensor, infeasible: bool = False) -> None:
+    def _record(self, time: Array) -> None:
+        index, level = nonzero(self.times >= time[:, None])
+        if not len(index):
+            return
+        planes = self.variables.reshape(-1, *self.variables.shape[2:])[: 2 * SLOPE + 1]
+        row_label, column_label, value, price, slope = select(planes, 1, index)
+        add_product(value, slope, self.times[index, level][:, None])
+        position = self.problems[index] * self.times.shape[1] + level
+        first, (theta, dual) = position[:, None] * value.shape[1], array(self.recorded).reshape(2, -1)
+        # The rows hold θ and the columns u; their other variables land on the spare index 0.
+        theta[at_least(indices(row_label), 0) + first] = value
+        dual[at_least(-indices(column_label), 0) + first] = price
+        array(self.steps_at).reshape(-1)[position], self.times[index, level] = self.step, -1.0
+
+    def _give_up(self, index: Array, infeasible: bool = False) -> None:
         """Lift all bounds of these problems, so that they stay where they are."""
-        self.variables[LOWER, 0, problems], self.variables[UPPER, 0, problems] = -FAR, FAR
-        problem, level = nonzero((self.times >= 0) & problems.unsqueeze(1))
-        self.infeasible[self.first[problem] + level] = infeasible
+        self.variables[LOWER, 0, index], self.variables[UPPER, 0, index] = -FAR, FAR
+        array(self.infeasible)[self.problems[index]] |= (self.times[index] >= 0) & infeasible
