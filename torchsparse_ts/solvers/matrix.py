@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from torchsparse_ts.solvers.kernels import self_product
-from torchsparse_ts.solvers.rows import Rows, apply, take
+from torchsparse_ts.solvers.rows import CHUNK_ELEMENTS, Rows, apply, take
 from torchsparse_ts.solvers.tensors import broadcast
 
 # Up to this size a matrix costs no more than one working set, so each problem may have its own.
@@ -53,16 +53,36 @@ class Gram:
         both = torch.stack([theta] if theta is dual else torch.broadcast_tensors(theta, dual), -2)
         used = _used(both)
         both = both[..., used]
+        if (
+            self.rows.batch.numel() == self.weight.shape[:-1].numel() == 1
+            and both.shape[-1] < both[..., :1].numel()
+        ):
+            # Vectors that outnumber their entries are cheaper as mixtures of those columns of A.
+            unit = torch.eye(both.shape[-1], dtype=both.dtype, device=both.device)
+            columns = self._times(unit.view(*[1] * (both.ndim - 2), *unit.shape), used)
+            image = apply(columns.flatten(0, -2).mT, both)
+        else:
+            image = self._times(both, used)
+        return image[..., 0, :], image[..., -1, :]
+
+    def _times(self, vectors: Tensor, used: Tensor | slice) -> Tensor:
+        """A[:, used] times each of `vectors` (..., c, k)."""
 
         def term(span: slice, chunk: Tensor) -> Tensor:
-            fitted = torch.einsum("...cp,...np->...cn", both, chunk[..., used]) * self.weight[..., None, span]
-            return torch.einsum("...cn,...np->...cp", fitted, chunk)
+            part = chunk if isinstance(used, slice) else take(chunk, used)
+            fitted = apply(part, vectors.movedim(-2, 0)) * self.weight[..., span]
+            return apply(chunk.mT, fitted)
 
-        image = self.rows.total(term)
-        return image[..., 0, :], image[..., -1, :]
+        return self.rows.total(term).movedim(0, -2)
+
+    def restricted(self, index: Tensor) -> "Gram":
+        """The matrix of the columns `index` (..., k) alone, with a copy of them."""
+        return Gram(Rows((self.rows.columns(index).read(),)), self.weight)
 
     def block(self, rows: Tensor, columns: Tensor) -> Tensor:
         chosen = self.rows.columns(columns)
+        if self.rows.is_stored and columns.numel() * self.rows.n_rows <= CHUNK_ELEMENTS:
+            chosen = Rows((chosen.read(),))
         if rows is columns:
             return weighted_product(chosen, self.weight)
         every_row = torch.equal(rows, torch.arange(self.rows.n_columns, device=rows.device))

@@ -43,13 +43,15 @@ def pivot(programme: Programme, start: tuple[Tensor, Tensor] | None = None) -> I
 
     basis = Basis.near(programme.stack, *start) if start else Basis.empty(programme)
     tableau, variables = Tableau(programme.stack, basis), variables_at(basis, b)
-    repairs = _repair(tableau, variables, programme) if start else b.new_zeros(count, dtype=torch.long)
+    repairs = b.new_zeros(count, dtype=torch.long)
+    if start:
+        repairs += _repair(tableau, variables, programme)
     variables[WIDTH] = look_up(variables, programme.cost, programme.lam)
     variables[WIDENING] = look_up(variables, torch.zeros_like(b), programme.spread)
     set_bounds(variables)
     if start:
-        _evaluate(tableau, variables, b)
         variables[SLOPE, 0] = tableau.times(variables[PIECE, 1] * variables[WIDENING, 1])
+        variables[VALUE, 0] -= programme.margins[:, :1] * variables[SLOPE, 0]
 
     walk = Walk(tableau, variables, programme.margins)
     walk.run()
@@ -58,37 +60,38 @@ def pivot(programme: Programme, start: tuple[Tensor, Tensor] | None = None) -> I
     return Iterate(torch.hardshrink(theta, NEGLIGIBLE, out=theta), dual, n_iter, walk.infeasible.flatten())
 
 
-def _repair(tableau: Tableau, variables: Tensor, programme: Programme) -> Tensor:
-    """Bring the prices within bounds, and before a path the values too. Return the numbers of pivots."""
-    b, margins = programme.b, programme.margins
+def _repair(tableau: Tableau, variables: Tensor, programme: Programme) -> Tensor | int:
+    """Bring the prices within bounds at the first λ, and before a path the values too. Count the pivots."""
+    b, margins, n_pivots = programme.b, programme.margins, 0
     variables[WIDTH] = look_up(variables, programme.cost, programme.lam + programme.spread * margins[:, :1])
     variables[WIDENING] = 1.0
     set_bounds(variables)
-    _evaluate(tableau, variables, b)
-    n_pivots, beyond = b.new_zeros(len(b), dtype=torch.long), excess(variables)
-    if beyond[1].abs().max() > MIN_PIVOT:
+    _set_values(tableau, variables, b)
+    tableau.transpose()
+    variables[VALUE, 1] = tableau.times(variables[PIECE, 0] * variables[WIDTH, 0])
+    beyond = excess(variables)
+    if mispriced := bool(beyond[1].abs().max() > MIN_PIVOT):
         # The dual's walk needs feasible values. Mirroring them in their bounds amounts to another b.
         variables[VALUE, 0].sub_(beyond[0], alpha=2).clamp_(variables[LOWER, 0], variables[UPPER, 0])
-        tableau.transpose()
         flipped = variables.flip(1)
-        walk = Walk(tableau, flipped, margins[:, :0])
-        walk.run()
-        tableau.transpose()
+        n_pivots += _settle(tableau, flipped)
         variables.copy_(flipped.flip(1))
-        n_pivots += walk.n_pivots
-    if margins.shape[1] > 1:
-        _evaluate(tableau, variables, b)
-        variables[SLOPE] = 0.0
-        walk = Walk(tableau, variables, margins[:, :0])
-        walk.run()
-        n_pivots += walk.n_pivots
+    tableau.transpose()
+    if mispriced:
+        _set_values(tableau, variables, b)
+    if margins.shape[1] > 1 and excess(variables[:, 0]).abs().max() > MIN_PIVOT:
+        n_pivots += _settle(tableau, variables)
     return n_pivots
 
 
-def _evaluate(tableau: Tableau, variables: Tensor, b: Tensor) -> None:
-    """Compute the free coordinates afresh from the fixed ones."""
-    fixed, at_zero = variables[PIECE] * variables[WIDTH], look_up(variables, torch.zeros_like(b), b)
-    variables[VALUE, 0] = at_zero[0] + tableau.times(fixed[1] - at_zero[1])
-    tableau.transpose()
-    variables[VALUE, 1] = tableau.times(fixed[0])
-    tableau.transpose()
+def _settle(tableau: Tableau, variables: Tensor) -> Tensor:
+    variables[SLOPE] = 0.0
+    walk = Walk(tableau, variables, times=variables[SLOPE, 0, :, :0])
+    walk.run()
+    return walk.n_pivots
+
+
+def _set_values(tableau: Tableau, variables: Tensor, b: Tensor) -> None:
+    """Compute the basic values from the others, starting at θ = 0 and r = b."""
+    origin = look_up(variables, torch.zeros_like(b), b)
+    variables[VALUE, 0] = origin[0] + tableau.times(variables[PIECE, 1] * variables[WIDTH, 1] - origin[1])

@@ -89,11 +89,15 @@ class Rows:
     def n_columns(self) -> int:
         return self.first.shape[-1]
 
+    @property
+    def is_stored(self) -> bool:
+        return self.build is _as_given and self.sources[0].is_contiguous()
+
     def read(self, span: slice = slice(None)) -> Tensor:
         return self.build(*(part if part.shape[-2] == 1 else part[..., span, :] for part in self.sources))
 
     def chunks(self) -> Iterator[tuple[slice, Tensor]]:
-        if self.build is _as_given and self.sources[0].is_contiguous():
+        if self.is_stored:
             yield slice(None), self.sources[0]
             return
         widest = max(1, self.first.numel(), *(part[..., :1, :].numel() for part in self.sources))
