@@ -31,8 +31,8 @@ class Basis:
     inverse: Tensor
 
     @classmethod
-    def empty(cls, programme: Programme) -> "Basis":
-        slots = programme.b[:, :0]
+    def empty(cls, b: Tensor) -> "Basis":
+        slots = b[:, :0]
         return cls(slots.long(), slots.long(), slots, slots, slots.new_zeros(len(slots), 0, 0))
 
     @classmethod

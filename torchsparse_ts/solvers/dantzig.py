@@ -6,15 +6,17 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from torchsparse_ts.solvers import wide_path
 from torchsparse_ts.solvers.certificate import (
     DEFAULT_TOLERANCE,
     UNBOUNDED,
+    Iterate,
     Solution,
     Status,
     certify,
     row_floor,
 )
-from torchsparse_ts.solvers.matrix import TINY, Dense, Matrix, gram, level_products
+from torchsparse_ts.solvers.matrix import TINY, Dense, Gram, Matrix, gram, level_products
 from torchsparse_ts.solvers.rows import Rows
 from torchsparse_ts.solvers.stored import solve_stored
 from torchsparse_ts.solvers.tensors import (
@@ -24,7 +26,7 @@ from torchsparse_ts.solvers.tensors import (
     require_memory,
     unexpanded,
 )
-from torchsparse_ts.solvers.working_set import solve_on_working_sets
+from torchsparse_ts.solvers.working_set import leading, solve_on_working_sets
 
 METHODS = ("auto", "admm", "pivot")
 # Working sets pay for stored matrices that hold more numbers than this in all: they no longer fit in cache.
@@ -167,17 +169,31 @@ def _solve_path(
     lams = lams.expand(*non_finite.shape, b.shape[-1])
     pair = None if start is None else (start.theta.nan_to_num(0.0), start.dual.nan_to_num(0.0))
 
-    direct = isinstance(matrix, Dense) and (b.shape[-1] <= TINY or matrix.values.numel() <= MAX_DIRECT)
     per_level = b.unsqueeze(-2), lams, cost.unsqueeze(-2), row_floor(b).unsqueeze(-2)
-    for careful in (method == "admm", True):
-        if isinstance(matrix, Dense) and direct:
-            found = solve_stored(matrix.values, b, lams, cost, method, tol, pair, careful)
-            products = level_products(matrix, found.theta, found.dual)
-        else:
-            found, products = solve_on_working_sets(matrix, b, lams, cost, method, tol, pair, careful)
-        certificate = certify(*per_level, (found.theta, found.dual), products)
-        if careful or certificate.holds(tol).all():
+    careful = method == "admm"
+    if isinstance(matrix, Gram) and not careful and wide_path.suits(matrix, b, lams):
+        found, products = wide_path.wide_path(matrix, b, lams, tol)
+        retries = [False, True]
+    else:
+        found, products = _attempt(matrix, b, lams, cost, method, tol, pair, careful)
+        retries = [] if careful else [True]
+    certificate = certify(*per_level, (found.theta, found.dual), products)
+    for careful in retries:
+        first = leading(certificate.holds(tol))
+        if first == lams.shape[-2]:
             break
+        rest, near = (
+            slice(first, None),
+            (found.theta[..., first, :].nan_to_num(0.0), found.dual[..., first, :].nan_to_num(0.0)),
+        )
+        again, images = _attempt(matrix, b, lams[..., rest, :], cost, method, tol, near, careful)
+        for old, new in zip(
+            (found.theta, found.dual, *products), (again.theta, again.dual, *images), strict=True
+        ):
+            old[..., rest, :] = new
+        found.n_iter[..., rest] += again.n_iter
+        found.infeasible[..., rest] = again.infeasible
+        certificate = certify(*per_level, (found.theta, found.dual), products)
 
     status = torch.full_like(found.n_iter, Status.UNFINISHED)
     status.masked_fill_(found.infeasible, Status.INFEASIBLE)
@@ -188,6 +204,23 @@ def _solve_path(
         theta, dual = (part.masked_fill(hopeless.unsqueeze(-1), torch.nan) for part in (theta, dual))
         violation, gap = (part.masked_fill(hopeless, torch.inf) for part in (violation, gap))
     return Solution(theta, dual, status, violation, gap, found.n_iter)
+
+
+def _attempt(
+    matrix: Matrix,
+    b: Tensor,
+    lams: Tensor,
+    cost: Tensor,
+    method: str,
+    tol: float,
+    start: tuple[Tensor, Tensor] | None,
+    careful: bool,
+) -> tuple[Iterate, tuple[Tensor, Tensor]]:
+    """An answer, with Aθ and Aᵀu."""
+    if isinstance(matrix, Dense) and (b.shape[-1] <= TINY or matrix.values.numel() <= MAX_DIRECT):
+        found = solve_stored(matrix.values, b, lams, cost, method, tol, start, careful)
+        return found, level_products(matrix, found.theta, found.dual)
+    return solve_on_working_sets(matrix, b, lams, cost, method, tol, start, careful)
 
 
 def _require_room(coefficients: int, like: Tensor) -> None:

@@ -6,9 +6,10 @@ from typing import Protocol
 
 import torch
 from torch import Tensor
+from torch.nn.functional import pad
 
 from torchsparse_ts.solvers.kernels import self_product
-from torchsparse_ts.solvers.rows import CHUNK_ELEMENTS, Rows, apply, take
+from torchsparse_ts.solvers.rows import CHUNK_ELEMENTS, Rows, apply, place, take
 from torchsparse_ts.solvers.tensors import broadcast
 
 # Up to this size a matrix costs no more than one working set, so each problem may have its own.
@@ -53,14 +54,10 @@ class Gram:
         both = torch.stack([theta] if theta is dual else torch.broadcast_tensors(theta, dual), -2)
         used = _used(both)
         both = both[..., used]
-        if (
-            self.rows.batch.numel() == self.weight.shape[:-1].numel() == 1
-            and both.shape[-1] < both[..., :1].numel()
-        ):
-            # Vectors that outnumber their entries are cheaper as mixtures of those columns of A.
-            unit = torch.eye(both.shape[-1], dtype=both.dtype, device=both.device)
-            columns = self._times(unit.view(*[1] * (both.ndim - 2), *unit.shape), used)
-            image = apply(columns.flatten(0, -2).mT, both)
+        if both.ndim > 2 and self.rows.batch.numel() == self.weight.shape[:-1].numel() == 1:
+            few, mixtures = spanning(both.flatten(0, -2))
+            images = self._times(few.view(*[1] * (both.ndim - 2), *few.shape), used)
+            image = apply(images.flatten(0, -2).mT, mixtures).unflatten(0, both.shape[:-1])
         else:
             image = self._times(both, used)
         return image[..., 0, :], image[..., -1, :]
@@ -74,10 +71,6 @@ class Gram:
             return apply(chunk.mT, fitted)
 
         return self.rows.total(term).movedim(0, -2)
-
-    def restricted(self, index: Tensor) -> "Gram":
-        """The matrix of the columns `index` (..., k) alone, with a copy of them."""
-        return Gram(Rows((self.rows.columns(index).read(),)), self.weight)
 
     def block(self, rows: Tensor, columns: Tensor) -> Tensor:
         chosen = self.rows.columns(columns)
@@ -117,6 +110,23 @@ def _used(*vectors: Tensor) -> Tensor | slice:
     p = vectors[0].shape[-1]
     used = torch.stack([vector.reshape(-1, p).any(0) for vector in vectors]).any(0).nonzero().squeeze(-1)
     return used if 4 * len(used) < p else slice(None)
+
+
+def spanning(vectors: Tensor) -> tuple[Tensor, Tensor]:
+    """Few vectors (r, k), and the mixtures (c, r) of them that give `vectors` (c, k).
+
+    The sparse solutions early in a path share a support, whose unit vectors are fewer than they are.
+    """
+    identity = torch.eye(len(vectors), dtype=vectors.dtype, device=vectors.device)
+    if len(vectors) <= 2:
+        return vectors, identity
+    order = vectors.count_nonzero(1).argsort()
+    unions = pad(vectors[order] != 0, (0, 0, 1, 0)).cumsum(0) > 0
+    count = int((unions.sum(1) - torch.arange(len(unions), device=order.device)).argmin())
+    entries, others = unions[count].nonzero()[:, 0], order[count:]
+    units = place(vectors.new_ones(()), entries.unsqueeze(1), vectors.shape[1])
+    mixtures = torch.cat([vectors[:, entries].index_fill_(0, others, 0.0), identity[:, others]], 1)
+    return torch.cat([units, vectors[others]]), mixtures
 
 
 def level_products(matrix: Matrix, theta: Tensor, dual: Tensor) -> tuple[Tensor, Tensor]:

@@ -41,15 +41,20 @@ def pivot(programme: Programme, start: tuple[Tensor, Tensor] | None = None) -> I
         ]
         return Iterate(*map(torch.cat, zip(*(vars(found).values() for found in parts), strict=True)))
 
-    basis = Basis.near(programme.stack, *start) if start else Basis.empty(programme)
-    tableau, variables = Tableau(programme.stack, basis), variables_at(basis, b)
-    repairs = b.new_zeros(count, dtype=torch.long)
-    if start:
+    basis = Basis.near(programme.stack, *start) if start else Basis.empty(b)
+    return resume(Tableau(programme.stack, basis), variables_at(basis, b), programme, warm=bool(start))
+
+
+def resume(tableau: Tableau, variables: Tensor, programme: Programme, warm: bool) -> Iterate:
+    """`pivot` from a vertex, which is θ = 0 unless `warm`. A batch of one is left at its last λ."""
+    b = programme.b
+    repairs = b.new_zeros(len(b), dtype=torch.long)
+    if warm:
         repairs += _repair(tableau, variables, programme)
     variables[WIDTH] = look_up(variables, programme.cost, programme.lam)
     variables[WIDENING] = look_up(variables, torch.zeros_like(b), programme.spread)
     set_bounds(variables)
-    if start:
+    if warm:
         variables[SLOPE, 0] = tableau.times(variables[PIECE, 1] * variables[WIDENING, 1])
         variables[VALUE, 0] -= programme.margins[:, :1] * variables[SLOPE, 0]
 

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from torchsparse_ts.solvers.basis import Basis
-from torchsparse_ts.solvers.kernels import Array, add_product, array, empty, row_products, tensor
+from torchsparse_ts.solvers.kernels import Array, add_product, array, empty, tensor
 from torchsparse_ts.solvers.programme import Stack
 
 # Rank-one terms that wait to be folded in: enough for an efficient product, few enough to stay in cache.
@@ -48,9 +48,10 @@ class Tableau:
 
     def times(self, vectors: Tensor) -> Tensor:
         """Mv for vectors (B, P)."""
-        left, right = (tensor(terms[:, : self.n_terms]) for terms in (self.left, self.right))
-        delayed = row_products(row_products(vectors, right.mT), left)
-        return delayed.add_(Stack(tensor(self.base), tensor(self.owner)).times(vectors)).mul_(self.sign)
+        image = Stack(tensor(self.base), tensor(self.owner)).times(vectors)
+        if k := self.n_terms:
+            array(image)[:, None] += array(vectors)[:, None] @ self.right[:, :k].mT @ self.left[:, :k]
+        return image.mul_(self.sign)
 
     def exchange(self, i: Array, j: Array, row: Array, column: Array, pivot: Array) -> None:
         """Swap the variables of row i and column j. This overwrites their lines of sign · M."""

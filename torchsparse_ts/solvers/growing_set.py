@@ -1,0 +1,96 @@
+"""A working set of columns of X that grows under one problem's tableau, which is never rebuilt."""
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from torchsparse_ts.solvers.basis import Basis
+from torchsparse_ts.solvers.kernels import empty, product
+from torchsparse_ts.solvers.pivot import resume
+from torchsparse_ts.solvers.programme import Programme, Stack
+from torchsparse_ts.solvers.rows import take
+from torchsparse_ts.solvers.tableau import Tableau
+from torchsparse_ts.solvers.variables import FIELDS, LABEL
+
+
+class GrowingSet:
+    """The programme of A = XᵀX/n and b on the columns `index`, at most `limit` of them. CPU only.
+
+    It is scaled as `Scaled` would: A to a unit diagonal, and b and the cost to 1 where |b| is largest.
+    """
+
+    def __init__(self, X: Tensor, b: Tensor, limit: int) -> None:
+        self.X, self.b, self.index = X, b.double().numpy(), np.zeros(0, dtype=np.int64)
+        top = np.abs(self.b).argmax()
+        self.cost_size = float(X[:, top].square().mean().rsqrt())
+        self.b_size = abs(self.b[top]) * self.cost_size
+        # Position 0 is the programme's spare index.
+        self.columns, self.scale = np.zeros((limit + 1, len(X))), np.ones(1)
+        self.variables = np.zeros((len(FIELDS), 2, 1, 1))
+        self._seat(np.zeros((1, 1)))
+
+    def add(self, new: np.ndarray) -> None:
+        """Give each of the `new` columns a basic residual and a coefficient at zero."""
+        old, size = len(self.scale), len(self.scale) + len(new)
+        added = self.columns[old:size]
+        added[:] = take(self.X, torch.from_numpy(new)).numpy().T
+        norms = np.sqrt(np.vecdot(added, added))
+        norms[norms == 0] = 1.0
+        added /= norms[:, None]
+        self.index, self.scale = np.append(self.index, new), np.append(self.scale, len(self.X) ** 0.5 / norms)
+        columns = torch.from_numpy(self.columns)
+        self._border(product(columns[:size], columns[old:size].T))
+        variables = np.zeros((len(FIELDS), 2, 1, len(new)))
+        variables[LABEL, :, 0] = -np.arange(old, size), np.arange(old, size)
+        self.variables = np.concatenate([self.variables, variables], -1)
+
+    def solve(self, lams: np.ndarray) -> tuple[Tensor, Tensor]:
+        """θ and u on the set, (2, L, size), at each of the falling `lams`; and the numbers of pivots."""
+        b, spread = np.append(0.0, self.b[self.index]) * self.scale / self.b_size, self.scale / self.cost_size
+        lams = lams * (self.cost_size / self.b_size)
+        vectors = b, spread * lams[-1], spread, spread, lams - lams[-1]
+        programme = Programme(self.stack, *(torch.from_numpy(vector[None]) for vector in vectors))
+        found = resume(self.tableau, torch.from_numpy(self.variables), programme, warm=True)
+        pairs = (
+            np.stack([found.theta.numpy() * self.b_size, found.dual.numpy() * self.cost_size]) * self.scale
+        )
+        return torch.from_numpy(pairs[..., 1:]), found.n_iter
+
+    def times(self, vectors: Tensor) -> Tensor:
+        """A[:, index] times each of `vectors` (c, size), in one pass over X."""
+        scaled = vectors / torch.from_numpy(self.scale[1:] * len(self.X) ** 0.5)
+        fitted = product(scaled, torch.from_numpy(self.columns[1 : len(self.scale)]))
+        return product(fitted.to(self.X.dtype), self.X)
+
+    def _border(self, entries: Tensor) -> None:
+        """Extend N = −M, given the new columns of A.
+
+        A new coefficient acts on the old residuals as a change of b, and a new residual is a combination
+        of the old coefficients. Labels of the other kind are sent to index 0, where A is zero.
+        """
+        self.tableau.fold()
+        inner, (size, _), old = (
+            torch.from_numpy(self.tableau.base[0]),
+            entries.shape,
+            self.variables.shape[-1],
+        )
+        row_label, column_label = torch.from_numpy(self.variables[LABEL, :, 0]).long()
+        basic, tight = (row_label > 0).nonzero()[:, 0], (column_label < 0).nonzero()[:, 0]
+        N = empty((size, size), entries)
+        N[:old, :old], N[old:, old:] = inner, entries[old:]
+        N[:old, old:] = _rows(entries, -row_label).addmm_(
+            take(inner, tight), _rows(entries, -column_label[tight])
+        )
+        N[old:, :old] = _rows(entries, column_label).T
+        N[old:].addmm_(_rows(entries, row_label[basic]).T, _rows(N, basic), alpha=-1)
+        self._seat(N.numpy())
+
+    def _seat(self, matrix: np.ndarray) -> None:
+        base = torch.from_numpy(matrix[None])
+        self.stack = Stack(base, base.new_zeros(1, dtype=torch.long))
+        self.tableau = Tableau(self.stack, Basis.empty(base[0, :1]))
+        self.tableau.owned = True
+
+
+def _rows(matrix: Tensor, index: Tensor) -> Tensor:
+    return matrix.index_select(0, index.clamp_min(0))
