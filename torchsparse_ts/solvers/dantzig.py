@@ -146,11 +146,9 @@ def solve_path(
     method = method if method != "auto" else "admm" if b.is_cuda else "pivot"
     tol = tol or DEFAULT_TOLERANCE[b.dtype]
     b = b.expand(*broadcast(b.shape[:-1], lams.shape[:-2]), -1)
-    # Inference mode makes each small operation cheaper; the results are copied out of it.
-    with torch.inference_mode():
-        cost = torch.ones_like(b) if allowed is None else torch.ones_like(b).masked_fill(~allowed, UNBOUNDED)
-        solution = _solve_path(matrix, b, lams, cost, method, tol, start)
-    return Solution(*(part.clone() for part in vars(solution).values()))
+    cost = torch.ones_like(b) if allowed is None else torch.ones_like(b).masked_fill(~allowed, UNBOUNDED)
+    with torch.no_grad():
+        return _solve_path(matrix, b, lams, cost, method, tol, start)
 
 
 def _solve_path(

@@ -5,7 +5,7 @@ import torch
 from torch import Tensor
 
 from torchsparse_ts.solvers.basis import Basis
-from torchsparse_ts.solvers.kernels import empty, product
+from torchsparse_ts.solvers.kernels import product
 from torchsparse_ts.solvers.pivot import resume
 from torchsparse_ts.solvers.programme import Programme, Stack
 from torchsparse_ts.solvers.rows import take
@@ -25,7 +25,8 @@ class GrowingSet:
         self.cost_size = float(X[:, top].square().mean().rsqrt())
         self.b_size = abs(self.b[top]) * self.cost_size
         # Position 0 is the programme's spare index.
-        self.columns, self.scale = np.zeros((limit + 1, len(X))), np.ones(1)
+        self.columns, self.scale = np.empty((limit + 1, len(X))), np.ones(1)
+        self.columns[0] = 0.0
         self.variables = np.zeros((len(FIELDS), 2, 1, 1))
         self._seat(np.zeros((1, 1)))
 
@@ -38,8 +39,7 @@ class GrowingSet:
         norms[norms == 0] = 1.0
         added /= norms[:, None]
         self.index, self.scale = np.append(self.index, new), np.append(self.scale, len(self.X) ** 0.5 / norms)
-        columns = torch.from_numpy(self.columns)
-        self._border(product(columns[:size], columns[old:size].T))
+        self._border(_product(self.columns[:size], added.T))
         variables = np.zeros((len(FIELDS), 2, 1, len(new)))
         variables[LABEL, :, 0] = -np.arange(old, size), np.arange(old, size)
         self.variables = np.concatenate([self.variables, variables], -1)
@@ -50,7 +50,7 @@ class GrowingSet:
         lams = lams * (self.cost_size / self.b_size)
         vectors = b, spread * lams[-1], spread, spread, lams - lams[-1]
         programme = Programme(self.stack, *(torch.from_numpy(vector[None]) for vector in vectors))
-        found = resume(self.tableau, torch.from_numpy(self.variables), programme, warm=True)
+        found = resume(self.tableau, self.variables, programme, warm=True)
         pairs = (
             np.stack([found.theta.numpy() * self.b_size, found.dual.numpy() * self.cost_size]) * self.scale
         )
@@ -62,28 +62,23 @@ class GrowingSet:
         fitted = product(scaled, torch.from_numpy(self.columns[1 : len(self.scale)]))
         return product(fitted.to(self.X.dtype), self.X)
 
-    def _border(self, entries: Tensor) -> None:
+    def _border(self, entries: np.ndarray) -> None:
         """Extend N = −M, given the new columns of A.
 
         A new coefficient acts on the old residuals as a change of b, and a new residual is a combination
         of the old coefficients. Labels of the other kind are sent to index 0, where A is zero.
         """
         self.tableau.fold()
-        inner, (size, _), old = (
-            torch.from_numpy(self.tableau.base[0]),
-            entries.shape,
-            self.variables.shape[-1],
-        )
-        row_label, column_label = torch.from_numpy(self.variables[LABEL, :, 0]).long()
-        basic, tight = (row_label > 0).nonzero()[:, 0], (column_label < 0).nonzero()[:, 0]
-        N = empty((size, size), entries)
+        inner, size, old = self.tableau.base[0], len(entries), self.variables.shape[-1]
+        row_label, column_label = self.variables[LABEL, :, 0].astype(np.int64)
+        basic, tight = np.flatnonzero(row_label > 0), np.flatnonzero(column_label < 0)
+        N = np.empty((size, size))
         N[:old, :old], N[old:, old:] = inner, entries[old:]
-        N[:old, old:] = _rows(entries, -row_label).addmm_(
-            take(inner, tight), _rows(entries, -column_label[tight])
-        )
-        N[old:, :old] = _rows(entries, column_label).T
-        N[old:].addmm_(_rows(entries, row_label[basic]).T, _rows(N, basic), alpha=-1)
-        self._seat(N.numpy())
+        through_tight = _product(inner.take(tight, 1), entries[-column_label[tight]])
+        N[:old, old:] = entries[np.maximum(-row_label, 0)] + through_tight
+        N[old:, :old] = entries[np.maximum(column_label, 0)].T
+        N[old:] -= _product(entries[row_label[basic]].T, N[basic])
+        self._seat(N)
 
     def _seat(self, matrix: np.ndarray) -> None:
         base = torch.from_numpy(matrix[None])
@@ -92,5 +87,5 @@ class GrowingSet:
         self.tableau.owned = True
 
 
-def _rows(matrix: Tensor, index: Tensor) -> Tensor:
-    return matrix.index_select(0, index.clamp_min(0))
+def _product(left: np.ndarray, right: np.ndarray) -> np.ndarray:
+    return product(torch.from_numpy(left), torch.from_numpy(right)).numpy()

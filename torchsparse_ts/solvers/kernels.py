@@ -6,10 +6,14 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn.functional import pad
 
 Array = Any  # a NumPy array on a CPU, else a tensor; used only in ways that suit both
 # NumPy multiplies a vector by a matrix of fewer numbers without starting threads, which would fight torch's.
 ONE_THREAD = 9000
+# Rows beyond a multiple of this cost as much as a whole block, on a matrix of more than so many numbers.
+ROW_BLOCK, LARGE = 4, 2**20
+NUMPY_DEVICES = {"cpu"}
 NUMPY_TYPES = {torch.float32: np.float32, torch.float64: np.float64}
 
 
@@ -20,8 +24,10 @@ def product(left: Tensor, right: Tensor) -> Tensor:
     in_numpy = rows != 2 if torch.get_num_threads() == 1 else rows == 1 and numbers < ONE_THREAD
     if not (in_numpy and left.is_cpu and _suits_blas(left) and _suits_blas(right)):
         return left @ right
+    if left.ndim == 2 and 2 < rows < 32 and numbers > LARGE:
+        left = pad(left, (0, 0, 0, -rows % ROW_BLOCK))
     with np.errstate(all="ignore"):
-        return torch.from_numpy(left.detach().numpy() @ right.detach().numpy())
+        return torch.from_numpy(left.detach().numpy() @ right.detach().numpy())[..., :rows, :]
 
 
 def _suits_blas(matrix: Tensor) -> bool:
@@ -51,7 +57,7 @@ def zeros(shape: Sequence[int], like: Tensor) -> Tensor:
 
 def array(values: Tensor) -> Array:
     """A view on which small operations and indexing are cheapest."""
-    return values.numpy() if values.is_cpu else values
+    return values.numpy() if values.device.type in NUMPY_DEVICES else values
 
 
 def tensor(values: Array) -> Tensor:

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from torchsparse_ts.solvers.basis import MIN_PIVOT, MIN_RATE, MIN_SLACK, MIN_VIOLATION, TINY_SPEED
-from torchsparse_ts.solvers.variables import FAR, LABEL, SLOPE, WIDENING, turned
+from torchsparse_ts.solvers.variables import FAR, LABEL, closing_speed, turned
 
 if TYPE_CHECKING:
     from torchsparse_ts.solvers.walk import Walk
@@ -27,68 +27,74 @@ class LoneWalk:
         self.theta, self.dual, self.steps_at, self.infeasible = (
             part.numpy()[walk.problems[index]] for part in (*walk.recorded, walk.steps_at, walk.infeasible)
         )
+        self._view_tableau()
 
+    @np.errstate(all="ignore")
     def run(self, max_steps: int) -> int:
         """Walk to t = 0, and return the number of the last step."""
         waiting = sorted((time, level) for level, time in enumerate(self.times.tolist()) if time >= 0)
         while self.step < max_steps:
-            i, time, beyond = self._first_violated()
+            beyond = self.value - np.minimum(np.maximum(self.value, self.lower), self.upper)
+            speed = np.copysign(self.widening, beyond) - self.slope
+            i, time = _largest_ratio(beyond, speed, MIN_VIOLATION, TINY_SPEED)
             while waiting and waiting[-1][0] >= time:
                 self._record(*waiting.pop())
             if not i:
                 break
-            if not self._pivot(i, beyond):
+            if not self._pivot(i, beyond.item(i)):
                 self.infeasible[[level for _, level in waiting]] = True
                 break
         for time, level in waiting:
             self._record(time, level)
         return self.step
 
+    def _view_tableau(self) -> None:
+        tableau = self.tableau
+        self.base, self.left, self.right = tableau.base[tableau.owner[0]], tableau.left[0], tableau.right[0]
+
     def _record(self, time: float, level: int) -> None:
         self.theta[level][np.maximum(self.rows[LABEL], 0).astype(int)] = self.value + time * self.slope
         self.dual[level][np.maximum(-self.columns[LABEL], 0).astype(int)] = self.price
         self.steps_at[level] = self.step
 
-    def _first_violated(self) -> tuple[int, float, float]:
-        beyond = self.value - np.minimum(np.maximum(self.value, self.lower), self.upper)
-        size, speed = np.abs(beyond), np.maximum(self.widening - np.sign(beyond) * self.slope, TINY_SPEED)
-        i, time = _largest_ratio(size, speed, MIN_VIOLATION)
-        return i, time, beyond.item(i)
-
     def _pivot(self, i: int, beyond: float) -> bool:
         """See `Walk._pivot`. Return whether any price reached a bound."""
         tableau, side, rows, columns = self.tableau, copysign(1.0, beyond), self.rows, self.columns
         sign, k, leaving = tableau.sign, tableau.n_terms, rows[:, i].tolist()
-        base, left, right = tableau.base[tableau.owner[0]], tableau.left[0], tableau.right[0]
-        closing = leaving[SLOPE] - side * leaving[WIDENING]
-        row, columns[:, 0] = left[:k, i].dot(right[:k]), turned(leaving, side)
-        row += base[i]
+        left, right, speed = self.left[:k], self.right[:k], closing_speed(leaving, side)
+        row, columns[:, 0] = left[:, i].dot(right), turned(leaving, side)
+        row += self.base[i]
         row[0] = -sign
         room = np.minimum(np.maximum(row * (-side * sign * FAR**2), self.least_price), self.most_price)
         room -= self.price
-        j, rate = _largest_ratio(np.abs(row), np.maximum(np.abs(room), MIN_SLACK), MIN_PIVOT)
+        j, rate = _largest_ratio(row, room, MIN_PIVOT, MIN_SLACK)
         if not rate >= MIN_RATE:
             return False
         self.price -= row * (side * sign / rate)
 
-        pivot, column = row.item(j), np.add(right[:k, j].dot(left[:k]), base[:, j], out=left[k])
+        pivot, column = row.item(j), np.add(right[:, j].dot(left), self.base[:, j], self.left[k])
         rows[:, i] = turned(columns[:, j].tolist(), copysign(1.0, -sign * side * pivot))
         columns[:, j] = columns[:, 0]
         row[0], column[i] = 0.0, sign
         self.value -= column * (beyond / pivot)
-        self.slope -= column * (closing / pivot)
+        self.slope += column * (side * speed / pivot)
         column[i], row[j] = pivot + sign, pivot - sign
-        np.multiply(row, -1 / pivot, out=right[k])
+        np.multiply(row, -1 / pivot, self.right[k])
         tableau.n_terms, self.step = k + 1, self.step + 1
-        if k + 1 == len(left):
+        if k + 1 == len(self.left):
             tableau.fold()
+            self._view_tableau()
         return True
 
 
-def _largest_ratio(sizes: np.ndarray, divisors: np.ndarray, least_size: float) -> tuple[int, float]:
-    ratios = sizes / divisors
+def _largest_ratio(
+    sizes: np.ndarray, divisors: np.ndarray, least_size: float, least_divisor: float
+) -> tuple[int, float]:
+    """The largest |size| / max(|divisor|, least), among sizes that count. The floors seldom matter."""
+    ratios = np.abs(sizes / divisors)
     index = int(ratios.argmax())
-    if not sizes.item(index) > least_size:
-        ratios[~(sizes > least_size)] = 0.0
+    if not (abs(sizes.item(index)) > least_size and abs(divisors.item(index)) >= least_divisor):
+        sizes = np.abs(sizes)
+        ratios = np.where(sizes > least_size, sizes / np.maximum(np.abs(divisors), least_divisor), 0.0)
         index = int(ratios.argmax())
     return index, ratios.item(index)

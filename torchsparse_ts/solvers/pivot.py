@@ -5,7 +5,7 @@ from torch import Tensor
 
 from torchsparse_ts.solvers.basis import MIN_PIVOT, NEGLIGIBLE, Basis
 from torchsparse_ts.solvers.certificate import Iterate
-from torchsparse_ts.solvers.kernels import array
+from torchsparse_ts.solvers.kernels import Array, array, clamped
 from torchsparse_ts.solvers.programme import Programme
 from torchsparse_ts.solvers.tableau import DELAYED, Tableau
 from torchsparse_ts.solvers.variables import (
@@ -45,58 +45,60 @@ def pivot(programme: Programme, start: tuple[Tensor, Tensor] | None = None) -> I
     return resume(Tableau(programme.stack, basis), variables_at(basis, b), programme, warm=bool(start))
 
 
-def resume(tableau: Tableau, variables: Tensor, programme: Programme, warm: bool) -> Iterate:
+def resume(tableau: Tableau, variables: Array, programme: Programme, warm: bool) -> Iterate:
     """`pivot` from a vertex, which is θ = 0 unless `warm`. A batch of one is left at its last λ."""
-    b = programme.b
-    repairs = b.new_zeros(len(b), dtype=torch.long)
-    if warm:
-        repairs += _repair(tableau, variables, programme)
+    repairs = _repair(tableau, variables, programme) if warm else 0
     variables[WIDTH] = look_up(variables, programme.cost, programme.lam)
-    variables[WIDENING] = look_up(variables, torch.zeros_like(b), programme.spread)
+    variables[WIDENING] = look_up(variables, None, programme.spread)
+    variables[WIDENING, 0, :, 0] = 1.0  # so that the spare row reaches its bound at t = 0, not at 0 / 0
     set_bounds(variables)
     if warm:
         variables[SLOPE, 0] = tableau.times(variables[PIECE, 1] * variables[WIDENING, 1])
-        variables[VALUE, 0] -= programme.margins[:, :1] * variables[SLOPE, 0]
+        variables[VALUE, 0] -= array(programme.margins)[:, :1] * variables[SLOPE, 0]
 
     walk = Walk(tableau, variables, programme.margins)
     walk.run()
     theta, dual = walk.recorded.flatten(1, 2)
-    n_iter = walk.steps_at.cummax(1).values.diff(prepend=-repairs.unsqueeze(1)).flatten()
+    so_far = walk.steps_at.cummax(1).values + repairs
+    n_iter = so_far.diff(prepend=torch.zeros_like(so_far[:, :1])).flatten()
     return Iterate(torch.hardshrink(theta, NEGLIGIBLE, out=theta), dual, n_iter, walk.infeasible.flatten())
 
 
-def _repair(tableau: Tableau, variables: Tensor, programme: Programme) -> Tensor | int:
+def _repair(tableau: Tableau, variables: Array, programme: Programme) -> Tensor | int:
     """Bring the prices within bounds at the first λ, and before a path the values too. Count the pivots."""
-    b, margins, n_pivots = programme.b, programme.margins, 0
-    variables[WIDTH] = look_up(variables, programme.cost, programme.lam + programme.spread * margins[:, :1])
-    variables[WIDENING] = 1.0
+    margins = programme.margins
+    n_pivots: Tensor | int = 0
+    variables[WIDTH] = look_up(
+        variables, programme.cost, programme.lam.addcmul(programme.spread, margins[:, :1])
+    )
     set_bounds(variables)
-    _set_values(tableau, variables, b)
+    _set_values(tableau, variables, programme.b)
     tableau.transpose()
     variables[VALUE, 1] = tableau.times(variables[PIECE, 0] * variables[WIDTH, 0])
-    beyond = excess(variables)
-    if mispriced := bool(beyond[1].abs().max() > MIN_PIVOT):
+    beyond, rows = excess(variables), variables[:, 0]
+    if mispriced := abs(beyond[1]).max() > MIN_PIVOT:
         # The dual's walk needs feasible values. Mirroring them in their bounds amounts to another b.
-        variables[VALUE, 0].sub_(beyond[0], alpha=2).clamp_(variables[LOWER, 0], variables[UPPER, 0])
-        flipped = variables.flip(1)
-        n_pivots += _settle(tableau, flipped)
-        variables.copy_(flipped.flip(1))
+        rows[VALUE] = clamped(rows[VALUE] - 2 * beyond[0], rows[LOWER], rows[UPPER])
+        flipped = variables[:, [1, 0]]
+        n_pivots += _settle(tableau, flipped, margins)
+        variables[:, [1, 0]] = flipped
     tableau.transpose()
     if mispriced:
-        _set_values(tableau, variables, b)
-    if margins.shape[1] > 1 and excess(variables[:, 0]).abs().max() > MIN_PIVOT:
-        n_pivots += _settle(tableau, variables)
+        _set_values(tableau, variables, programme.b)
+    if margins.shape[1] > 1 and abs(excess(rows)).max() > MIN_PIVOT:
+        n_pivots += _settle(tableau, variables, margins)
     return n_pivots
 
 
-def _settle(tableau: Tableau, variables: Tensor) -> Tensor:
-    variables[SLOPE] = 0.0
-    walk = Walk(tableau, variables, times=variables[SLOPE, 0, :, :0])
+def _settle(tableau: Tableau, variables: Array, margins: Tensor) -> Tensor:
+    """Pivot until the rows are within their bounds, and count the pivots, (B, 1)."""
+    variables[SLOPE], variables[WIDENING] = 0.0, 1.0
+    walk = Walk(tableau, variables, times=margins[:, :0])
     walk.run()
-    return walk.n_pivots
+    return walk.n_pivots.unsqueeze(1)
 
 
-def _set_values(tableau: Tableau, variables: Tensor, b: Tensor) -> None:
+def _set_values(tableau: Tableau, variables: Array, b: Tensor) -> None:
     """Compute the basic values from the others, starting at θ = 0 and r = b."""
-    origin = look_up(variables, torch.zeros_like(b), b)
+    origin = look_up(variables, None, b)
     variables[VALUE, 0] = origin[0] + tableau.times(variables[PIECE, 1] * variables[WIDTH, 1] - origin[1])

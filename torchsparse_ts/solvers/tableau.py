@@ -3,7 +3,6 @@
 from copy import copy
 
 import torch
-from torch import Tensor
 
 from torchsparse_ts.solvers.basis import Basis
 from torchsparse_ts.solvers.kernels import Array, add_product, array, empty, tensor
@@ -46,12 +45,15 @@ class Tableau:
     def column(self, index: Array) -> Array:
         return self._with_terms(self.base[self.owner, :, index], self.right, self.left, index)
 
-    def times(self, vectors: Tensor) -> Tensor:
+    def times(self, vectors: Array) -> Array:
         """Mv for vectors (B, P)."""
-        image = Stack(tensor(self.base), tensor(self.owner)).times(vectors)
+        if len(vectors) == 1:
+            image = vectors @ self.base[self.owner[0]].T
+        else:
+            image = array(Stack(tensor(self.base), tensor(self.owner)).times(tensor(vectors)))
         if k := self.n_terms:
-            array(image)[:, None] += array(vectors)[:, None] @ self.right[:, :k].mT @ self.left[:, :k]
-        return image.mul_(self.sign)
+            image += (vectors[:, None] @ self.right[:, :k].mT @ self.left[:, :k])[:, 0]
+        return self.sign * image
 
     def exchange(self, i: Array, j: Array, row: Array, column: Array, pivot: Array) -> None:
         """Swap the variables of row i and column j. This overwrites their lines of sign · M."""

@@ -15,7 +15,7 @@ import torch
 from torch import Tensor
 
 from torchsparse_ts.solvers.basis import MIN_SLACK, Basis
-from torchsparse_ts.solvers.kernels import Array, at_least, clamped, zeros
+from torchsparse_ts.solvers.kernels import Array, array, at_least, clamped, indices, zeros
 
 # Variables are one tensor (fields, 2, B, P), rows before columns, so that one operation moves all of one.
 # θⱼ has the label j and rᵢ the label −i. VALUE is the free coordinate, which lies between LOWER and UPPER.
@@ -24,7 +24,7 @@ LABEL, VALUE, SLOPE, PIECE, WIDTH, WIDENING, LOWER, UPPER = FIELDS = range(8)
 FAR = 1e40  # the open end of a piece; beyond every width
 
 
-def variables_at(basis: Basis, b: Tensor) -> Tensor:
+def variables_at(basis: Basis, b: Tensor) -> Array:
     """The labels and pieces of `Tableau(stack, basis)`, with the values of the empty basis."""
     index = torch.arange(b.shape[1], device=b.device)
     variables = zeros((len(FIELDS), 2, *b.shape), b)
@@ -34,13 +34,17 @@ def variables_at(basis: Basis, b: Tensor) -> Tensor:
         slots = torch.stack([basis.rows, basis.columns])
         variables[LABEL].scatter_(2, slots, torch.stack([basis.columns, -basis.rows]).to(b.dtype))
         variables[PIECE].scatter_(2, slots, torch.stack([basis.column_signs, basis.row_signs]))
-    return variables
+    return array(variables)
 
 
-def look_up(variables: Tensor, of_theta: Tensor, of_residual: Tensor) -> Tensor:
-    """Each variable's entry of the tables (B, P), as (2, B, P)."""
-    table = torch.cat([of_residual.flip(1), of_theta[:, 1:]], 1)
-    return table.expand(2, -1, -1).gather(2, variables[LABEL].long().add_(of_theta.shape[1] - 1))
+def look_up(variables: Array, of_theta: Tensor | None, of_residual: Tensor) -> Array:
+    """Each variable's entry of the tables (B, P), as (2, B, P). With no table for θ, its entries are 0."""
+    is_theta, index = variables[LABEL] > 0, indices(abs(variables[LABEL]))
+    index += array(torch.arange(0, of_residual.numel(), of_residual.shape[1], device=of_residual.device))[
+        :, None
+    ]
+    entries = array(of_residual).take(index) * ~is_theta
+    return entries if of_theta is None else entries + array(of_theta).take(index) * is_theta
 
 
 def set_bounds(variables: Array) -> None:

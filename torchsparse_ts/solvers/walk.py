@@ -51,12 +51,12 @@ class Walk:
     With no times, the walk leaves `tableau` and `variables` at t = 0; otherwise it uses them up.
     """
 
-    def __init__(self, tableau: Tableau, variables: Tensor, times: Tensor) -> None:
+    def __init__(self, tableau: Tableau, variables: Array, times: Tensor) -> None:
         self.tableau, self.step = tableau, 0
-        self.recorded = zeros((2, *times.shape, variables.shape[-1]), variables)
+        self.recorded = zeros((2, *times.shape, variables.shape[-1]), times)
         self.steps_at = torch.zeros_like(times, dtype=torch.long)
         self.infeasible, self.n_pivots = self.steps_at.bool(), self.steps_at.new_zeros(len(times))
-        self.variables, self.times = array(variables), array(times.clone())
+        self.variables, self.times = variables, array(times.clone())
         self.problems = array(torch.arange(len(times), device=times.device))
 
     def run(self) -> None:

@@ -10,17 +10,15 @@ from torch import Tensor
 
 from torchsparse_ts.solvers.certificate import Iterate
 from torchsparse_ts.solvers.growing_set import GrowingSet
-from torchsparse_ts.solvers.kernels import empty, product, zeros
+from torchsparse_ts.solvers.kernels import array, empty, product, zeros
 from torchsparse_ts.solvers.matrix import Gram, level_products, spanning
 from torchsparse_ts.solvers.rows import take
-from torchsparse_ts.solvers.working_set import MAX_WORKING_SET
+from torchsparse_ts.solvers.working_set import MAX_WORKING_SET, leading
 
 # The pilot solves on this many columns, and is trusted while its support is this share of them.
-PILOT, PILOT_SUPPORT = 128, 16
+PILOT, PILOT_SUPPORT = 64, 16
 # Before a new λ, the set gains the most urgent columns: at least this many, or this many per coefficient.
-LEAST_CANDIDATES, CANDIDATES_PER_COEFFICIENT = 64, 1.5
-# Prices move further than residuals from one λ to the next, so they count as this much nearer their bound.
-PRICE_LEAD = 0.15
+LEAST_CANDIDATES, CANDIDATES_PER_COEFFICIENT = 96, 1.5
 # Columns added with the violated ones before a λ is tried again.
 NEAR_MISSES = 24
 # Checks on the way read a copy of this many columns per row, if X has this many times more.
@@ -30,7 +28,12 @@ POOL_PER_ROW, POOL_PAYS = 3, 4
 def suits(matrix: Gram, b: Tensor, lams: Tensor) -> bool:
     """Whether this is one problem with a stored X, equal weights and several λ, the last of which binds."""
     X = matrix.rows.sources[0]
-    if not (b.is_cpu and b.numel() == b.shape[-1] and lams.shape[-2] > 1 and matrix.weight.stride(-1) == 0):
+    if not (
+        isinstance(array(b), np.ndarray)
+        and b.numel() == b.shape[-1]
+        and lams.shape[-2] > 1
+        and matrix.weight.stride(-1) == 0
+    ):
         return False
     return (X.is_contiguous() or X.mT.is_contiguous()) and bool(0 < lams[..., -1, 0] < b.abs().max())
 
@@ -59,14 +62,14 @@ def wide_path(matrix: Gram, b: Tensor, lams: Tensor, tol: float) -> tuple[Iterat
 
 
 def _pilot(X: Tensor, b: Tensor, levels: np.ndarray) -> Tensor:
-    """The size of each residual once the leading columns are fitted in full; infinite for those columns."""
+    """The size of each residual at the last λ if only a few leading columns entered; infinite for those."""
     columns = GrowingSet(X, b, PILOT)
     columns.add(b.abs().topk(min(PILOT, len(b))).indices.numpy())
-    theta = columns.solve(levels)[0][0]
-    support = (theta[(theta.count_nonzero(1) <= PILOT_SUPPORT).cumprod(0).bool()] != 0).any(0)
-    index = torch.from_numpy(columns.index)[support]
-    leading = take(X, index)
-    fitted = leading @ (torch.linalg.pinv(leading.T @ leading, hermitian=True) @ b[index])
+    path = columns.solve(levels)[0][0]
+    theta = path[max(0, leading(path.count_nonzero(1) <= PILOT_SUPPORT) - 1)]
+    index, signs = torch.from_numpy(columns.index)[theta != 0], theta[theta != 0].sign().to(b.dtype)
+    chosen = take(X, index)
+    fitted = chosen @ (torch.linalg.pinv(chosen.T @ chosen, hermitian=True) @ (b[index] - levels[-1] * signs))
     return (b - fitted @ X).abs_().index_fill_(0, index, torch.inf)
 
 
@@ -77,19 +80,20 @@ def _follow(X: Tensor, b: Tensor, levels: np.ndarray, outlook: Tensor, tol: floa
     n_iter = b.new_zeros(len(levels), dtype=torch.long)
     residual, price, level, stop, support = outlook.numpy().copy(), np.zeros(len(b)), 0, 0, PILOT_SUPPORT
     while level < len(levels):
-        retry = level < stop
-        urgency = np.maximum(
-            residual / levels[level if level or retry else -1], price + PRICE_LEAD * (not retry)
-        )
+        # A λ that has just failed is repaired on the way to the next.
+        advance = stop <= level + 1 and stop < len(levels)
+        urgency = np.maximum(residual / levels[level if stop else -1], price)
         size = min(support + max(LEAST_CANDIDATES, int(CANDIDATES_PER_COEFFICIENT * support)), len(b))
-        bar = 1.0 if retry else np.partition(urgency, -size)[-size]
+        bar = np.partition(urgency, -size)[-size] if advance else 1.0
         urgency[columns.index] = -1.0
-        count = min(int((urgency >= bar).sum()) + NEAR_MISSES * retry, size, limit - len(columns.index))
+        count = min(
+            int((urgency >= bar).sum()) + NEAR_MISSES * (level < stop), size, limit - len(columns.index)
+        )
         if count:
             columns.add(np.sort(np.argpartition(-urgency, count - 1)[:count]))
-        if not retry:
+        if advance:
             residual[columns.index] = 0.0
-            stop = max(level + 1, int((levels >= residual.max()).sum()))
+            stop = max(stop + 1, int((levels >= residual.max()).sum()))
 
         pairs, pivots = columns.solve(levels[level:stop])
         vectors, mixtures = spanning(pairs.flatten(0, 1))
