@@ -16,6 +16,7 @@ NEGLIGIBLE = 1e-14
 MIN_VIOLATION = 2e-13  # less is rounding
 MIN_PIVOT = 1e-9  # less would make the basis singular
 MIN_SLACK = 1e-12  # keeps every step positive, so ties cannot cycle and go to the largest pivot
+ROUNDING = 1e-17  # a violation and its pivot whose product is less are both rounding, as in a dependent row
 MIN_RATE = 1e-25  # a price that nears its bound more slowly has none
 TINY_SPEED = 1e-20  # a violation that t does not close comes first
 

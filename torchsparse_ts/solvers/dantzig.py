@@ -164,6 +164,7 @@ def _solve_path(
     # Zero solves what stands in for a bad problem, so it costs its batch nothing.
     b = b.masked_fill(bad_b, 0.0)
     lams = torch.where((non_finite | negative).unsqueeze(-1), UNBOUNDED, lams.clamp_max(UNBOUNDED))
+    lams = lams.cummin(-2).values if lams.shape[-2] > 1 else lams
     lams = lams.expand(*non_finite.shape, b.shape[-1])
     pair = None if start is None else (start.theta.nan_to_num(0.0), start.dual.nan_to_num(0.0))
 

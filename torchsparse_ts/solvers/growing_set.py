@@ -6,7 +6,7 @@ from torch import Tensor
 
 from torchsparse_ts.solvers.basis import Basis
 from torchsparse_ts.solvers.kernels import product
-from torchsparse_ts.solvers.pivot import resume
+from torchsparse_ts.solvers.pivot import Point, resume
 from torchsparse_ts.solvers.programme import Programme, Stack
 from torchsparse_ts.solvers.rows import take
 from torchsparse_ts.solvers.tableau import Tableau
@@ -50,7 +50,8 @@ class GrowingSet:
         lams = lams * (self.cost_size / self.b_size)
         vectors = b, spread * lams[-1], spread, spread, lams - lams[-1]
         programme = Programme(self.stack, *(torch.from_numpy(vector[None]) for vector in vectors))
-        found = resume(self.tableau, self.variables, programme, warm=True)
+        zero = torch.zeros_like(programme.b)
+        found = resume(self.tableau, self.variables, programme, Point(zero, programme.b, zero, zero))
         pairs = (
             np.stack([found.theta.numpy() * self.b_size, found.dual.numpy() * self.cost_size]) * self.scale
         )

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from torchsparse_ts.solvers.basis import MIN_PIVOT, MIN_RATE, MIN_SLACK, MIN_VIOLATION, TINY_SPEED
+from torchsparse_ts.solvers.basis import MIN_PIVOT, MIN_RATE, MIN_SLACK, MIN_VIOLATION, ROUNDING, TINY_SPEED
 from torchsparse_ts.solvers.variables import FAR, LABEL, closing_speed, turned
 
 if TYPE_CHECKING:
@@ -68,11 +68,15 @@ class LoneWalk:
         room = np.minimum(np.maximum(row * (-side * sign * FAR**2), self.least_price), self.most_price)
         room -= self.price
         j, rate = _largest_ratio(row, room, MIN_PIVOT, MIN_SLACK)
-        if not rate >= MIN_RATE:
+        pivot = row.item(j) if rate >= MIN_RATE else 0.0
+        if abs(beyond) * (abs(pivot) + MIN_PIVOT) < ROUNDING:
+            self.value[i] -= beyond
+            return True
+        if not pivot:
             return False
         self.price -= row * (side * sign / rate)
 
-        pivot, column = row.item(j), np.add(right[:, j].dot(left), self.base[:, j], self.left[k])
+        column = np.add(right[:, j].dot(left), self.base[:, j], self.left[k])
         rows[:, i] = turned(columns[:, j].tolist(), copysign(1.0, -sign * side * pivot))
         columns[:, j] = columns[:, 0]
         row[0], column[i] = 0.0, sign

@@ -1,5 +1,7 @@
 """Solve a programme by pivots: repair the start, if there is one, then walk down the path of λ."""
 
+from typing import NamedTuple
+
 import torch
 from torch import Tensor
 
@@ -27,6 +29,15 @@ from torchsparse_ts.solvers.walk import Walk, few
 MAX_TABLEAUX = {"cpu": 2**24, "cuda": 2**27}
 
 
+class Point(NamedTuple):
+    """Any θ and u, (B, P), with b − Aθ and Aᵀu. Vertices near it are computed most accurately."""
+
+    theta: Tensor
+    residual: Tensor
+    price: Tensor
+    dual: Tensor
+
+
 def pivot(programme: Programme, start: tuple[Tensor, Tensor] | None = None) -> Iterate:
     """Solve each problem at each λ, from the vertex nearest to `start` = (θ, u). Results have B·L rows."""
     b = programme.b
@@ -42,17 +53,21 @@ def pivot(programme: Programme, start: tuple[Tensor, Tensor] | None = None) -> I
         return Iterate(*map(torch.cat, zip(*(vars(found).values() for found in parts), strict=True)))
 
     basis = Basis.near(programme.stack, *start) if start else Basis.empty(b)
-    return resume(Tableau(programme.stack, basis), variables_at(basis, b), programme, warm=bool(start))
+    origin = None
+    if start:
+        theta, dual = start
+        origin = Point(theta, b - programme.stack.times(theta), programme.stack.cross(dual), dual)
+    return resume(Tableau(programme.stack, basis), variables_at(basis, b), programme, origin)
 
 
-def resume(tableau: Tableau, variables: Array, programme: Programme, warm: bool) -> Iterate:
-    """`pivot` from a vertex, which is θ = 0 unless `warm`. A batch of one is left at its last λ."""
-    repairs = _repair(tableau, variables, programme) if warm else 0
+def resume(tableau: Tableau, variables: Array, programme: Programme, origin: Point | None) -> Iterate:
+    """`pivot` from a vertex, which is θ = 0 if there is no `origin`. A batch of one is left at its last λ."""
+    repairs = _repair(tableau, variables, programme, origin) if origin else 0
     variables[WIDTH] = look_up(variables, programme.cost, programme.lam)
     variables[WIDENING] = look_up(variables, None, programme.spread)
     variables[WIDENING, 0, :, 0] = 1.0  # so that the spare row reaches its bound at t = 0, not at 0 / 0
     set_bounds(variables)
-    if warm:
+    if origin:
         variables[SLOPE, 0] = tableau.times(variables[PIECE, 1] * variables[WIDENING, 1])
         variables[VALUE, 0] -= array(programme.margins)[:, :1] * variables[SLOPE, 0]
 
@@ -64,7 +79,7 @@ def resume(tableau: Tableau, variables: Array, programme: Programme, warm: bool)
     return Iterate(torch.hardshrink(theta, NEGLIGIBLE, out=theta), dual, n_iter, walk.infeasible.flatten())
 
 
-def _repair(tableau: Tableau, variables: Array, programme: Programme) -> Tensor | int:
+def _repair(tableau: Tableau, variables: Array, programme: Programme, origin: Point) -> Tensor | int:
     """Bring the prices within bounds at the first λ, and before a path the values too. Count the pivots."""
     margins = programme.margins
     n_pivots: Tensor | int = 0
@@ -72,9 +87,9 @@ def _repair(tableau: Tableau, variables: Array, programme: Programme) -> Tensor 
         variables, programme.cost, programme.lam.addcmul(programme.spread, margins[:, :1])
     )
     set_bounds(variables)
-    _set_values(tableau, variables, programme.b)
+    _set_values(tableau, variables, origin.theta, origin.residual, side=0)
     tableau.transpose()
-    variables[VALUE, 1] = tableau.times(variables[PIECE, 0] * variables[WIDTH, 0])
+    _set_values(tableau, variables, origin.price, origin.dual, side=1)
     beyond, rows = excess(variables), variables[:, 0]
     if mispriced := abs(beyond[1]).max() > MIN_PIVOT:
         # The dual's walk needs feasible values. Mirroring them in their bounds amounts to another b.
@@ -84,7 +99,7 @@ def _repair(tableau: Tableau, variables: Array, programme: Programme) -> Tensor 
         variables[:, [1, 0]] = flipped
     tableau.transpose()
     if mispriced:
-        _set_values(tableau, variables, programme.b)
+        _set_values(tableau, variables, origin.theta, origin.residual, side=0)
     if margins.shape[1] > 1 and abs(excess(rows)).max() > MIN_PIVOT:
         n_pivots += _settle(tableau, variables, margins)
     return n_pivots
@@ -98,7 +113,7 @@ def _settle(tableau: Tableau, variables: Array, margins: Tensor) -> Tensor:
     return walk.n_pivots.unsqueeze(1)
 
 
-def _set_values(tableau: Tableau, variables: Array, b: Tensor) -> None:
-    """Compute the basic values from the others, starting at θ = 0 and r = b."""
-    origin = look_up(variables, None, b)
-    variables[VALUE, 0] = origin[0] + tableau.times(variables[PIECE, 1] * variables[WIDTH, 1] - origin[1])
+def _set_values(tableau: Tableau, variables: Array, of_theta: Tensor, of_residual: Tensor, side: int) -> None:
+    """Compute one side's free coordinates from the other's fixed ones, as a step from the given point."""
+    origin, other = look_up(variables, of_theta, of_residual), variables[:, 1 - side]
+    variables[VALUE, side] = origin[side] + tableau.times(other[PIECE] * other[WIDTH] - origin[1 - side])

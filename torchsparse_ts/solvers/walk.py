@@ -8,7 +8,7 @@ price reaches a bound, which names the variable that enters.
 import torch
 from torch import Tensor
 
-from torchsparse_ts.solvers.basis import MIN_PIVOT, MIN_RATE, MIN_VIOLATION, TINY_SPEED
+from torchsparse_ts.solvers.basis import MIN_PIVOT, MIN_RATE, MIN_VIOLATION, ROUNDING, TINY_SPEED
 from torchsparse_ts.solvers.kernels import (
     Array,
     add_product,
@@ -109,12 +109,15 @@ class Walk:
         row[:, 0] = -sign
         drift = row * (-sign * side)[:, None]
         j, rate = self._largest_ratio(abs(drift), room(columns, drift), MIN_PIVOT)
-        if (blocked := rate < MIN_RATE * abs(side)).any():
-            self._give_up(every[blocked], infeasible=True)
+        pivot, blocked = row[every, j], rate < MIN_RATE * abs(side)
+        rounding = (abs(beyond) * (abs(pivot) * ~blocked + MIN_PIVOT) < ROUNDING) & (i > 0)
+        if (blocked | rounding).any():
+            rows[VALUE, every, i] -= beyond * rounding
+            self._give_up(every[blocked & ~rounding], infeasible=True)
             return
         add_product(columns[VALUE], drift, 1 / at_least(rate, MIN_RATE)[:, None])
 
-        pivot, column = row[every, j], tableau.column(j)
+        column = tableau.column(j)
         rows[:, every, i] = turned(columns[:, every, j], -sign * side * signs(pivot))
         leaving[VALUE] = columns[VALUE, :, 0]
         columns[:, every, j] = leaving
