@@ -1,8 +1,8 @@
 """The Dantzig selector: min ‖θ‖₁ subject to |b − Aθ| ≤ λ."""
 
-import math
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -96,7 +96,7 @@ def dantzig_path(X: Tensor, y: Tensor, lams: Any, method: str = "auto", tol: flo
     _require_room(batch.numel() * lams.shape[-1] * X.shape[-1], X)
     rows, weight = Rows((unexpanded(X, own_dims=2),)), y.new_full((1,), 1 / y.shape[-1]).expand(y.shape[-1])
     b = (rows.cross(y) / y.shape[-1]).expand(*batch, -1)
-    path = solve_path(gram(rows, weight, math.prod(batch)), b, lams.unsqueeze(-1), method, tol)
+    path = solve_path(gram(rows, weight, batch.numel()), b, lams.unsqueeze(-1), method, tol)
     if (order.diff() == 1).all():
         return path
     back = order.argsort().expand(*batch, -1)
@@ -147,7 +147,8 @@ def solve_path(
     tol = tol or DEFAULT_TOLERANCE[b.dtype]
     b = b.expand(*broadcast(b.shape[:-1], lams.shape[:-2]), -1)
     cost = torch.ones_like(b) if allowed is None else torch.ones_like(b).masked_fill(~allowed, UNBOUNDED)
-    with torch.no_grad():
+    # Overflow and 0 / 0 in NumPy views are for the certificate to report.
+    with torch.no_grad(), np.errstate(all="ignore"):
         return _solve_path(matrix, b, lams, cost, method, tol, start)
 
 

@@ -88,11 +88,8 @@ def select(values: Array, dim: int, index: Array) -> Array:
     return values.index_select(dim, index) if isinstance(values, Tensor) else values.take(index, dim)
 
 
-def nonzero(mask: Array) -> tuple[Array, Array]:
-    """The rows and the columns at which (B, L) is true."""
-    flat = mask.flatten().nonzero()[:, 0] if isinstance(mask, Tensor) else np.flatnonzero(mask)
-    rows = flat // max(1, mask.shape[1])
-    return rows, flat - rows * mask.shape[1]
+def nonzero(mask: Array) -> Array:
+    return mask.nonzero()[:, 0] if isinstance(mask, Tensor) else mask.nonzero()[0]
 
 
 def add_product(target: Array, left: Array, right: Array) -> None:

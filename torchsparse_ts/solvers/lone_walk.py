@@ -29,7 +29,6 @@ class LoneWalk:
         )
         self._view_tableau()
 
-    @np.errstate(all="ignore")
     def run(self, max_steps: int) -> int:
         """Walk to t = 0, and return the number of the last step."""
         waiting = sorted((time, level) for level, time in enumerate(self.times.tolist()) if time >= 0)

@@ -9,7 +9,7 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from torchsparse_ts.solvers.kernels import self_product
-from torchsparse_ts.solvers.rows import CHUNK_ELEMENTS, Rows, apply, place, take
+from torchsparse_ts.solvers.rows import CHUNK_ELEMENTS, Rows, apply, apply_large, place, take
 from torchsparse_ts.solvers.tensors import broadcast
 
 # Up to this size a matrix costs no more than one working set, so each problem may have its own.
@@ -18,6 +18,8 @@ TINY = 48
 COLUMNS_PER_PROBLEM = 512
 # ... and the stored matrices hold at most this many numbers (512 MB).
 MAX_STORED = 2**26
+# Among more vectors than this, the search for a few that span them costs more than it saves.
+MAX_SPANNED = 512
 
 
 class Matrix(Protocol):
@@ -34,9 +36,8 @@ class Dense:
 
     def products(self, theta: Tensor, dual: Tensor) -> tuple[Tensor, Tensor]:
         used = _used(theta, dual) if self.values.shape[-1] > COLUMNS_PER_PROBLEM else slice(None)
-        return apply(self.values[..., used], theta[..., used]), apply(
-            self.values[..., used, :].mT, dual[..., used]
-        )
+        image = apply_large(self.values[..., used], theta[..., used])
+        return image, apply_large(self.values[..., used, :].mT, dual[..., used])
 
     def block(self, rows: Tensor, columns: Tensor) -> Tensor:
         index = rows.unsqueeze(-1) * self.values.shape[-1] + columns.unsqueeze(-2)
@@ -54,10 +55,11 @@ class Gram:
         both = torch.stack([theta] if theta is dual else torch.broadcast_tensors(theta, dual), -2)
         used = _used(both)
         both = both[..., used]
-        if both.ndim > 2 and self.rows.batch.numel() == self.weight.shape[:-1].numel() == 1:
+        one_matrix = self.rows.batch.numel() == self.weight.shape[:-1].numel() == 1
+        if one_matrix and 4 < both.shape[:-1].numel() <= MAX_SPANNED:
             few, mixtures = spanning(both.flatten(0, -2))
             images = self._times(few.view(*[1] * (both.ndim - 2), *few.shape), used)
-            image = apply(images.flatten(0, -2).mT, mixtures).unflatten(0, both.shape[:-1])
+            image = apply_large(images.flatten(0, -2).mT, mixtures).unflatten(0, both.shape[:-1])
         else:
             image = self._times(both, used)
         return image[..., 0, :], image[..., -1, :]
@@ -68,7 +70,7 @@ class Gram:
         def term(span: slice, chunk: Tensor) -> Tensor:
             part = chunk if isinstance(used, slice) else take(chunk, used)
             fitted = apply(part, vectors.movedim(-2, 0)) * self.weight[..., span]
-            return apply(chunk.mT, fitted)
+            return apply_large(chunk.mT, fitted)
 
         return self.rows.total(term).movedim(0, -2)
 

@@ -64,7 +64,7 @@ def resume(tableau: Tableau, variables: Array, programme: Programme, origin: Poi
     """`pivot` from a vertex, which is θ = 0 if there is no `origin`. A batch of one is left at its last λ."""
     repairs = _repair(tableau, variables, programme, origin) if origin else 0
     variables[WIDTH] = look_up(variables, programme.cost, programme.lam)
-    variables[WIDENING] = look_up(variables, None, programme.spread)
+    variables[WIDENING] = look_up(variables, torch.zeros_like(programme.b), programme.spread)
     variables[WIDENING, 0, :, 0] = 1.0  # so that the spare row reaches its bound at t = 0, not at 0 / 0
     set_bounds(variables)
     if origin:

@@ -7,7 +7,7 @@ from functools import cached_property, partial
 import torch
 from torch import Tensor
 
-from torchsparse_ts.solvers.kernels import product
+from torchsparse_ts.solvers.kernels import LARGE, product
 from torchsparse_ts.solvers.tensors import broadcast
 
 # Numbers in one chunk: large enough for efficient products, small beside any data that need chunks.
@@ -52,12 +52,19 @@ def place(values: Tensor, index: Tensor, size: int) -> Tensor:
 
 
 def apply(matrix: Tensor, vector: Tensor) -> Tensor:
-    """Matrix (..., m, p) times vector (..., p), without a copy of a matrix that vectors share."""
+    """Matrix (..., m, p) times vector (..., p). Unlike `@`, einsum does not copy a shared matrix."""
+    if matrix.ndim == 2:
+        return vector @ matrix.T
+    return torch.einsum("...p,...mp->...m", vector, matrix)
+
+
+def apply_large(matrix: Tensor, vector: Tensor) -> Tensor:
+    """`apply` through `product`, which is faster on much data and has no gradient."""
     batch = matrix.shape[:-2]
-    if vector.shape[-1 - len(batch) : -1] != batch or not vector.numel():
-        return torch.einsum("...p,...mp->...m", vector, matrix)
+    if matrix.shape[-2] * vector.numel() < LARGE or vector.shape[-1 - len(batch) : -1] != batch:
+        return apply(matrix, vector)
     if not batch and vector.ndim > 2 and not vector.is_contiguous():
-        return apply(matrix, vector.movedim(0, -2).contiguous()).movedim(-2, 0)
+        return apply_large(matrix, vector.movedim(0, -2).contiguous()).movedim(-2, 0)
     rows = vector.reshape(-1, *batch, vector.shape[-1]).movedim(0, -2)
     return product(rows, matrix.mT).movedim(-2, 0).reshape(*vector.shape[:-1], matrix.shape[-2])
 
@@ -128,7 +135,7 @@ class Rows:
 
     def cross(self, values: Tensor) -> Tensor:
         """Xᵀv, of shape (..., p)."""
-        return self.total(lambda span, chunk: apply(chunk.mT, values[..., span]))
+        return self.total(lambda span, chunk: apply_large(chunk.mT, values[..., span]))
 
     def columns(self, index: Tensor) -> "Rows":
         """The chosen columns of each problem, (..., n, k)."""

@@ -17,13 +17,13 @@ class Scaled:
 
     def __init__(self, matrix: Tensor, b: Tensor, lam: Tensor, cost: Tensor) -> None:
         self.batch = broadcast(matrix.shape[:-2], b.shape[:-1], lam.shape[:-2], cost.shape[:-1])
-        matrix, left, right = _equilibrate(matrix.nan_to_num(0.0, 0.0, 0.0))
+        matrices = pad(matrix, (1, 0, 1, 0)).contiguous().nan_to_num_(0.0, 0.0, 0.0)
+        left, right = (scale[..., 1:] for scale in _equilibrate(matrices))
         b, cost = b * left, cost * right
         b_size = _positive(b.abs().amax(-1, keepdim=True))
         cost_size = cost.amin(-1, keepdim=True)
         self.theta_unit, self.dual_unit = right * b_size, left * cost_size
 
-        matrices = pad(matrix, (1, 0, 1, 0))
         owner = torch.arange(matrix[..., 0, 0].numel(), device=b.device).view(matrix.shape[:-2])
         stack = Stack(matrices.view(-1, *matrices.shape[-2:]), owner.expand(self.batch).flatten())
         b = self._flat(b / b_size)
@@ -59,16 +59,18 @@ def _positive(size: Tensor) -> Tensor:
     return size.masked_fill(size == 0, 1.0)
 
 
-def _equilibrate(matrix: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-    """diag(left) A diag(right): a unit diagonal if A is like a Gram matrix, else unit rows and columns."""
+def _equilibrate(matrix: Tensor) -> tuple[Tensor, Tensor]:
+    """Scale rows and columns in place: to a unit diagonal if A is like a Gram matrix, else to unit sizes."""
     diagonal = matrix.diagonal(dim1=-2, dim2=-1).abs()
     filler = _positive(diagonal.amax(-1, keepdim=True))
-    left = right = torch.where(diagonal == 0, filler, diagonal).rsqrt()
-    scaled = (matrix * left.unsqueeze(-1)).mul_(right.unsqueeze(-2))
-    largest = torch.maximum(scaled.amax((-2, -1)), -scaled.amin((-2, -1))).unsqueeze(-1)
+    scale = torch.where(diagonal == 0, filler, diagonal).rsqrt()
+    entries = matrix.mul_(scale.unsqueeze(-1)).mul_(scale.unsqueeze(-2)).flatten(-2)
+    largest = torch.maximum(entries.amax(-1), -entries.amin(-1)).unsqueeze(-1)
     gram_like = (largest <= GRAM_LIKE) & ((largest * GRAM_LIKE >= 1) | (largest == 0))
     if gram_like.all():
-        return scaled, left, right
-    left = torch.where(gram_like, left, 1 / _positive(matrix.abs().amax(-1)))
-    right = torch.where(gram_like, right, 1 / _positive((matrix * left.unsqueeze(-1)).abs().amax(-2)))
-    return matrix * left.unsqueeze(-1) * right.unsqueeze(-2), left, right
+        return scale, scale
+    matrix.div_(scale.unsqueeze(-1)).div_(scale.unsqueeze(-2))
+    left = torch.where(gram_like, scale, 1 / _positive(matrix.abs().amax(-1)))
+    right = torch.where(gram_like, scale, 1 / _positive(matrix.mul_(left.unsqueeze(-1)).abs().amax(-2)))
+    matrix.mul_(right.unsqueeze(-2))
+    return left, right

@@ -15,7 +15,7 @@ import torch
 from torch import Tensor
 
 from torchsparse_ts.solvers.basis import MIN_SLACK, Basis
-from torchsparse_ts.solvers.kernels import Array, array, at_least, clamped, indices, zeros
+from torchsparse_ts.solvers.kernels import Array, array, at_least, clamped, indices, tensor, zeros
 
 # Variables are one tensor (fields, 2, B, P), rows before columns, so that one operation moves all of one.
 # θⱼ has the label j and rᵢ the label −i. VALUE is the free coordinate, which lies between LOWER and UPPER.
@@ -37,14 +37,10 @@ def variables_at(basis: Basis, b: Tensor) -> Array:
     return array(variables)
 
 
-def look_up(variables: Array, of_theta: Tensor | None, of_residual: Tensor) -> Array:
-    """Each variable's entry of the tables (B, P), as (2, B, P). With no table for θ, its entries are 0."""
-    is_theta, index = variables[LABEL] > 0, indices(abs(variables[LABEL]))
-    index += array(torch.arange(0, of_residual.numel(), of_residual.shape[1], device=of_residual.device))[
-        :, None
-    ]
-    entries = array(of_residual).take(index) * ~is_theta
-    return entries if of_theta is None else entries + array(of_theta).take(index) * is_theta
+def look_up(variables: Array, of_theta: Tensor, of_residual: Tensor) -> Array:
+    """Each variable's entry of the tables (B, P), as (2, B, P)."""
+    table, label = torch.cat([of_residual.flip(1), of_theta[:, 1:]], 1), variables[LABEL]
+    return array(table.expand(2, -1, -1).gather(2, tensor(indices(label + (label.shape[-1] - 1)))))
 
 
 def set_bounds(variables: Array) -> None:

@@ -38,7 +38,7 @@ MAX_STEPS_PER_COLUMN = 50
 # On a CPU, this many problems or fewer are quicker one after another.
 FEW_PROBLEMS = 8
 # Finished problems are dropped once they are this share of the batch.
-IDLE_SHARE = 0.2
+IDLE_SHARE = 0.25
 
 
 def few(batch: Array) -> bool:
@@ -54,9 +54,9 @@ class Walk:
     def __init__(self, tableau: Tableau, variables: Array, times: Tensor) -> None:
         self.tableau, self.step = tableau, 0
         self.recorded = zeros((2, *times.shape, variables.shape[-1]), times)
-        self.steps_at = torch.zeros_like(times, dtype=torch.long)
+        self.steps_at = times.new_zeros(times.shape, dtype=torch.long)
         self.infeasible, self.n_pivots = self.steps_at.bool(), self.steps_at.new_zeros(len(times))
-        self.variables, self.times = variables, array(times.clone())
+        self.variables, self.times = variables, array(times.clone(memory_format=torch.contiguous_format))
         self.problems = array(torch.arange(len(times), device=times.device))
 
     def run(self) -> None:
@@ -128,18 +128,20 @@ class Walk:
         self.step += 1
 
     def _record(self, time: Array) -> None:
-        index, level = nonzero(self.times >= time[:, None])
-        if not len(index):
+        times, n_levels = self.times.reshape(-1), self.times.shape[1]
+        due = nonzero((self.times >= time[:, None]).reshape(-1))
+        if not len(due):
             return
+        index = due // n_levels
         planes = self.variables.reshape(-1, *self.variables.shape[2:])[: 2 * SLOPE + 1]
         row_label, column_label, value, price, slope = select(planes, 1, index)
-        add_product(value, slope, self.times[index, level][:, None])
-        position = self.problems[index] * self.times.shape[1] + level
+        add_product(value, slope, times[due][:, None])
+        position = due + (self.problems[index] - index) * n_levels
         first, (theta, dual) = position[:, None] * value.shape[1], array(self.recorded).reshape(2, -1)
         # The rows hold θ and the columns u; their other variables land on the spare index 0.
         theta[at_least(indices(row_label), 0) + first] = value
-        dual[at_least(-indices(column_label), 0) + first] = price
-        array(self.steps_at).reshape(-1)[position], self.times[index, level] = self.step, -1.0
+        dual[at_least(indices(-column_label), 0) + first] = price
+        array(self.steps_at).reshape(-1)[position], times[due] = self.step, -1.0
 
     def _give_up(self, index: Array, infeasible: bool = False) -> None:
         """Lift all bounds of these problems, so that they stay where they are."""
