@@ -12,6 +12,7 @@ from torch.nn.functional import pad
 from torchsparse_ts.estimation.drift import Drift, UserDrift
 from torchsparse_ts.estimation.drift_check import check_drift
 from torchsparse_ts.estimation.score import WeightedScore
+from torchsparse_ts.solvers.kernels import empty
 from torchsparse_ts.solvers.rows import Rows
 from torchsparse_ts.solvers.tensors import broadcast, converted, require_memory
 
@@ -195,7 +196,7 @@ def shift_intercept(theta: Tensor, origin: Tensor) -> Tensor:
 
 
 def _with_intercept(chunk: Tensor, means: Tensor) -> Tensor:
-    design = chunk.new_empty(*chunk.shape[:-2], chunk.shape[-1] + 1, chunk.shape[-2]).mT
+    design = empty((*chunk.shape[:-2], chunk.shape[-1] + 1, chunk.shape[-2]), chunk).mT
     design[..., -1] = 1.0
     torch.sub(chunk, means, out=design[..., :-1])
     return design

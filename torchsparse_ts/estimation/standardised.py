@@ -8,7 +8,7 @@ from torch import Tensor
 
 from torchsparse_ts.estimation.linearised import DEPENDENT, Linearised, Regression
 from torchsparse_ts.solvers.matrix import Matrix, gram, reduced, weighted_product
-from torchsparse_ts.solvers.rows import apply
+from torchsparse_ts.solvers.rows import CACHED_ELEMENTS, GPU_FACTOR, apply
 
 
 @dataclass(frozen=True, eq=False)
@@ -71,4 +71,9 @@ def reciprocal(scale: Tensor) -> Tensor:
 
 
 def _weighted_squares(model: Linearised, weight: Tensor) -> Tensor:
-    return model.slopes.total(lambda span, chunk: apply(chunk.square().mT, weight[..., span]))
+    def term(span: slice, chunk: Tensor) -> Tensor:
+        # A few columns at a time, so that their squares stay in cache.
+        width = max(1, CACHED_ELEMENTS // chunk[..., 0].numel()) * (1 if chunk.is_cpu else GPU_FACTOR**2)
+        return torch.cat([apply(part.square().mT, weight[..., span]) for part in chunk.split(width, -1)], -1)
+
+    return model.slopes.total(term, copies=False)

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
-from torchsparse_ts.solvers.kernels import self_product
+from torchsparse_ts.solvers.kernels import product, self_product
 from torchsparse_ts.solvers.rows import CHUNK_ELEMENTS, Rows, apply, apply_large, place, take
 from torchsparse_ts.solvers.tensors import broadcast
 
@@ -72,7 +72,7 @@ class Gram:
             fitted = apply(part, vectors.movedim(-2, 0)) * self.weight[..., span]
             return apply_large(chunk.mT, fitted)
 
-        return self.rows.total(term).movedim(0, -2)
+        return self.rows.total(term, copies=False).movedim(0, -2)
 
     def block(self, rows: Tensor, columns: Tensor) -> Tensor:
         chosen = self.rows.columns(columns)
@@ -141,10 +141,20 @@ def weighted_product(left: Rows, weight: Tensor, right: Rows | None = None) -> T
     """LᵀWR, of shape (..., m, k); R is L unless given. Equal weights made by `expand` cost nothing."""
     if right is None:
         if weight.stride(-1) == 0:
-            return left.total(lambda _, chunk: self_product(chunk)) * weight[..., :1, None]
+            return left.total(lambda _, chunk: self_product(chunk), copies=False) * weight[..., :1, None]
         return left.map(torch.mul, weight.sqrt().unsqueeze(-1)).total(lambda _, chunk: self_product(chunk))
     weighted = right.map(torch.mul, weight.unsqueeze(-1))
-    return weighted.total(lambda span, chunk: torch.einsum("...nk,...nm->...km", chunk, left.read(span))).mT
+
+    def term(span: slice) -> Tensor:
+        rows, columns = left.read(span), weighted.read(span)
+        if rows.ndim == columns.ndim == 2:
+            return product(columns.T, rows)
+        return torch.einsum("...nk,...nm->...km", columns, rows)
+
+    # Both are read together, so the one that needs smaller chunks sets their size.
+    step = weighted.chunk_length if left.is_stored else min(left.chunk_length, weighted.chunk_length)
+    terms = (term(slice(start, start + step)) for start in range(0, left.n_rows, step))
+    return sum(terms, next(terms)).mT
 
 
 def gram(rows: Rows, weight: Tensor, n_problems: int) -> Matrix:

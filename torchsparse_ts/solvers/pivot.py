@@ -5,9 +5,9 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from torchsparse_ts.solvers.arrays import Array, array, clamped
 from torchsparse_ts.solvers.basis import MIN_PIVOT, NEGLIGIBLE, Basis
 from torchsparse_ts.solvers.certificate import Iterate
-from torchsparse_ts.solvers.kernels import Array, array, clamped
 from torchsparse_ts.solvers.programme import Programme
 from torchsparse_ts.solvers.tableau import DELAYED, Tableau
 from torchsparse_ts.solvers.variables import (

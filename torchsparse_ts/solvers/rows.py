@@ -7,7 +7,7 @@ from functools import cached_property, partial
 import torch
 from torch import Tensor
 
-from torchsparse_ts.solvers.kernels import LARGE, product
+from torchsparse_ts.solvers.kernels import LARGE, empty, product
 from torchsparse_ts.solvers.tensors import broadcast
 
 # Numbers in one chunk: large enough for efficient products, small beside any data that need chunks.
@@ -98,20 +98,25 @@ class Rows:
 
     @property
     def is_stored(self) -> bool:
-        return self.build is _as_given and self.sources[0].is_contiguous()
+        return self.build is _as_given and (
+            self.sources[0].is_contiguous() or self.sources[0].mT.is_contiguous()
+        )
 
     def read(self, span: slice = slice(None)) -> Tensor:
         return self.build(*(part if part.shape[-2] == 1 else part[..., span, :] for part in self.sources))
 
+    @cached_property
+    def chunk_length(self) -> int:
+        widest = max(1, self.first.numel(), *(part[..., :1, :].numel() for part in self.sources))
+        length = max(1, CACHED_ELEMENTS // widest, min(LEAST_ROWS, CHUNK_ELEMENTS // widest))
+        return length * (1 if self.first.is_cpu else GPU_FACTOR)
+
     def chunks(self) -> Iterator[tuple[slice, Tensor]]:
-        if self.is_stored:
+        if self.is_stored and self.sources[0].is_contiguous():
             yield slice(None), self.sources[0]
             return
-        widest = max(1, self.first.numel(), *(part[..., :1, :].numel() for part in self.sources))
-        step = max(1, CACHED_ELEMENTS // widest, min(LEAST_ROWS, CHUNK_ELEMENTS // widest))
-        step *= 1 if self.first.is_cpu else GPU_FACTOR
-        for start in range(0, self.n_rows, step):
-            span = slice(start, start + step)
+        for start in range(0, self.n_rows, self.chunk_length):
+            span = slice(start, start + self.chunk_length)
             yield span, self.read(span)
 
     def map(self, function: Callable[..., Tensor], *extra: Tensor) -> "Rows":
@@ -135,7 +140,7 @@ class Rows:
 
     def cross(self, values: Tensor) -> Tensor:
         """Xᵀv, of shape (..., p)."""
-        return self.total(lambda span, chunk: apply_large(chunk.mT, values[..., span]))
+        return self.total(lambda span, chunk: apply_large(chunk.mT, values[..., span]), copies=False)
 
     def columns(self, index: Tensor) -> "Rows":
         """The chosen columns of each problem, (..., n, k)."""
@@ -150,13 +155,15 @@ class Rows:
         # Filled as it goes: small results kept between large temporaries would fragment the heap.
         shape = list(first.shape)
         shape[dim] = self.n_rows
-        joined = first.new_empty(shape)
+        joined = empty(shape, first)
         joined.narrow(dim, 0, first.shape[dim]).copy_(first)
         for span, chunk in chunks:
             joined.narrow(dim, span.start, chunk.shape[-2]).copy_(term(span, chunk))
         return joined
 
-    def total(self, term: Callable[[slice, Tensor], Tensor]) -> Tensor:
-        """The sum of `term(span, chunk)` over the chunks."""
+    def total(self, term: Callable[[slice, Tensor], Tensor], copies: bool = True) -> Tensor:
+        """The sum of `term(span, chunk)` over the chunks. Unless it `copies`, a stored matrix is one chunk."""
+        if self.is_stored and not copies:
+            return term(slice(None), self.sources[0])
         terms = (term(span, chunk) for span, chunk in self.chunks())
         return sum(terms, next(terms))

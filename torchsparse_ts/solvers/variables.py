@@ -14,8 +14,9 @@ if every free coordinate is within its piece.
 import torch
 from torch import Tensor
 
+from torchsparse_ts.solvers.arrays import Array, array, at_least, clamped, indices, tensor
 from torchsparse_ts.solvers.basis import MIN_SLACK, Basis
-from torchsparse_ts.solvers.kernels import Array, array, at_least, clamped, indices, tensor, zeros
+from torchsparse_ts.solvers.kernels import zeros
 
 # Variables are one tensor (fields, 2, B, P), rows before columns, so that one operation moves all of one.
 # θⱼ has the label j and rᵢ the label −i. VALUE is the free coordinate, which lies between LOWER and UPPER.

@@ -8,18 +8,9 @@ price reaches a bound, which names the variable that enters.
 import torch
 from torch import Tensor
 
+from torchsparse_ts.solvers.arrays import Array, add_product, array, at_least, indices, nonzero, select, signs
 from torchsparse_ts.solvers.basis import MIN_PIVOT, MIN_RATE, MIN_VIOLATION, ROUNDING, TINY_SPEED
-from torchsparse_ts.solvers.kernels import (
-    Array,
-    add_product,
-    array,
-    at_least,
-    indices,
-    nonzero,
-    select,
-    signs,
-    zeros,
-)
+from torchsparse_ts.solvers.kernels import zeros
 from torchsparse_ts.solvers.lone_walk import LoneWalk
 from torchsparse_ts.solvers.tableau import Tableau
 from torchsparse_ts.solvers.variables import (

@@ -8,9 +8,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from torchsparse_ts.solvers.arrays import array
 from torchsparse_ts.solvers.certificate import Iterate
 from torchsparse_ts.solvers.growing_set import GrowingSet
-from torchsparse_ts.solvers.kernels import array, empty, product, zeros
+from torchsparse_ts.solvers.kernels import empty, product, zeros
 from torchsparse_ts.solvers.matrix import Gram, level_products, spanning
 from torchsparse_ts.solvers.rows import take
 from torchsparse_ts.solvers.working_set import MAX_WORKING_SET, leading
@@ -27,7 +28,6 @@ POOL_PER_ROW, POOL_PAYS = 3, 4
 
 def suits(matrix: Gram, b: Tensor, lams: Tensor) -> bool:
     """Whether this is one problem with a stored X, equal weights and several λ, the last of which binds."""
-    X = matrix.rows.sources[0]
     if not (
         isinstance(array(b), np.ndarray)
         and b.numel() == b.shape[-1]
@@ -35,7 +35,7 @@ def suits(matrix: Gram, b: Tensor, lams: Tensor) -> bool:
         and matrix.weight.stride(-1) == 0
     ):
         return False
-    return (X.is_contiguous() or X.mT.is_contiguous()) and bool(0 < lams[..., -1, 0] < b.abs().max())
+    return matrix.rows.is_stored and bool(0 < lams[..., -1, 0] < b.abs().max())
 
 
 def wide_path(matrix: Gram, b: Tensor, lams: Tensor, tol: float) -> tuple[Iterate, tuple[Tensor, Tensor]]:
