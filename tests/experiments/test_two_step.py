@@ -111,7 +111,10 @@ def test_fit_benchmark(run):
 
 
 def test_gpu_benchmark(run):
-    assert run(gpu, "gpu", "--series", 8, "--steps", 200).loc["path", "unsolved"] == 0
+    table = run(gpu, "gpu", "--series", 8, "--steps", 200, "--replications", 2)
+    assert table.loc["path", "unsolved"] == 0
+    assert table.loc["path", "loop over GEMM"] > 0
+    assert table.loc["Tables 1–4", "device seconds"] > 0
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="memory is read from /proc")

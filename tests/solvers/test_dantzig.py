@@ -6,52 +6,11 @@ import torchsparse_ts as ts
 from experiments import designs
 from tests.device_safety import Synchronisations, explicit_devices_only
 from tests.reference import highs_dantzig
+from tests.solvers.problems import PROBLEMS, assert_optimal, moments, regression
 from torchsparse_ts.solvers import admm, walk
 from torchsparse_ts.solvers.dantzig import solve
-from torchsparse_ts.solvers.matrix import Dense, Gram, Reduced
-from torchsparse_ts.solvers.rows import Rows
-
-
-def regression(generator, n, p, rho=0.5):
-    X = designs.correlated_columns((n, p), rho, generator)
-    return X, X[:, :12:3] @ designs.vector([1, -1, 1, 0.5], generator) + designs.normal((n,), generator)
-
-
-def paper_case(name):
-    def make(generator):
-        sample = designs.DESIGNS[name](1, generator)
-        X, y = sample.features[0], sample.response[0]
-        return (X - X.mean(0)) / X.std(0), y - y.mean()
-
-    return make
-
-
-def duplicated(generator):
-    X, y = regression(generator, 60, 20)
-    return torch.cat([X, X[:, :8], -X[:, :3], X[:, :1] + X[:, 3:4], 0 * X[:, :1]], 1), y
-
-
-def tied(generator):
-    X = torch.randint(2, (16, 40), generator=generator).double()
-    return X, torch.randint(3, (16,), generator=generator).double()
-
-
-PROBLEMS = {
-    **{name: paper_case(name) for name in ("case1", "case2", "case3", "case4")},
-    "wide": lambda generator: regression(generator, 40, 150),
-    "duplicates": duplicated,
-    "ties": tied,
-    "ar99": lambda generator: regression(generator, 150, 60, rho=0.99),
-}
-
-
-def moments(X, y):
-    return X.mT @ X / X.shape[-2], (y.unsqueeze(-2) @ X).squeeze(-2) / X.shape[-2]
-
-
-def assert_optimal(theta, A, b, lam, rtol=1e-6):
-    assert float(theta.abs().sum()) == pytest.approx(np.abs(highs_dantzig(A, b, lam)).sum(), rel=rtol)
-    assert ((b - A @ theta).abs() <= lam * (1 + rtol) + 1e-3 * rtol * b.abs().max()).all()
+from torchsparse_ts.solvers.matrix import Dense, Gram, Reduced, weighted_product
+from torchsparse_ts.solvers.rows import CACHED_ELEMENTS, Rows
 
 
 @pytest.mark.parametrize("name", PROBLEMS)
@@ -71,6 +30,15 @@ def test_zero_lambda_is_certified(name, solver, generator):
     solution = ts.dantzig(A, b, 0.0, method=solver)
     assert solution.converged
     torch.testing.assert_close(A @ solution.theta, b)
+
+
+@pytest.mark.parametrize("count", [1, 12])
+def test_a_problem_at_the_limit_of_precision_is_not_called_infeasible(count, generator):
+    X, y = regression(generator, 50, 70, rho=0.998)
+    A, b = moments(X, y + designs.normal((count, 50), generator))
+    solution = ts.dantzig(A, b, 0.0, method="pivot")
+    assert (solution.status <= ts.Status.UNFINISHED).all()
+    torch.testing.assert_close(solution.theta @ A, b, atol=1e-6, rtol=0)
 
 
 @pytest.mark.parametrize("integers", [False, True])
@@ -252,3 +220,16 @@ def test_admm_is_not_slowed_by_one_large_eigenvalue(generator):
     X, y = PROBLEMS["case2"](generator)
     lams = moments(X, y)[1].abs().max() * torch.logspace(0, -2.3, 20, dtype=torch.float64)
     assert ts.dantzig_path(X, y, lams, method="admm").n_iter.median() <= 200
+
+
+def test_a_lag_matrix_is_read_in_small_chunks_beside_a_narrow_one(generator):
+    windows, sizes = ts.lagged(designs.normal((20_100,), generator), 100)[0], []
+
+    def read(chunk):
+        sizes.append(chunk.numel())
+        return chunk
+
+    weight, narrow = designs.normal((20_000,), generator), designs.normal((20_000, 1), generator)
+    found = weighted_product(Rows((windows,), read), weight, Rows((narrow,)))
+    torch.testing.assert_close(found, windows.T @ (weight[:, None] * narrow))
+    assert max(sizes) <= CACHED_ELEMENTS

@@ -49,13 +49,9 @@ class _State:
 
 def admm(programme: Programme, tol: float, start: tuple[Tensor, Tensor] | None = None) -> Iterate:
     """Iterate at a single λ until each certificate holds or `MAX_ITERATIONS` is reached."""
-    point = torch.stack(start) if start else programme.b.new_zeros(2, *programme.b.shape)
-    lifted, point = _lifted(programme, point)
-    one = torch.ones_like(programme.b[:, :1])
-    step = STEP_SHARE / _leading_triple(lifted.stack.matrices)[0][programme.stack.owner, 0]
-    state = _State(point, point, step, FIRST_BALANCE * one, 0 * one, torch.inf * one, torch.inf * one)
-    answer = torch.zeros_like(point)
-    active = torch.arange(len(one), device=one.device)
+    lifted, state = prepare(programme, start)
+    answer = torch.zeros_like(state.point)
+    active = torch.arange(len(programme.b), device=programme.b.device)
     n_iter = torch.zeros_like(active)
 
     for iteration in range(CHECK_EVERY, MAX_ITERATIONS + 1, CHECK_EVERY):
@@ -78,6 +74,15 @@ def admm(programme: Programme, tol: float, start: tuple[Tensor, Tensor] | None =
             active[left],
         )
     return Iterate(answer[0], answer[1], n_iter, torch.zeros_like(n_iter, dtype=torch.bool))
+
+
+def prepare(programme: Programme, start: tuple[Tensor, Tensor] | None = None) -> tuple[Programme, _State]:
+    """What `iterate` begins with."""
+    point = torch.stack(start) if start else programme.b.new_zeros(2, *programme.b.shape)
+    lifted, point = _lifted(programme, point)
+    one = torch.ones_like(programme.b[:, :1])
+    step = STEP_SHARE / _leading_triple(lifted.stack.matrices)[0][programme.stack.owner, 0]
+    return lifted, _State(point, point, step, FIRST_BALANCE * one, 0 * one, torch.inf * one, torch.inf * one)
 
 
 def iterate(programme: Programme, state: _State, count: int) -> tuple[_State, Tensor, Tensor]:

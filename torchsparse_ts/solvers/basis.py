@@ -7,18 +7,7 @@ from torch import Tensor
 
 from torchsparse_ts.solvers.kernels import row_products
 from torchsparse_ts.solvers.programme import Programme, Stack
-
-# With entries of A near 1, a larger entry of the inverse means that A[T, S] is singular but for rounding.
-MAX_INVERSE = 1e11
-# With b of size 1, a smaller coefficient is a degenerate vertex's rounding error.
-NEGLIGIBLE = 1e-14
-# The rest assume entries of A, b and the costs near 1.
-MIN_VIOLATION = 2e-13  # less is rounding
-MIN_PIVOT = 1e-9  # less would make the basis singular
-MIN_SLACK = 1e-12  # keeps every step positive, so ties cannot cycle and go to the largest pivot
-ROUNDING = 1e-17  # a violation and its pivot whose product is less are both rounding, as in a dependent row
-MIN_RATE = 1e-25  # a price that nears its bound more slowly has none
-TINY_SPEED = 1e-20  # a violation that t does not close comes first
+from torchsparse_ts.solvers.tolerances import MAX_INVERSE, NEGLIGIBLE
 
 
 @dataclass
@@ -38,28 +27,21 @@ class Basis:
 
     @classmethod
     def near(cls, stack: Stack, theta: Tensor, dual: Tensor) -> "Basis":
-        """The vertex that (θ, u) suggests: the larger of their supports is cut to the size of the smaller."""
+        """The vertex that (θ, u) suggests: the larger of their supports is cut to the size of the smaller.
+
+        A singular basis becomes the empty one.
+        """
         size = torch.minimum(theta.count_nonzero(-1), dual.count_nonzero(-1))
         width = int(size.max())
         used = torch.arange(width, device=size.device) < size.unsqueeze(-1)
         columns, rows = (vector.abs().topk(width).indices * used for vector in (theta, dual))
-        return cls.factored(
-            stack, columns, rows, theta.gather(1, columns).sign(), dual.gather(1, rows).sign()
-        )
-
-    @classmethod
-    def factored(
-        cls, stack: Stack, columns: Tensor, rows: Tensor, column_signs: Tensor, row_signs: Tensor
-    ) -> "Basis":
-        """Invert A[T, S], given slots with the empty ones last. A singular basis becomes the empty one."""
-        used = columns > 0
         block = stack.entries(rows.unsqueeze(2), columns.unsqueeze(1))
         block.diagonal(dim1=1, dim2=2).masked_fill_(~used, 1.0)
         inverse, info = torch.linalg.inv_ex(block)
-        regular = (info == 0) & (inverse.abs() < MAX_INVERSE).flatten(1).all(1)
-        used = used & regular.unsqueeze(1)
+        used &= ((info == 0) & (inverse.abs() < MAX_INVERSE).flatten(1).all(1)).unsqueeze(1)
+        signs = theta.gather(1, columns).sign() * used, dual.gather(1, rows).sign() * used
         inverse = inverse.masked_fill(~used.unsqueeze(2), 0.0).contiguous()
-        return cls(columns * used, rows * used, column_signs * used, row_signs * used, inverse)
+        return cls(columns * used, rows * used, *signs, inverse)
 
     def vertex(self, programme: Programme) -> tuple[Tensor, Tensor]:
         """θ and u, each (B, P), from A[T, S] θ = b − λ·sign on T and A[T, S]ᵀ u = c·sign on S."""

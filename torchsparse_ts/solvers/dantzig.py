@@ -6,19 +6,15 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from torchsparse_ts.solvers import wide_path
+from torchsparse_ts.solvers.attempts import solve_and_certify
 from torchsparse_ts.solvers.certificate import (
     DEFAULT_TOLERANCE,
     UNBOUNDED,
-    Iterate,
     Solution,
     Status,
-    certify,
-    row_floor,
 )
-from torchsparse_ts.solvers.matrix import TINY, Dense, Gram, Matrix, gram, level_products
+from torchsparse_ts.solvers.matrix import Dense, Matrix, gram
 from torchsparse_ts.solvers.rows import Rows
-from torchsparse_ts.solvers.stored import solve_stored
 from torchsparse_ts.solvers.tensors import (
     broadcast,
     common_float,
@@ -26,11 +22,8 @@ from torchsparse_ts.solvers.tensors import (
     require_memory,
     unexpanded,
 )
-from torchsparse_ts.solvers.working_set import leading, solve_on_working_sets
 
 METHODS = ("auto", "admm", "pivot")
-# Working sets pay for stored matrices that hold more numbers than this in all: they no longer fit in cache.
-MAX_DIRECT = 2**18
 COPIES_OF_RESULT = 12  # θ, u, λ and the products behind their certificate, in both units
 
 
@@ -136,8 +129,8 @@ def solve_path(
 ) -> Solution:
     """Solve at each row of `lams` (..., L, p or 1), and certify the answers on the full problem.
 
-    `b` must carry the matrix's leading dimensions. Only `allowed` (..., p) coefficients may be non-zero.
-    `start` is the solution of a nearby problem.
+    Each row of `lams` must be the one before less a constant. `b` must carry the matrix's leading dimensions.
+    Only `allowed` (..., p) coefficients may be non-zero. `start` is the solution of a nearby problem.
     """
     if method not in METHODS:
         raise ValueError(f"The solver method must be one of {METHODS}; got {method!r}.")
@@ -162,39 +155,14 @@ def _solve_path(
         return Solution(
             nothing, nothing, non_finite.long(), nothing[..., 0], nothing[..., 0], non_finite.long()
         )
-    # Zero solves what stands in for a bad problem, so it costs its batch nothing.
+    # A bad problem is replaced by one that zero solves, and a bad λ by the one before, to cost nothing.
     b = b.masked_fill(bad_b, 0.0)
     lams = torch.where((non_finite | negative).unsqueeze(-1), UNBOUNDED, lams.clamp_max(UNBOUNDED))
     lams = lams.cummin(-2).values if lams.shape[-2] > 1 else lams
     lams = lams.expand(*non_finite.shape, b.shape[-1])
     pair = None if start is None else (start.theta.nan_to_num(0.0), start.dual.nan_to_num(0.0))
 
-    per_level = b.unsqueeze(-2), lams, cost.unsqueeze(-2), row_floor(b).unsqueeze(-2)
-    careful = method == "admm"
-    if isinstance(matrix, Gram) and not careful and wide_path.suits(matrix, b, lams):
-        found, products = wide_path.wide_path(matrix, b, lams, tol)
-        retries = [False, True]
-    else:
-        found, products = _attempt(matrix, b, lams, cost, method, tol, pair, careful)
-        retries = [] if careful else [True]
-    certificate = certify(*per_level, (found.theta, found.dual), products)
-    for careful in retries:
-        first = leading(certificate.holds(tol))
-        if first == lams.shape[-2]:
-            break
-        rest, near = (
-            slice(first, None),
-            (found.theta[..., first, :].nan_to_num(0.0), found.dual[..., first, :].nan_to_num(0.0)),
-        )
-        again, images = _attempt(matrix, b, lams[..., rest, :], cost, method, tol, near, careful)
-        for old, new in zip(
-            (found.theta, found.dual, *products), (again.theta, again.dual, *images), strict=True
-        ):
-            old[..., rest, :] = new
-        found.n_iter[..., rest] += again.n_iter
-        found.infeasible[..., rest] = again.infeasible
-        certificate = certify(*per_level, (found.theta, found.dual), products)
-
+    found, certificate = solve_and_certify(matrix, b, lams, cost, method, tol, pair)
     status = torch.full_like(found.n_iter, Status.UNFINISHED)
     status.masked_fill_(found.infeasible, Status.INFEASIBLE)
     status.masked_fill_(certificate.holds(tol), Status.CONVERGED)
@@ -204,23 +172,6 @@ def _solve_path(
         theta, dual = (part.masked_fill(hopeless.unsqueeze(-1), torch.nan) for part in (theta, dual))
         violation, gap = (part.masked_fill(hopeless, torch.inf) for part in (violation, gap))
     return Solution(theta, dual, status, violation, gap, found.n_iter)
-
-
-def _attempt(
-    matrix: Matrix,
-    b: Tensor,
-    lams: Tensor,
-    cost: Tensor,
-    method: str,
-    tol: float,
-    start: tuple[Tensor, Tensor] | None,
-    careful: bool,
-) -> tuple[Iterate, tuple[Tensor, Tensor]]:
-    """An answer, with Aθ and Aᵀu."""
-    if isinstance(matrix, Dense) and (b.shape[-1] <= TINY or matrix.values.numel() <= MAX_DIRECT):
-        found = solve_stored(matrix.values, b, lams, cost, method, tol, start, careful)
-        return found, level_products(matrix, found.theta, found.dual)
-    return solve_on_working_sets(matrix, b, lams, cost, method, tol, start, careful)
 
 
 def _require_room(coefficients: int, like: Tensor) -> None:

@@ -30,6 +30,10 @@ class GrowingSet:
         self.variables = np.zeros((len(FIELDS), 2, 1, 1))
         self._seat(np.zeros((1, 1)))
 
+    @property
+    def room(self) -> int:
+        return len(self.columns) - len(self.scale)
+
     def add(self, new: np.ndarray) -> None:
         """Give each of the `new` columns a basic residual and a coefficient at zero."""
         old, size = len(self.scale), len(self.scale) + len(new)

@@ -1,6 +1,6 @@
-"""The steps of `walk.py` for one problem on a CPU, where a tensor operation costs more than its arithmetic.
+"""The steps of `walk.py` for one problem on a CPU, where an array operation costs more than its arithmetic.
 
-With numbers in place of gathers, and NumPy views in place of tensors, a pivot takes a tenth of the time.
+With plain numbers in place of a batch's vectors, a pivot takes an eighth of the time.
 """
 
 from math import copysign
@@ -8,7 +8,13 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from torchsparse_ts.solvers.basis import MIN_PIVOT, MIN_RATE, MIN_SLACK, MIN_VIOLATION, ROUNDING, TINY_SPEED
+from torchsparse_ts.solvers.tolerances import (
+    MIN_PIVOT,
+    MIN_RATE,
+    MIN_SLACK,
+    MIN_VIOLATION,
+    TINY_SPEED,
+)
 from torchsparse_ts.solvers.variables import FAR, LABEL, closing_speed, turned
 
 if TYPE_CHECKING:
@@ -57,7 +63,7 @@ class LoneWalk:
         self.steps_at[level] = self.step
 
     def _pivot(self, i: int, beyond: float) -> bool:
-        """See `Walk._pivot`. Return whether any price reached a bound."""
+        """See `Walk._pivot`. Return False if the violation cannot be mended."""
         tableau, side, rows, columns = self.tableau, copysign(1.0, beyond), self.rows, self.columns
         sign, k, leaving = tableau.sign, tableau.n_terms, rows[:, i].tolist()
         left, right, speed = self.left[:k], self.right[:k], closing_speed(leaving, side)
@@ -67,15 +73,11 @@ class LoneWalk:
         room = np.minimum(np.maximum(row * (-side * sign * FAR**2), self.least_price), self.most_price)
         room -= self.price
         j, rate = _largest_ratio(row, room, MIN_PIVOT, MIN_SLACK)
-        pivot = row.item(j) if rate >= MIN_RATE else 0.0
-        if abs(beyond) * (abs(pivot) + MIN_PIVOT) < ROUNDING:
-            self.value[i] -= beyond
-            return True
-        if not pivot:
+        if not rate >= MIN_RATE:
             return False
         self.price -= row * (side * sign / rate)
 
-        column = np.add(right[:, j].dot(left), self.base[:, j], self.left[k])
+        pivot, column = row.item(j), np.add(right[:, j].dot(left), self.base[:, j], self.left[k])
         rows[:, i] = turned(columns[:, j].tolist(), copysign(1.0, -sign * side * pivot))
         columns[:, j] = columns[:, 0]
         row[0], column[i] = 0.0, sign

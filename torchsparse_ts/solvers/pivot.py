@@ -6,10 +6,11 @@ import torch
 from torch import Tensor
 
 from torchsparse_ts.solvers.arrays import Array, array, clamped
-from torchsparse_ts.solvers.basis import MIN_PIVOT, NEGLIGIBLE, Basis
+from torchsparse_ts.solvers.basis import Basis
 from torchsparse_ts.solvers.certificate import Iterate
 from torchsparse_ts.solvers.programme import Programme
 from torchsparse_ts.solvers.tableau import DELAYED, Tableau
+from torchsparse_ts.solvers.tolerances import MIN_PIVOT, NEGLIGIBLE
 from torchsparse_ts.solvers.variables import (
     LOWER,
     PIECE,
@@ -83,9 +84,8 @@ def _repair(tableau: Tableau, variables: Array, programme: Programme, origin: Po
     """Bring the prices within bounds at the first λ, and before a path the values too. Count the pivots."""
     margins = programme.margins
     n_pivots: Tensor | int = 0
-    variables[WIDTH] = look_up(
-        variables, programme.cost, programme.lam.addcmul(programme.spread, margins[:, :1])
-    )
+    first = programme.lam.addcmul(programme.spread, margins[:, :1])
+    variables[WIDTH] = look_up(variables, programme.cost, first)
     set_bounds(variables)
     _set_values(tableau, variables, origin.theta, origin.residual, side=0)
     tableau.transpose()

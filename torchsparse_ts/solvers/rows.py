@@ -162,7 +162,7 @@ class Rows:
         return joined
 
     def total(self, term: Callable[[slice, Tensor], Tensor], copies: bool = True) -> Tensor:
-        """The sum of `term(span, chunk)` over the chunks. Unless it `copies`, a stored matrix is one chunk."""
+        """The sum of `term(span, chunk)`. A term that `copies` nothing takes a stored matrix in one chunk."""
         if self.is_stored and not copies:
             return term(slice(None), self.sources[0])
         terms = (term(span, chunk) for span, chunk in self.chunks())

@@ -8,6 +8,7 @@ from torchsparse_ts.solvers.certificate import Iterate
 from torchsparse_ts.solvers.pivot import pivot
 from torchsparse_ts.solvers.programme import Programme
 from torchsparse_ts.solvers.scaling import Scaled
+from torchsparse_ts.solvers.tolerances import MIN_SHORTFALL
 
 
 def solve_stored(
@@ -53,4 +54,5 @@ def _finish(programme: Programme, found: Iterate, tol: float, warm: bool) -> Non
     again = pivot(rest, (theta, dual) if warm else None)
     found.theta[index], found.dual[index] = again.theta.to(found.theta.dtype), again.dual.to(found.dual.dtype)
     found.n_iter[index] += again.n_iter
-    found.infeasible[index] = again.infeasible
+    shortfall = ((rest.b - rest.stack.times(again.theta)).abs() - rest.lam).amax(1)
+    found.infeasible[index] = again.infeasible & (shortfall > MIN_SHORTFALL)

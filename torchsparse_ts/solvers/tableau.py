@@ -4,7 +4,7 @@ from copy import copy
 
 import torch
 
-from torchsparse_ts.solvers.arrays import Array, add_product, array, tensor
+from torchsparse_ts.solvers.arrays import Array, add_product, array, nonzero, tensor
 from torchsparse_ts.solvers.basis import Basis
 from torchsparse_ts.solvers.kernels import empty
 from torchsparse_ts.solvers.programme import Stack
@@ -57,7 +57,10 @@ class Tableau:
         return self.sign * image
 
     def exchange(self, i: Array, j: Array, row: Array, column: Array, pivot: Array) -> None:
-        """Swap the variables of row i and column j. This overwrites their lines of sign · M."""
+        """Swap the variables of row i and column j. This overwrites their lines of sign · M.
+
+        Row, column, pivot and all other entries change by one term: M − (Mⱼ + eᵢ)(Mᵢ − eⱼ)ᵀ / Mᵢⱼ.
+        """
         column[self.every, i], row[self.every, j] = pivot + self.sign, pivot - self.sign
         factor = -1 / pivot[:, None]
         if row.shape[1] <= DELAYED:  # A matrix this small is updated sooner than its terms are read.
@@ -84,7 +87,7 @@ class Tableau:
         Problems from the end fill the gaps, so that the others need not be copied.
         """
         count, every = int(live.sum()), self.every
-        gaps, movers, order = every[:count][~live[:count]], every[count:][live[count:]], every[:count] + 0
+        gaps, movers, order = nonzero(~live[:count]), nonzero(live[count:]) + count, every[:count] + 0
         order[gaps] = movers
         for terms in (self.left[:, : self.n_terms], self.right[:, : self.n_terms]):
             terms[gaps] = terms[movers]

@@ -15,8 +15,9 @@ import torch
 from torch import Tensor
 
 from torchsparse_ts.solvers.arrays import Array, array, at_least, clamped, indices, tensor
-from torchsparse_ts.solvers.basis import MIN_SLACK, Basis
+from torchsparse_ts.solvers.basis import Basis
 from torchsparse_ts.solvers.kernels import zeros
+from torchsparse_ts.solvers.tolerances import MIN_SLACK
 
 # Variables are one tensor (fields, 2, B, P), rows before columns, so that one operation moves all of one.
 # θⱼ has the label j and rᵢ the label −i. VALUE is the free coordinate, which lies between LOWER and UPPER.

@@ -9,10 +9,10 @@ import torch
 from torch import Tensor
 
 from torchsparse_ts.solvers.arrays import Array, add_product, array, at_least, indices, nonzero, select, signs
-from torchsparse_ts.solvers.basis import MIN_PIVOT, MIN_RATE, MIN_VIOLATION, ROUNDING, TINY_SPEED
 from torchsparse_ts.solvers.kernels import zeros
 from torchsparse_ts.solvers.lone_walk import LoneWalk
 from torchsparse_ts.solvers.tableau import Tableau
+from torchsparse_ts.solvers.tolerances import MIN_PIVOT, MIN_RATE, MIN_VIOLATION, TINY_SPEED
 from torchsparse_ts.solvers.variables import (
     FAR,
     LOWER,
@@ -39,7 +39,7 @@ def few(batch: Array) -> bool:
 class Walk:
     """Follow t to 0, and record θ and u at each of `times` (B, L) on the way.
 
-    With no times, the walk leaves `tableau` and `variables` at t = 0; otherwise it uses them up.
+    A walk of one problem, or with no times, leaves `tableau` and `variables` at t = 0. Others use them up.
     """
 
     def __init__(self, tableau: Tableau, variables: Array, times: Tensor) -> None:
@@ -89,6 +89,7 @@ class Walk:
         return index, ratios[every, index]
 
     def _pivot(self, i: Array) -> None:
+        """Let row i leave. `row` and `column` are lines of sign · M, and prices move by −Mᵀ."""
         tableau, sign, every = self.tableau, self.tableau.sign, self.tableau.every
         rows, columns = self.variables[:, 0], self.variables[:, 1]
         leaving = rows[:, every, i]
@@ -100,25 +101,23 @@ class Walk:
         row[:, 0] = -sign
         drift = row * (-sign * side)[:, None]
         j, rate = self._largest_ratio(abs(drift), room(columns, drift), MIN_PIVOT)
-        pivot, blocked = row[every, j], rate < MIN_RATE * abs(side)
-        rounding = (abs(beyond) * (abs(pivot) * ~blocked + MIN_PIVOT) < ROUNDING) & (i > 0)
-        if (blocked | rounding).any():
-            rows[VALUE, every, i] -= beyond * rounding
-            self._give_up(every[blocked & ~rounding], infeasible=True)
+        if (blocked := rate < MIN_RATE * abs(side)).any():
+            self._give_up(nonzero(blocked), infeasible=True)
             return
         add_product(columns[VALUE], drift, 1 / at_least(rate, MIN_RATE)[:, None])
 
-        column = tableau.column(j)
+        pivot, column = row[every, j], tableau.column(j)
         rows[:, every, i] = turned(columns[:, every, j], -sign * side * signs(pivot))
         leaving[VALUE] = columns[VALUE, :, 0]
         columns[:, every, j] = leaving
-        row[:, 0], column[every, i] = 0.0, sign
+        row[:, 0], column[every, i] = 0.0, sign  # so that the entering variable moves with the others
         add_product(rows[VALUE], column, (-beyond / pivot)[:, None])
         add_product(rows[SLOPE], column, (side * speed / pivot)[:, None])
         tableau.exchange(i, j, row, column, pivot)
         self.step += 1
 
     def _record(self, time: Array) -> None:
+        """Record the vertex at each waiting time from `time` on, and mark those as done."""
         times, n_levels = self.times.reshape(-1), self.times.shape[1]
         due = nonzero((self.times >= time[:, None]).reshape(-1))
         if not len(due):
