@@ -1,6 +1,7 @@
 """The GPU workloads: a large network beside the same machine's CPU, ADMM's loop, and Tables 1–4."""
 
 import argparse
+from collections.abc import Callable
 from functools import partial
 
 import pandas as pd
@@ -25,7 +26,7 @@ def loop_rates(X: Tensor, y: Tensor, lam: Tensor) -> dict[str, float]:
     programme = Scaled(A, b, lam[:, None, None], torch.ones_like(b)).programme
     lifted, state = admm.prepare(programme)
     count, matrix = admm.CHECK_EVERY, programme.stack.matrices[0]
-    work = {
+    work: dict[str, Callable[[], object]] = {
         "loop GFLOP/s": partial(admm.iterate, lifted, state, count),
         "GEMM GFLOP/s": lambda: sum((programme.b @ matrix).numel() for _ in range(2 * count)),
     }

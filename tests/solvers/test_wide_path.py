@@ -5,7 +5,7 @@ import torchsparse_ts as ts
 from experiments import designs
 from tests.solvers.problems import assert_optimal, moments, regression
 from torchsparse_ts.solvers import attempts, wide_path
-from torchsparse_ts.solvers.matrix import spanning
+from torchsparse_ts.solvers.growing_set import spanning
 
 
 @pytest.fixture
@@ -53,13 +53,14 @@ def test_it_matches_highs(generator):
         assert_optimal(theta, *moments(X, y), lam)
 
 
-@pytest.mark.parametrize(("depth", "leaves_the_pool"), [(0.45, False), (0.02, True)])
-def test_what_lies_outside_the_pool_is_finished_on_working_sets(depth, leaves_the_pool, retries, generator):
+@pytest.mark.parametrize("pool", [1, 3])
+@pytest.mark.parametrize("depth", [0.45, 0.15, 0.02])
+def test_columns_that_the_pool_misses_are_found(depth, pool, monkeypatch, retries, generator):
+    monkeypatch.setattr(wide_path, "POOL_PER_ROW", pool)
     X, y = regression(generator, 200, 4000)
     lams = grid(X, y, depth)
     assert_proved_by_duality(ts.dantzig_path(X, y, lams), X, y, lams)
-    assert len(retries) == leaves_the_pool
-    assert sum(retries) < len(lams)
+    assert not retries
 
 
 def test_a_set_that_is_full_hands_over_its_path(monkeypatch, retries, generator):

@@ -25,24 +25,21 @@ def solve_and_certify(
             return found, level_products(matrix, found.theta, found.dual)
         return solve_on_working_sets(matrix, b, lams, cost, method, tol, start, careful)
 
-    if method == "admm":
-        (found, products), retries = attempt(lams, start, careful=True), []
-    elif isinstance(matrix, Gram) and wide_path.suits(matrix, b, lams):
-        (found, products), retries = wide_path.wide_path(matrix, b, lams, tol), [False, True]
+    careful = method == "admm"
+    if isinstance(matrix, Gram) and not careful and wide_path.suits(matrix, b, lams):
+        found, products = wide_path.wide_path(matrix, b, lams, tol)
     else:
-        (found, products), retries = attempt(lams, start, careful=False), [True]
-
+        found, products = attempt(lams, start, careful)
     per_level = b.unsqueeze(-2), lams, cost.unsqueeze(-2), row_floor(b).unsqueeze(-2)
     pairs = found.theta, found.dual
     certificate = certify(*per_level, pairs, products)
-    for careful in retries:
-        if (first := leading(certificate.holds(tol))) == lams.shape[-2]:
-            break
-        theta, dual = (part[..., first, :].nan_to_num(0.0, 0.0, 0.0) for part in pairs)
-        again, images = attempt(lams[..., first:, :], (theta, dual), careful)
-        for old, new in zip((*pairs, *products), (again.theta, again.dual, *images), strict=True):
-            old[..., first:, :] = new
-        found.n_iter[..., first:] += again.n_iter
-        found.infeasible[..., first:] = again.infeasible
-        certificate = certify(*per_level, pairs, products)
-    return found, certificate
+    if careful or (first := leading(certificate.holds(tol))) == lams.shape[-2]:
+        return found, certificate
+
+    theta, dual = (part[..., first, :].nan_to_num(0.0, 0.0, 0.0) for part in pairs)
+    again, images = attempt(lams[..., first:, :], (theta, dual), careful=True)
+    for old, new in zip((*pairs, *products), (again.theta, again.dual, *images), strict=True):
+        old[..., first:, :] = new
+    found.n_iter[..., first:] += again.n_iter
+    found.infeasible[..., first:] = again.infeasible
+    return found, certify(*per_level, pairs, products)

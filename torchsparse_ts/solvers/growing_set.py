@@ -3,12 +3,13 @@
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn.functional import pad
 
 from torchsparse_ts.solvers.basis import Basis
 from torchsparse_ts.solvers.kernels import product
 from torchsparse_ts.solvers.pivot import Point, resume
 from torchsparse_ts.solvers.programme import Programme, Stack
-from torchsparse_ts.solvers.rows import take
+from torchsparse_ts.solvers.rows import place, take
 from torchsparse_ts.solvers.tableau import Tableau
 from torchsparse_ts.solvers.variables import FIELDS, LABEL
 
@@ -36,6 +37,8 @@ class GrowingSet:
 
     def add(self, new: np.ndarray) -> None:
         """Give each of the `new` columns a basic residual and a coefficient at zero."""
+        if not len(new):
+            return
         old, size = len(self.scale), len(self.scale) + len(new)
         added = self.columns[old:size]
         added[:] = take(self.X, torch.from_numpy(new)).numpy().T
@@ -61,11 +64,14 @@ class GrowingSet:
         )
         return torch.from_numpy(pairs[..., 1:]), found.n_iter
 
-    def times(self, vectors: Tensor) -> Tensor:
-        """A[:, index] times each of `vectors` (c, size), in one pass over X."""
+    def multiply(self, pairs: Tensor, screen: Tensor, out: Tensor) -> None:
+        """Aθ and Aᵀu for `pairs` (2, L, size), on the columns of X in `screen`, in one pass over it."""
+        vectors, mixtures = spanning(pairs.flatten(0, 1))
         scaled = vectors / torch.from_numpy(self.scale[1:] * len(self.X) ** 0.5)
         fitted = product(scaled, torch.from_numpy(self.columns[1 : len(self.scale)]))
-        return product(fitted.to(self.X.dtype), self.X)
+        images = product(fitted.to(screen.dtype), screen)
+        for part, target in zip(mixtures.to(screen.dtype).chunk(2), out, strict=True):
+            torch.mm(part, images, out=target)
 
     def _border(self, entries: np.ndarray) -> None:
         """Extend N = −M, given the new columns of A.
@@ -90,6 +96,23 @@ class GrowingSet:
         self.stack = Stack(base, base.new_zeros(1, dtype=torch.long))
         self.tableau = Tableau(self.stack, Basis.empty(base[0, :1]))
         self.tableau.owned = True
+
+
+def spanning(vectors: Tensor) -> tuple[Tensor, Tensor]:
+    """Few vectors (r, k), and the mixtures (c, r) of them that give `vectors` (c, k).
+
+    The sparse solutions early in a path share a support, whose unit vectors are fewer than they are.
+    """
+    identity = torch.eye(len(vectors), dtype=vectors.dtype, device=vectors.device)
+    if len(vectors) <= 2:
+        return vectors, identity
+    order = vectors.count_nonzero(1).argsort()
+    unions = pad(vectors[order] != 0, (0, 0, 1, 0)).cumsum(0) > 0
+    count = int((unions.sum(1) - torch.arange(len(unions), device=order.device)).argmin())
+    entries, others = unions[count].nonzero()[:, 0], order[count:]
+    units = place(vectors.new_ones(()), entries.unsqueeze(1), vectors.shape[1])
+    mixtures = torch.cat([vectors[:, entries].index_fill_(0, others, 0.0), identity[:, others]], 1)
+    return torch.cat([units, vectors[others]]), mixtures
 
 
 def _product(left: np.ndarray, right: np.ndarray) -> np.ndarray:

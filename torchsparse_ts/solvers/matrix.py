@@ -6,10 +6,9 @@ from typing import Protocol
 
 import torch
 from torch import Tensor
-from torch.nn.functional import pad
 
 from torchsparse_ts.solvers.kernels import product, self_product
-from torchsparse_ts.solvers.rows import CHUNK_ELEMENTS, Rows, apply, apply_large, place, take
+from torchsparse_ts.solvers.rows import CHUNK_ELEMENTS, Rows, apply, apply_large, take
 from torchsparse_ts.solvers.tensors import broadcast
 
 # Up to this size a matrix costs no more than one working set, so each problem may have its own.
@@ -18,8 +17,6 @@ TINY = 48
 COLUMNS_PER_PROBLEM = 512
 # ... and the stored matrices hold at most this many numbers (512 MB).
 MAX_STORED = 2**26
-# Among more vectors than this, the search for a few that span them costs more than it saves.
-MAX_SPANNED = 512
 
 
 class Matrix(Protocol):
@@ -52,27 +49,16 @@ class Gram:
     weight: Tensor
 
     def products(self, theta: Tensor, dual: Tensor) -> tuple[Tensor, Tensor]:
-        both = torch.stack([theta] if theta is dual else torch.broadcast_tensors(theta, dual), -2)
+        both = torch.stack([theta] if theta is dual else torch.broadcast_tensors(theta, dual))
         used = _used(both)
         both = both[..., used]
-        one_matrix = self.rows.batch.numel() == self.weight.shape[:-1].numel() == 1
-        if one_matrix and 4 < both.shape[:-1].numel() <= MAX_SPANNED:
-            few, mixtures = spanning(both.flatten(0, -2))
-            images = self._times(few.view(*[1] * (both.ndim - 2), *few.shape), used)
-            image = apply_large(images.flatten(0, -2).mT, mixtures).unflatten(0, both.shape[:-1])
-        else:
-            image = self._times(both, used)
-        return image[..., 0, :], image[..., -1, :]
-
-    def _times(self, vectors: Tensor, used: Tensor | slice) -> Tensor:
-        """A[:, used] times each of `vectors` (..., c, k)."""
 
         def term(span: slice, chunk: Tensor) -> Tensor:
             part = chunk if isinstance(used, slice) else take(chunk, used)
-            fitted = apply(part, vectors.movedim(-2, 0)) * self.weight[..., span]
-            return apply_large(chunk.mT, fitted)
+            return apply_large(chunk.mT, apply(part, both) * self.weight[..., span])
 
-        return self.rows.total(term, copies=False).movedim(0, -2)
+        image = self.rows.total(term, copies=False)
+        return image[0], image[-1]
 
     def block(self, rows: Tensor, columns: Tensor) -> Tensor:
         chosen = self.rows.columns(columns)
@@ -112,23 +98,6 @@ def _used(*vectors: Tensor) -> Tensor | slice:
     p = vectors[0].shape[-1]
     used = torch.stack([vector.reshape(-1, p).any(0) for vector in vectors]).any(0).nonzero().squeeze(-1)
     return used if 4 * len(used) < p else slice(None)
-
-
-def spanning(vectors: Tensor) -> tuple[Tensor, Tensor]:
-    """Few vectors (r, k), and the mixtures (c, r) of them that give `vectors` (c, k).
-
-    The sparse solutions early in a path share a support, whose unit vectors are fewer than they are.
-    """
-    identity = torch.eye(len(vectors), dtype=vectors.dtype, device=vectors.device)
-    if len(vectors) <= 2:
-        return vectors, identity
-    order = vectors.count_nonzero(1).argsort()
-    unions = pad(vectors[order] != 0, (0, 0, 1, 0)).cumsum(0) > 0
-    count = int((unions.sum(1) - torch.arange(len(unions), device=order.device)).argmin())
-    entries, others = unions[count].nonzero()[:, 0], order[count:]
-    units = place(vectors.new_ones(()), entries.unsqueeze(1), vectors.shape[1])
-    mixtures = torch.cat([vectors[:, entries].index_fill_(0, others, 0.0), identity[:, others]], 1)
-    return torch.cat([units, vectors[others]]), mixtures
 
 
 def level_products(matrix: Matrix, theta: Tensor, dual: Tensor) -> tuple[Tensor, Tensor]:

@@ -11,8 +11,8 @@ from torch import Tensor
 from torchsparse_ts.solvers.arrays import array
 from torchsparse_ts.solvers.certificate import Iterate
 from torchsparse_ts.solvers.growing_set import GrowingSet
-from torchsparse_ts.solvers.kernels import empty, product, zeros
-from torchsparse_ts.solvers.matrix import Gram, level_products, spanning
+from torchsparse_ts.solvers.kernels import empty, zeros
+from torchsparse_ts.solvers.matrix import Gram
 from torchsparse_ts.solvers.rows import take
 from torchsparse_ts.solvers.working_set import MAX_WORKING_SET, leading
 
@@ -34,25 +34,24 @@ def suits(matrix: Gram, b: Tensor, lams: Tensor) -> bool:
 
 
 def wide_path(matrix: Gram, b: Tensor, lams: Tensor, tol: float) -> tuple[Iterate, tuple[Tensor, Tensor]]:
-    """As `solve_on_working_sets`, but a λ is left unsolved if its answer lies outside the pool."""
+    """As `solve_on_working_sets`, from θ = 0."""
     shape, (n, p) = lams.shape, matrix.rows.sources[0].shape[-2:]
     X, b = matrix.rows.sources[0].view(n, p), b.flatten()
     levels = lams[..., 0].flatten().clamp_max(b.abs().max()).double().numpy()
-    outlook = _pilot(X, b, levels)
-    if POOL_PAYS * POOL_PER_ROW * n > p:
-        answers, n_iter = _follow(X, b, levels, outlook, tol)
-        pairs, products = answers.view(2, 2, *shape)
-    else:
+    path, outlook = _Path(X, b, levels, tol), _pilot(X, b, levels)
+    if POOL_PAYS * POOL_PER_ROW * n <= p:
         best = outlook.topk(POOL_PER_ROW * n, sorted=False)
         pool = best.indices.sort().values
         copy = torch.gather(X, 1, pool.expand(n, -1), out=empty((n, len(pool)), X))
-        # Below this λ, columns outside the pool are sure to matter.
-        levels = levels.clip(min=float(best.values.min()))
-        answers, n_iter = _follow(copy, b[pool], levels, outlook[pool], tol)
-        pairs = zeros((2, len(levels), p), b).index_copy_(2, pool, answers[:2]).view(2, *shape)
-        products = level_products(matrix, pairs[0], pairs[1])
-    n_iter = n_iter.view(shape[:-1])
-    return Iterate(pairs[0], pairs[1], n_iter, torch.zeros_like(n_iter).bool()), (products[0], products[1])
+        # At a λ below the residuals outside it, the pool is sure to miss columns.
+        path.follow(
+            copy, pool.numpy(), outlook[pool].numpy(), int((levels >= float(best.values.min())).sum())
+        )
+    image, coimage = path.follow(X, np.arange(p), outlook.numpy(), len(levels)).view(2, *shape)
+    index, n_iter = torch.from_numpy(path.columns.index), path.n_iter.view(shape[:-1])
+    pairs = zeros((2, len(levels), p), b).index_copy_(2, index, path.pairs[..., : len(index)].to(b.dtype))
+    theta, dual = pairs.view(2, *shape)
+    return Iterate(theta, dual, n_iter, torch.zeros_like(n_iter).bool()), (image, coimage)
 
 
 def _pilot(X: Tensor, b: Tensor, levels: np.ndarray) -> Tensor:
@@ -67,41 +66,63 @@ def _pilot(X: Tensor, b: Tensor, levels: np.ndarray) -> Tensor:
     return (b - chosen @ coefficients @ X).abs_().nan_to_num_(0.0).index_fill_(0, index, torch.inf)
 
 
-def _follow(X: Tensor, b: Tensor, levels: np.ndarray, outlook: Tensor, tol: float) -> tuple[Tensor, Tensor]:
-    """θ, u, Aθ and Aᵀu, (4, L, p), and the numbers of pivots. Each round solves `levels[level:stop]`."""
-    columns = GrowingSet(X, b, min(len(b), MAX_WORKING_SET))
-    answers, n_iter = zeros((4, len(levels), len(b)), b), b.new_zeros(len(levels), dtype=torch.long)
-    residual, price, support = outlook.numpy().copy(), np.zeros(len(b)), PILOT_SUPPORT
-    level = stop = 0
-    while level < len(levels):
-        # If only a round's last λ failed, it is repaired on the way to the next.
-        failed, advance = level < stop, level >= stop - 1 and stop < len(levels)
-        urgency = np.maximum(residual / levels[level if stop else -1], price)
-        _add_urgent(columns, urgency, support, failed, advance)
-        if advance:
-            residual[columns.index] = 0.0
-            stop = max(stop + 1, int((levels >= residual.max()).sum()))
+class _Path:
+    """`pairs` holds θ and u by position in the set, as solved so far at `levels[:stop]`."""
 
-        pairs, pivots = columns.solve(levels[level:stop])
-        vectors, mixtures = spanning(pairs.flatten(0, 1))
-        images = product(mixtures.to(X.dtype), columns.times(vectors)).view(2, stop - level, -1)
-        answers.numpy()[:2, level:stop, columns.index], answers[2:, level:stop] = pairs.numpy(), images
-        n_iter[level:stop] += pivots
+    def __init__(self, X: Tensor, b: Tensor, levels: np.ndarray, tol: float) -> None:
+        self.b, self.levels, self.tol, self.stop = b.numpy(), levels, tol, 0
+        self.columns = GrowingSet(X, b, min(len(b), MAX_WORKING_SET))
+        self.pairs = b.new_zeros(2, len(levels), self.columns.room, dtype=torch.float64)
+        self.n_iter = b.new_zeros(len(levels), dtype=torch.long)
 
-        residuals, prices = np.abs(b.numpy() - images[0].numpy()), np.abs(images[1].numpy())
-        outside = np.maximum(residuals / levels[level:stop, None], prices)
-        outside[:, columns.index] = 0.0
-        settled = int((~(outside.max(1) > 1 + tol) | (columns.room == 0)).cumprod().sum())
-        latest = min(settled, len(outside) - 1)
-        residual, price, support = residuals[latest], prices[latest], int(pairs[0, latest].count_nonzero())
-        level += settled
-    return answers, n_iter
+    def follow(self, screen: Tensor, index: np.ndarray, outlook: np.ndarray, count: int) -> Tensor:
+        """Solve the first `count` λ on the columns `index` of X, held in `screen`. Return Aθ and Aᵀu there.
+
+        Each round checks the λ from `level` to `stop`, adds columns, and solves from the first that failed.
+        """
+        levels, b, level = self.levels, self.b[index], 0
+        images = empty((2, len(levels), len(index)), screen)
+        residual, urgency, support = outlook.copy(), outlook / levels[-1], PILOT_SUPPORT
+        while True:
+            held = index.searchsorted(self.columns.index)
+            if level < self.stop:
+                pairs, found = self.pairs[:, level : self.stop, : len(held)], images[:, level : self.stop]
+                self.columns.multiply(pairs, screen, out=found)
+                residuals, prices = np.abs(b - found[0].numpy()), np.abs(found[1].numpy())
+                ratios = np.maximum(residuals / levels[level : self.stop, None], prices)
+                failing = self._failing(ratios, held)
+                residual, support = residuals[-1], int(pairs[0, -1].count_nonzero())
+                level = self.stop - len(failing)
+                following = levels[min(level, count - 1)]
+                urgency = failing.max(0) if len(failing) else np.maximum(residual / following, prices[-1])
+            if level >= count:
+                return images
+
+            # If only the last λ failed, it is repaired on the way to the next.
+            advance = self.stop - 1 <= level and self.stop < count
+            new = _most_urgent(urgency, held, support, level < self.stop, advance, self.columns.room)
+            self.columns.add(index[new])
+            if advance:
+                residual[held] = residual[new] = 0.0
+                self.stop = max(self.stop + 1, int((levels[:count] >= residual.max()).sum()))
+            pairs, pivots = self.columns.solve(levels[level : self.stop])
+            self.pairs[:, level : self.stop, : pairs.shape[-1]] = pairs
+            self.n_iter[level : self.stop] += pivots
+
+    def _failing(self, ratios: np.ndarray, held: np.ndarray) -> np.ndarray:
+        """The rows of `ratios` from the first in which a column that could be added is beyond its bound."""
+        violated = ratios > 1 + self.tol
+        violated[:, held] = False
+        rows = np.flatnonzero(violated.any(1))
+        return ratios[rows[0] :] if len(rows) and self.columns.room else ratios[:0]
 
 
-def _add_urgent(columns: GrowingSet, urgency: np.ndarray, support: int, failed: bool, advance: bool) -> None:
-    """Add the candidates for the next λ, or else the violated columns, whose `urgency` is above 1."""
+def _most_urgent(
+    urgency: np.ndarray, held: np.ndarray, support: int, failed: bool, advance: bool, room: int
+) -> np.ndarray:
+    """The candidates for the next λ, or else the violated columns, whose `urgency` is above 1."""
     size = min(support + max(LEAST_CANDIDATES, int(CANDIDATES_PER_COEFFICIENT * support)), len(urgency))
     bar = np.partition(urgency, -size)[-size] if advance else 1.0
-    urgency[columns.index] = -1.0
-    if count := min(int((urgency >= bar).sum()) + NEAR_MISSES * failed, size, columns.room):
-        columns.add(np.sort(np.argpartition(-urgency, count - 1)[:count]))
+    urgency[held] = -1.0
+    count = min(int((urgency >= bar).sum()) + NEAR_MISSES * failed, size, room, len(urgency) - len(held))
+    return np.sort(np.argpartition(-urgency, count - 1)[:count])
