@@ -225,6 +225,19 @@ def test_flu_admissions(outside_data):
     assert np.sqrt(np.nanmean((means - flu)[184:] ** 2)) <= 135
 
 
+def test_outbreaks_get_a_stationary_fit_and_keep_their_variance(rng):
+    season = np.exp(-(((np.arange(208) % 52 - 20) / 4) ** 2) / 2)
+    counts = rng.poisson((2 + 2000 * season) * rng.gamma(100, 0.01, 208))
+    with pytest.warns(ts.NonStationaryWarning):
+        assert ts.INAR(1, variance="quadratic").fit(counts).spectral_radius_ > 1
+    model = ts.INAR(1).fit(counts)
+    slope, intercept = np.polyfit(counts[:-1], counts[1:], 1)
+    np.testing.assert_allclose([model.coef_[0], model.intercept_], [slope, intercept])
+    pd.testing.assert_frame_equal(model.conf_int(), ts.INAR(1, variance="constant").fit(counts).conf_int())
+    quiet, peak = (model.forecast(1, history=counts[:end], random_state=0).iloc[0] for end in (50, 72))
+    assert peak["upper"] - peak["lower"] > 3 * (quiet["upper"] - quiet["lower"])
+
+
 def test_covariates_match_by_label_only_if_both_have_labels(rng):
     frame = pd.DataFrame({"z": rng.normal(size=200)}).assign(
         x=lambda t: 2 * t["z"] + 0.1 * rng.normal(size=200)

@@ -117,11 +117,14 @@ def _fit_part(
         h = variance_model.fit(fitted)
         return variance_model.at(fitted, h, problem.features, fitted.mean), h
 
+    def reweighted(score: WeightedScore) -> WeightedScore:
+        return score.weighted(variance_model.weighting(variance), pilot)
+
     stage_done()
     variance, h = fit_variance(score)
     if options.is_automatic:
         # Counts are far from equally precise, so selection gains from a second, weighted round.
-        weighted = score.weighted(variance, pilot)
+        weighted = reweighted(score)
         uneven = weighted.precision.amax(-1, keepdim=True) > 1.001 * weighted.precision.amin(-1, keepdim=True)
         again = uneven & is_non_negative(problem) & (support & ~terms.keep).any(-1, keepdim=True)
         if again.any():
@@ -137,10 +140,10 @@ def _fit_part(
 
     def second_step() -> Refit:
         rank = ranked(support, terms.keep)
-        return refit_non_negative(second_score.weighted(variance, pilot), rank, pilot, terms.positive)
+        return refit_non_negative(reweighted(second_score), rank, pilot, terms.positive)
 
     if options.revise:
-        support = options.revise(refit(second_score.weighted(variance, pilot), support, pilot).regression)
+        support = options.revise(refit(reweighted(second_score), support, pilot).regression)
     final = second_step()
     if options.revise or second_score is not score:
         # The pilot had other terms or another score, so its residuals were a poor guide to the variance.

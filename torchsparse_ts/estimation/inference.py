@@ -110,7 +110,7 @@ class _Local:
         self.solver, self.cov_type, self.keep = fit.solver, fit.cov_type, problem.keep
         _, score, self.origin = problem.scores()
         theta = shift_intercept(theta, self.origin)
-        self.model = model = score.weighted(variance, theta).linearised(theta)
+        self.model = model = score.weighted(fit.variance_model.weighting(variance), theta).linearised(theta)
         self.columns = replace(model, slopes=model.instruments or model.slopes, instruments=None)
         self.problem = Standardised.of(self.columns, problem.keep)
         size = theta[..., 0].numel() * (model.slopes.n_rows + theta.shape[-1]) * WORKING_COLUMNS

@@ -87,6 +87,10 @@ class VarianceModel:
         """σ² for rows with these features and means, (..., n)."""
         raise NotImplementedError
 
+    def weighting(self, variance: Tensor) -> Tensor:
+        """What the second step divides each row by."""
+        return variance
+
 
 class Constant(VarianceModel):
     """σ² = h V(S), which leaves the score as it is: the unweighted second step of Lemma 3.7."""
@@ -130,6 +134,15 @@ class Quadratic(VarianceModel):
     def at(self, pilot: Pilot, h: Tensor, features: Rows, mean: Tensor) -> Tensor:
         mean = pilot.positive(mean)
         return pilot.floored(h[..., :1] + mean * (h[..., 1:2] + mean * h[..., 2:]))
+
+
+class QuadraticUnweighted(Quadratic):
+    """The quadratic variance for forecasts and diagnostics, with a second step that weights no row."""
+
+    name = "quadratic, unweighted"
+
+    def weighting(self, variance: Tensor) -> Tensor:
+        return variance.mean(-1, keepdim=True).expand_as(variance)
 
 
 class LinearOnSupport(VarianceModel):

@@ -22,6 +22,7 @@ from torchsparse_ts.estimation.linearised import Regression
 from torchsparse_ts.estimation.parameters import as_drift, positions
 from torchsparse_ts.estimation.problem import Problem
 from torchsparse_ts.estimation.self_weights import self_weights
+from torchsparse_ts.estimation.variance import VarianceModel
 from torchsparse_ts.models.inputs import listed
 from torchsparse_ts.models.warning import NonStationaryWarning, warn
 from torchsparse_ts.report.summary import Summary
@@ -64,13 +65,15 @@ class TwoStepModel(BaseEstimator):
         always_kept: Tensor | None = None,
         own: Tensor | None = None,
         revise: Callable[[Regression], Tensor] | None = None,
+        variance: VarianceModel | None = None,
         **problem: Any,
     ) -> None:
         """Fit, and set the results. Keywords that are not named here go to `Problem.of`.
 
         `always_kept` marks features, and `own` (targets, features) those that keep="own" stands for.
+        `variance` stands in for the parameter of that name.
         """
-        parameters = self.get_params(deep=False)
+        parameters = self.get_params(deep=False) | ({"variance": variance} if variance else {})
         options = Options(
             **{f.name: parameters[f.name] for f in fields(Options) if f.name in parameters}, revise=revise
         )

@@ -7,6 +7,7 @@ import pandas as pd
 import torch
 from torch import Tensor
 
+from torchsparse_ts.estimation.variance import Quadratic, QuadraticUnweighted, VarianceModel
 from torchsparse_ts.models import lagged_data, network
 from torchsparse_ts.models.basis import basis_names
 from torchsparse_ts.models.inputs import as_tensor, choose_device, column_names
@@ -41,16 +42,28 @@ class LagModel(SeriesModel):
         )
 
         n_lags, n_covariates = len(names), covariates.shape[1]
-        self._fit_terms(
-            lagged_data.features_of(lags, self.basis, lagged_data.filled(covariates, device)[max_lag:]),
-            values[max_lag:].T.squeeze(0).contiguous(),
-            [*names, *covariates.columns],
-            **self._roles(n_lags, n_covariates, usable, device),
-            **self._constraints(n_lags, n_covariates, device),
-        )
-        self.spectral_radius_ = (
-            network.spectral_radius(self.coef_.reshape(-1, width, width)) if self._is_plain else np.nan
-        )
+
+        def radius_of_fit(variance: VarianceModel | None = None) -> float:
+            self._fit_terms(
+                lagged_data.features_of(lags, self.basis, lagged_data.filled(covariates, device)[max_lag:]),
+                values[max_lag:].T.squeeze(0).contiguous(),
+                [*names, *covariates.columns],
+                variance=variance,
+                **self._roles(n_lags, n_covariates, usable, device),
+                **self._constraints(n_lags, n_covariates, device),
+            )
+            return network.spectral_radius(self.coef_.reshape(-1, width, width)) if self._is_plain else np.nan
+
+        radius = radius_of_fit()
+        # In outbreaks the weights favour the rows in which small counts grow, and the fit explodes.
+        # A panel keeps them: without, it forecasts worse.
+        if radius >= 1 and width == 1 and self.variance == "auto" and self.variance_model_ == Quadratic.name:
+            weighted, unweighted = self._fit, radius_of_fit(QuadraticUnweighted())
+            if unweighted < 1:
+                radius = unweighted
+            else:
+                self._set_results(weighted)
+        self.spectral_radius_ = radius
         self._warn_if_unstable()
 
     def _shaped(self, values: np.ndarray) -> np.ndarray:
@@ -70,8 +83,7 @@ class LagModel(SeriesModel):
     def _instability(self) -> list[str]:
         note = (
             f"The fit is not stationary: its spectral radius is {self.spectral_radius_:.6g}. Intervals "
-            "may not hold and forecasts may grow without bound. Try deterministic='trend' or differences; "
-            "or for outbreaks variance='constant', since weights favour the rows in which small counts grow."
+            "may not hold and forecasts may grow without bound. Try deterministic='trend' or differences."
         )
         return [note] if self.spectral_radius_ >= 1 else []
 
