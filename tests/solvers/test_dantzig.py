@@ -87,6 +87,13 @@ def test_bad_problems_say_so_and_leave_their_batch_alone(solver, generator):
     assert_optimal(solution.theta[0], A, b, 0.1)
 
 
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
+def test_equal_rows_that_disagree_are_infeasible(dtype, generator):
+    A, b = designs.normal((20, 40, 40), generator).to(dtype), designs.normal((20, 40), generator).to(dtype)
+    A[:, 1], b[:, 1] = A[:, 0], b[:, 0] + 1
+    assert (ts.dantzig(A, b, 0.01).status == ts.Status.INFEASIBLE).all()
+
+
 def test_an_unfinished_problem_says_so(monkeypatch, generator):
     monkeypatch.setattr(walk, "MAX_STEPS_PER_COLUMN", 0)
     A, b = moments(*regression(generator, 50, 12))

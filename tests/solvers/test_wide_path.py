@@ -71,6 +71,25 @@ def test_a_set_that_is_full_hands_over_its_path(monkeypatch, retries, generator)
     assert retries
 
 
+@pytest.mark.parametrize(("dtype", "depth"), [(torch.float32, 1e-7), (torch.float64, 1e-14)])
+def test_a_path_down_to_rounding_ends_in_few_pivots(dtype, depth, generator):
+    X, y = (part.to(dtype) for part in regression(generator, 40, 600))
+    path = ts.dantzig_path(X, y, grid(X, y, depth))
+    assert path.converged.all()
+    assert path.n_iter.sum() < 5000
+
+
+@pytest.mark.parametrize("batch", [(), (2,)])
+def test_results_are_ordinary_tensors_of_their_own(batch, generator):
+    X, y = regression(generator, 40, 600)
+    path = ts.dantzig_path(X, y.expand(*batch, -1), [0.5, 0.2])
+    assert path.theta.untyped_storage().nbytes() == path.theta.nbytes
+    weight = torch.ones(600, dtype=X.dtype, requires_grad=True)
+    expected = path.theta.flatten(0, -2).sum(0)
+    path.theta.mul_(weight).sum().backward()
+    torch.testing.assert_close(weight.grad, expected)
+
+
 @pytest.mark.parametrize("p", [300, 3000])
 def test_layout_dtype_and_odd_lambdas_change_nothing(p, generator):
     X, y = regression(generator, 50, p)

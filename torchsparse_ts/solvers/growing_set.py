@@ -53,10 +53,17 @@ class GrowingSet:
 
     def solve(self, lams: np.ndarray) -> tuple[Tensor, Tensor]:
         """θ and u on the set, (2, L, size), at each of the falling `lams`; and the numbers of pivots."""
-        b, spread = np.append(0.0, self.b[self.index]) * self.scale / self.b_size, self.scale / self.cost_size
+        b, scale = np.append(0.0, self.b[self.index]) * self.scale / self.b_size, self.scale / self.cost_size
         lams = lams * (self.cost_size / self.b_size)
-        vectors = b, spread * lams[-1], spread, spread, lams - lams[-1]
-        programme = Programme(self.stack, *(torch.from_numpy(vector[None]) for vector in vectors))
+        vectors = {
+            "b": b,
+            "lam": scale * lams[-1],
+            "cost": scale,
+            "spread": scale,
+            "margins": lams - lams[-1],
+        }
+        tensors = {name: torch.from_numpy(part[None]) for name, part in vectors.items()}
+        programme = Programme(self.stack, **tensors)
         zero = torch.zeros_like(programme.b)
         found = resume(self.tableau, self.variables, programme, Point(zero, programme.b, zero, zero))
         pairs = (
@@ -103,15 +110,14 @@ def spanning(vectors: Tensor) -> tuple[Tensor, Tensor]:
 
     The sparse solutions early in a path share a support, whose unit vectors are fewer than they are.
     """
-    identity = torch.eye(len(vectors), dtype=vectors.dtype, device=vectors.device)
-    if len(vectors) <= 2:
-        return vectors, identity
+    one = vectors.new_ones(())
     order = vectors.count_nonzero(1).argsort()
     unions = pad(vectors[order] != 0, (0, 0, 1, 0)).cumsum(0) > 0
     count = int((unions.sum(1) - torch.arange(len(unions), device=order.device)).argmin())
     entries, others = unions[count].nonzero()[:, 0], order[count:]
-    units = place(vectors.new_ones(()), entries.unsqueeze(1), vectors.shape[1])
-    mixtures = torch.cat([vectors[:, entries].index_fill_(0, others, 0.0), identity[:, others]], 1)
+    units = place(one, entries.unsqueeze(1), vectors.shape[1])
+    whole = place(one, others.unsqueeze(1), len(vectors)).T
+    mixtures = torch.cat([vectors[:, entries].index_fill_(0, others, 0.0), whole], 1)
     return torch.cat([units, vectors[others]]), mixtures
 
 

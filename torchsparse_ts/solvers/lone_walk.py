@@ -63,7 +63,7 @@ class LoneWalk:
         self.steps_at[level] = self.step
 
     def _pivot(self, i: int, beyond: float) -> bool:
-        """See `Walk._pivot`. Return False if the violation cannot be mended."""
+        """See `Walk._pivot` and `room`. Return False if the violation cannot be mended."""
         tableau, side, rows, columns = self.tableau, copysign(1.0, beyond), self.rows, self.columns
         sign, k, leaving = tableau.sign, tableau.n_terms, rows[:, i].tolist()
         left, right, speed = self.left[:k], self.right[:k], closing_speed(leaving, side)

@@ -59,18 +59,24 @@ def _positive(size: Tensor) -> Tensor:
     return size.masked_fill(size == 0, 1.0)
 
 
+def _exact(scale: Tensor) -> Tensor:
+    """In float32 a power of two, since the pivots would take rounding for a difference between equal rows."""
+    return scale.log2().round().exp2() if scale.dtype == torch.float32 else scale
+
+
 def _equilibrate(matrix: Tensor) -> tuple[Tensor, Tensor]:
     """Scale rows and columns in place: to a unit diagonal if A is like a Gram matrix, else to unit sizes."""
     diagonal = matrix.diagonal(dim1=-2, dim2=-1).abs()
     filler = _positive(diagonal.amax(-1, keepdim=True))
-    scale = torch.where(diagonal == 0, filler, diagonal).rsqrt()
+    scale = _exact(torch.where(diagonal == 0, filler, diagonal).rsqrt())
     entries = matrix.mul_(scale.unsqueeze(-1)).mul_(scale.unsqueeze(-2)).flatten(-2)
     largest = torch.maximum(entries.amax(-1), -entries.amin(-1)).unsqueeze(-1)
     gram_like = (largest <= GRAM_LIKE) & ((largest * GRAM_LIKE >= 1) | (largest == 0))
     if gram_like.all():
         return scale, scale
     matrix.div_(scale.unsqueeze(-1)).div_(scale.unsqueeze(-2))
-    left = torch.where(gram_like, scale, 1 / _positive(matrix.abs().amax(-1)))
-    right = torch.where(gram_like, scale, 1 / _positive(matrix.mul_(left.unsqueeze(-1)).abs().amax(-2)))
+    left = torch.where(gram_like, scale, _exact(1 / _positive(matrix.abs().amax(-1))))
+    matrix.mul_(left.unsqueeze(-1))
+    right = torch.where(gram_like, scale, _exact(1 / _positive(matrix.abs().amax(-2))))
     matrix.mul_(right.unsqueeze(-2))
     return left, right

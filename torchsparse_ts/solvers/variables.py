@@ -73,6 +73,7 @@ def closing_speed(variables: Array, side: Array) -> Array:
 
 def room(variables: Array, drift: Array) -> Array:
     """How far each value may move in the direction of `drift`."""
+    # Magnified and clamped, the drift becomes the bound that it heads for.
     gap = clamped(drift * FAR**2, variables[LOWER], variables[UPPER])
     gap -= variables[VALUE]
     return at_least(abs(gap), MIN_SLACK)

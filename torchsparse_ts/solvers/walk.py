@@ -40,6 +40,7 @@ class Walk:
     """Follow t to 0, and record θ and u at each of `times` (B, L) on the way.
 
     A walk of one problem, or with no times, leaves `tableau` and `variables` at t = 0. Others use them up.
+    `steps_at` counts the pivots up to each time; `n_pivots` counts them in a walk with no times.
     """
 
     def __init__(self, tableau: Tableau, variables: Array, times: Tensor) -> None:
@@ -52,26 +53,30 @@ class Walk:
 
     def run(self) -> None:
         max_steps = MAX_STEPS_PER_COLUMN * self.variables.shape[-1]
-        while not few(self.problems):
-            if self.step >= max_steps:
-                self._give_up(self.tableau.every)
-            i, time = self._first_violated()
-            self._record(time)
-            moving = i > 0
-            n_moving = int(moving.sum())
-            if not n_moving:
-                break
-            if not self.times.shape[1]:
-                array(self.n_pivots)[:] += moving
-            elif n_moving <= (1 - IDLE_SHARE) * len(i):
-                order = self.tableau.keep(moving)
-                self.variables = select(self.variables, 2, order)
-                self.times, self.problems, i = self.times[order], self.problems[order], i[order]
-            self._pivot(i)
-        else:
+        while not few(self.problems) and self._advance(max_steps):
+            pass
+        if few(self.problems):
             for index, problem in enumerate(self.problems):
                 self.n_pivots[problem] = LoneWalk(self, index).run(max_steps)
         self.variables[:, 1, :, 0] = self.recorded[..., 0] = 0.0
+
+    def _advance(self, max_steps: int) -> bool:
+        """Take one step. Return whether any problem had one to take."""
+        if self.step >= max_steps:
+            self._give_up(self.tableau.every)
+        i, time = self._first_violated()
+        self._record(time)
+        moving = i > 0
+        if not (n_moving := int(moving.sum())):
+            return False
+        if not self.times.shape[1]:
+            array(self.n_pivots)[:] += moving
+        elif n_moving <= (1 - IDLE_SHARE) * len(i):
+            order = self.tableau.keep(moving)
+            self.variables = select(self.variables, 2, order)
+            self.times, self.problems, i = self.times[order], self.problems[order], i[order]
+        self._pivot(i)
+        return True
 
     def _first_violated(self) -> tuple[Array, Array]:
         """The row that reaches a bound first (0 if none does), and the t at which it does."""
@@ -123,9 +128,11 @@ class Walk:
         if not len(due):
             return
         index = due // n_levels
+        # LABEL, VALUE and SLOPE are the first fields; of the last, only the rows' plane is needed.
         planes = self.variables.reshape(-1, *self.variables.shape[2:])[: 2 * SLOPE + 1]
         row_label, column_label, value, price, slope = select(planes, 1, index)
         add_product(value, slope, times[due][:, None])
+        # `due` counts in the shrunken batch, and `position` in the whole.
         position = due + (self.problems[index] - index) * n_levels
         first, (theta, dual) = position[:, None] * value.shape[1], array(self.recorded).reshape(2, -1)
         # The rows hold θ and the columns u; their other variables land on the spare index 0.

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from torchsparse_ts.solvers.arrays import array
-from torchsparse_ts.solvers.certificate import Iterate
+from torchsparse_ts.solvers.certificate import FLOOR, Iterate
 from torchsparse_ts.solvers.growing_set import GrowingSet
 from torchsparse_ts.solvers.kernels import empty, zeros
 from torchsparse_ts.solvers.matrix import Gram
@@ -27,14 +27,18 @@ POOL_PER_ROW, POOL_PAYS = 3, 4
 
 
 def suits(matrix: Gram, b: Tensor, lams: Tensor) -> bool:
-    """Whether this is one problem with a stored X, equal weights and several λ, the last of which binds."""
+    """Whether this is one path on a stored X that is wide, whose last λ binds and is well above rounding.
+
+    Only `dantzig_path` asks for several λ, so its weights, costs and rows' λ are equal, with no start.
+    """
     one_path = isinstance(array(b), np.ndarray) and b.numel() == b.shape[-1] and lams.shape[-2] > 1
-    plain = matrix.rows.is_stored and matrix.weight.stride(-1) == 0
-    return one_path and plain and bool(0 < lams[..., -1, 0] < b.abs().max())
+    if not (one_path and matrix.rows.is_stored and matrix.rows.n_rows <= b.numel()):
+        return False
+    return bool(FLOOR[b.dtype] < lams[..., -1, 0] / b.abs().max() < 1)
 
 
 def wide_path(matrix: Gram, b: Tensor, lams: Tensor, tol: float) -> tuple[Iterate, tuple[Tensor, Tensor]]:
-    """As `solve_on_working_sets`, from θ = 0."""
+    """As `solve_on_working_sets`, from θ = 0. Where it cannot go on, it leaves θ = 0."""
     shape, (n, p) = lams.shape, matrix.rows.sources[0].shape[-2:]
     X, b = matrix.rows.sources[0].view(n, p), b.flatten()
     levels = lams[..., 0].flatten().clamp_max(b.abs().max()).double().numpy()
@@ -49,8 +53,8 @@ def wide_path(matrix: Gram, b: Tensor, lams: Tensor, tol: float) -> tuple[Iterat
         )
     image, coimage = path.follow(X, np.arange(p), outlook.numpy(), len(levels)).view(2, *shape)
     index, n_iter = torch.from_numpy(path.columns.index), path.n_iter.view(shape[:-1])
-    pairs = zeros((2, len(levels), p), b).index_copy_(2, index, path.pairs[..., : len(index)].to(b.dtype))
-    theta, dual = pairs.view(2, *shape)
+    pairs = path.pairs[..., : len(index)].to(b.dtype).view(2, *shape[:-1], -1)
+    theta, dual = (zeros(shape, b).index_copy_(-1, index, part) for part in pairs)
     return Iterate(theta, dual, n_iter, torch.zeros_like(n_iter).bool()), (image, coimage)
 
 
@@ -78,10 +82,12 @@ class _Path:
     def follow(self, screen: Tensor, index: np.ndarray, outlook: np.ndarray, count: int) -> Tensor:
         """Solve the first `count` λ on the columns `index` of X, held in `screen`. Return Aθ and Aᵀu there.
 
-        Each round checks the λ from `level` to `stop`, adds columns, and solves from the first that failed.
+        The λ before `level` are checked on this screen, and those from there to `stop` are only solved. A
+        round checks these, adds the columns nearest their bounds, and solves from the first λ that failed.
         """
         levels, b, level = self.levels, self.b[index], 0
         images = empty((2, len(levels), len(index)), screen)
+        # A column's urgency is the share of its bound that its residual, or its price, takes up.
         residual, urgency, support = outlook.copy(), outlook / levels[-1], PILOT_SUPPORT
         while True:
             held = index.searchsorted(self.columns.index)
@@ -90,39 +96,38 @@ class _Path:
                 self.columns.multiply(pairs, screen, out=found)
                 residuals, prices = np.abs(b - found[0].numpy()), np.abs(found[1].numpy())
                 ratios = np.maximum(residuals / levels[level : self.stop, None], prices)
-                failing = self._failing(ratios, held)
+                violated = ~(ratios <= 1 + self.tol)
+                if violated[:, held].any() or (violated.any() and not self.columns.room):
+                    break  # Rounding has spoilt the tableau, or the set is full.
+                failing = ratios[violated.any(1).cumsum() > 0]
                 residual, support = residuals[-1], int(pairs[0, -1].count_nonzero())
                 level = self.stop - len(failing)
                 following = levels[min(level, count - 1)]
                 urgency = failing.max(0) if len(failing) else np.maximum(residual / following, prices[-1])
             if level >= count:
-                return images
+                break
 
             # If only the last λ failed, it is repaired on the way to the next.
             advance = self.stop - 1 <= level and self.stop < count
-            new = _most_urgent(urgency, held, support, level < self.stop, advance, self.columns.room)
-            self.columns.add(index[new])
+            new = _most_urgent(urgency, held, support, level < self.stop, advance)[: self.columns.room]
+            self.columns.add(np.sort(index[new]))
             if advance:
                 residual[held] = residual[new] = 0.0
                 self.stop = max(self.stop + 1, int((levels[:count] >= residual.max()).sum()))
             pairs, pivots = self.columns.solve(levels[level : self.stop])
             self.pairs[:, level : self.stop, : pairs.shape[-1]] = pairs
             self.n_iter[level : self.stop] += pivots
-
-    def _failing(self, ratios: np.ndarray, held: np.ndarray) -> np.ndarray:
-        """The rows of `ratios` from the first in which a column that could be added is beyond its bound."""
-        violated = ratios > 1 + self.tol
-        violated[:, held] = False
-        rows = np.flatnonzero(violated.any(1))
-        return ratios[rows[0] :] if len(rows) and self.columns.room else ratios[:0]
+        images[:, self.stop :] = 0.0
+        return images
 
 
 def _most_urgent(
-    urgency: np.ndarray, held: np.ndarray, support: int, failed: bool, advance: bool, room: int
+    urgency: np.ndarray, held: np.ndarray, support: int, failed: bool, advance: bool
 ) -> np.ndarray:
-    """The candidates for the next λ, or else the violated columns, whose `urgency` is above 1."""
+    """The candidates for the next λ if the path is to `advance`, else the violated columns; worst first."""
     size = min(support + max(LEAST_CANDIDATES, int(CANDIDATES_PER_COEFFICIENT * support)), len(urgency))
     bar = np.partition(urgency, -size)[-size] if advance else 1.0
-    urgency[held] = -1.0
-    count = min(int((urgency >= bar).sum()) + NEAR_MISSES * failed, size, room, len(urgency) - len(held))
-    return np.sort(np.argpartition(-urgency, count - 1)[:count])
+    outside = urgency.copy()
+    outside[held] = -1.0
+    count = min(int((outside >= bar).sum()) + NEAR_MISSES * failed, size, len(urgency) - len(held))
+    return torch.from_numpy(outside).topk(count).indices.numpy()

@@ -35,7 +35,7 @@ def solve_on_working_sets(
     limit, least_growth = min(p, MAX_WORKING_SET), max(MIN_GROWTH, math.isqrt(CHEAP_BLOCKS * p // b.numel()))
     pair = start or (torch.zeros_like(b), torch.zeros_like(b))
     products = matrix.products(*pair) if start else pair
-    answers = b.new_empty(4, *lams.shape)  # θ, u and their products
+    answers = [b.new_empty(lams.shape) for _ in range(4)]  # θ, u and their products
     n_iter = torch.zeros_like(lams[..., 0], dtype=torch.long)
     infeasible, chosen, level, stuck = n_iter.bool(), torch.zeros_like(b, dtype=torch.bool), 0, False
     while level < n_levels:
@@ -64,7 +64,7 @@ def solve_on_working_sets(
         outside = certify(*per_level, pairs, images).excess.masked_fill_(chosen.unsqueeze(-2), 0.0).amax(-1)
         settled = leading(((outside <= tol) & ~found.infeasible) | (size == limit))
         level, stuck = level + settled, bool(found.infeasible.any())
-        theta, dual, image, coimage = answers[..., min(level, span.stop - 1), :]
+        theta, dual, image, coimage = (answer[..., min(level, span.stop - 1), :] for answer in answers)
         pair, products = (theta, dual), (image, coimage)
         if settled:
             chosen = torch.zeros_like(chosen)
