@@ -3,6 +3,7 @@
 import argparse
 from collections.abc import Callable
 from functools import partial
+from itertools import product
 
 import numpy as np
 import pandas as pd
@@ -64,33 +65,46 @@ def peer(solve: Callable[..., np.ndarray], X: np.ndarray, y: np.ndarray, lams: n
     return np.array([solve(X, *rest, gram) for rest in zip(y, lams, strict=True)])
 
 
-def prepared(name: str, args: argparse.Namespace) -> tuple[partial[ts.Solution], int]:
+def prepared(name: str, seed: int, args: argparse.Namespace) -> tuple[partial[ts.Solution], int]:
     """Our call on the workload, and how often to time it."""
-    X, y, lams = standardised(*WORKLOADS[name](common.generator(args), args.replications))
-    return partial(ts.dantzig_path, X, y, lams, method=args.method), args.repeats * (
-        5 if name == "single" else 1
-    )
+    generator = torch.Generator(args.device).manual_seed(seed)
+    X, y, lams = standardised(*WORKLOADS[name](generator, args.replications))
+    repeats = args.repeats * (5 if name == "single" else 1)
+    return partial(ts.dantzig_path, X, y, lams, method=args.method), repeats
 
 
-def measure(name: str, args: argparse.Namespace) -> dict[str, float]:
-    ours, repeats = prepared(name, args)
-    (X, y, lams), (seconds, path) = ours.args, common.timed(ours, repeats)
+def race(ours: partial[ts.Solution], repeats: int) -> dict[str, float]:
+    """Our time and that of the peer's fastest use: each is tried once, and the best repeated."""
+    seconds, path = common.timed(ours, repeats)
     if not path.converged.all():
-        raise RuntimeError(f"{name}: {int((~path.converged).sum())} problems have no certificate.")
-    row = {
+        raise RuntimeError(f"{int((~path.converged).sum())} problems have no certificate.")
+    X, y, lams = (part.cpu().numpy() for part in ours.args)
+    uses = [highs.generated_path, highs.full_path][: 1 + (X.shape[-1] <= MAX_FULL_PROGRAMME)]
+    tried = {}
+    for use, settings in product(uses, (highs.TUNED, {})):
+        call = partial(peer, partial(use, settings=settings), X, y, lams)
+        tried[call], theta = common.timed(call)
+        np.testing.assert_allclose(path.theta.abs().sum(-1).cpu(), np.abs(theta).sum(-1), rtol=AGREEMENT)
+    best = min(tried, key=tried.__getitem__)
+    peer_seconds = min([tried[best], *(common.timed(best)[0] for _ in range(repeats - 1))])
+    return {
         "seconds": seconds,
+        "HiGHS": peer_seconds,
+        "speed-up": peer_seconds / seconds,
         "median iterations": float(path.n_iter.median()),
     }
-    arrays = [part.cpu().numpy() for part in (X, y, lams)]
-    uses = [highs.generated_path, highs.full_path][: 1 + (X.shape[-1] <= MAX_FULL_PROGRAMME)]
-    for label, settings in {"tuned": highs.TUNED, "default": {}}.items():
-        times = []
-        for use in uses:
-            time, theta = common.timed(partial(peer, partial(use, settings=settings), *arrays), repeats)
-            np.testing.assert_allclose(path.theta.abs().sum(-1).cpu(), np.abs(theta).sum(-1), rtol=AGREEMENT)
-            times.append(time)
-        row |= {f"HiGHS {label}": min(times), f"over {label}": min(times) / seconds}
-    return row
+
+
+def measure(name: str, args: argparse.Namespace) -> pd.Series:
+    """Medians over the draws, and the range of the speed-up."""
+    rows = []
+    for seed in range(args.seed, args.seed + args.draws):
+        ours, repeats = prepared(name, seed, args)
+        on_all = common.timed(ours, repeats)[0]
+        with common.one_thread():
+            rows.append(race(ours, repeats) | {"on all threads": on_all})
+    draws = pd.DataFrame(rows)
+    return pd.Series({**draws.median(), "least": draws["speed-up"].min(), "most": draws["speed-up"].max()})
 
 
 def main(argv: list[str] | None = None) -> None:
@@ -98,11 +112,11 @@ def main(argv: list[str] | None = None) -> None:
     options.add_argument("--workloads", nargs="+", choices=WORKLOADS, default=list(WORKLOADS))
     options.add_argument("--method", choices=["auto", "admm", "pivot"], default="auto")
     options.add_argument("--repeats", type=int, default=3, help="of each timing; the shortest counts")
+    options.add_argument(
+        "--draws", type=int, default=1, help="of each workload's data, from successive seeds"
+    )
     args = options.parse_args(argv)
-    on_all = [common.timed(*prepared(name, args))[0] for name in args.workloads]
-    with common.one_thread():
-        table = pd.DataFrame({name: measure(name, args) for name in args.workloads}).T
-    common.report(table.assign(**{"on all threads": on_all}), "solver", args)
+    common.report(pd.DataFrame({name: measure(name, args) for name in args.workloads}).T, "solver", args)
 
 
 if __name__ == "__main__":

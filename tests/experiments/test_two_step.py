@@ -102,7 +102,7 @@ def test_real_data(run, tmp_path, generator):
 
 def test_solver_benchmark(run):
     table = run(solver, "solver", *TINY, "--workloads", "lags", "--repeats", 1)
-    np.testing.assert_allclose(table["over tuned"], table["HiGHS tuned"] / table["seconds"])
+    np.testing.assert_allclose(table["speed-up"], table["HiGHS"] / table["seconds"])
 
 
 def test_fit_benchmark(run):
