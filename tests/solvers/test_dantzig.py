@@ -240,3 +240,9 @@ def test_a_lag_matrix_is_read_in_small_chunks_beside_a_narrow_one(generator):
     found = weighted_product(Rows((windows,), read), weight, Rows((narrow,)))
     torch.testing.assert_close(found, windows.T @ (weight[:, None] * narrow))
     assert max(sizes) <= CACHED_ELEMENTS
+
+
+def test_a_batch_of_small_paths_equals_its_matrices_solved_directly(generator):
+    X, y = designs.normal((23, 700, 20), generator), designs.normal((23, 700), generator)
+    path = ts.dantzig_path(X, y, [0.02])
+    torch.testing.assert_close(path.theta[:, 0], ts.dantzig(*moments(X, y), 0.02).theta)

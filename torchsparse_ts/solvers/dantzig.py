@@ -13,8 +13,7 @@ from torchsparse_ts.solvers.certificate import (
     Solution,
     Status,
 )
-from torchsparse_ts.solvers.matrix import Dense, Matrix, gram
-from torchsparse_ts.solvers.rows import Rows
+from torchsparse_ts.solvers.matrix import Dense, Matrix, moments
 from torchsparse_ts.solvers.tensors import (
     broadcast,
     common_float,
@@ -87,9 +86,8 @@ def dantzig_path(X: Tensor, y: Tensor, lams: Any, method: str = "auto", tol: flo
     lams, order = torch.atleast_1d(lams).sort(descending=True)
     batch = require_broadcast({"X": X.shape[:-2], "y": y.shape[:-1], "lams": lams.shape[:-1]})
     _require_room(batch.numel() * lams.shape[-1] * X.shape[-1], X)
-    rows, weight = Rows((unexpanded(X, own_dims=2),)), y.new_full((1,), 1 / y.shape[-1]).expand(y.shape[-1])
-    b = (rows.cross(y) / y.shape[-1]).expand(*batch, -1)
-    path = solve_path(gram(rows, weight, batch.numel()), b, lams.unsqueeze(-1), method, tol)
+    matrix, b = moments(unexpanded(X, own_dims=2), y, batch.numel())
+    path = solve_path(matrix, b.expand(*batch, -1), lams.unsqueeze(-1), method, tol)
     if (order.diff() == 1).all():
         return path
     back = order.argsort().expand(*batch, -1)

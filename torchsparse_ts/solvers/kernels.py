@@ -10,6 +10,7 @@ from torch.nn.functional import pad
 
 # NumPy multiplies a vector by a matrix of fewer numbers without starting threads, which would fight torch's.
 ONE_THREAD = 9000
+CACHED = 2**17  # numbers that stay in a core's cache
 LARGE = 2**19  # numbers; from here on, memory costs more than calls
 # NumPy multiplies a few rows by a large matrix in blocks of this many, and a partial block is slower.
 ROW_BLOCK, FEW_ROWS = 4, 32
@@ -36,6 +37,18 @@ def _suits_blas(matrix: Tensor) -> bool:
 
 def self_product(chunk: Tensor) -> Tensor:
     return product(chunk.mT, chunk)
+
+
+def small_moments(X: Tensor, y: Tensor) -> tuple[Tensor, Tensor]:
+    """XᵀX and Xᵀy for many small problems (B, n, p), a few at a time, so that X is read from memory once."""
+    (count, _, p), step = X.shape, max(1, CACHED // X.shape[1:].numel())
+    gram, cross = X.new_empty(count, p, p), X.new_empty(count, 1, p)
+    features, responses, grams, crosses = (part.numpy() for part in (X, y.unsqueeze(1), gram, cross))
+    with np.errstate(all="ignore"):
+        for span in (slice(start, start + step) for start in range(0, count, step)):
+            np.matmul(features[span].mT, features[span], out=grams[span])
+            np.matmul(responses[span], features[span], out=crosses[span])
+    return gram, cross.squeeze(1)
 
 
 def row_products(rows: Tensor, matrices: Tensor) -> Tensor:

@@ -7,7 +7,7 @@ from typing import Protocol
 import torch
 from torch import Tensor
 
-from torchsparse_ts.solvers.kernels import product, self_product
+from torchsparse_ts.solvers.kernels import CACHED, product, self_product, small_moments
 from torchsparse_ts.solvers.rows import CHUNK_ELEMENTS, Rows, apply, apply_large, take
 from torchsparse_ts.solvers.tensors import broadcast
 
@@ -136,6 +136,18 @@ def gram(rows: Rows, weight: Tensor, n_problems: int) -> Matrix:
     if p <= TINY or (shared and n_matrices * p * p <= MAX_STORED):
         return Dense(weighted_product(rows, weight))
     return Gram(rows, weight)
+
+
+def moments(X: Tensor, y: Tensor, n_problems: int) -> tuple[Matrix, Tensor]:
+    """XᵀX/n, as `gram` gives it, and Xᵀy/n."""
+    n, p = X.shape[-2:]
+    many_small = X.ndim == 3 and X.shape[:-1] == y.shape and p <= TINY and n * p <= CACHED
+    # From three threads on, torch's slower products win by sharing out the batch.
+    if many_small and X.is_cpu and X.is_contiguous() and torch.get_num_threads() <= 2:
+        matrices, b = small_moments(X, y)
+        return Dense(matrices.div_(n)), b.div_(n)
+    rows = Rows((X,))
+    return gram(rows, y.new_full((1,), 1 / n).expand(n), n_problems), rows.cross(y) / n
 
 
 def reduced(base: Matrix, left: Tensor, right: Tensor, scale: Tensor) -> Matrix:

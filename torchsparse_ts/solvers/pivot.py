@@ -5,7 +5,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from torchsparse_ts.solvers.arrays import Array, array, clamped
+from torchsparse_ts.solvers.arrays import Array, array, clamped, tensor
 from torchsparse_ts.solvers.basis import Basis
 from torchsparse_ts.solvers.certificate import Iterate
 from torchsparse_ts.solvers.programme import Programme
@@ -94,7 +94,7 @@ def _repair(tableau: Tableau, variables: Array, programme: Programme, origin: Po
     if mispriced := abs(beyond[1]).max() > MIN_PIVOT:
         # The dual's walk needs feasible values. Mirroring them in their bounds amounts to another b.
         rows[VALUE] = clamped(rows[VALUE] - 2 * beyond[0], rows[LOWER], rows[UPPER])
-        flipped = variables[:, [1, 0]]
+        flipped = array(tensor(variables).flip(1))
         n_pivots += _settle(tableau, flipped, margins)
         variables[:, [1, 0]] = flipped
     tableau.transpose()

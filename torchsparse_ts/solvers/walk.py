@@ -40,7 +40,8 @@ class Walk:
     """Follow t to 0, and record θ and u at each of `times` (B, L) on the way.
 
     A walk of one problem, or with no times, leaves `tableau` and `variables` at t = 0. Others use them up.
-    `steps_at` counts the pivots up to each time; `n_pivots` counts them in a walk with no times.
+    `variables` must be contiguous. `steps_at` counts the pivots up to each time, and `n_pivots` those of a
+    walk with no times.
     """
 
     def __init__(self, tableau: Tableau, variables: Array, times: Tensor) -> None:
@@ -97,7 +98,9 @@ class Walk:
         """Let row i leave. `row` and `column` are lines of sign · M, and prices move by −Mᵀ."""
         tableau, sign, every = self.tableau, self.tableau.sign, self.tableau.every
         rows, columns = self.variables[:, 0], self.variables[:, 1]
-        leaving = rows[:, every, i]
+        # Variables by their place in the batch, since one flat index is the quickest.
+        flat, (count, size) = self.variables.reshape(len(rows), -1), rows.shape[1:]
+        leaving = select(flat, 1, row_place := every * size + i)
         beyond = excess(leaving)
         side = signs(beyond)
         speed = closing_speed(leaving, side)
@@ -111,10 +114,10 @@ class Walk:
             return
         add_product(columns[VALUE], drift, 1 / at_least(rate, MIN_RATE)[:, None])
 
-        pivot, column = row[every, j], tableau.column(j)
-        rows[:, every, i] = turned(columns[:, every, j], -sign * side * signs(pivot))
+        pivot, column, column_place = row[every, j], tableau.column(j), (every + count) * size + j
+        flat[:, row_place] = turned(select(flat, 1, column_place), -sign * side * signs(pivot))
         leaving[VALUE] = columns[VALUE, :, 0]
-        columns[:, every, j] = leaving
+        flat[:, column_place] = leaving
         row[:, 0], column[every, i] = 0.0, sign  # so that the entering variable moves with the others
         add_product(rows[VALUE], column, (-beyond / pivot)[:, None])
         add_product(rows[SLOPE], column, (side * speed / pivot)[:, None])
