@@ -100,6 +100,7 @@ def measure(name: str, args: argparse.Namespace) -> pd.Series:
     rows = []
     for seed in range(args.seed, args.seed + args.draws):
         ours, repeats = prepared(name, seed, args)
+        ours()  # so that neither timing pays for first use
         on_all = common.timed(ours, repeats)[0]
         with common.one_thread():
             rows.append(race(ours, repeats) | {"on all threads": on_all})

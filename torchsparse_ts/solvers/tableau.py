@@ -77,6 +77,10 @@ class Tableau:
         """Give each problem a base of its own, and add the terms to it."""
         if not self.owned:
             self.base, self.owner, self.owned = self.base[self.owner], self.every, True
+        elif len(self.base) > len(self.owner):
+            moved = nonzero(self.owner != self.every)
+            self.base[moved] = self.base[self.owner[moved]]
+            self.base, self.owner = self.base[: len(self.owner)], self.every
         if k := self.n_terms:
             tensor(self.base).baddbmm_(tensor(self.left[:, :k].mT), tensor(self.right[:, :k]))
             self.left, self.right, self.n_terms = self.left[:, :DELAYED], self.right[:, :DELAYED], 0
@@ -92,7 +96,7 @@ class Tableau:
         for terms in (self.left[:, : self.n_terms], self.right[:, : self.n_terms]):
             terms[gaps] = terms[movers]
         self.left, self.right, self.every = self.left[:count], self.right[:count], every[:count]
-        self.owner, self.owned = self.owner[order], False
+        self.owner = self.owner[order]
         return order
 
     def alone(self, index: int) -> "Tableau":

@@ -29,7 +29,7 @@ MAX_STEPS_PER_COLUMN = 50
 # On a CPU, this many problems or fewer are quicker one after another.
 FEW_PROBLEMS = 8
 # Finished problems are dropped once they are this share of the batch.
-IDLE_SHARE = 0.25
+IDLE_SHARE = 0.12
 
 
 def few(batch: Array) -> bool:
