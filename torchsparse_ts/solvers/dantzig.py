@@ -34,7 +34,7 @@ def dantzig(
     Parameters
     ----------
     A : Tensor (..., p, p)
-        Need not be symmetric. Leading dimensions broadcast, and a shared matrix stays shared.
+        Need not be symmetric. Leading dimensions broadcast, and a shared matrix is stored once.
     b : Tensor (..., p)
     lam : float or Tensor broadcastable to `b`
         An infinite entry removes its constraint.
