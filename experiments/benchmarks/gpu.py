@@ -37,9 +37,8 @@ def loop_rates(X: Tensor, y: Tensor, lam: Tensor) -> dict[str, float]:
 
 def tables_seconds(args: argparse.Namespace) -> float:
     shared = {name: getattr(args, name) for name in ("device", "replications", "seed", "out")}
-    return common.timed(partial(paper_tables.main, [f"--{name}={value}" for name, value in shared.items()]))[
-        0
-    ]
+    argv = [f"--{name}={value}" for name, value in shared.items()]
+    return common.timed(partial(paper_tables.main, argv))[0]
 
 
 def main(argv: list[str] | None = None) -> None:

@@ -121,6 +121,13 @@ def test_common_units_do_not_matter(unit, solver, generator):
     torch.testing.assert_close(scaled.theta * unit, ts.dantzig(A, b, 0.05).theta)
 
 
+@pytest.mark.parametrize(("dtype", "tiny"), [(torch.float32, 1e-30), (torch.float64, 1e-300)])
+def test_a_tiny_diagonal_does_not_overflow_the_scaling(dtype, tiny, solver):
+    A, b = torch.tensor([[tiny, 1e10], [1e10, tiny]], dtype=dtype), torch.tensor([2e10, -3e10], dtype=dtype)
+    solution = ts.dantzig(A, b, 1e10, method=solver)
+    torch.testing.assert_close(solution.theta, torch.tensor([-2.0, 1.0], dtype=dtype))
+
+
 def test_columns_in_very_different_units(solver, generator):
     X, y = regression(generator, 80, 12)
     A, b = moments(X * torch.logspace(-2, 2, 12, dtype=torch.float64), y)

@@ -17,8 +17,8 @@ class Scaled:
 
     def __init__(self, matrix: Tensor, b: Tensor, lam: Tensor, cost: Tensor) -> None:
         self.batch = broadcast(matrix.shape[:-2], b.shape[:-1], lam.shape[:-2], cost.shape[:-1])
-        matrices = pad(matrix, (1, 0, 1, 0)).contiguous().nan_to_num_(0.0, 0.0, 0.0)
-        left, right = (scale[..., 1:] for scale in _equilibrate(matrices))
+        matrices, left, right = _equilibrate(matrix)
+        left, right = left[..., 1:], right[..., 1:]
         b, cost = b * left, cost * right
         b_size = _positive(b.abs().amax(-1, keepdim=True))
         cost_size = cost.amin(-1, keepdim=True)
@@ -64,8 +64,14 @@ def _exact(scale: Tensor) -> Tensor:
     return scale.log2().round().exp2() if scale.dtype == torch.float32 else scale
 
 
-def _equilibrate(matrix: Tensor) -> tuple[Tensor, Tensor]:
-    """Scale rows and columns in place: to a unit diagonal if A is like a Gram matrix, else to unit sizes."""
+def _padded(matrix: Tensor) -> Tensor:
+    """A finite copy, with the spare row and column in front."""
+    return pad(matrix, (1, 0, 1, 0)).contiguous().nan_to_num_(0.0, 0.0, 0.0)
+
+
+def _equilibrate(given: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    """diag(left) A diag(right), padded: a unit diagonal if A is like a Gram matrix, else unit sizes."""
+    matrix = _padded(given)
     diagonal = matrix.diagonal(dim1=-2, dim2=-1).abs()
     filler = _positive(diagonal.amax(-1, keepdim=True))
     scale = _exact(torch.where(diagonal == 0, filler, diagonal).rsqrt())
@@ -73,10 +79,9 @@ def _equilibrate(matrix: Tensor) -> tuple[Tensor, Tensor]:
     largest = torch.maximum(entries.amax(-1), -entries.amin(-1)).unsqueeze(-1)
     gram_like = (largest <= GRAM_LIKE) & ((largest * GRAM_LIKE >= 1) | (largest == 0))
     if gram_like.all():
-        return scale, scale
-    matrix.div_(scale.unsqueeze(-1)).div_(scale.unsqueeze(-2))
+        return matrix, scale, scale
+    matrix = _padded(given)  # afresh, since a tiny diagonal may have made the first scaling overflow
     left = torch.where(gram_like, scale, _exact(1 / _positive(matrix.abs().amax(-1))))
     matrix.mul_(left.unsqueeze(-1))
     right = torch.where(gram_like, scale, _exact(1 / _positive(matrix.abs().amax(-2))))
-    matrix.mul_(right.unsqueeze(-2))
-    return left, right
+    return matrix.mul_(right.unsqueeze(-2)), left, right
