@@ -10,7 +10,7 @@ from tests.reference import standardised_dantzig
 from torchsparse_ts.estimation import problem
 from torchsparse_ts.estimation.drift import Linear
 from torchsparse_ts.estimation.engine import Options, fit_problem
-from torchsparse_ts.solvers import rows
+from torchsparse_ts.linalg import rows
 
 
 @pytest.fixture

@@ -3,7 +3,8 @@ import pytest
 import torch
 from scipy.signal import lfilter
 
-from torchsparse_ts.pca.panel import Panel, unit
+from torchsparse_ts.linalg.power import unit
+from torchsparse_ts.pca.panel import Panel
 
 
 def autoregressive(rho, n, p):

@@ -7,10 +7,10 @@ from experiments import designs
 from tests.device_safety import Synchronisations, explicit_devices_only
 from tests.reference import highs_dantzig
 from tests.solvers.problems import PROBLEMS, assert_optimal, moments, regression
+from torchsparse_ts.linalg.matrix import Dense, Gram, Reduced, weighted_product
+from torchsparse_ts.linalg.rows import CACHED_ELEMENTS, Rows
 from torchsparse_ts.solvers import admm, walk
 from torchsparse_ts.solvers.dantzig import solve
-from torchsparse_ts.solvers.matrix import Dense, Gram, Reduced, weighted_product
-from torchsparse_ts.solvers.rows import CACHED_ELEMENTS, Rows
 
 
 @pytest.mark.parametrize("name", PROBLEMS)

@@ -7,10 +7,10 @@ import torchsparse_ts as ts
 from experiments import designs
 from tests.device_safety import explicit_devices_only
 from tests.solvers.problems import PROBLEMS, assert_optimal, moments, regression
+from torchsparse_ts.linalg.matrix import Dense
 from torchsparse_ts.solvers import arrays, pivot, stored, walk
 from torchsparse_ts.solvers.basis import Basis
 from torchsparse_ts.solvers.dantzig import solve
-from torchsparse_ts.solvers.matrix import Dense
 from torchsparse_ts.solvers.scaling import Scaled
 from torchsparse_ts.solvers.tableau import Tableau
 

@@ -4,7 +4,10 @@ import torch
 import torchsparse_ts as ts
 from experiments import designs
 from tests.solvers.problems import assert_optimal, moments, regression
+from torchsparse_ts.linalg.matrix import Gram
+from torchsparse_ts.linalg.rows import Rows
 from torchsparse_ts.solvers import attempts, wide_path
+from torchsparse_ts.solvers.dantzig import solve_path
 from torchsparse_ts.solvers.growing_set import spanning
 
 
@@ -51,6 +54,16 @@ def test_it_matches_highs(generator):
     lams = grid(X, y, 0.02)
     for theta, lam in zip(ts.dantzig_path(X, y, lams).theta[3::4], lams[3::4], strict=True):
         assert_optimal(theta, *moments(X, y), lam)
+
+
+def test_a_weighted_matrix_is_solved_and_certified_with_its_weights(generator):
+    X, y = regression(generator, 40, 150)
+    weight = designs.normal((40,), generator).exp() / 40
+    b, lams = (weight * y) @ X, grid(X, y, 0.05)
+    path = solve_path(Gram(Rows((X,)), weight), b, lams[:, None])
+    assert path.converged.all()
+    for theta, lam in zip(path.theta[3::4], lams[3::4], strict=True):
+        assert_optimal(theta, X.T @ (weight[:, None] * X), b, lam)
 
 
 @pytest.mark.parametrize("pool", [1, 3])

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 from torch.func import grad, vmap
 
-from torchsparse_ts.solvers.rows import Rows
+from torchsparse_ts.linalg.rows import Rows
 
 TINY = 1e-300
 

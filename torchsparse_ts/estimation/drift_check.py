@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from torchsparse_ts.estimation.drift import UserDrift
-from torchsparse_ts.solvers.rows import Rows
+from torchsparse_ts.linalg.rows import Rows
 
 SAMPLE_ROWS = 61
 # Central differences are tried at several steps, since the right one depends on the units.

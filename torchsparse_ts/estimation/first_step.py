@@ -9,11 +9,11 @@ from torchsparse_ts.estimation.linearised import padded
 from torchsparse_ts.estimation.refit import descend, refit
 from torchsparse_ts.estimation.score import WeightedScore
 from torchsparse_ts.estimation.standardised import Standardised, reciprocal
+from torchsparse_ts.linalg.matrix import Reduced
+from torchsparse_ts.linalg.rows import apply, take
 from torchsparse_ts.solvers.certificate import Solution
 from torchsparse_ts.solvers.dantzig import solve
 from torchsparse_ts.solvers.lasso import lasso
-from torchsparse_ts.solvers.matrix import Reduced
-from torchsparse_ts.solvers.rows import apply, take
 
 FEASIBILITY = 1e-6  # relative to λ
 # The Lasso aims this far inside the constraint, so that a rough solution is already feasible.

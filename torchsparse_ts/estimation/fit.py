@@ -11,7 +11,7 @@ from torchsparse_ts.estimation.inference import Estimates, estimate_contrasts, e
 from torchsparse_ts.estimation.problem import Problem
 from torchsparse_ts.estimation.score import with_autograd
 from torchsparse_ts.estimation.variance import Pilot, VarianceModel
-from torchsparse_ts.solvers.rows import Rows
+from torchsparse_ts.linalg.rows import Rows
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -16,8 +16,8 @@ from torchsparse_ts.estimation.problem import PART_ELEMENTS, WORKING_COLUMNS, Pr
 from torchsparse_ts.estimation.sandwich import covariance
 from torchsparse_ts.estimation.selection import largest, room_beside
 from torchsparse_ts.estimation.standardised import Standardised
+from torchsparse_ts.linalg.rows import apply, take
 from torchsparse_ts.solvers.dantzig import solve
-from torchsparse_ts.solvers.rows import apply, take
 
 if TYPE_CHECKING:
     from torchsparse_ts.estimation.fit import Fit

@@ -5,7 +5,7 @@ import math
 import torch
 from torch import Tensor
 
-from torchsparse_ts.solvers.rows import CHUNK_ELEMENTS, Rows, apply
+from torchsparse_ts.linalg.rows import CHUNK_ELEMENTS, Rows, apply
 
 # In standard deviations. The widest is all but a constant variance.
 BANDWIDTHS = (0.15, 0.25, 0.4, 0.6, 1.0, 1.6, 2.5, 10.0)

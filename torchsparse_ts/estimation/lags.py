@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from torchsparse_ts.solvers.tensors import require_positive_integers
+from torchsparse_ts.linalg.checks import require_positive_integers
 
 
 def lagged(x: Tensor, max_lag: int) -> tuple[Tensor, Tensor]:

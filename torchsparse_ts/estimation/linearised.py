@@ -6,8 +6,8 @@ from functools import cached_property
 import torch
 from torch import Tensor
 
-from torchsparse_ts.solvers.matrix import Dense, weighted_product
-from torchsparse_ts.solvers.rows import Rows, apply, place, take
+from torchsparse_ts.linalg.matrix import Dense, weighted_product
+from torchsparse_ts.linalg.rows import Rows, apply, place, take
 
 # A column is left out if the columns before it explain all but this share of its sum of squares.
 DEPENDENT = 1e-10

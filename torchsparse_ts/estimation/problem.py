@@ -12,9 +12,9 @@ from torch.nn.functional import pad
 from torchsparse_ts.estimation.drift import Drift, UserDrift
 from torchsparse_ts.estimation.drift_check import check_drift
 from torchsparse_ts.estimation.score import WeightedScore
-from torchsparse_ts.solvers.kernels import empty
-from torchsparse_ts.solvers.rows import Rows
-from torchsparse_ts.solvers.tensors import broadcast, converted, require_memory
+from torchsparse_ts.linalg.checks import broadcast, converted, require_memory
+from torchsparse_ts.linalg.kernels import empty
+from torchsparse_ts.linalg.rows import Rows
 
 # Numbers that one part of a batch may hold in each of its largest arrays.
 PART_ELEMENTS = {"cpu": 2**23, "cuda": 2**29}

@@ -5,7 +5,7 @@ from torch import Tensor
 
 from torchsparse_ts.estimation.linearised import Regression
 from torchsparse_ts.estimation.sandwich import covariance
-from torchsparse_ts.solvers.rows import take
+from torchsparse_ts.linalg.rows import take
 
 
 def prune(fit: Regression, keep: Tensor, positive: Tensor, cutoff: Tensor, cov_type: str) -> Regression:

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from torchsparse_ts.estimation.linearised import Regression, padded
 from torchsparse_ts.estimation.score import WeightedScore
-from torchsparse_ts.solvers.rows import apply, take
+from torchsparse_ts.linalg.rows import apply, take
 
 MAX_NEWTON_STEPS = 60
 # A root is accepted once the next step is below this many standard errors.

@@ -12,8 +12,8 @@ from torch.func import vjp, vmap
 from torchsparse_ts.estimation.drift import Drift
 from torchsparse_ts.estimation.linearised import Linearised
 from torchsparse_ts.estimation.parameters import as_drift
-from torchsparse_ts.solvers.rows import STORED_ELEMENTS, Rows, take
-from torchsparse_ts.solvers.tensors import common_float, require_broadcast
+from torchsparse_ts.linalg.checks import common_float, require_broadcast
+from torchsparse_ts.linalg.rows import STORED_ELEMENTS, Rows, take
 
 Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")

@@ -10,8 +10,8 @@ from torchsparse_ts.estimation.pruning import prune, ranked
 from torchsparse_ts.estimation.refit import refit
 from torchsparse_ts.estimation.score import WeightedScore
 from torchsparse_ts.estimation.standardised import Standardised
+from torchsparse_ts.linalg.rows import apply, take
 from torchsparse_ts.solvers.dantzig import solve
-from torchsparse_ts.solvers.rows import apply, take
 
 # The chance that any term without an effect has a score beyond the full λ.
 FALSE_ALARM = 0.005

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from torchsparse_ts.estimation.drift import over_batch
-from torchsparse_ts.solvers.rows import Rows
+from torchsparse_ts.linalg.rows import Rows
 
 UNWEIGHTED_SHARE = 0.9  # of rows keep their full weight
 

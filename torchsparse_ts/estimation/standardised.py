@@ -7,8 +7,8 @@ import torch
 from torch import Tensor
 
 from torchsparse_ts.estimation.linearised import DEPENDENT, Linearised, Regression
-from torchsparse_ts.solvers.matrix import Matrix, gram, reduced, weighted_product
-from torchsparse_ts.solvers.rows import CACHED_ELEMENTS, GPU_FACTOR, apply
+from torchsparse_ts.linalg.matrix import Matrix, gram, reduced, weighted_product
+from torchsparse_ts.linalg.rows import CACHED_ELEMENTS, GPU_FACTOR, apply
 
 
 @dataclass(frozen=True, eq=False)

@@ -12,8 +12,8 @@ from torchsparse_ts.estimation.parameters import as_drift, positions
 from torchsparse_ts.estimation.problem import Problem
 from torchsparse_ts.estimation.score import as_data, with_autograd
 from torchsparse_ts.estimation.self_weights import self_weights
-from torchsparse_ts.solvers.rows import Rows
-from torchsparse_ts.solvers.tensors import broadcast, converted, unexpanded
+from torchsparse_ts.linalg.checks import broadcast, converted, unexpanded
+from torchsparse_ts.linalg.rows import Rows
 
 
 @with_autograd

@@ -18,7 +18,7 @@ from torchsparse_ts.estimation.problem import Problem, shift_intercept
 from torchsparse_ts.estimation.refit import refit
 from torchsparse_ts.estimation.score import WeightedScore
 from torchsparse_ts.estimation.selection import Terms, select
-from torchsparse_ts.solvers.rows import Rows, apply
+from torchsparse_ts.linalg.rows import Rows, apply
 
 # Shares of the mean squared residual and of the mean fitted value. A variance fitted near zero would
 # give a few rows all the weight.

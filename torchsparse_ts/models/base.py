@@ -23,10 +23,10 @@ from torchsparse_ts.estimation.parameters import as_drift, positions
 from torchsparse_ts.estimation.problem import Problem
 from torchsparse_ts.estimation.self_weights import self_weights
 from torchsparse_ts.estimation.variance import VarianceModel
+from torchsparse_ts.linalg.rows import Rows
 from torchsparse_ts.models.inputs import listed
 from torchsparse_ts.models.warning import NonStationaryWarning, warn
 from torchsparse_ts.report.summary import Summary
-from torchsparse_ts.solvers.rows import Rows
 
 SILENT_SECONDS = 3.0
 INTERVAL_NOTES = {

@@ -10,8 +10,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from torchsparse_ts.solvers.rows import Rows
-from torchsparse_ts.solvers.tensors import require_positive_integers
+from torchsparse_ts.linalg.checks import require_positive_integers
+from torchsparse_ts.linalg.rows import Rows
 
 MAX_TERMS = 1_000_000
 

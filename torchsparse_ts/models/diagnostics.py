@@ -6,8 +6,8 @@ from scipy import fft, stats
 from sklearn.utils.validation import check_is_fitted
 
 from torchsparse_ts.estimation.fit import Fit
+from torchsparse_ts.linalg.checks import require_positive_integers
 from torchsparse_ts.report.diagnostics import Diagnostics
-from torchsparse_ts.solvers.tensors import require_positive_integers
 
 DEFAULT_LAGS = 20
 

@@ -10,6 +10,8 @@ import torch
 from torch import Tensor
 
 from torchsparse_ts.estimation.score import with_autograd
+from torchsparse_ts.linalg.draws import matrix_root
+from torchsparse_ts.linalg.rows import Rows
 from torchsparse_ts.models import coarse_steps, lagged_data
 from torchsparse_ts.models.basis import basis_names
 from torchsparse_ts.models.inputs import as_tensor, choose_device, column_names
@@ -17,8 +19,6 @@ from torchsparse_ts.models.lagged_data import SeriesData
 from torchsparse_ts.models.series_model import CPU, SeriesModel
 from torchsparse_ts.models.timeline import Timeline, elapsed
 from torchsparse_ts.simulate.arguments import time_steps
-from torchsparse_ts.simulate.ornstein_uhlenbeck import matrix_root
-from torchsparse_ts.solvers.rows import Rows
 
 SCHEMES = ("trapezoid", "euler")
 # A step this many times the median is a gap: no rule for short steps holds over it, yet it would weigh most.

@@ -11,8 +11,8 @@ from itertools import pairwise
 import numpy as np
 import torch
 
+from torchsparse_ts.linalg.checks import require_memory
 from torchsparse_ts.models.events import Events
-from torchsparse_ts.solvers.tensors import require_memory
 
 FINE_BINS = 2**24  # in max_lag, when the times have no resolution that matters
 COARSE_BINS = 2**16  # a resolution finer than this many in max_lag does not matter

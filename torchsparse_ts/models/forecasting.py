@@ -8,7 +8,7 @@ import torch
 from sklearn.utils.validation import check_is_fitted
 from torch import Tensor
 
-from torchsparse_ts.solvers.tensors import require_memory, require_positive_integers
+from torchsparse_ts.linalg.checks import require_memory, require_positive_integers
 
 N_PATHS = 2000  # puts about 50 paths beyond each end of a 95% interval
 

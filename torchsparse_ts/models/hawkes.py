@@ -12,6 +12,7 @@ from sklearn.utils.validation import check_is_fitted
 from torch import Tensor
 
 from torchsparse_ts.estimation.kernel_blocks import whole_kernels
+from torchsparse_ts.linalg.rows import Rows
 from torchsparse_ts.models import event_bins, network
 from torchsparse_ts.models.base import TwoStepModel
 from torchsparse_ts.models.diagnostics import DEFAULT_LAGS, diagnose
@@ -21,7 +22,6 @@ from torchsparse_ts.models.inputs import as_tensor, choose_device
 from torchsparse_ts.models.intensity import Intensity
 from torchsparse_ts.report.diagnostics import Diagnostics
 from torchsparse_ts.simulate.hawkes import Draws, continued
-from torchsparse_ts.solvers.rows import Rows
 
 MIN_EVENTS = 5
 MAX_TERMS = 100_000

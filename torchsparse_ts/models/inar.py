@@ -9,9 +9,9 @@ from scipy import stats
 from torch import Tensor
 
 from torchsparse_ts.estimation.score import with_autograd
+from torchsparse_ts.linalg.draws import MAX_COUNT, negative_binomial
 from torchsparse_ts.models.inputs import refuse_cells
 from torchsparse_ts.models.lag_model import LagModel
-from torchsparse_ts.simulate.counts import MAX_COUNT, negative_binomial
 
 # A negative binomial law of this size is Poisson for every purpose.
 POISSON_SIZE = 1e9

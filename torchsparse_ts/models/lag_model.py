@@ -8,13 +8,13 @@ import torch
 from torch import Tensor
 
 from torchsparse_ts.estimation.variance import Quadratic, QuadraticUnweighted, VarianceModel
+from torchsparse_ts.linalg.checks import require_positive_integers
+from torchsparse_ts.linalg.rows import Rows
 from torchsparse_ts.models import lagged_data, network
 from torchsparse_ts.models.basis import basis_names
 from torchsparse_ts.models.inputs import as_tensor, choose_device, column_names
 from torchsparse_ts.models.lagged_data import SeriesData
 from torchsparse_ts.models.series_model import CPU, SeriesModel
-from torchsparse_ts.solvers.rows import Rows
-from torchsparse_ts.solvers.tensors import require_positive_integers
 
 
 class LagModel(SeriesModel):

@@ -9,11 +9,11 @@ import pandas as pd
 import torch
 from torch import Tensor
 
+from torchsparse_ts.linalg.rows import Rows
 from torchsparse_ts.models.basis import expanded
 from torchsparse_ts.models.covariates import aligned_exog
 from torchsparse_ts.models.inputs import as_tensor, require_columns
 from torchsparse_ts.models.timeline import Timeline, in_time_order
-from torchsparse_ts.solvers.rows import Rows
 
 
 @dataclass(frozen=True, eq=False)

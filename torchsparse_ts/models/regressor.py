@@ -8,6 +8,7 @@ from sklearn.base import RegressorMixin
 from sklearn.utils.validation import check_is_fitted, column_or_1d
 
 from torchsparse_ts.estimation.score import with_autograd
+from torchsparse_ts.linalg.rows import Rows
 from torchsparse_ts.models.base import TwoStepModel
 from torchsparse_ts.models.inputs import (
     as_features,
@@ -17,7 +18,6 @@ from torchsparse_ts.models.inputs import (
     column_names,
     require_same_order,
 )
-from torchsparse_ts.solvers.rows import Rows
 
 
 class TwoStepRegressor(RegressorMixin, TwoStepModel):

@@ -10,6 +10,7 @@ from sklearn.utils.validation import check_is_fitted
 from torch import Tensor
 
 from torchsparse_ts.estimation.score import with_autograd
+from torchsparse_ts.linalg.rows import Rows
 from torchsparse_ts.models import lagged_data, network
 from torchsparse_ts.models.base import TwoStepModel
 from torchsparse_ts.models.covariates import aligned_exog, deterministic_terms
@@ -18,7 +19,6 @@ from torchsparse_ts.models.forecasting import Forecaster
 from torchsparse_ts.models.inputs import as_tensor, listed
 from torchsparse_ts.models.lagged_data import SeriesData
 from torchsparse_ts.models.timeline import Timeline
-from torchsparse_ts.solvers.rows import Rows
 
 CPU = torch.device("cpu")
 MIN_ROWS = 5

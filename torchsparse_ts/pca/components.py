@@ -8,8 +8,9 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from torchsparse_ts.linalg.power import unit
 from torchsparse_ts.pca.covariance import leading_sign
-from torchsparse_ts.pca.panel import Panel, unit
+from torchsparse_ts.pca.panel import Panel
 from torchsparse_ts.pca.penalised import MAX_ITER, sparse_pca
 from torchsparse_ts.pca.pilot import Pilot, assess, find_pilot
 

@@ -5,8 +5,8 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from torchsparse_ts.solvers.kernels import self_product
-from torchsparse_ts.solvers.rows import apply
+from torchsparse_ts.linalg.kernels import self_product
+from torchsparse_ts.linalg.rows import apply
 
 
 class Covariance(NamedTuple):

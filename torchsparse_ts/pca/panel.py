@@ -19,11 +19,6 @@ def rms(data: Tensor) -> Tensor:
     return (sum((block.square().sum(0) for block in blocks), data.new_zeros(())) / len(data)).sqrt()
 
 
-def unit(vectors: Tensor) -> Tensor:
-    """Vectors (..., p) scaled to length one. Zero stays zero."""
-    return vectors / vectors.norm(dim=-1, keepdim=True).clamp(min=torch.finfo(vectors.dtype).tiny)
-
-
 def clip_columns(data: Tensor, clip: float) -> None:
     """In place, limit each centred column to ± `clip` times its root mean square, and centre it again."""
     limit = clip * rms(data)

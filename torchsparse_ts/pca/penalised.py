@@ -3,10 +3,10 @@
 import torch
 from torch import Tensor
 
+from torchsparse_ts.linalg.checks import require_broadcast
 from torchsparse_ts.pca.covariance import Covariance, leading_sign
 from torchsparse_ts.pca.descent import Problem, SparsePCASolution, descend
 from torchsparse_ts.solvers.proximal import Ball
-from torchsparse_ts.solvers.tensors import require_broadcast
 
 PENALTIES = ("l1", "l0")
 # Far below sampling error, and well above the rounding of each type.

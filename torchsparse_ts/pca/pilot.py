@@ -5,7 +5,8 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from torchsparse_ts.pca.panel import Panel, rms, unit
+from torchsparse_ts.linalg.power import power_iteration, unit
+from torchsparse_ts.pca.panel import Panel, rms
 
 # Starts use this many columns: one of the sizes is within a factor of two of any small support.
 SMALL_GROUP, MEDIUM_GROUP, LARGE_GROUP = GROUP_SIZES = (8, 32, 128)
@@ -103,10 +104,8 @@ def _ranking(values: Tensor) -> Tensor:
 
 
 def _rough_leading(data: Tensor, variances: Tensor) -> Tensor:
-    direction = unit(data[:, _ranking(variances)[0]] @ data)
-    for _ in range(START_POWER_STEPS):
-        direction = unit(data @ direction @ data)
-    return direction
+    start = data[:, _ranking(variances)[0]] @ data
+    return unit(power_iteration(lambda direction: data @ direction @ data, start, START_POWER_STEPS))
 
 
 def _slow_variances(panel: Panel) -> Tensor:

@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from torchsparse_ts.solvers.tensors import require_memory
+from torchsparse_ts.linalg.checks import require_memory
 
 BURN_IN = 500
 

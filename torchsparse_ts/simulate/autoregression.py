@@ -6,8 +6,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from torchsparse_ts.linalg.checks import require_positive_integers
 from torchsparse_ts.simulate.arguments import BURN_IN, as_parameter, device_of, gaussian_noise, require_finite
-from torchsparse_ts.solvers.tensors import require_positive_integers
 
 
 def autoregression(

@@ -5,12 +5,11 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from torchsparse_ts.linalg.checks import require_memory, require_positive_integers
+from torchsparse_ts.linalg.draws import MAX_COUNT, gamma, negative_binomial
 from torchsparse_ts.simulate.arguments import BURN_IN, as_parameter, device_of
-from torchsparse_ts.solvers.tensors import require_memory, require_positive_integers
 
 THINNINGS = ("poisson", "binomial", "negative_binomial")
-# Beyond 2⁵³ a float64 no longer counts in ones, and only an explosive process gets there.
-MAX_COUNT = 2.0**53
 
 
 def inar(
@@ -73,7 +72,7 @@ def inar(
         if thinning == "binomial":
             survivors.index_add_(-1, target, torch.binomial(parents, alpha.expand_as(parents), generator))
         elif thinning == "negative_binomial":
-            mean = mean.index_add(-1, target, alpha * _gamma(parents, generator) * (parents > 0))
+            mean = mean.index_add(-1, target, alpha * gamma(parents, generator) * (parents > 0))
         else:
             mean = mean.index_add(-1, target, alpha * parents)
         sizes = None if size is None else torch.full_like(mean, size)
@@ -82,14 +81,3 @@ def inar(
         raise ValueError("The counts exploded: these coefficients are not stationary.")
     path = path[..., max_lag + burn_in :, :].contiguous()
     return path if coef.ndim == 3 else path.squeeze(-1)
-
-
-def negative_binomial(mean: Tensor, size: Tensor | None, generator: torch.Generator | None) -> Tensor:
-    """Counts with variance mean + mean² / size; Poisson counts if `size` is None."""
-    rate = mean if size is None else mean * _gamma(size, generator) / size
-    return torch.poisson(rate.clamp_max(MAX_COUNT), generator)
-
-
-def _gamma(shape: Tensor, generator: torch.Generator | None) -> Tensor:
-    # torch.distributions takes no generator.
-    return torch._standard_gamma(shape, generator)

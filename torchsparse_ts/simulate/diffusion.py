@@ -6,6 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from torchsparse_ts.linalg.checks import require_positive_integers
 from torchsparse_ts.simulate.arguments import (
     as_parameter,
     device_of,
@@ -13,7 +14,6 @@ from torchsparse_ts.simulate.arguments import (
     require_finite,
     time_steps,
 )
-from torchsparse_ts.solvers.tensors import require_positive_integers
 
 # The scheme's bias is of the order of its step, so this makes it a tenth of an Euler estimator's.
 SUBSTEPS = 10

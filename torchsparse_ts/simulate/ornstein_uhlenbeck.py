@@ -6,6 +6,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from torchsparse_ts.linalg.checks import require_memory, require_positive_integers
+from torchsparse_ts.linalg.draws import matrix_root, units_of
 from torchsparse_ts.simulate.arguments import (
     as_parameter,
     device_of,
@@ -13,7 +15,6 @@ from torchsparse_ts.simulate.arguments import (
     require_finite,
     time_steps,
 )
-from torchsparse_ts.solvers.tensors import require_memory, require_positive_integers
 
 FORGOTTEN = 40.0  # after this many of its slowest time constants, a start leaves no trace in float64
 WORKING_MATRICES = 60  # of size d × d, in the exponential of one 3d × 3d matrix
@@ -85,7 +86,7 @@ def transition(coef: Tensor, covariance: Tensor, steps: Tensor) -> tuple[Tensor,
     """
     d = len(coef)
     require_memory(WORKING_MATRICES * len(steps) * d * d, f"{len(steps):,} different time steps", coef.device)
-    unit = _units(covariance)
+    unit = units_of(covariance)
     ratio, product = unit[:, None] / unit, unit[:, None] * unit
     longest = max((steps * (coef / ratio).abs().sum(1).max()).tolist(), default=0.0)
     doublings = math.ceil(math.log2(max(1.0, longest)))
@@ -109,26 +110,12 @@ def stationary_covariance(coef: Tensor, covariance: Tensor) -> Tensor:
     return transition(coef, covariance, FORGOTTEN / slowest[None])[1][0]
 
 
-def matrix_root(covariance: Tensor) -> Tensor:
-    """R with RRᵀ = `covariance` (..., d, d), which may be singular."""
-    unit = _units(covariance).unsqueeze(-1)
-    values, vectors = torch.linalg.eigh((covariance / unit / unit.mT).nan_to_num(0.0))
-    size = covariance.diagonal(dim1=-2, dim2=-1).clamp_min(0).sqrt().unsqueeze(-1)
-    return size * (vectors * values.clamp_min(0).sqrt().unsqueeze(-2)) @ vectors.mT
-
-
-def _units(covariance: Tensor) -> Tensor:
-    """Each series' own scale, in which small series keep their digits beside large ones."""
-    variance = covariance.diagonal(dim1=-2, dim2=-1)
-    return torch.where(variance > 0, variance, 1.0).sqrt()
-
-
 def _as_covariance(covariance: Tensor, d: int) -> Tensor:
     if not covariance.ndim:
         covariance = covariance.expand(d).diag()
     if covariance.shape != (d, d):
         raise ValueError(f"covariance must be a number or ({d}, {d}); got {tuple(covariance.shape)}.")
-    scaled = covariance / _units(covariance) / _units(covariance)[:, None]
+    scaled = covariance / units_of(covariance) / units_of(covariance)[:, None]
     if (scaled - scaled.T).abs().max() > ROUNDING or torch.linalg.eigvalsh(scaled)[0] < -ROUNDING:
         raise ValueError("covariance must be symmetric and positive semi-definite.")
     return covariance

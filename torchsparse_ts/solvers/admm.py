@@ -11,12 +11,11 @@ from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor
-from torch.nn.functional import normalize
 
+from torchsparse_ts.linalg.power import irregular, power_iteration, unit
 from torchsparse_ts.solvers.basis import Basis
 from torchsparse_ts.solvers.certificate import Iterate
 from torchsparse_ts.solvers.programme import Programme, Stack
-from torchsparse_ts.solvers.tensors import power_start
 
 CHECK_EVERY = 25
 # Later iterations serve a few nearly degenerate problems, which pivots finish sooner.
@@ -147,9 +146,8 @@ def _lifted(programme: Programme, point: Tensor) -> tuple[Programme, Tensor]:
 
 def _leading_triple(matrices: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     """σ (G, 1, 1), and u and v (G, 1, P), by power iterations. σ is floored, to keep steps finite."""
-    right = power_start(matrices).expand(len(matrices), 1, -1)
-    for _ in range(POWER_ITERATIONS):
-        left = normalize(right @ matrices.mT, dim=-1)
-        image = left @ matrices
-        right = normalize(image, dim=-1)
-    return image.norm(dim=-1, keepdim=True).clamp_min(LEAST_NORM), left, right
+    right = unit(
+        power_iteration(lambda v: v @ matrices.mT @ matrices, irregular(matrices[:, :1]), POWER_ITERATIONS)
+    )
+    image = right @ matrices.mT
+    return image.norm(dim=-1, keepdim=True).clamp_min(LEAST_NORM), unit(image), right

@@ -2,9 +2,9 @@
 
 from torch import Tensor
 
+from torchsparse_ts.linalg.matrix import TINY, Dense, Gram, Matrix, level_products
 from torchsparse_ts.solvers import wide_path
 from torchsparse_ts.solvers.certificate import Certificate, Iterate, certify, row_floor
-from torchsparse_ts.solvers.matrix import TINY, Dense, Gram, Matrix, level_products
 from torchsparse_ts.solvers.stored import solve_stored
 from torchsparse_ts.solvers.working_set import leading, solve_on_working_sets
 
@@ -26,7 +26,7 @@ def solve_and_certify(
         return solve_on_working_sets(matrix, b, lams, cost, method, tol, start, careful)
 
     careful = method == "admm"
-    if isinstance(matrix, Gram) and not careful and wide_path.suits(matrix, b, lams):
+    if isinstance(matrix, Gram) and not careful and not start and wide_path.suits(matrix, b, lams, cost):
         found, products = wide_path.wide_path(matrix, b, lams, tol)
     else:
         found, products = attempt(lams, start, careful)

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from torchsparse_ts.solvers.kernels import row_products
+from torchsparse_ts.linalg.kernels import row_products
 from torchsparse_ts.solvers.programme import Programme, Stack
 from torchsparse_ts.solvers.tolerances import MAX_INVERSE, NEGLIGIBLE
 

@@ -6,20 +6,20 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from torchsparse_ts.linalg.checks import (
+    broadcast,
+    common_float,
+    require_broadcast,
+    require_memory,
+    unexpanded,
+)
+from torchsparse_ts.linalg.matrix import Dense, Matrix, moments
 from torchsparse_ts.solvers.attempts import solve_and_certify
 from torchsparse_ts.solvers.certificate import (
     DEFAULT_TOLERANCE,
     UNBOUNDED,
     Solution,
     Status,
-)
-from torchsparse_ts.solvers.matrix import Dense, Matrix, moments
-from torchsparse_ts.solvers.tensors import (
-    broadcast,
-    common_float,
-    require_broadcast,
-    require_memory,
-    unexpanded,
 )
 
 METHODS = ("auto", "admm", "pivot")

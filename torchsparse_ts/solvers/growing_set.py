@@ -5,11 +5,11 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
+from torchsparse_ts.linalg.kernels import product
+from torchsparse_ts.linalg.rows import place, take
 from torchsparse_ts.solvers.basis import Basis
-from torchsparse_ts.solvers.kernels import product
 from torchsparse_ts.solvers.pivot import Point, resume
 from torchsparse_ts.solvers.programme import Programme, Stack
-from torchsparse_ts.solvers.rows import place, take
 from torchsparse_ts.solvers.tableau import Tableau
 from torchsparse_ts.solvers.variables import FIELDS, LABEL
 

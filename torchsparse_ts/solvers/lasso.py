@@ -3,9 +3,9 @@
 import torch
 from torch import Tensor
 
-from torchsparse_ts.solvers.matrix import Matrix
+from torchsparse_ts.linalg.matrix import Matrix
+from torchsparse_ts.linalg.power import irregular, power_iteration
 from torchsparse_ts.solvers.proximal import soft_threshold
-from torchsparse_ts.solvers.tensors import power_start
 
 POWER_ITERATIONS = 20
 STEP_SHARE = 0.9  # of 1/‖A‖₂; power iterations approach the norm from below
@@ -18,10 +18,7 @@ def lasso(matrix: Matrix, b: Tensor, lam: Tensor, theta: Tensor, tol: float) -> 
 
     A problem stops once its proximal gradient is at most `tol` times its largest λ.
     """
-    vector = power_start(b).expand_as(b)
-    for _ in range(POWER_ITERATIONS):
-        vector = torch.nn.functional.normalize(vector, dim=-1)
-        vector = matrix.products(vector, vector)[0]
+    vector = power_iteration(lambda v: matrix.products(v, v)[0], irregular(b), POWER_ITERATIONS)
     step = STEP_SHARE / vector.norm(dim=-1, keepdim=True).clamp_min(1.0)
     ahead, age, cut = theta, torch.zeros_like(step), step * lam
     moving = torch.ones_like(step, dtype=torch.bool)

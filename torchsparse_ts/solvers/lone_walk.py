@@ -4,7 +4,7 @@ With plain numbers in place of a batch's vectors, a pivot takes an eighth of the
 """
 
 from math import copysign
-from typing import TYPE_CHECKING
+from typing import Any
 
 import numpy as np
 
@@ -17,14 +17,11 @@ from torchsparse_ts.solvers.tolerances import (
 )
 from torchsparse_ts.solvers.variables import FAR, LABEL, closing_speed, turned
 
-if TYPE_CHECKING:
-    from torchsparse_ts.solvers.walk import Walk
-
 
 class LoneWalk:
     """Problem `index` of `walk`, whose tensors it updates in place."""
 
-    def __init__(self, walk: "Walk", index: int) -> None:
+    def __init__(self, walk: Any, index: int) -> None:
         self.tableau, self.step = walk.tableau.alone(index), walk.step
         self.rows, self.columns = walk.variables[:, :, index].swapaxes(0, 1)
         _, self.value, self.slope, _, _, self.widening, self.lower, self.upper = self.rows

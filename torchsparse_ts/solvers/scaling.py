@@ -4,9 +4,9 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
+from torchsparse_ts.linalg.checks import broadcast
 from torchsparse_ts.solvers.certificate import UNBOUNDED, Iterate
 from torchsparse_ts.solvers.programme import Programme, Stack
-from torchsparse_ts.solvers.tensors import broadcast
 
 # A Gram matrix scaled to a unit diagonal has no entry above 1; far more shows that it is not one.
 GRAM_LIKE = 10.0

@@ -4,9 +4,9 @@ from copy import copy
 
 import torch
 
+from torchsparse_ts.linalg.kernels import empty
 from torchsparse_ts.solvers.arrays import Array, add_product, array, nonzero, tensor
 from torchsparse_ts.solvers.basis import Basis
-from torchsparse_ts.solvers.kernels import empty
 from torchsparse_ts.solvers.programme import Stack
 
 # Rank-one terms that wait to be folded in: enough for an efficient product, few enough to stay in cache.

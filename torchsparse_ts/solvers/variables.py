@@ -14,9 +14,9 @@ if every free coordinate is within its piece.
 import torch
 from torch import Tensor
 
+from torchsparse_ts.linalg.kernels import zeros
 from torchsparse_ts.solvers.arrays import Array, array, at_least, clamped, indices, tensor
 from torchsparse_ts.solvers.basis import Basis
-from torchsparse_ts.solvers.kernels import zeros
 from torchsparse_ts.solvers.tolerances import MIN_SLACK
 
 # Variables are one tensor (fields, 2, B, P), rows before columns, so that one operation moves all of one.

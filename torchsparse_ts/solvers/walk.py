@@ -8,8 +8,8 @@ price reaches a bound, which names the variable that enters.
 import torch
 from torch import Tensor
 
+from torchsparse_ts.linalg.kernels import zeros
 from torchsparse_ts.solvers.arrays import Array, add_product, array, at_least, indices, nonzero, select, signs
-from torchsparse_ts.solvers.kernels import zeros
 from torchsparse_ts.solvers.lone_walk import LoneWalk
 from torchsparse_ts.solvers.tableau import Tableau
 from torchsparse_ts.solvers.tolerances import MIN_PIVOT, MIN_RATE, MIN_VIOLATION, TINY_SPEED

@@ -8,12 +8,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from torchsparse_ts.linalg.kernels import empty, zeros
+from torchsparse_ts.linalg.matrix import Gram
+from torchsparse_ts.linalg.rows import take
 from torchsparse_ts.solvers.arrays import array
 from torchsparse_ts.solvers.certificate import FLOOR, Iterate
 from torchsparse_ts.solvers.growing_set import GrowingSet
-from torchsparse_ts.solvers.kernels import empty, zeros
-from torchsparse_ts.solvers.matrix import Gram
-from torchsparse_ts.solvers.rows import take
 from torchsparse_ts.solvers.working_set import MAX_WORKING_SET, leading
 
 # The pilot solves on this many columns, and is trusted up to a support of this many.
@@ -26,13 +26,15 @@ NEAR_MISSES = 24
 POOL_PER_ROW, POOL_PAYS = 3, 4
 
 
-def suits(matrix: Gram, b: Tensor, lams: Tensor) -> bool:
+def suits(matrix: Gram, b: Tensor, lams: Tensor, cost: Tensor) -> bool:
     """Whether this is one path on a stored X that is wide, whose last λ binds and is well above rounding.
 
-    Only `dantzig_path` asks for several λ, so its weights, costs and rows' λ are equal, with no start.
+    The route computes with XᵀX/n, unit costs and one λ for all rows, so the problem must have those.
     """
     one_path = isinstance(array(b), np.ndarray) and b.numel() == b.shape[-1] and lams.shape[-2] > 1
     if not (one_path and matrix.rows.is_stored and matrix.rows.n_rows <= b.numel()):
+        return False
+    if (matrix.weight != 1 / matrix.rows.n_rows).any() or (cost != 1).any() or (lams != lams[..., :1]).any():
         return False
     return bool(FLOOR[b.dtype] < lams[..., -1, 0] / b.abs().max() < 1)
 

@@ -5,9 +5,9 @@ import math
 import torch
 from torch import Tensor
 
+from torchsparse_ts.linalg.matrix import Matrix, level_products
+from torchsparse_ts.linalg.rows import place, take
 from torchsparse_ts.solvers.certificate import Iterate, certify, row_floor
-from torchsparse_ts.solvers.matrix import Matrix, level_products
-from torchsparse_ts.solvers.rows import place, take
 from torchsparse_ts.solvers.stored import solve_stored
 
 MIN_GROWTH = 12

@@ -10,11 +10,11 @@ from numpy.lib.stride_tricks import sliding_window_view
 from sklearn.base import clone
 from tqdm.auto import tqdm
 
+from torchsparse_ts.linalg.checks import require_positive_integers
 from torchsparse_ts.models.base import SILENT_SECONDS
 from torchsparse_ts.models.forecasting import require_level
 from torchsparse_ts.models.series_model import SeriesModel
 from torchsparse_ts.report.summary import Summary
-from torchsparse_ts.solvers.tensors import require_positive_integers
 
 N_PATHS = 1000
 ROWS_PER_OWN_LAG = 5  # with fewer, least squares would be too weak a baseline

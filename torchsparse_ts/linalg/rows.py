@@ -7,8 +7,8 @@ from functools import cached_property, partial
 import torch
 from torch import Tensor
 
-from torchsparse_ts.solvers.kernels import LARGE, empty, product
-from torchsparse_ts.solvers.tensors import broadcast
+from torchsparse_ts.linalg.checks import broadcast
+from torchsparse_ts.linalg.kernels import LARGE, empty, product
 
 # Numbers in one chunk: large enough for efficient products, small beside any data that need chunks.
 CHUNK_ELEMENTS = 2**22

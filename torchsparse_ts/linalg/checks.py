@@ -59,11 +59,6 @@ def unexpanded(tensor: Tensor, own_dims: int) -> Tensor:
     return tensor[tuple(slice(0, 1) if stride == 0 else slice(None) for stride in leading)]
 
 
-def power_start(like: Tensor) -> Tensor:
-    """A start for power iterations: irregular, so that no patterned leading vector is orthogonal to it."""
-    return torch.arange(like.shape[-1], dtype=like.dtype, device=like.device).square().sin() + 0.5
-
-
 def require_positive_integers(**counts: Any) -> None:
     for name, count in counts.items():
         if not isinstance(count, Integral) or count < 1:

@@ -7,9 +7,9 @@ from typing import Protocol
 import torch
 from torch import Tensor
 
-from torchsparse_ts.solvers.kernels import CACHED, product, self_product, small_moments
-from torchsparse_ts.solvers.rows import CHUNK_ELEMENTS, Rows, apply, apply_large, take
-from torchsparse_ts.solvers.tensors import broadcast
+from torchsparse_ts.linalg.checks import broadcast
+from torchsparse_ts.linalg.kernels import CACHED, product, self_product, small_moments
+from torchsparse_ts.linalg.rows import CHUNK_ELEMENTS, Rows, apply, apply_large, take
 
 # Up to this size a matrix costs no more than one working set, so each problem may have its own.
 TINY = 48

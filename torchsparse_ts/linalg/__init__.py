@@ -1,0 +1,1 @@
+"""Matrices, draws, devices and argument checks: what every layer above computes with."""

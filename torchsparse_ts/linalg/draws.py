@@ -1,0 +1,32 @@
+"""What simulators and forecasts both draw with."""
+
+import torch
+from torch import Tensor
+
+# Beyond 2⁵³ a float64 no longer counts in ones, and only an explosive process gets there.
+MAX_COUNT = 2.0**53
+
+
+def negative_binomial(mean: Tensor, size: Tensor | None, generator: torch.Generator | None) -> Tensor:
+    """Counts with variance mean + mean² / size; Poisson counts if `size` is None."""
+    rate = mean if size is None else mean * gamma(size, generator) / size
+    return torch.poisson(rate.clamp_max(MAX_COUNT), generator)
+
+
+def gamma(shape: Tensor, generator: torch.Generator | None) -> Tensor:
+    # torch.distributions takes no generator.
+    return torch._standard_gamma(shape, generator)
+
+
+def matrix_root(covariance: Tensor) -> Tensor:
+    """R with RRᵀ = `covariance` (..., d, d), which may be singular."""
+    unit = units_of(covariance).unsqueeze(-1)
+    values, vectors = torch.linalg.eigh((covariance / unit / unit.mT).nan_to_num(0.0))
+    size = covariance.diagonal(dim1=-2, dim2=-1).clamp_min(0).sqrt().unsqueeze(-1)
+    return size * (vectors * values.clamp_min(0).sqrt().unsqueeze(-2)) @ vectors.mT
+
+
+def units_of(covariance: Tensor) -> Tensor:
+    """Each series' own scale, in which small series keep their digits beside large ones."""
+    variance = covariance.diagonal(dim1=-2, dim2=-1)
+    return torch.where(variance > 0, variance, 1.0).sqrt()
