@@ -5,7 +5,7 @@ from torchsparse_ts.estimation.fit import Fit
 from torchsparse_ts.estimation.lags import lagged
 from torchsparse_ts.estimation.score import Score
 from torchsparse_ts.estimation.two_step import two_step
-from torchsparse_ts.estimation.variance import KernelVariance
+from torchsparse_ts.estimation.variances.models import KernelVariance
 from torchsparse_ts.models.autoregression import Autoregression
 from torchsparse_ts.models.basis import Polynomial
 from torchsparse_ts.models.diffusion import Diffusion

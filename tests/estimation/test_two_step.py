@@ -7,9 +7,9 @@ import torchsparse_ts as ts
 from experiments import designs
 from tests.device_safety import explicit_devices_only
 from tests.reference import standardised_dantzig
-from torchsparse_ts.estimation import problem
-from torchsparse_ts.estimation.drift import Linear
+from torchsparse_ts.estimation import design as problem
 from torchsparse_ts.estimation.engine import Options, fit_problem
+from torchsparse_ts.estimation.means.drift import Linear
 from torchsparse_ts.linalg import rows
 
 

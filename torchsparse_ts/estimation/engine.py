@@ -10,19 +10,19 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from torchsparse_ts.estimation.cross_validation import cross_validate, fold_labels
-from torchsparse_ts.estimation.first_step import FirstStep, first_step
+from torchsparse_ts.estimation.design import Problem, shift_intercept
 from torchsparse_ts.estimation.fit import Fit
-from torchsparse_ts.estimation.inference import contrast_covariance
+from torchsparse_ts.estimation.infer.double_selection import contrast_covariance
 from torchsparse_ts.estimation.linearised import Regression
-from torchsparse_ts.estimation.problem import Problem, shift_intercept
-from torchsparse_ts.estimation.pruning import prune, ranked
 from torchsparse_ts.estimation.refit import Refit, refit, refit_non_negative
 from torchsparse_ts.estimation.sandwich import COV_TYPES
 from torchsparse_ts.estimation.score import WeightedScore
-from torchsparse_ts.estimation.selection import Terms, largest, room_beside, select, strict_cutoff
+from torchsparse_ts.estimation.select.automatic import Terms, largest, room_beside, select, strict_cutoff
+from torchsparse_ts.estimation.select.cross_validation import cross_validate, fold_labels
+from torchsparse_ts.estimation.select.first_step import FirstStep, first_step
+from torchsparse_ts.estimation.select.pruning import prune, ranked
 from torchsparse_ts.estimation.standardised import Standardised
-from torchsparse_ts.estimation.variance import (
+from torchsparse_ts.estimation.variances.models import (
     Parametric,
     Pilot,
     VarianceModel,

@@ -7,10 +7,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from torchsparse_ts.estimation.inference import Estimates, estimate_contrasts, estimate_terms
-from torchsparse_ts.estimation.problem import Problem
+from torchsparse_ts.estimation.design import Problem
+from torchsparse_ts.estimation.infer.double_selection import Estimates, estimate_contrasts, estimate_terms
 from torchsparse_ts.estimation.score import with_autograd
-from torchsparse_ts.estimation.variance import Pilot, VarianceModel
+from torchsparse_ts.estimation.variances.models import Pilot, VarianceModel
 from torchsparse_ts.linalg.rows import Rows
 
 

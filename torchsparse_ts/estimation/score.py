@@ -9,9 +9,9 @@ import torch
 from torch import Tensor
 from torch.func import vjp, vmap
 
-from torchsparse_ts.estimation.drift import Drift
 from torchsparse_ts.estimation.linearised import Linearised
-from torchsparse_ts.estimation.parameters import as_drift
+from torchsparse_ts.estimation.means.drift import Drift
+from torchsparse_ts.estimation.means.parameters import as_drift
 from torchsparse_ts.linalg.checks import common_float, require_broadcast
 from torchsparse_ts.linalg.rows import STORED_ELEMENTS, Rows, take
 

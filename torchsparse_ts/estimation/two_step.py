@@ -6,10 +6,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from torchsparse_ts.estimation.design import Problem
 from torchsparse_ts.estimation.engine import Options, fit_problem
 from torchsparse_ts.estimation.fit import Fit
-from torchsparse_ts.estimation.parameters import as_drift, positions
-from torchsparse_ts.estimation.problem import Problem
+from torchsparse_ts.estimation.means.parameters import as_drift, positions
 from torchsparse_ts.estimation.score import as_data, with_autograd
 from torchsparse_ts.estimation.self_weights import self_weights
 from torchsparse_ts.linalg.checks import broadcast, converted, unexpanded

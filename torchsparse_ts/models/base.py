@@ -14,15 +14,15 @@ from sklearn.utils.validation import check_is_fitted
 from torch import Tensor
 from tqdm.auto import tqdm
 
-from torchsparse_ts.estimation.drift import UserDrift
+from torchsparse_ts.estimation.design import Problem
 from torchsparse_ts.estimation.engine import Options, fit_problem
 from torchsparse_ts.estimation.fit import Fit
-from torchsparse_ts.estimation.inference import Estimates
+from torchsparse_ts.estimation.infer.double_selection import Estimates
 from torchsparse_ts.estimation.linearised import Regression
-from torchsparse_ts.estimation.parameters import as_drift, positions
-from torchsparse_ts.estimation.problem import Problem
+from torchsparse_ts.estimation.means.drift import UserDrift
+from torchsparse_ts.estimation.means.parameters import as_drift, positions
 from torchsparse_ts.estimation.self_weights import self_weights
-from torchsparse_ts.estimation.variance import VarianceModel
+from torchsparse_ts.estimation.variances.models import VarianceModel
 from torchsparse_ts.linalg.rows import Rows
 from torchsparse_ts.models.inputs import listed
 from torchsparse_ts.models.warning import NonStationaryWarning, warn

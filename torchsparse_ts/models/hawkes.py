@@ -11,7 +11,7 @@ from scipy import stats
 from sklearn.utils.validation import check_is_fitted
 from torch import Tensor
 
-from torchsparse_ts.estimation.kernel_blocks import whole_kernels
+from torchsparse_ts.estimation.select.kernels import whole_kernels
 from torchsparse_ts.linalg.rows import Rows
 from torchsparse_ts.models import event_bins, network
 from torchsparse_ts.models.base import TwoStepModel

@@ -7,7 +7,7 @@ import pandas as pd
 import torch
 from torch import Tensor
 
-from torchsparse_ts.estimation.variance import Quadratic, QuadraticUnweighted, VarianceModel
+from torchsparse_ts.estimation.variances.models import Quadratic, QuadraticUnweighted, VarianceModel
 from torchsparse_ts.linalg.checks import require_positive_integers
 from torchsparse_ts.linalg.rows import Rows
 from torchsparse_ts.models import lagged_data, network

@@ -11,10 +11,10 @@ import torch
 from torch import Tensor
 from torch.nn.functional import one_hot
 
+from torchsparse_ts.estimation.design import PART_ELEMENTS, WORKING_COLUMNS, Problem, shift_intercept
 from torchsparse_ts.estimation.linearised import Linearised, Regression
-from torchsparse_ts.estimation.problem import PART_ELEMENTS, WORKING_COLUMNS, Problem, shift_intercept
 from torchsparse_ts.estimation.sandwich import covariance
-from torchsparse_ts.estimation.selection import largest, room_beside
+from torchsparse_ts.estimation.select.automatic import largest, room_beside
 from torchsparse_ts.estimation.standardised import Standardised
 from torchsparse_ts.linalg.rows import apply, take
 from torchsparse_ts.solvers.dantzig import solve

@@ -5,9 +5,9 @@ from dataclasses import replace
 import torch
 from torch import Tensor
 
-from torchsparse_ts.estimation.first_step import first_step
 from torchsparse_ts.estimation.score import WeightedScore
-from torchsparse_ts.estimation.selection import Terms
+from torchsparse_ts.estimation.select.automatic import Terms
+from torchsparse_ts.estimation.select.first_step import first_step
 from torchsparse_ts.estimation.standardised import Standardised
 
 # The spacing that best matches the paper's tables.

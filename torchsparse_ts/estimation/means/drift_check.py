@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from torchsparse_ts.estimation.drift import UserDrift
+from torchsparse_ts.estimation.means.drift import UserDrift
 from torchsparse_ts.linalg.rows import Rows
 
 SAMPLE_ROWS = 61

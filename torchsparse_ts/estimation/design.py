@@ -9,8 +9,8 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
-from torchsparse_ts.estimation.drift import Drift, UserDrift
-from torchsparse_ts.estimation.drift_check import check_drift
+from torchsparse_ts.estimation.means.drift import Drift, UserDrift
+from torchsparse_ts.estimation.means.drift_check import check_drift
 from torchsparse_ts.estimation.score import WeightedScore
 from torchsparse_ts.linalg.checks import broadcast, converted, require_memory
 from torchsparse_ts.linalg.kernels import empty

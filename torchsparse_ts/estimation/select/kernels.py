@@ -9,7 +9,7 @@ from torch.nn.functional import pad
 
 from torchsparse_ts.estimation.linearised import Regression
 from torchsparse_ts.estimation.sandwich import covariance
-from torchsparse_ts.estimation.selection import CONFIRMED
+from torchsparse_ts.estimation.select.automatic import CONFIRMED
 from torchsparse_ts.linalg.rows import apply
 
 # Once a kernel is known to exist, cutting it short costs more than a needless block, so its tail stays if

@@ -11,7 +11,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from torchsparse_ts.estimation.drift import READY_DRIFTS, Drift, UserDrift
+from torchsparse_ts.estimation.means.drift import READY_DRIFTS, Drift, UserDrift
 
 Shapes = dict[str, torch.Size]
 

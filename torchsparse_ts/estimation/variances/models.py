@@ -9,15 +9,15 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
-from torchsparse_ts.estimation.drift import Linear, Logistic, UserDrift
-from torchsparse_ts.estimation.drift_check import check_drift
-from torchsparse_ts.estimation.kernel_variance import Smoother
+from torchsparse_ts.estimation.design import Problem, shift_intercept
 from torchsparse_ts.estimation.linearised import DEPENDENT, ROUNDING, padded
-from torchsparse_ts.estimation.parameters import as_drift
-from torchsparse_ts.estimation.problem import Problem, shift_intercept
+from torchsparse_ts.estimation.means.drift import Linear, Logistic, UserDrift
+from torchsparse_ts.estimation.means.drift_check import check_drift
+from torchsparse_ts.estimation.means.parameters import as_drift
 from torchsparse_ts.estimation.refit import refit
 from torchsparse_ts.estimation.score import WeightedScore
-from torchsparse_ts.estimation.selection import Terms, select
+from torchsparse_ts.estimation.select.automatic import Terms, select
+from torchsparse_ts.estimation.variances.smoother import Smoother
 from torchsparse_ts.linalg.rows import Rows, apply
 
 # Shares of the mean squared residual and of the mean fitted value. A variance fitted near zero would

@@ -1,0 +1,1 @@
+"""The first step, and the support that it leads to."""

@@ -1,0 +1,1 @@
+"""Conditional variances, which weight the second step."""
