@@ -1,13 +1,13 @@
 """Sparse inference for high-dimensional time series."""
 
 from torchsparse_ts import datasets, simulate
+from torchsparse_ts.design.basis import Polynomial
+from torchsparse_ts.design.lags import lagged
 from torchsparse_ts.estimation.fit import Fit
-from torchsparse_ts.estimation.lags import lagged
 from torchsparse_ts.estimation.score import Score
 from torchsparse_ts.estimation.two_step import two_step
 from torchsparse_ts.estimation.variances.models import KernelVariance
 from torchsparse_ts.models.autoregression import Autoregression
-from torchsparse_ts.models.basis import Polynomial
 from torchsparse_ts.models.diffusion import Diffusion
 from torchsparse_ts.models.hawkes import Hawkes
 from torchsparse_ts.models.inar import INAR

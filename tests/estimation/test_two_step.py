@@ -7,9 +7,12 @@ import torchsparse_ts as ts
 from experiments import designs
 from tests.device_safety import explicit_devices_only
 from tests.reference import standardised_dantzig
-from torchsparse_ts.estimation import design as problem
-from torchsparse_ts.estimation.engine import Options, fit_problem
-from torchsparse_ts.estimation.means.drift import Linear
+from torchsparse_ts.estimation import batches
+from torchsparse_ts.estimation.design import Design
+from torchsparse_ts.estimation.engine import fit_design
+from torchsparse_ts.estimation.family import Gaussian
+from torchsparse_ts.estimation.options import Options
+from torchsparse_ts.estimation.terms import Terms
 from torchsparse_ts.linalg import rows
 
 
@@ -23,6 +26,11 @@ def counts(generator):
 def signed(generator):
     sample = designs.heteroskedastic(1, generator, n=200, p=70, rho=0.5)
     return sample.features[0], sample.response[0], sample.coef
+
+
+def engine_fit(X, y, options, **rest):
+    columns = Terms.of([""] * X.shape[1], X.device)
+    return fit_design(Design.of(rows.Rows((X,)), y, columns, options, **rest), Gaussian(), options)
 
 
 def assert_same_fit(first, second, **tolerance):
@@ -128,10 +136,20 @@ def test_chunks_of_rows_and_parts_of_a_batch_change_nothing(options, monkeypatch
     series = ts.simulate.inar([0.4, 0.0, 0.3], 1.0, 400, batch=(2, 2), generator=generator)
     whole = ts.two_step(*ts.lagged(series, 6), **options)
     bounds = whole.conf_int(terms=[0, 5, 6])
+    chunks, starts = rows.Rows.chunks, set()
+
+    def watched(matrix):
+        for span, chunk in chunks(matrix):
+            starts.add(span.start)
+            yield span, chunk
+
+    monkeypatch.setattr(rows.Rows, "chunks", watched)
     monkeypatch.setattr(rows, "CHUNK_ELEMENTS", 1000)
+    monkeypatch.setattr(rows, "CACHED_ELEMENTS", 1000)
     monkeypatch.setattr(rows, "STORED_ELEMENTS", 0)
-    monkeypatch.setitem(problem.PART_ELEMENTS, "cpu", 1)
+    monkeypatch.setitem(batches.PART_ELEMENTS, "cpu", 1)
     chunked = ts.two_step(*ts.lagged(series, 6), **options)
+    assert len(starts - {None, 0}) >= 2
     assert_same_fit(chunked, whole)
     torch.testing.assert_close(chunked.conf_int(terms=[0, 5, 6]), bounds)
 
@@ -139,17 +157,15 @@ def test_chunks_of_rows_and_parts_of_a_batch_change_nothing(options, monkeypatch
 def test_a_frequency_is_a_repeated_row(signed, generator):
     X, y, _ = signed
     frequency = torch.randint(3, (200,), generator=generator)
-    weighted = problem.Problem.of(Linear(), rows.Rows((X,)), y, frequency=frequency.double())
     repeated = ts.two_step(X.repeat_interleave(frequency, 0), y.repeat_interleave(frequency))
-    assert_same_fit(fit_problem(weighted, Options()), repeated)
+    assert_same_fit(engine_fit(X, y, Options(), frequency=frequency.double()), repeated)
 
 
 def test_instruments_need_not_be_the_slopes(generator):
     X, noise = designs.normal((300, 2), generator), designs.normal((300,), generator)
     at_end = X + 0.5 * X.flip(1) * designs.vector([1, 0], generator) + noise.unsqueeze(1)
     y = (X + at_end).sum(1) / 2 + noise
-    task = problem.Problem.of(Linear(), rows.Rows((X,)), y, end_features=rows.Rows((at_end,)))
-    fit = fit_problem(task, Options(variance="constant"))
+    fit = engine_fit(X, y, Options(variance="constant"), end_features=rows.Rows((at_end,)))
     Z, M = (sm.add_constant(part.numpy(), prepend=False) for part in (X, (X + at_end) / 2))
 
     def estimate(used):

@@ -5,8 +5,8 @@ import torch
 from scipy import integrate
 
 import torchsparse_ts as ts
-from torchsparse_ts.models import event_bins
-from torchsparse_ts.models.events import Events
+from torchsparse_ts.design import event_bins
+from torchsparse_ts.design.event_bins import Events
 
 BRANCHING = np.array([[0.4, 0.0], [0.5, 0.0]])
 
@@ -75,6 +75,16 @@ def test_a_network_is_named_by_its_marks(marked, solver):
     ]
     assert ("second", "first") in model.summary().table.index
     assert len(model.conf_int(method="paper")) == model.coef_.size + 2
+
+
+def test_keep_adds_the_named_terms_and_no_others(rng):
+    events = rng.uniform(0, 2000, 2000), rng.integers(2, size=2000)
+    nothing, own = (ts.Hawkes(8, keep=keep).fit(*events) for keep in ([], "own"))
+    assert not nothing.coef_.any()
+    np.testing.assert_array_equal(own.branching_matrix_ > 0, np.eye(2))
+    block = own.coef_[:, 0, 0].argmax()
+    named = ts.Hawkes(8, keep=[own.terms_[2 * block]]).fit(*events)
+    assert np.argwhere(named.support_[:, 0]).tolist() == [[block, 0]]
 
 
 def test_the_score_is_the_log_likelihood(marked):

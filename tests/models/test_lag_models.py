@@ -217,12 +217,12 @@ def test_a_polynomial_basis_names_its_terms(rng):
     np.testing.assert_allclose(table.loc[["lag 1", "(lag 1)^2"], "estimate"], [3.5, -3.5], atol=0.1)
 
 
-def test_flu_admissions(outside_data):
+@pytest.mark.filterwarnings("ignore::torchsparse_ts.NonStationaryWarning")
+def test_flu_admissions_are_predicted_better_than_by_the_last_value(outside_data):
     flu = outside_data("flu_admissions_weekly.csv")
-    with pytest.warns(ts.NonStationaryWarning):
-        means = ts.INAR(1).fit(flu[:184]).predict(flu)
+    means = flu.apply(lambda state: ts.Autoregression(4).fit(state[:184]).predict(state))
     assert means.min(axis=None) >= 0
-    assert np.sqrt(np.nanmean((means - flu)[184:] ** 2)) <= 135
+    assert np.nanmean((means - flu)[184:] ** 2) < 0.9 * np.nanmean(flu.diff()[184:] ** 2)
 
 
 def test_outbreaks_get_a_stationary_fit_and_keep_their_variance(rng):
@@ -231,9 +231,11 @@ def test_outbreaks_get_a_stationary_fit_and_keep_their_variance(rng):
     with pytest.warns(ts.NonStationaryWarning):
         assert ts.INAR(1, variance="quadratic").fit(counts).spectral_radius_ > 1
     model = ts.INAR(1).fit(counts)
-    slope, intercept = np.polyfit(counts[:-1], counts[1:], 1)
-    np.testing.assert_allclose([model.coef_[0], model.intercept_], [slope, intercept])
-    pd.testing.assert_frame_equal(model.conf_int(), ts.INAR(1, variance="constant").fit(counts).conf_int())
+    sd = (model.residuals() / model.residuals(standardised=True)).to_numpy()
+    expected = np.polyfit(counts[:-1], counts[1:], 1, w=sd**-0.5)
+    np.testing.assert_allclose([model.coef_[0], model.intercept_], expected)
+    assert model.spectral_radius_ < 1
+    assert "flattened" in model.summary().facts["Weights"]
     quiet, peak = (model.forecast(1, history=counts[:end], random_state=0).iloc[0] for end in (50, 72))
     assert peak["upper"] - peak["lower"] > 3 * (quiet["upper"] - quiet["lower"])
 

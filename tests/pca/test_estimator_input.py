@@ -98,11 +98,16 @@ def test_a_trend_follows_the_index_across_gaps_and_into_the_future(frame, by_yea
     )
 
 
-def test_new_rows_of_an_array_need_their_time_after_detrending(frame):
-    past, future = np.split(frame.to_numpy(), 2)
+def test_a_rows_time_comes_from_its_label_or_position_and_not_from_its_values(frame):
+    values = frame.to_numpy() + np.outer(np.arange(120), np.arange(12))
+    past, future = np.split(values, 2)
     model = SparsePCA(detrend=True).fit(past)
+    scores = model.transform(past)
+    np.testing.assert_allclose(model.transform(past + 1e-6), scores, atol=1e-5)
+    with pytest.warns(UserWarning, match="pass time="):
+        np.testing.assert_allclose(model.transform(values), model.transform(pd.DataFrame(values)))
     with pytest.raises(ValueError, match="pass time="):
-        model.transform(future)
+        SparsePCA(detrend=True).fit(frame.set_axis(range(12), axis=1)).transform(past)
     numbered = pd.DataFrame(future, index=range(60, 120))
     np.testing.assert_allclose(model.transform(future, time=range(60, 120)), model.transform(numbered))
 
@@ -124,7 +129,7 @@ SPOILED = {
     "column 'when'": lambda frame: frame.assign(when=frame.index),
     "inf in column 'c', row 2020-01-01": lambda frame: frame.assign(c=np.inf),
     "nan in column 'c', row 2020-01-01": lambda frame: frame.assign(c=frame["c"].shift()),
-    "more than one row at '2020-01-04": lambda frame: frame.iloc[[*range(120), 3]],
+    "more than one row for '2020-01-04": lambda frame: frame.iloc[[*range(120), 3]],
     "no date or time in row 0": lambda frame: frame.set_axis([pd.NaT, *frame.index[1:]]),
     "Every column of X is constant": lambda frame: 0 * frame,
     "rescale": lambda frame: 1e100 * frame,

@@ -1,24 +1,23 @@
-"""Everything that defines a batch of fits, and how a large batch is cut into parts that fit in memory."""
+"""Everything that defines a batch of fits. A model is a function from data to this."""
 
-import math
-from collections.abc import Callable
-from dataclasses import dataclass, fields, replace
-from typing import Any
+from dataclasses import dataclass, replace
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
 from torchsparse_ts.estimation.means.drift import Drift, UserDrift
 from torchsparse_ts.estimation.means.drift_check import check_drift
+from torchsparse_ts.estimation.means.parameters import as_drift
+from torchsparse_ts.estimation.options import Options
 from torchsparse_ts.estimation.score import WeightedScore
-from torchsparse_ts.linalg.checks import broadcast, converted, require_memory
+from torchsparse_ts.estimation.self_weights import self_weights
+from torchsparse_ts.estimation.terms import Group, Terms
+from torchsparse_ts.linalg.checks import broadcast, require_memory
 from torchsparse_ts.linalg.kernels import empty
 from torchsparse_ts.linalg.rows import Rows
 
-# Numbers that one part of a batch may hold in each of its largest arrays.
-PART_ELEMENTS = {"cpu": 2**23, "cuda": 2**29}
-LARGEST_SHARING_PART = 2**25
 # A problem holds about this many columns of its own at a time: refits, weights and residuals.
 WORKING_COLUMNS = 32
 RESULT_COLUMNS = 6
@@ -27,7 +26,7 @@ SPARE_ROWS = 4
 
 
 @dataclass(frozen=True, eq=False)
-class Problem:
+class Design:
     """Data and terms, in float64, with leading dimensions that broadcast.
 
     A ready drift has an intercept, which is the last of the p terms; a user's drift has none added.
@@ -39,8 +38,7 @@ class Problem:
         See `WeightedScore`. Rows that are left out must still hold finite numbers.
     duration : Tensor (..., n or 1)
         The length of a diffusion's step, else 1. The response has variance σ² / duration.
-    theta_init, keep, positive : Tensor (..., p)
-        The start, the terms that are never penalised, and those that may not be negative.
+    theta_init : Tensor (..., p)
     end_features : Rows (..., n, d), optional
         The features at the end of each step. The second step then uses the trapezoid rule.
     """
@@ -48,56 +46,61 @@ class Problem:
     drift: Drift
     features: Rows
     response: Tensor
+    terms: Terms
     frequency: Tensor
     precision: Tensor
     duration: Tensor
     theta_init: Tensor
-    keep: Tensor
-    positive: Tensor
     end_features: Rows | None = None
 
     @classmethod
     def of(
         cls,
-        drift: Drift,
         features: Rows,
         response: Tensor,
+        columns: Terms,
+        options: Options,
         *,
-        theta_init: Tensor | None = None,
-        keep: Tensor | None = None,
-        positive: Tensor | None = None,
         positive_intercept: bool = False,
         frequency: Tensor | None = None,
-        precision: Tensor | None = None,
         duration: Tensor | None = None,
         end_features: Rows | None = None,
-    ) -> "Problem":
-        """Fill in defaults, add a ready drift's intercept to the terms, and check a user's drift."""
-        theta = response.new_zeros(features.n_columns) if theta_init is None else theta_init
-        nothing = torch.zeros(theta.shape[-1], dtype=torch.bool, device=theta.device)
-        keep, positive = (nothing if mask is None else mask for mask in (keep, positive))
+    ) -> "Design":
+        """The design with the user's drift, kept terms and self-weights, for features named by `columns`."""
+        (drift, theta, names), device = (
+            as_drift(options.drift, options.theta_init, features.first),
+            response.device,
+        )
         if isinstance(drift, UserDrift):
             check_drift(drift, features, theta)
+            terms = replace(columns, group=np.full(len(columns), Group.OTHER), lag=0 * columns.lag)
+            if (
+                names or options.theta_init is not None
+            ):  # These parameters need not pair off with the features.
+                names = names or [f"theta[{j}]" for j in range(theta.shape[-1])]
+                terms = Terms.of(names, device, positive=bool(columns.positive.all()))
+            terms = terms.keeping(options.keep)
         else:
-            drift.require_range(response)
-            theta, keep = pad(theta, (0, 1)), pad(keep, (0, 1), value=True)
-            positive = pad(positive, (0, 1), value=positive_intercept)
-        frequency = response.new_ones(1).expand(features.n_rows) if frequency is None else frequency
-        precision, duration = (
-            response.new_ones(1) if part is None else part for part in (precision, duration)
-        )
-        rows, needed = frequency.sum(-1).min(), keep.sum(-1).max() + SPARE_ROWS
+            if drift.requirement and ((response < drift.lower) | (response > drift.upper)).any():
+                raise ValueError(drift.requirement)
+            intercept = Terms.of(["intercept"], device, Group.INTERCEPT, positive=positive_intercept)
+            terms, theta = columns.keeping(options.keep) + intercept, pad(theta, (0, 1))
+        one = response.new_ones(1)
+        frequency = one.expand(features.n_rows) if frequency is None else frequency
+        rows, needed = frequency.sum(-1).min(), terms.kept.sum(-1).max() + SPARE_ROWS
         if rows < needed:
             raise ValueError(
                 f"Too few rows to fit: n_samples={int(rows)} are usable, and {int(needed)} are needed."
             )
-        problem = cls(
-            drift, features, response, frequency, precision, duration, theta, keep, positive, end_features
+        precision, duration = (
+            self_weights(options.self_weight, features),
+            one if duration is None else duration,
         )
-        n, p, count = features.n_rows, theta.shape[-1], problem.batch.numel()
+        design = cls(drift, features, response, terms, frequency, precision, duration, theta, end_features)
+        n, p, count = features.n_rows, len(terms), design.batch.numel()
         numbers = (n + p) * (RESULT_COLUMNS * count + WORKING_COLUMNS)
-        require_memory(numbers, f"Fitting {count:,} × {n:,} rows with {p:,} terms", response.device)
-        return problem
+        require_memory(numbers, f"Fitting {count:,} × {n:,} rows with {p:,} terms", device)
+        return design
 
     @property
     def has_intercept(self) -> bool:
@@ -105,7 +108,7 @@ class Problem:
 
     @property
     def batch(self) -> torch.Size:
-        tensors = (self.response, self.frequency, self.precision, self.theta_init, self.keep, self.positive)
+        tensors = (self.response, self.frequency, self.precision, self.theta_init, self.terms.kept)
         return broadcast(self.features.batch, *(tensor.shape[:-1] for tensor in tensors))
 
     def scores(self) -> tuple[WeightedScore, WeightedScore, Tensor]:
@@ -117,7 +120,7 @@ class Problem:
         features, at_end, origin = self.features, self.end_features, torch.zeros_like(self.theta_init)
         if self.has_intercept:
             means = features.total(lambda _, chunk: chunk.sum(-2)) / features.n_rows
-            means = torch.zeros_like(means) if self.positive[..., -1].any() else means
+            means = torch.zeros_like(means) if self.terms.positive[..., -1].any() else means
             features = features.map(_with_intercept, means.unsqueeze(-2))
             at_end = at_end and at_end.map(_with_intercept, means.unsqueeze(-2))
             origin = pad(means, (0, 1))
@@ -140,54 +143,6 @@ class Problem:
         """The response's mean; under the trapezoid rule, the drift averaged over both ends of each step."""
         start = self.mean(self.features, theta)
         return start if self.end_features is None else (start + self.mean(self.end_features, theta)) / 2
-
-    def to(self, device: torch.device | str) -> "Problem":
-        return self._changed(lambda tensor, _: converted(tensor, torch.device(device), tensor.dtype))
-
-    def in_parts(
-        self, work: Callable[..., dict[str, Tensor]], *extra: Tensor, copies: int = 1
-    ) -> dict[str, Tensor]:
-        """`work(part, *extra)` over parts of the batch, joined. Extras and results are (*batch, q).
-
-        `copies` is how many fits `work` makes of each problem at once.
-        """
-        batch, n, p = self.batch, self.features.n_rows, self.keep.shape[-1]
-        own = self.features.batch if self.drift.is_linear else batch
-        size = copies * math.prod(batch) * (n + p) * WORKING_COLUMNS
-        room = PART_ELEMENTS.get(self.response.device.type, PART_ELEMENTS["cpu"])
-        if math.prod(own) > 1:
-            size += math.prod(own) * n * p
-        else:
-            # Each part passes over shared features anew, so large ones call for large parts.
-            room = max(room, min(n * p, LARGEST_SHARING_PART))
-        n_parts = math.ceil(size / room)
-        dim = next((dim - len(batch) for dim, length in enumerate(batch) if length > 1), None)
-        if n_parts == 1 or dim is None:
-            return {name: value.expand(*batch, -1) for name, value in work(self, *extra).items()}
-
-        def cut(tensor: Tensor, own_dims: int, start: int, length: int) -> Tensor:
-            axis = dim - own_dims
-            shared = tensor.ndim < -axis or tensor.shape[axis] == 1
-            return tensor if shared else tensor.narrow(axis, start, min(length, batch[dim] - start))
-
-        length, results = max(1, batch[dim] // n_parts), []
-        for start in range(0, batch[dim], length):
-            part = self._changed(lambda tensor, own_dims, start=start: cut(tensor, own_dims, start, length))
-            results.append(
-                part.in_parts(work, *(cut(tensor, 1, start, length) for tensor in extra), copies=copies)
-            )
-        return {name: torch.cat([result[name] for result in results], dim - 1) for name in results[0]}
-
-    def _changed(self, change: Callable[..., Tensor]) -> "Problem":
-        """Apply `change(tensor, number of its dimensions that are not batch)` to every tensor."""
-        changed: dict[str, Any] = {}
-        for field in fields(self):
-            value = getattr(self, field.name)
-            if isinstance(value, Tensor):
-                changed[field.name] = change(value, 1)
-            elif isinstance(value, Rows):
-                changed[field.name] = value.with_sources(lambda source: change(source, 2))
-        return replace(self, **changed)
 
 
 def shift_intercept(theta: Tensor, origin: Tensor) -> Tensor:

@@ -1,17 +1,27 @@
 """The result of a two-step fit."""
 
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from torchsparse_ts.estimation.design import Problem
-from torchsparse_ts.estimation.infer.double_selection import Estimates, estimate_contrasts, estimate_terms
+from torchsparse_ts.estimation.batches import moved
+from torchsparse_ts.estimation.design import Design
+from torchsparse_ts.estimation.family import Family
+from torchsparse_ts.estimation.infer.double_selection import (
+    Estimates,
+    SecondStep,
+    estimate_contrasts,
+    estimate_terms,
+)
 from torchsparse_ts.estimation.score import with_autograd
-from torchsparse_ts.estimation.variances.models import Pilot, VarianceModel
-from torchsparse_ts.linalg.rows import Rows
+from torchsparse_ts.estimation.variances.models import VarianceModel
+from torchsparse_ts.estimation.variances.pilot import Pilot
+from torchsparse_ts.linalg.rows import Rows, take
+
+METHODS = ("double", "paper")
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -36,7 +46,8 @@ class Fit:
         Whether the second step is a root of its score as well.
     """
 
-    problem: Problem
+    design: Design
+    family: Family
     solver: str
     cov_type: str
     variance_model: VarianceModel
@@ -48,9 +59,13 @@ class Fit:
     bound: Tensor
     variance: Tensor
     h: Tensor
+    # The second step divided each row by the variance to this power.
+    power: Tensor
     steps_converged: Tensor
-    dtype: torch.dtype
+    dtype: torch.dtype = torch.float64
     widening: Tensor | float = 1.0
+    # Where inference runs, if the fit was made on a GPU and is stored on the CPU.
+    workplace: torch.device | None = None
 
     @property
     def coef(self) -> Tensor:
@@ -81,6 +96,10 @@ class Fit:
         return self._slopes(self.bound).to(self.dtype)
 
     @property
+    def n_rows(self) -> Tensor:
+        return self.design.frequency.sum(-1).expand(self.design.batch).round().long()
+
+    @property
     def feasible(self) -> Tensor:
         return self.steps_converged[..., 0]
 
@@ -103,7 +122,13 @@ class Fit:
         index = torch.atleast_1d(torch.as_tensor(terms, dtype=torch.long, device=self.theta.device))
         if ((index < 0) | (index >= self.theta.shape[-1])).any():
             raise ValueError(f"terms must be positions from 0 to {self.theta.shape[-1] - 1}.")
-        return estimate_terms(self, index, method).to(self.dtype)
+        if _is_papers(method) or not index.shape[-1]:
+            return Estimates(take(self.theta, index), take(self.theta_stderr, index)).to(self.dtype)
+        key = index.shape, index.cpu().numpy().tobytes()
+        if key not in self._refits:
+            self._refits[key] = moved(estimate_terms(*self._at_work(index)), self.theta.device)
+        found = self._refits[key]
+        return Estimates(found.estimate.clone(), found.stderr * self.widening).to(self.dtype)
 
     def conf_int(
         self, alpha: float = 0.05, terms: Any = None, method: str = "double"
@@ -118,15 +143,18 @@ class Fit:
         if weights.ndim != 2 or weights.shape[1] not in (self.coef.shape[-1], self.theta.shape[-1]):
             raise ValueError(f"weights must be (q, {self.coef.shape[-1]}); got {tuple(weights.shape)}.")
         weights = torch.nn.functional.pad(weights, (0, self.theta.shape[-1] - weights.shape[1]))
-        estimate, covariance = estimate_contrasts(self, weights, method)
-        return estimate.to(self.dtype), covariance.to(self.dtype)
+        found = estimate_contrasts(*self._at_work(weights), "paper" if _is_papers(method) else method)
+        estimate, covariance = (part.to(self.theta.device) for part in found)
+        return estimate.to(self.dtype), (covariance.flatten(-2) * self.widening**2).view_as(covariance).to(
+            self.dtype
+        )
 
     def widened(self, factor: Tensor) -> "Fit":
         """With every standard error multiplied by `factor` (..., 1)."""
         return replace(self, theta_stderr=self.theta_stderr * factor, widening=factor)
 
     def mean_at(self, features: Rows) -> Tensor:
-        return self.problem.mean(features, self.theta)
+        return self.family.within_range(self.design.mean(features, self.theta))
 
     @with_autograd
     def variance_at(self, features: Rows, mean: Tensor) -> Tensor:
@@ -135,23 +163,49 @@ class Fit:
     @cached_property
     def fitted(self) -> Pilot:
         """The second step's means and residuals."""
-        return Pilot(self.problem, self.theta, self.problem.fitted(self.theta), self.active, self.solver)
+        return Pilot(
+            self.design, self.family, self.theta, self.design.fitted(self.theta), self.active, self.solver
+        )
+
+    def moments(self) -> tuple[Tensor, Tensor]:
+        """Each row's mean and variance, (..., n). The mean is NaN in rows that were left out."""
+        mean = self.family.within_range(self.fitted.mean).masked_fill(self.design.frequency == 0, torch.nan)
+        return mean, self.variance / self.design.duration
+
+    def residuals(self, standardised: bool = False) -> Tensor:
+        mean, variance = self.moments()
+        return (self.design.response - mean) / (variance.sqrt() if standardised else 1)
 
     def to(self, device: torch.device | str) -> "Fit":
-        values = {field.name: getattr(self, field.name) for field in fields(self)}
-        moved: dict[str, Any] = {
-            name: value.to(device) for name, value in values.items() if isinstance(value, Tensor | Problem)
-        }
-        return replace(self, **moved)
+        return moved(self, device)
+
+    def stored(self) -> "Fit":
+        """On the CPU, so that a pickle opens on a machine with no GPU."""
+        return self if self.theta.is_cpu else replace(self.to("cpu"), workplace=self.theta.device)
 
     def __repr__(self) -> str:
         converged = f"{int(self.converged.sum())} of {self.converged.numel()}"
         return f"Fit(coef: {tuple(self.coef.shape)}, converged: {converged})"
 
+    @cached_property
+    def _refits(self) -> dict[Any, Estimates]:
+        return {}
+
+    def _at_work(self, asked: Tensor) -> tuple[Design, SecondStep, Tensor]:
+        device = self.workplace if self.workplace and torch.cuda.is_available() else self.theta.device
+        step = SecondStep(self.theta, self.active, self.variance**self.power, self.solver, self.cov_type)
+        return moved(self.design, device), moved(step, device), asked.to(device)
+
     def _slopes(self, values: Tensor) -> Tensor:
-        return values[..., :-1] if self.problem.has_intercept else values
+        return values[..., :-1] if self.design.has_intercept else values
 
     def _intercept(self, theta: Tensor) -> Tensor:
-        return (theta[..., -1] if self.problem.has_intercept else torch.zeros_like(theta[..., -1])).to(
+        return (theta[..., -1] if self.design.has_intercept else torch.zeros_like(theta[..., -1])).to(
             self.dtype
         )
+
+
+def _is_papers(method: str) -> bool:
+    if method not in METHODS:
+        raise ValueError(f"method must be one of {METHODS}; got {method!r}.")
+    return method == "paper"

@@ -12,8 +12,9 @@ from torchsparse_ts.linalg.rows import Rows, apply, place, take
 # A column is left out if the columns before it explain all but this share of its sum of squares.
 DEPENDENT = 1e-10
 RIDGE = 1e-13  # lets the Cholesky factor that finds such columns pass over them
-# Residuals below this share of the response are rounding; the floor keeps t-statistics from reading it.
-ROUNDING = 1e-11
+# Residuals below these shares of the response's spread, and of its size, are rounding. The floor keeps
+# t-statistics from reading it.
+ROUNDING, RESOLUTION = 1e-11, 4e-15
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,7 +38,7 @@ class Linearised:
     @cached_property
     def rounding(self) -> Tensor:
         """The least mean square that a residual is taken to have."""
-        return ROUNDING**2 * self.mean_square(self.response)
+        return rounding(self.response, self.weight)
 
     def mean_square(self, values: Tensor) -> Tensor:
         return (self.weight * values.square()).sum(-1, keepdim=True)
@@ -112,6 +113,12 @@ class Regression:
     @property
     def degrees_of_freedom(self) -> Tensor:
         return (self.model.n - self.used.sum(-1, keepdim=True)).clamp_min(1)
+
+
+def rounding(values: Tensor, weight: Tensor) -> Tensor:
+    """The weighted sum of squares (..., 1) that rounding may leave in a fit to `values`."""
+    spread = (weight * (values - values.mean(-1, keepdim=True)).square()).sum(-1, keepdim=True)
+    return ROUNDING**2 * spread + RESOLUTION**2 * (weight * values.square()).sum(-1, keepdim=True)
 
 
 def padded(matrix: Tensor, used: Tensor, ridge: float = 0.0) -> Tensor:

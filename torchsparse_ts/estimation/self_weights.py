@@ -11,8 +11,8 @@ from torchsparse_ts.linalg.rows import Rows
 UNWEIGHTED_SHARE = 0.9  # of rows keep their full weight
 
 
-def self_weights(choice: Any, features: Rows) -> Tensor | None:
-    """None for False; the user's `choice(features)`; or for True min(1, (c / size)²).
+def self_weights(choice: Any, features: Rows) -> Tensor:
+    """1 for False; the user's `choice(features)`; or for True min(1, (c / size)²).
 
     A row's size is its largest feature, in mean absolute deviations, and c is a quantile of the sizes.
     """
@@ -28,7 +28,7 @@ def self_weights(choice: Any, features: Rows) -> Tensor | None:
     if choice not in (True, False):
         raise ValueError(f"self_weight must be True, False or a function of the features; got {choice!r}.")
     if not choice:
-        return None
+        return features.first.new_ones(1)
     centre = features.total(lambda _, chunk: chunk.sum(-2, keepdim=True)) / features.n_rows
     spread = features.total(lambda _, chunk: (chunk - centre).abs().sum(-2, keepdim=True))
     size = features.rowwise(lambda _, chunk: ((chunk - centre).abs() / spread).nan_to_num(0.0).amax(-1))

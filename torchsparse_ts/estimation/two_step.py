@@ -6,12 +6,13 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from torchsparse_ts.estimation.design import Problem
-from torchsparse_ts.estimation.engine import Options, fit_problem
+from torchsparse_ts.estimation.design import Design
+from torchsparse_ts.estimation.engine import fit_design
+from torchsparse_ts.estimation.family import family_of
 from torchsparse_ts.estimation.fit import Fit
-from torchsparse_ts.estimation.means.parameters import as_drift, positions
+from torchsparse_ts.estimation.options import Options
 from torchsparse_ts.estimation.score import as_data, with_autograd
-from torchsparse_ts.estimation.self_weights import self_weights
+from torchsparse_ts.estimation.terms import Terms
 from torchsparse_ts.linalg.checks import broadcast, converted, unexpanded
 from torchsparse_ts.linalg.rows import Rows
 
@@ -73,20 +74,25 @@ def two_step(
     Fit
         A problem with non-finite data has NaN results and `converged` false.
     """
-    options = Options(lam, threshold, variance, h_init, solver, cov_type, folds, generator)
+    options = Options(
+        drift,
+        theta_init,
+        lam,
+        threshold,
+        variance,
+        h_init,
+        keep,
+        self_weight,
+        cov_type,
+        solver,
+        folds,
+        generator,
+    )
     features, response = as_data(features, response)
     rows = Rows((converted(unexpanded(features, own_dims=2), features.device, torch.float64),))
     batch = broadcast(features.shape[:-2], response.shape[:-1])
-    model, theta, names = as_drift(drift, theta_init, rows.first)
-    kept = torch.zeros(theta.shape[-1], dtype=torch.bool, device=theta.device)
-    kept[positions(keep, names, len(kept), "keep")] = True
-    problem = Problem.of(
-        model,
-        rows,
-        response.double().expand(*batch, -1),
-        theta_init=theta,
-        keep=kept,
-        positive=torch.full_like(kept, positive),
-        precision=self_weights(self_weight, rows),
+    columns = Terms.of([f"x{j}" for j in range(rows.n_columns)], features.device, positive=positive)
+    design = Design.of(rows, response.double().expand(*batch, -1), columns, options)
+    return replace(
+        fit_design(design, family_of(design.response, design.drift), options), dtype=response.dtype
     )
-    return replace(fit_problem(problem, options), dtype=response.dtype)

@@ -1,5 +1,6 @@
 """Where a fit runs."""
 
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -7,6 +8,9 @@ import torch
 CPU = torch.device("cpu")
 # Below this many numbers, start-up and kernel launches are expected to cost more than a GPU saves.
 CUDA_MIN_ELEMENTS = 2_000_000
+
+# `choose_device` for work whose size is not yet known.
+DeviceFor = Callable[[float], torch.device]
 
 
 def choose_device(requested: str | torch.device | None, data: Any, elements: float) -> torch.device:

@@ -1,80 +1,114 @@
 """Sparse autoregression with any drift (section 3.1)."""
 
+from dataclasses import KW_ONLY, dataclass
+from functools import partial
 from typing import Any, Self
 
-import numpy as np
-import torch
-from torch import Tensor
-
+from torchsparse_ts.data.series import SeriesData
+from torchsparse_ts.design.lags import Lags
+from torchsparse_ts.estimation.family import family_of
 from torchsparse_ts.estimation.score import with_autograd
-from torchsparse_ts.models.lag_model import LagModel
+from torchsparse_ts.forecast.lags import LagProcess
+from torchsparse_ts.linalg.devices import choose_device
+from torchsparse_ts.models import series
+from torchsparse_ts.models.base import TwoStepModel, fitted
+from torchsparse_ts.models.lag_result import lag_result
+from torchsparse_ts.models.series_result import as_run
 
 
-class Autoregression(LagModel):
+@dataclass(eq=False, repr=False)
+class Autoregression(TwoStepModel):
     """Find the few lags, of one series or of a panel, that drive the next value.
 
     Parameters
     ----------
     max_lag : int
-    drift, theta_init
-        As in `two_step`. A drift's features are the lags, from lag 1 up, then the covariates.
+        The longest candidate lag. Be generous: only the lags that matter are kept.
+    drift : None, "exponential", "logistic", callable or torch.nn.Module
+        The conditional mean; None is linear. Yours is `drift(features[n, d], theta[p]) -> [n]`, with only
+        the intercept that you write. Its features are the lags, from lag 1 up, then the covariates.
+    theta_init : array (p,) or dict of arrays, optional
+        The start of your drift's θ: by default, one zero for each feature.
     basis : callable, optional
         φ, from lags (n, max_lag × series) to terms (n, q); for example `Polynomial(3)`.
     deterministic : optional
         Unpenalised terms: "trend", a seasonal period in steps, a pair (period, harmonics), or a list.
     keep : names, positions or "own", optional
-        Terms that are never penalised or dropped. "own" keeps each target's own lags.
-    lam, threshold, variance, h_init, self_weight, cov_type, solver, folds, device
-        As in `TwoStepRegressor`.
+        Terms that are never penalised or dropped. "own" keeps each target's terms in its own past.
+    lam : "auto", "cv", float or list of floats
+        A number bounds the score of standardised columns. "cv" and a list choose by cross-validation.
+    threshold : "auto" or float
+        A number selects the first-step coefficients above it; "auto" prunes by t-statistics.
+    variance : str, callable or KernelVariance
+        The model of σ²: "auto", "constant", "mean", "quadratic", "linear", "sparse", "kernel", or
+        `variance(features, h)`.
+    h_init : array or dict of arrays, optional
+        The start of a variance function's h.
+    self_weight : bool or callable
+        Weight down rows with extreme features, or give `self_weight(features) -> [n]`.
+    cov_type : {"hc3", "hac"}
+        "hac" allows for serially dependent errors, in selection as well.
+    solver : {"auto", "admm", "pivot"}
+        "auto" is ADMM on CUDA and pivots on a CPU.
+    folds : int
+        The number of consecutive blocks in cross-validation.
+    device : str or torch.device, optional
+        By default the input tensor's, else CUDA for large work, else the CPU.
 
     Attributes
     ----------
-    coef_, stderr_, support_, dantzig_coef_, lam_ : ndarray
-        (max_lag,) for a series, where entry i is lag i + 1, and (max_lag, target, source) for a panel.
-        With a basis or your own drift, (p,) and (target, p).
-    exog_coef_ : ndarray (covariates,) or (target, covariates)
-        For `exog`, then for the deterministic terms.
+    coef_, stderr_, support_ : ndarray (max_lag,) or (max_lag, target, source)
+        The second step, its sandwich error given the support, and the support. Entry i is lag i + 1. With a
+        basis or your own drift, (p,) or (target, p).
+    dantzig_coef_, lam_ : ndarray, shaped like coef_
+        The first step, and the bound that each of its scores meets.
     spectral_radius_ : float
         Below 1 if a linear fit is stationary; NaN for other fits.
-    intercept_, h_, terms_, n_obs_, converged_
+    intercept_ : float or ndarray (target,)
+        The constant term. Zero for a drift of your own.
+    exog_coef_ : ndarray (covariates,) or (target, covariates)
+        For `exog`, then for the deterministic terms.
+    variance_model_, h_ : str, ndarray
+        The variance model that was used, and its parameters.
+    terms_ : list of str
+        The names that `keep`, `conf_int` and `linear_combination` take.
+    n_obs_ : int or ndarray (target,)
+        The number of rows used.
+    converged_ : bool
+        Whether both steps succeeded for every target.
+
+    Examples
+    --------
+    >>> import torchsparse_ts as ts
+    >>> model = ts.Autoregression(max_lag=12).fit(ts.datasets.load_sunspots())
+    >>> model.summary().table.index.tolist()
+    ['lag 1', 'lag 2', 'lag 9', 'intercept']
+    >>> model.forecast(2).index.tolist()
+    [2009, 2010]
     """
 
-    def __init__(
-        self,
-        max_lag: int,
-        drift: Any = None,
-        theta_init: Any = None,
-        *,
-        basis: Any = None,
-        deterministic: Any = None,
-        lam: Any = "auto",
-        threshold: Any = "auto",
-        variance: Any = "auto",
-        h_init: Any = None,
-        keep: Any = None,
-        self_weight: Any = False,
-        cov_type: str = "hc3",
-        solver: str = "auto",
-        folds: int = 5,
-        device: Any = None,
-    ) -> None:
-        self._store(locals())
+    max_lag: int
+    drift: Any = None
+    theta_init: Any = None
+    _: KW_ONLY
+    basis: Any = None
+    deterministic: Any = None
+    h_init: Any = None
+    self_weight: Any = False
+    cov_type: str = "hc3"
 
     @with_autograd
     def fit(self, x: Any, exog: Any = None) -> Self:
         """Fit a series (T,) or a panel (T, series). The row of `exog` at time t enters the mean of xₜ."""
-        self._fit_series(self._read(x, exog), x)
-        shocks = self._standardised(*self._moments())
-        shocks = shocks[~np.isnan(shocks).any(1)]
-        self._shocks = torch.from_numpy(shocks - shocks.mean(0))
-        self._binary = self.drift == "logistic" and bool(
-            self._data.values.fillna(0).isin([0, 1]).all(axis=None)
-        )
-        return self
+        data, lags, options = self._read(x, exog), Lags(self.max_lag, self.basis), self._options()
+        device = choose_device(self.device, x, data.values.size * lags.max_lag)
+        design = lags.design(as_run(data, self.deterministic, device), options)
+        family = family_of(design.response, design.drift)
+        # A drift that is made for counts or for 0/1 data brings their law with it.
+        has_law = family.discrete and design.drift.lower == 0
+        process = LagProcess.of(fitted(design, family, options), lags, resample=not has_law)
+        return self._adopt(**lag_result(data, self.deterministic, process))
 
-    def _draw_next(self, mean: Tensor, variance: Tensor, generator: torch.Generator) -> Tensor:
-        if self._binary:
-            return torch.bernoulli(mean, generator=generator)
-        # Whole rows of past shocks keep their tails and their correlation across series.
-        rows = torch.randint(len(self._shocks), mean.shape[1:], generator=generator, device=mean.device)
-        return mean + variance.sqrt() * self._shocks[rows].T
+    _read = staticmethod(partial(SeriesData.of, name="x"))
+    predict, forecast, simulate = series.predict, series.forecast, series.simulate
+    residuals, diagnostics, edges = series.residuals, series.diagnostics, series.edges

@@ -1,23 +1,23 @@
 """Integer-valued autoregression of large order (section 3.2)."""
 
+from dataclasses import KW_ONLY, dataclass
+from functools import partial
 from typing import Any, Self
 
-import numpy as np
-import pandas as pd
-import torch
-from scipy import stats
-from torch import Tensor
-
+from torchsparse_ts.data.series import SeriesData
+from torchsparse_ts.design.lags import Lags
+from torchsparse_ts.estimation.family import Counts
 from torchsparse_ts.estimation.score import with_autograd
-from torchsparse_ts.linalg.draws import MAX_COUNT, negative_binomial
-from torchsparse_ts.models.inputs import refuse_cells
-from torchsparse_ts.models.lag_model import LagModel
+from torchsparse_ts.forecast.lags import LagProcess
+from torchsparse_ts.linalg.devices import choose_device
+from torchsparse_ts.models import series
+from torchsparse_ts.models.base import TwoStepModel, fitted
+from torchsparse_ts.models.lag_result import lag_result
+from torchsparse_ts.models.series_result import as_run
 
-# A negative binomial law of this size is Poisson for every purpose.
-POISSON_SIZE = 1e9
 
-
-class INAR(LagModel):
+@dataclass(eq=False, repr=False)
+class INAR(TwoStepModel):
     """Find the few lags, of one count series or of a panel, that raise the next count.
 
     Lag coefficients are never negative. Nor is the intercept, unless there are covariates, which may
@@ -26,58 +26,79 @@ class INAR(LagModel):
     Parameters
     ----------
     max_lag : int
-    deterministic, keep, lam, threshold, variance, h_init, self_weight, cov_type, solver, folds, device
-        As in `Autoregression`, whose attributes this shares.
+        The longest candidate lag. Be generous: only the lags that matter are kept.
+    deterministic : optional
+        Unpenalised terms: "trend", a seasonal period in steps, a pair (period, harmonics), or a list.
+    keep : names, positions or "own", optional
+        Terms that are never penalised or dropped. "own" keeps each target's terms in its own past.
+    lam : "auto", "cv", float or list of floats
+        A number bounds the score of standardised columns. "cv" and a list choose by cross-validation.
+    threshold : "auto" or float
+        A number selects the first-step coefficients above it; "auto" prunes by t-statistics.
+    variance : str, callable or KernelVariance
+        The model of σ²: "auto", "constant", "mean", "quadratic", "linear", "sparse", "kernel", or
+        `variance(features, h)`.
+    h_init : array or dict of arrays, optional
+        The start of a variance function's h.
+    self_weight : bool or callable
+        Weight down rows with extreme features, or give `self_weight(features) -> [n]`.
+    cov_type : {"hc3", "hac"}
+        "hac" allows for serially dependent errors, in selection as well.
+    solver : {"auto", "admm", "pivot"}
+        "auto" is ADMM on CUDA and pivots on a CPU.
+    folds : int
+        The number of consecutive blocks in cross-validation.
+    device : str or torch.device, optional
+        By default the input tensor's, else CUDA for large work, else the CPU.
+
+    Attributes
+    ----------
+    coef_, stderr_, support_ : ndarray (max_lag,) or (max_lag, target, source)
+        The second step, its sandwich error given the support, and the support. Entry i is lag i + 1.
+    dantzig_coef_, lam_ : ndarray, shaped like coef_
+        The first step, and the bound that each of its scores meets.
+    spectral_radius_ : float
+        Below 1 if the fit is stationary.
+    intercept_ : float or ndarray (target,)
+        The constant term.
+    exog_coef_ : ndarray (covariates,) or (target, covariates)
+        For `exog`, then for the deterministic terms.
+    variance_model_, h_ : str, ndarray
+        The variance model that was used, and its parameters.
+    terms_ : list of str
+        The names that `keep`, `conf_int` and `linear_combination` take.
+    n_obs_ : int or ndarray (target,)
+        The number of rows used.
+    converged_ : bool
+        Whether both steps succeeded for every target.
+
+    Examples
+    --------
+    >>> import torchsparse_ts as ts
+    >>> deaths = ts.datasets.load_cholera()
+    >>> model = ts.INAR(max_lag=7).fit(deaths["diarrhoea"])
+    >>> model.edges()["lag"].tolist()
+    [1, 2, 3]
+    >>> model.forecast(3).columns.tolist()
+    ['mean', 'lower', 'upper']
     """
 
-    _lowest_mean = 0.0
-    _input_name = "counts"
-
-    def __init__(
-        self,
-        max_lag: int,
-        *,
-        deterministic: Any = None,
-        lam: Any = "auto",
-        threshold: Any = "auto",
-        variance: Any = "auto",
-        h_init: Any = None,
-        keep: Any = None,
-        self_weight: Any = False,
-        cov_type: str = "hc3",
-        solver: str = "auto",
-        folds: int = 5,
-        device: Any = None,
-    ) -> None:
-        self._store(locals())
+    max_lag: int
+    _: KW_ONLY
+    deterministic: Any = None
+    h_init: Any = None
+    self_weight: Any = False
+    cov_type: str = "hc3"
 
     @with_autograd
     def fit(self, counts: Any, exog: Any = None) -> Self:
         """Fit counts (T,) or (T, series). The row of `exog` at time t enters the mean of the count at t."""
-        self._fit_series(self._read(counts, exog), counts)
-        return self
+        data, lags, options = self._read(counts, exog), Lags(self.max_lag), self._options()
+        device = choose_device(self.device, counts, data.values.size * lags.max_lag)
+        design = lags.design(as_run(data, self.deterministic, device), options, positive=True)
+        process = LagProcess.of(fitted(design, Counts(), options), lags, resample=False)
+        return self._adopt(**lag_result(data, self.deterministic, process))
 
-    def _require_valid(self, table: pd.DataFrame, name: str) -> None:
-        values = table.to_numpy()
-        remedy = "counts are whole numbers ≥ 0; for other data use Autoregression"
-        refuse_cells(table, (values < 0) | (values % 1 > 0), name, remedy)
-
-    def _constraints(self, n_lags: int, n_covariates: int, device: torch.device) -> dict[str, Any]:
-        is_lag = torch.arange(n_lags + n_covariates, device=device) < n_lags
-        return {"positive": is_lag, "positive_intercept": not n_covariates}
-
-    def _draw_next(self, mean: Tensor, variance: Tensor, generator: torch.Generator) -> Tensor:
-        counts = negative_binomial(mean.nan_to_num(MAX_COUNT), _size(mean, variance), generator)
-        return counts.masked_fill(counts >= MAX_COUNT / 2, torch.inf)
-
-    def _probabilities(self, mean: np.ndarray, variance: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-        mean, counts = mean.clip(0), self._observed().to_numpy()
-        size = _size(torch.from_numpy(mean), torch.from_numpy(variance)).numpy()
-        law = stats.nbinom(size, size / (size + mean))
-        return law.cdf(counts - 1) + rng.random(counts.shape) * law.pmf(counts)
-
-
-def _size(mean: Tensor, variance: Tensor) -> Tensor:
-    """The negative binomial size that gives this variance; Poisson where it is no more than the mean."""
-    size = mean.square() / (variance - mean)
-    return torch.where(size > 0, size, POISSON_SIZE).clamp_max(POISSON_SIZE)
+    _read = staticmethod(partial(SeriesData.of, name="counts", counts=True))
+    predict, forecast, simulate = series.predict, series.forecast, series.simulate
+    residuals, diagnostics, edges = series.residuals, series.diagnostics, series.edges

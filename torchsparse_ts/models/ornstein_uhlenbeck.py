@@ -1,82 +1,143 @@
 """The Ornstein–Uhlenbeck process with a sparse drift matrix (section 4.2)."""
 
+from dataclasses import dataclass
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
 
-from torchsparse_ts.models.diffusion import Diffusion
+from torchsparse_ts.data.series import SeriesData
+from torchsparse_ts.design.increments import Increments
+from torchsparse_ts.estimation.score import with_autograd
+from torchsparse_ts.forecast.diffusion import DiffusionProcess
+from torchsparse_ts.linalg.devices import choose_device
+from torchsparse_ts.models import series
+from torchsparse_ts.models.base import TwoStepModel
+from torchsparse_ts.models.diffusion import fitted_path, read_path
+from torchsparse_ts.models.series_result import SeriesResult, as_run
 
 
-class OrnsteinUhlenbeck(Diffusion):
+@dataclass(eq=False, repr=False, kw_only=True)
+class OrnsteinUhlenbeck(TwoStepModel):
     """Find the few entries of A in dY = A (Y − μ) dt + dW, where W has a full covariance.
 
     Parameters
     ----------
-    keep : names, positions, "own" or None
-        By default each series keeps its own entry, its rate of mean reversion.
-    scheme, deterministic, lam, threshold, variance, h_init, self_weight, solver, folds, device
-        As in `Diffusion`.
+    keep : names, positions or "own", optional
+        Terms that are never penalised or dropped. The default, "own", keeps each series' rate of mean
+        reversion.
+    scheme : {"trapezoid", "euler"}
+        The second step's score. Euler's is the paper's, and is biased unless steps are very short.
+    deterministic : optional
+        Unpenalised terms: "trend", a seasonal period in steps, a pair (period, harmonics), or a list.
+    lam : "auto", "cv", float or list of floats
+        A number bounds the score of standardised columns. "cv" and a list choose by cross-validation.
+    threshold : "auto" or float
+        A number selects the first-step coefficients above it; "auto" prunes by t-statistics.
+    variance : str, callable or KernelVariance
+        The model of σ², per unit of time: "auto", "constant", "mean", "quadratic", "linear", "sparse",
+        "kernel", or `variance(features, h)`.
+    h_init : array or dict of arrays, optional
+        The start of a variance function's h.
+    self_weight : bool or callable
+        Weight down rows with extreme features, or give `self_weight(features) -> [n]`.
+    solver : {"auto", "admm", "pivot"}
+        "auto" is ADMM on CUDA and pivots on a CPU.
+    folds : int
+        The number of consecutive blocks in cross-validation.
+    device : str or torch.device, optional
+        By default the input tensor's, else CUDA for large work, else the CPU.
 
     Attributes
     ----------
-    coef_, stderr_, support_, dantzig_coef_, lam_ : ndarray (target, source)
-        Per unit of time, which is a day if the steps come from dates.
+    coef_, stderr_, support_ : ndarray (target, source)
+        The second step, its sandwich error given the support, and the support. They are per unit of time,
+        which is a day if the steps come from dates.
+    dantzig_coef_, lam_ : ndarray, shaped like coef_
+        The first step, and the bound that each of its scores meets.
     mean_ : ndarray (series,)
         μ, with any covariates at zero. NaN if the fit is not stationary.
     half_lives_ : ndarray (series,)
         The time in which each series' own entry halves a deviation; infinite if it does not.
     eigenvalues_ : ndarray (series,)
         Of A, slowest first. The fit is stationary if all have negative real parts.
-    noise_covariance_, intercept_, exog_coef_, terms_, n_obs_, converged_
+    noise_covariance_ : ndarray (series, series)
+        Of σ dW, per unit of time, averaged over the data.
+    intercept_ : float or ndarray (target,)
+        The constant term.
+    exog_coef_ : ndarray (covariates,) or (target, covariates)
+        For `exog`, then for the deterministic terms.
+    variance_model_, h_ : str, ndarray
+        The variance model that was used, and its parameters.
+    terms_ : list of str
+        The names that `keep`, `conf_int` and `linear_combination` take.
+    n_obs_ : int or ndarray (target,)
+        The number of rows used.
+    converged_ : bool
+        Whether both steps succeeded for every target.
+
+    Examples
+    --------
+    >>> import torchsparse_ts as ts
+    >>> rates = ts.datasets.load_macro()[["tbilrate", "unemp", "infl"]]
+    >>> model = ts.OrnsteinUhlenbeck().fit(rates, dt=0.25)
+    >>> model.coef_.shape, bool(model.half_lives_[2] < 1)  # inflation reverts within a year
+    ((3, 3), True)
     """
 
-    _input_name = "Y"
+    keep: Any = "own"
+    scheme: str = "trapezoid"
+    deterministic: Any = None
+    variance: Any = "constant"
+    h_init: Any = None
+    self_weight: Any = False
 
-    def __init__(
-        self,
-        *,
-        keep: Any = "own",
-        scheme: str = "trapezoid",
-        deterministic: Any = None,
-        lam: Any = "auto",
-        threshold: Any = "auto",
-        variance: Any = "constant",
-        h_init: Any = None,
-        self_weight: Any = False,
-        solver: str = "auto",
-        folds: int = 5,
-        device: Any = None,
-    ) -> None:
-        self._store(locals())
-
-    def fit(self, Y: Any, dt: Any = None, exog: Any = None) -> Self:  # type: ignore[override]
+    @with_autograd
+    def fit(self, Y: Any, dt: Any = None, exog: Any = None) -> Self:
         """Fit a panel (T, series) or a series. `dt` is the time between rows: by default, the index's."""
-        super().fit(Y, exog, dt)
-        moving = np.diagonal(self.noise_covariance_) > 0
-        matrix = np.nan_to_num(self.coef_[np.ix_(moving, moving)])
-        self.eigenvalues_ = -np.sort(-np.linalg.eigvals(matrix))
-        self.half_lives_ = _half_lives(np.diagonal(self.coef_))
-        self.mean_ = self._data.values.mean().to_numpy(copy=True)
-        level = np.atleast_1d(self.intercept_)[moving]
-        self.mean_[moving] = np.nan if self._instability() else np.linalg.solve(matrix, -level)
-        self._warn_if_unstable()
-        return self
+        data = self._read(Y, exog, dt)
+        run = as_run(data, self.deterministic, choose_device(self.device, Y, data.values.size), dt)
+        increments = Increments.of(run, None, self.scheme)
+        process = fitted_path(run, increments, self._options())
+        return self._adopt(**_described(data, self.deterministic, process, timed=dt is None))
 
-    def _shaped(self, values: np.ndarray) -> np.ndarray:
-        return np.atleast_2d(values)
+    _read = staticmethod(partial(read_path, name="Y"))
+    predict, forecast, simulate = series.predict_over_steps, series.forecast, series.simulate
+    residuals, diagnostics, edges = series.residuals, series.diagnostics, series.edges
 
-    def _facts(self) -> dict[str, object]:
-        unit = " days" if self._dt is None and self._data.values.index.dtype.kind in "MmO" else ""
-        slowest = _half_lives(self.eigenvalues_.real).max(initial=0.0)
-        return super()._facts() | {"Slowest half-life": f"{slowest:.4g}{unit}"}
 
-    def _instability(self) -> list[str]:
-        growth = self.eigenvalues_.real.max(initial=-np.inf)
-        note = (
-            f"The fit is not stationary: its drift matrix has an eigenvalue with real part {growth:.3g}. "
-            "It has no mean level, and intervals may not hold; try deterministic='trend', or differences."
-        )
-        return [note] if growth >= 0 else []
+def _described(
+    data: SeriesData, deterministic: Any, process: DiffusionProcess, timed: bool
+) -> dict[str, Any]:
+    theta, noise = np.atleast_2d(process.fit.theta.numpy()), process.noise_covariance.numpy()
+    moving = np.flatnonzero(np.diagonal(noise) > 0)
+    matrix, mean = np.nan_to_num(theta[np.ix_(moving, moving)]), data.values.mean().to_numpy(copy=True)
+    eigenvalues = -np.sort(-np.linalg.eigvals(matrix))
+    growth = eigenvalues.real.max(initial=-np.inf)
+    mean[moving] = np.nan if growth >= 0 else np.linalg.solve(matrix, -theta[moving, -1])
+    unit = " days" if timed and data.clock.in_days else ""
+    note = (
+        f"The fit is not stationary: its drift matrix has an eigenvalue with real part {growth:.3g}. "
+        "It has no mean level, and intervals may not hold; try deterministic='trend', or differences."
+    )
+    result = SeriesResult.of(
+        data,
+        deterministic,
+        process,
+        {"Slowest half-life": f"{_half_lives(np.array(growth)):.4g}{unit}"},
+        instability=note if growth >= 0 else "",
+        by_target=True,
+        usual_step=process.increments.usual_step,
+        timed=timed,
+    )
+    half_lives = _half_lives(np.diagonal(theta))
+    return {
+        "result": result,
+        "noise_covariance_": noise,
+        "eigenvalues_": eigenvalues,
+        "half_lives_": half_lives,
+        "mean_": mean,
+    }
 
 
 def _half_lives(rates: np.ndarray) -> np.ndarray:

@@ -1,65 +1,100 @@
 """Sparse regression in two steps (section 2)."""
 
+from dataclasses import KW_ONLY, dataclass
 from typing import Any, Self
 
 import numpy as np
-import torch
 from sklearn.base import RegressorMixin
-from sklearn.utils.validation import check_is_fitted, column_or_1d
+from sklearn.utils.validation import column_or_1d
 
-from torchsparse_ts.estimation.score import with_autograd
-from torchsparse_ts.linalg.rows import Rows
-from torchsparse_ts.models.base import TwoStepModel
-from torchsparse_ts.models.inputs import (
+from torchsparse_ts.data.tables import (
     as_features,
     as_table,
     as_tensor,
-    choose_device,
     column_names,
+    features_seen,
     require_same_order,
 )
+from torchsparse_ts.estimation.design import Design
+from torchsparse_ts.estimation.family import family_of
+from torchsparse_ts.estimation.score import with_autograd
+from torchsparse_ts.estimation.terms import Terms
+from torchsparse_ts.linalg.devices import CPU, choose_device
+from torchsparse_ts.linalg.rows import Rows
+from torchsparse_ts.models.base import TwoStepModel, fitted
+from torchsparse_ts.models.result import Result, rows_used
 
 
+@dataclass(eq=False, repr=False)
 class TwoStepRegressor(RegressorMixin, TwoStepModel):
     """Select columns with the Dantzig selector, then refit them with weights 1/σ².
 
     Parameters
     ----------
-    drift, theta_init, lam, threshold, variance, h_init, keep, self_weight, cov_type, solver, folds
-        As in `two_step`. `keep` may name columns.
+    drift : None, "exponential", "logistic", callable or torch.nn.Module
+        The conditional mean; None is linear. Yours is `drift(features[n, d], theta[p]) -> [n]`, with only
+        the intercept that you write.
+    theta_init : array (p,) or dict of arrays, optional
+        The start of your drift's θ: by default, one zero for each feature.
+    keep : names or positions, optional
+        Terms that are never penalised or dropped.
+    lam : "auto", "cv", float or list of floats
+        A number bounds the score of standardised columns. "cv" and a list choose by cross-validation.
+    threshold : "auto" or float
+        A number selects the first-step coefficients above it; "auto" prunes by t-statistics.
+    variance : str, callable or KernelVariance
+        The model of σ²: "auto", "constant", "mean", "quadratic", "linear", "sparse", "kernel", or
+        `variance(features, h)`.
+    h_init : array or dict of arrays, optional
+        The start of a variance function's h.
+    self_weight : bool or callable
+        Weight down rows with extreme features, or give `self_weight(features) -> [n]`.
+    cov_type : {"hc3", "hac"}
+        "hac" allows for serially dependent errors, in selection as well.
+    solver : {"auto", "admm", "pivot"}
+        "auto" is ADMM on CUDA and pivots on a CPU.
+    folds : int
+        The number of consecutive blocks in cross-validation.
     device : str or torch.device, optional
-        By default the input tensor's, else CUDA for large data, else the CPU.
+        By default the input tensor's, else CUDA for large work, else the CPU.
 
     Attributes
     ----------
     coef_, stderr_, support_ : ndarray (p,)
-        The second step, its sandwich error and the selected terms.
-    dantzig_coef_, lam_ : ndarray (p,)
-        The first step, and the bound on each score that it meets.
+        The second step, its sandwich error given the support, and the support.
+    dantzig_coef_, lam_ : ndarray, shaped like coef_
+        The first step, and the bound that each of its scores meets.
+    n_features_in_, feature_names_in_ : int, ndarray
+        As in scikit-learn.
     intercept_ : float
-    h_ : ndarray
-        The parameters of the variance model named by `variance_model_`.
+        The constant term. Zero for a drift of your own.
+    exog_coef_ : ndarray
+        Empty, since this model has no separate covariates.
+    variance_model_, h_ : str, ndarray
+        The variance model that was used, and its parameters.
     terms_ : list of str
+        The names that `keep`, `conf_int` and `linear_combination` take.
+    n_obs_ : int
+        The number of rows used.
     converged_ : bool
+        Whether both steps succeeded.
+
+    Examples
+    --------
+    >>> import torchsparse_ts as ts
+    >>> import numpy as np
+    >>> X = np.random.default_rng(0).normal(size=(100, 301))
+    >>> model = ts.TwoStepRegressor().fit(X[:, :300], 2 * X[:, 7] + X[:, 300])
+    >>> model.summary().table.index.tolist()
+    ['x7', 'intercept']
     """
 
-    def __init__(
-        self,
-        drift: Any = None,
-        theta_init: Any = None,
-        *,
-        lam: Any = "auto",
-        threshold: Any = "auto",
-        variance: Any = "auto",
-        h_init: Any = None,
-        keep: Any = None,
-        self_weight: Any = False,
-        cov_type: str = "hc3",
-        solver: str = "auto",
-        folds: int = 5,
-        device: Any = None,
-    ) -> None:
-        self._store(locals())
+    drift: Any = None
+    theta_init: Any = None
+    _: KW_ONLY
+    h_init: Any = None
+    self_weight: Any = False
+    cov_type: str = "hc3"
 
     @with_autograd
     def fit(self, X: Any, y: Any) -> Self:
@@ -67,17 +102,18 @@ class TwoStepRegressor(RegressorMixin, TwoStepModel):
         if y is None:
             raise ValueError(f"{type(self).__name__} requires y to be passed, but the target y is None.")
         require_same_order(X=X, y=y)
-        table = as_features(self, X, reset=True)
+        table, options = as_table(X, "X"), self._options()
         response = as_table(y, "y", allow_1d=True).to_numpy()
         response = column_or_1d(response, warn=len(getattr(y, "shape", ())) == 2)
         if len(response) != len(table):
             raise ValueError(f"X has {len(table)} rows, but y has {len(response)}.")
         device = choose_device(self.device, X, table.size)
-        self._fit_terms(Rows((as_tensor(table, device),)), as_tensor(response, device), column_names(table))
-        return self
+        columns = Terms.of(column_names(table), device)
+        design = Design.of(Rows((as_tensor(table, device),)), as_tensor(response, device), columns, options)
+        fit = fitted(design, family_of(design.response, design.drift), options)
+        return self._adopt(Result(fit, facts=rows_used(fit)), **features_seen(X, table))
 
     def predict(self, X: Any) -> np.ndarray:
         """The fitted mean of each row of `X`."""
-        check_is_fitted(self)
-        features = as_tensor(as_features(self, X, reset=False), torch.device("cpu"))
-        return self._fit.mean_at(Rows((features,))).numpy()
+        features, fit = Rows((as_tensor(as_features(self, X), CPU),)), self._fitted().fit
+        return fit.design.mean(features, fit.theta).numpy()

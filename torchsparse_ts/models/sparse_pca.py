@@ -1,5 +1,6 @@
 """Sparse principal components of a panel of time series, with no tuning."""
 
+from dataclasses import KW_ONLY, dataclass
 from itertools import islice, takewhile
 from numbers import Integral, Real
 from typing import Any, Self
@@ -11,24 +12,28 @@ from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, Transfo
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils.validation import check_is_fitted
 
-from torchsparse_ts.models.inputs import (
+from torchsparse_ts.data.panel_times import PanelTimes
+from torchsparse_ts.data.tables import (
     as_features,
     as_table,
     as_tensor,
-    choose_device,
     column_names,
+    features_seen,
     listed,
     require_columns,
 )
-from torchsparse_ts.models.row_clock import RowClock
+from torchsparse_ts.linalg.devices import choose_device
+from torchsparse_ts.linalg.power import unit
+from torchsparse_ts.models.base import adopt
 from torchsparse_ts.models.warning import warn
-from torchsparse_ts.pca.baseline import adjusted_variances, remove_baseline
+from torchsparse_ts.pca.baseline import Baseline, adjusted_variances, remove_baseline
 from torchsparse_ts.pca.components import Component, Settings, components
 from torchsparse_ts.pca.panel import DEFAULT_CLIP, clip_columns
 from torchsparse_ts.pca.penalised import MAX_ITER, PENALTIES
 from torchsparse_ts.report.summary import Summary
 
 
+@dataclass(eq=False, repr=False)
 class SparsePCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
     """Sparse principal components of serially dependent, perhaps heavy-tailed data.
 
@@ -54,7 +59,9 @@ class SparsePCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
     detrend : bool
         Remove from each column a straight line in time: the index of a DataFrame, or the row number.
     max_iter : int
+        The most proximal steps for one component.
     device : str or torch.device, optional
+        By default the input tensor's, else CUDA for large data, else the CPU.
 
     Attributes
     ----------
@@ -71,67 +78,59 @@ class SparsePCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
     mean_, trend_, scale_ : ndarray, shape (p,)
         `trend_` is per day for dates, and otherwise per unit of the index.
     n_components_, n_iter_ : int
+    n_features_in_, feature_names_in_ : int, ndarray
+        As in scikit-learn.
+
+    Examples
+    --------
+    >>> import torchsparse_ts as ts
+    >>> changes = ts.datasets.load_macro().diff().dropna()
+    >>> model = ts.SparsePCA(n_nonzero=3, standardize=True).fit(changes)
+    >>> model.loadings().query("sparsepca0 != 0").index.tolist()
+    ['realgdp', 'realcons', 'unemp']
     """
 
-    def __init__(
-        self,
-        n_components: int | str = 1,
-        penalty: str = "l1",
-        *,
-        lam: float | str = "auto",
-        center: Any = None,
-        radius: float | str = "auto",
-        n_nonzero: int | None = None,
-        clip: float | None = DEFAULT_CLIP,
-        standardize: bool = False,
-        detrend: bool = False,
-        max_iter: int = MAX_ITER,
-        device: str | torch.device | None = None,
-    ) -> None:
-        self.n_components = n_components
-        self.penalty = penalty
-        self.lam = lam
-        self.center = center
-        self.radius = radius
-        self.n_nonzero = n_nonzero
-        self.clip = clip
-        self.standardize = standardize
-        self.detrend = detrend
-        self.max_iter = max_iter
-        self.device = device
+    n_components: Any = 1
+    penalty: str = "l1"
+    _: KW_ONLY
+    lam: float | str = "auto"
+    center: Any = None
+    radius: float | str = "auto"
+    n_nonzero: int | None = None
+    clip: float | None = DEFAULT_CLIP
+    standardize: bool = False
+    detrend: bool = False
+    max_iter: int = MAX_ITER
+    device: str | torch.device | None = None
 
     def fit(self, X: Any, y: Any = None) -> Self:
         """Find the components of X (n, p), whose rows are in time order or dated. `y` is ignored."""
-        table = as_features(self, X, reset=True, min_rows=2)
+        table = as_table(X, "X", min_rows=2)
         self._check_parameters(*table.shape)
-        self._names, self._n_rows = column_names(table), len(table)
-        self._clock = RowClock(table.index, self.detrend)
-        device = choose_device(self.device, X, table.size)
-        order = self._clock.order
-        data = as_tensor(table.to_numpy()[order], device)
-        time = as_tensor(self._clock.time[order], device) if self.detrend else None
+        seen, times = features_seen(X, table), PanelTimes.of(table.index, self.detrend)
+        device, order = choose_device(self.device, X, table.size), times.elapsed.argsort()
+        data = torch.from_numpy(table.to_numpy().take(order, 0)).to(device)
+        time = as_tensor(times.centred[order], device) if self.detrend else None
         baseline = remove_baseline(data, time, bool(self.standardize))
-        self.mean_, self.trend_, self.scale_, variances = (part.cpu().numpy() for part in baseline)
-        self._varies = variances > 0
-        if not self._varies.all():
-            data = data[:, baseline.variance > 0]
-        self._set_results(self._extract(data))
-        scores = self._scores(table.to_numpy(), self._clock.time)
-        self._clock.remember(table.to_numpy(), scores)
-        explained = adjusted_variances(torch.from_numpy(scores)).numpy()
-        self.explained_variance_ = explained * len(table) / (len(table) - 1)
-        self.explained_variance_ratio_ = explained / variances.sum()
-        self._warn()
-        return self
+        varies = baseline.variance > 0
+        centers = self._centers(table.shape[1], seen["_fitted_columns"], varies)
+        found = self._extract(data if varies.all() else data[:, varies], centers)
+        results = _results(found, baseline, table, times if self.detrend else None)
+        if not results["converged_"].all():
+            warn(
+                f"Sparse PCA did not converge in max_iter={self.max_iter} steps: raise it.",
+                ConvergenceWarning,
+            )
+        return adopt(self, seen | results | {"_settings": self._described(*table.shape)})
 
     def transform(self, X: Any, time: Any = None) -> np.ndarray:
         """The scores (n, k) of X (n, p), which is not clipped.
 
-        After `detrend=True`, new rows need their time: the index of X, or else `time` (n,).
+        After `detrend=True`, a row's time is its entry of `time` (n,), else its label, else its position:
+        row i of an array is taken to lie at the time of fitted row i.
         """
-        check_is_fitted(self)
-        table = as_features(self, X, reset=False)
-        return self._scores(table.to_numpy(), self._clock.read(X, table, time))
+        values = as_features(self, X).to_numpy()
+        return _scores(self.__dict__, values, self._time_of(X, len(values), time))
 
     def inverse_transform(self, X: Any, time: Any = None) -> np.ndarray:
         """The rows (n, p) in the span of the components that have the scores X (n, k), in user units."""
@@ -141,7 +140,9 @@ class SparsePCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
             raise ValueError(f"X has {table.shape[1]} columns of scores for {self.n_components_} components.")
         # Sparse components are not orthogonal, so the transpose would not undo `transform`.
         residuals = table.to_numpy() @ np.linalg.pinv(self.components_.T)
-        return residuals * self.scale_ + self.mean_ + np.outer(self._clock.read(X, table, time), self.trend_)
+        return (
+            residuals * self.scale_ + self.mean_ + np.outer(self._time_of(X, len(table), time), self.trend_)
+        )
 
     def loadings(self) -> pd.DataFrame:
         """The unit loadings, with a named row per column of X and a column per component."""
@@ -152,13 +153,6 @@ class SparsePCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
     def summary(self, top: int = 8) -> Summary:
         """What each component explains, whether it is detected, and its `top` largest loadings by name."""
         check_is_fitted(self)
-        facts: dict[str, object] = {
-            "Rows × columns": f"{self._n_rows} × {self.n_features_in_}",
-            "Penalty": self.penalty if self.n_nonzero is None else f"{self.n_nonzero} loadings",
-            "Standardised": "yes" if self.standardize else "no",
-            "Detrended": "yes" if self.detrend else "no",
-            "Clipped": "no" if self.clip is None else f"at {self.clip:g} standard deviations",
-        }
         columns = {
             "non-zero": np.count_nonzero(self.components_, axis=1),
             "variance": self.explained_variance_,
@@ -169,11 +163,28 @@ class SparsePCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
         }
         table = pd.DataFrame(columns, index=self.get_feature_names_out())
         largest = [f"{name}: {_largest(loadings, top)}" for name, loadings in self.loadings().items()]
-        return Summary("Sparse PCA", facts, table, (*largest, *self._caveats()))
+        return Summary("Sparse PCA", self._settings, table, (*largest, *self._caveats()))
 
     @property
     def _n_features_out(self) -> int:
         return self.n_components_
+
+    def _time_of(self, X: Any, n: int, time: Any) -> np.ndarray:
+        if self._times is None:
+            return np.zeros(n)
+        times = self._times.centred_at(X, time)
+        if time is None and not isinstance(X, pd.DataFrame) and n != len(self._times.elapsed):
+            warn("X's rows are taken to start where the fitted ones do. If not, pass time=.", UserWarning)
+        return times
+
+    def _described(self, n: int, p: int) -> dict[str, object]:
+        return {
+            "Rows × columns": f"{n} × {p}",
+            "Penalty": self.penalty if self.n_nonzero is None else f"{self.n_nonzero} loadings",
+            "Standardised": "yes" if self.standardize else "no",
+            "Detrended": "yes" if self.detrend else "no",
+            "Clipped": "no" if self.clip is None else f"at {self.clip:g} standard deviations",
+        }
 
     def _check_parameters(self, n: int, p: int) -> None:
         _require("n_components", self.n_components, Integral, 1, min(n, p), "auto")
@@ -191,13 +202,13 @@ class SparsePCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
         if self.n_nonzero is not None and not automatic:
             raise ValueError("n_nonzero replaces the penalty and the ball: leave out lam, center and radius.")
 
-    def _extract(self, data: torch.Tensor) -> list[Component]:
+    def _extract(self, data: torch.Tensor, centers: torch.Tensor | None) -> list[Component]:
         if self.clip is not None:
             clip_columns(data, self.clip)
         settings = Settings(
             penalty=self.penalty,
             lam=None if isinstance(self.lam, str) else float(self.lam),
-            centers=None if self.center is None else as_tensor(self._centers(), data.device),
+            centers=centers,
             radius=None if isinstance(self.radius, str) else float(self.radius),
             n_nonzero=self.n_nonzero,
             max_iter=self.max_iter,
@@ -207,51 +218,22 @@ class SparsePCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
             return list(takewhile(lambda component: component.evidence > 0, islice(found, min(data.shape))))
         return list(islice(found, self.n_components))
 
-    def _centers(self) -> np.ndarray:
+    def _centers(self, p: int, columns: pd.Index | None, varies: torch.Tensor) -> torch.Tensor | None:
+        if self.center is None:
+            return None
         table = as_table(self.center, "center", allow_1d=True)
         table = table.T if np.ndim(self.center) == 1 else table
-        if isinstance(self.center, pd.Series | pd.DataFrame) and self._fitted_columns is not None:
-            require_columns(table.columns, self._fitted_columns, "center")
-        centers = table.to_numpy()
-        if centers.shape != (self.n_components, self.n_features_in_):
-            wanted = f"(n_components, p) = ({self.n_components}, {self.n_features_in_})"
-            raise ValueError(f"center must have shape {wanted}, got {centers.shape}.")
-        if not centers[:, self._varies].any(axis=1).all():
+        if isinstance(self.center, pd.Series | pd.DataFrame) and columns is not None:
+            require_columns(table.columns, columns, "center")
+        if table.shape != (self.n_components, p):
+            wanted = f"(n_components, p) = ({self.n_components}, {p})"
+            raise ValueError(f"center must have shape {wanted}, got {table.shape}.")
+        centers = as_tensor(table, varies.device)[:, varies]
+        if not centers.any(1).all():
             raise ValueError(
                 "center must be a guess at beta_, and cannot be zero on every column that varies."
             )
-        return centers[:, self._varies]
-
-    def _set_results(self, found: list[Component]) -> None:
-        self.n_components_ = len(found)
-        self.beta_, self.center_ = np.zeros((2, len(found), self.n_features_in_))
-        for row, component in enumerate(found):
-            self.beta_[row, self._varies] = component.beta.cpu().numpy()
-            self.center_[row, self._varies] = component.center.cpu().numpy()
-        lengths = np.linalg.norm(self.beta_, axis=1, keepdims=True)
-        self.components_ = self.beta_ / np.where(lengths > 0, lengths, 1)
-        self.lam_ = np.array([float(component.lam) for component in found])
-        self.radius_ = np.array([float(component.radius) for component in found])
-        self.evidence_ = np.array([float(component.evidence) for component in found])
-        self.detected_ = self.evidence_ > 0
-        self.converged_ = np.array([bool(component.converged) for component in found], dtype=bool)
-        self.n_iter_ = max((int(component.n_iter) for component in found), default=0)
-
-    def _scores(self, values: np.ndarray, time: np.ndarray) -> np.ndarray:
-        used = self.components_.any(axis=0)
-        residuals = values[:, used]
-        residuals -= self.mean_[used]
-        weights = (self.components_ / self.scale_)[:, used].T
-        return residuals @ weights - np.outer(time, self.trend_[used] @ weights)
-
-    def _warn(self) -> None:
-        if not self.converged_.all():
-            message = f"Sparse PCA did not converge in max_iter={self.max_iter} steps: raise it."
-            warn(message, ConvergenceWarning)
-        empty = self.get_feature_names_out()[~self.components_.any(axis=1)]
-        if len(empty):
-            message = f"{listed(empty)} came out all zero: no variance was left, or lam is too large."
-            warn(message, UserWarning)
+        return centers
 
     def _caveats(self) -> list[str]:
         notes = []
@@ -265,9 +247,53 @@ class SparsePCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
             )
         if not self.detected_.all():
             notes.append("A component that is not detected could arise from independent columns.")
-        if not self.standardize and not (self.n_components_ and self.detected_.all()):
+        if (self.scale_ == 1).all() and not (self.n_components_ and self.detected_.all()):
             notes.append("If the columns have different units, set standardize=True.")
         return notes
+
+
+def _results(
+    found: list[Component], baseline: Baseline, table: pd.DataFrame, times: PanelTimes | None
+) -> dict[str, Any]:
+    mean, trend, scale, variances = (part.cpu().numpy() for part in baseline)
+    (n, p), varies = table.shape, variances > 0
+    beta, center = np.zeros((2, len(found), p))
+    for row, component in enumerate(found):
+        beta[row, varies], center[row, varies] = component.beta.cpu().numpy(), component.center.cpu().numpy()
+    kinds = {"lam": float, "radius": float, "evidence": float, "converged": bool}
+    results: dict[str, Any] = {
+        f"{name}_": np.array([getattr(one, name).item() for one in found], kind)
+        for name, kind in kinds.items()
+    }
+    results |= {
+        "mean_": mean,
+        "trend_": trend,
+        "scale_": scale,
+        "components_": unit(torch.from_numpy(beta)).numpy(),
+    }
+    if empty := [f"sparsepca{row}" for row in np.flatnonzero(~beta.any(axis=1))]:
+        warn(f"{listed(empty)} came out all zero: no variance was left, or lam is too large.", UserWarning)
+    scores = _scores(results, table.to_numpy(), times.centred if times else np.zeros(n))
+    explained = adjusted_variances(torch.from_numpy(scores)).numpy()
+    return results | {
+        "beta_": beta,
+        "center_": center,
+        "detected_": results["evidence_"] > 0,
+        "n_components_": len(found),
+        "n_iter_": max((int(component.n_iter) for component in found), default=0),
+        "explained_variance_": explained * n / (n - 1),
+        "explained_variance_ratio_": explained / variances.sum(),
+        "_names": column_names(table),
+        "_varies": varies,
+        "_times": times,
+    }
+
+
+def _scores(results: dict[str, Any], values: np.ndarray, time: np.ndarray) -> np.ndarray:
+    used = results["components_"].any(axis=0)
+    residuals, weights = values[:, used], (results["components_"] / results["scale_"])[:, used].T
+    residuals -= results["mean_"][used]
+    return residuals @ weights - np.outer(time, results["trend_"][used] @ weights)
 
 
 def _largest(loadings: pd.Series, top: int) -> str:

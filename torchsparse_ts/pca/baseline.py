@@ -5,10 +5,11 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from torchsparse_ts.pca.panel import ROUNDING_SHARE, rms
+from torchsparse_ts.pca.panel import rms
 
 # The risk holds fourth powers of the data, and its products sums of those: these limits keep them finite.
 SMALLEST_SPREAD, LARGEST_SPREAD = 1e-60, 1e60
+RESOLUTION = 1e-14  # a column that varies by less than this share of its size holds only rounding
 
 
 class Baseline(NamedTuple):
@@ -33,7 +34,7 @@ def remove_baseline(data: Tensor, time: Tensor | None, standardize: bool) -> Bas
         trend = time @ data / time.square().sum()
         data.addr_(time, trend, alpha=-1)
     spread = rms(data)
-    varies = spread > ROUNDING_SHARE * size
+    varies = spread > RESOLUTION * size
     _check_spread(spread * varies, size, detrended=time is not None)
     scale = torch.where(varies & standardize, spread, 1)
     data *= varies / scale

@@ -1,11 +1,15 @@
-"""The result of checking a model's residuals."""
+"""Checks of a model's residuals."""
 
 from dataclasses import dataclass
 
+import numpy as np
 import pandas as pd
+from scipy import fft, stats
 
+from torchsparse_ts.linalg.checks import require_positive_integers
 from torchsparse_ts.report.summary import Summary
 
+DEFAULT_LAGS = 20
 NOTES = (
     "A small ljung_box_p says that the residuals are autocorrelated: a lag or a season is missing. A small "
     "uniform_p (Kolmogorov–Smirnov) says that the data do not follow the predicted law.",
@@ -28,3 +32,28 @@ class Diagnostics:
 
     def _summary(self) -> Summary:
         return Summary("Residual diagnostics", {"Lags tested": len(self.autocorrelation)}, self.tests, NOTES)
+
+
+def diagnose(residuals: pd.DataFrame, uniform: pd.DataFrame, lags: int) -> Diagnostics:
+    """Test each column of `residuals` for autocorrelation and of `uniform` for its law, skipping NaN."""
+    require_positive_integers(lags=lags)
+    lags = min(lags, max(1, len(residuals) // 2))
+    products, pairs = (
+        _lagged_products(part, lags)
+        for part in ((residuals - residuals.mean()).fillna(0.0), residuals.notna())
+    )
+    n, pairs = pairs[0].round(), pairs[1:].round().clip(1)
+    correlation = products[1:] / np.where(products[0] > 0, products[0], np.inf)
+    ljung_box = n * (n + 2) * (correlation**2 / pairs).sum(0)
+    uniformity = [
+        stats.kstest(values.dropna(), "uniform").pvalue if values.count() else np.nan
+        for _, values in uniform.items()
+    ]
+    tests = {"n": n.astype(int), "ljung_box_p": stats.chi2.sf(ljung_box, lags), "uniform_p": uniformity}
+    autocorrelation = pd.DataFrame(correlation, pd.RangeIndex(1, lags + 1, name="lag"), residuals.columns)
+    return Diagnostics(pd.DataFrame(tests, residuals.columns), autocorrelation, uniform)
+
+
+def _lagged_products(table: pd.DataFrame, lags: int) -> np.ndarray:
+    size = fft.next_fast_len(len(table) + lags)
+    return fft.irfft(np.abs(fft.rfft(table.to_numpy(float), size, axis=0)) ** 2, size, axis=0)[: lags + 1]

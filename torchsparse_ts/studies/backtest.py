@@ -11,9 +11,8 @@ from sklearn.base import clone
 from tqdm.auto import tqdm
 
 from torchsparse_ts.linalg.checks import require_positive_integers
-from torchsparse_ts.models.base import SILENT_SECONDS
-from torchsparse_ts.models.forecasting import require_level
-from torchsparse_ts.models.series_model import SeriesModel
+from torchsparse_ts.models.base import SILENT_SECONDS, TwoStepModel
+from torchsparse_ts.report.forecast import require_level
 from torchsparse_ts.report.summary import Summary
 
 N_PATHS = 1000
@@ -29,7 +28,7 @@ class Backtest(Summary):
 
 
 def backtest(
-    model: SeriesModel,
+    model: TwoStepModel,
     data: Any,
     exog: Any = None,
     *,
@@ -60,7 +59,7 @@ def backtest(
     **fit_params
         Such as a diffusion's `dt`.
     """
-    if not isinstance(model, SeriesModel):
+    if not hasattr(model, "_read"):
         raise TypeError(f"backtest needs a model of a series or a panel; got {type(model).__name__}.")
     if any(np.ndim(value) for value in fit_params.values()):
         raise ValueError("backtest takes one dt for all rows. For uneven steps, put the times in the index.")

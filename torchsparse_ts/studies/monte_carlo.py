@@ -12,8 +12,8 @@ import torch
 from tqdm.auto import tqdm
 
 from torchsparse_ts.linalg.checks import require_positive_integers
+from torchsparse_ts.linalg.devices import choose_device
 from torchsparse_ts.models.base import SILENT_SECONDS
-from torchsparse_ts.models.inputs import choose_device
 from torchsparse_ts.studies import workers
 from torchsparse_ts.studies.chunks import ChunkFolder, Results
 

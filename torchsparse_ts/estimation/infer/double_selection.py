@@ -5,13 +5,13 @@ that is still left out is then weak in both regressions, and biases the estimate
 """
 
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING
 
 import torch
 from torch import Tensor
 from torch.nn.functional import one_hot
 
-from torchsparse_ts.estimation.design import PART_ELEMENTS, WORKING_COLUMNS, Problem, shift_intercept
+from torchsparse_ts.estimation.batches import in_parts, room_on
+from torchsparse_ts.estimation.design import WORKING_COLUMNS, Design, shift_intercept
 from torchsparse_ts.estimation.linearised import Linearised, Regression
 from torchsparse_ts.estimation.sandwich import covariance
 from torchsparse_ts.estimation.select.automatic import largest, room_beside
@@ -19,10 +19,6 @@ from torchsparse_ts.estimation.standardised import Standardised
 from torchsparse_ts.linalg.rows import apply, take
 from torchsparse_ts.solvers.dantzig import solve
 
-if TYPE_CHECKING:
-    from torchsparse_ts.estimation.fit import Fit
-
-METHODS = ("double", "paper")
 # A column that others predict almost exactly would drive λ to zero and bring in every column.
 MIN_UNEXPLAINED = 1e-4
 
@@ -56,37 +52,42 @@ def contrast_covariance(fit: Regression, origin: Tensor, cov_type: str) -> Tenso
     return change @ covariance(fit, cov_type) @ change.mT
 
 
-def estimate_terms(fit: "Fit", index: Tensor, method: str) -> Estimates:
-    """Estimates of the terms `index` (..., m), each from a refit of its own."""
-    _require_method(method)
-    if method == "paper" or not index.shape[-1]:
-        return Estimates(take(fit.theta, index), take(fit.theta_stderr, index))
+@dataclass(frozen=True, eq=False)
+class SecondStep:
+    """θ (..., p), its support, what each row was divided by (..., n), and how to solve and to judge."""
 
-    def work(
-        problem: Problem, theta: Tensor, variance: Tensor, active: Tensor, index: Tensor
-    ) -> dict[str, Tensor]:
-        local, results = _Local(fit, problem, theta, variance), []
+    theta: Tensor
+    active: Tensor
+    weighting: Tensor
+    solver: str
+    cov_type: str
+
+
+def estimate_terms(design: Design, fit: SecondStep, index: Tensor) -> Estimates:
+    """Estimates of the terms `index` (..., m), each from a refit of its own."""
+
+    def work(design: Design, fit: SecondStep, index: Tensor) -> dict[str, Tensor]:
+        local, results = _Local(design, fit), []
         for part in index.split(local.terms_at_once, -1):
             own, neighbours = local.neighbours(part)
-            regression = local.model.regress(local.rank(active, own, neighbours))
-            estimate, spread = local.contrasts(regression, own.unsqueeze(-2).to(theta.dtype))
+            regression = local.model.regress(local.rank(fit.active, own, neighbours))
+            estimate, spread = local.contrasts(regression, own.unsqueeze(-2).double())
             results.append(torch.stack([estimate[..., 0], spread[..., 0, 0].sqrt()]).movedim(1, -1))
         return dict(zip(("estimate", "stderr"), torch.cat(results, -1), strict=True))
 
-    extra = fit.theta, fit.variance, fit.active, index
-    results = fit.problem.in_parts(work, *extra, copies=min(index.shape[-1], 4))
-    return Estimates(results["estimate"], results["stderr"] * fit.widening)
+    return Estimates(**in_parts(work, design, fit, index, copies=min(index.shape[-1], 4)))
 
 
-def estimate_contrasts(fit: "Fit", weights: Tensor, method: str) -> tuple[Tensor, Tensor]:
+def estimate_contrasts(
+    design: Design, fit: SecondStep, weights: Tensor, method: str
+) -> tuple[Tensor, Tensor]:
     """Estimates of `weights` @ θ (Theorem 2.9) and their covariance, from one refit for all rows."""
-    _require_method(method)
     involved = weights.any(0)
 
-    def work(problem: Problem, theta: Tensor, variance: Tensor, active: Tensor) -> dict[str, Tensor]:
-        local, rank = _Local(fit, problem, theta, variance), active
+    def work(design: Design, fit: SecondStep) -> dict[str, Tensor]:
+        local, rank, active = _Local(design, fit), fit.active, fit.active
         if method == "double":
-            neighbours = torch.zeros_like(theta)
+            neighbours = torch.zeros_like(fit.theta)
             if not (involved | active).all():
                 for part in involved.nonzero().squeeze(-1).split(local.terms_at_once):
                     neighbours = neighbours.maximum(local.neighbours(part)[1].amax(0))
@@ -97,24 +98,22 @@ def estimate_contrasts(fit: "Fit", weights: Tensor, method: str) -> tuple[Tensor
         estimate, spread = local.contrasts(local.model.regress(rank), rows)
         return {"estimate": estimate, "covariance": spread.flatten(-2)}
 
-    results = fit.problem.in_parts(work, fit.theta, fit.variance, fit.active)
-    return results["estimate"], (results["covariance"] * fit.widening**2).unflatten(
-        -1, (len(weights), len(weights))
-    )
+    results = in_parts(work, design, fit)
+    return results["estimate"], results["covariance"].unflatten(-1, (len(weights), len(weights)))
 
 
 class _Local:
     """The second step's score, linearised at its estimate."""
 
-    def __init__(self, fit: "Fit", problem: Problem, theta: Tensor, variance: Tensor) -> None:
-        self.solver, self.cov_type, self.keep = fit.solver, fit.cov_type, problem.keep
-        _, score, self.origin = problem.scores()
-        theta = shift_intercept(theta, self.origin)
-        self.model = model = score.weighted(fit.variance_model.weighting(variance), theta).linearised(theta)
+    def __init__(self, design: Design, fit: SecondStep) -> None:
+        self.solver, self.cov_type, self.keep = fit.solver, fit.cov_type, design.terms.kept
+        _, score, self.origin = design.scores()
+        theta = shift_intercept(fit.theta, self.origin)
+        self.model = model = score.weighted(fit.weighting, theta).linearised(theta)
         self.columns = replace(model, slopes=model.instruments or model.slopes, instruments=None)
-        self.problem = Standardised.of(self.columns, problem.keep)
+        self.problem = Standardised.of(self.columns, self.keep)
         size = theta[..., 0].numel() * (model.slopes.n_rows + theta.shape[-1]) * WORKING_COLUMNS
-        self.terms_at_once = max(1, PART_ELEMENTS.get(theta.device.type, PART_ELEMENTS["cpu"]) // size)
+        self.terms_at_once = max(1, room_on(theta.device) // size)
 
     def neighbours(self, index: Tensor) -> tuple[Tensor, Tensor]:
         """For each term of `index` (..., m), its own mask and the sizes of its predictors: (m, ..., p)."""
@@ -173,8 +172,3 @@ def _measured_from(model: Linearised, origin: Tensor) -> Linearised:
 
 def _shift_columns(chunk: Tensor, origin: Tensor) -> Tensor:
     return chunk - chunk[..., -1:] * origin
-
-
-def _require_method(method: str) -> None:
-    if method not in METHODS:
-        raise ValueError(f"method must be one of {METHODS}; got {method!r}.")

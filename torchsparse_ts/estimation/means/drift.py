@@ -1,5 +1,6 @@
 """Drifts S(y; θ): the user's own, differentiated by autograd, and the ready ones."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -30,6 +31,8 @@ class Drift:
     """A conditional mean and its score, Σ ∂S (x − S) / V(S): minus the gradient of `loss`."""
 
     is_linear = False
+    lower, upper = -math.inf, math.inf  # of the response
+    requirement = ""
 
     def mean(self, features: Rows, theta: Tensor) -> Tensor:
         raise NotImplementedError
@@ -48,9 +51,6 @@ class Drift:
 
     def loss(self, response: Tensor, mean: Tensor) -> Tensor:
         return (response - mean).square() / 2
-
-    def require_range(self, response: Tensor) -> None:
-        """Refuse a response that this drift cannot describe."""
 
 
 @dataclass(frozen=True)
@@ -92,6 +92,8 @@ class _CanonicalLink(Drift):
 
 
 class Exponential(_CanonicalLink):
+    lower, requirement = 0.0, "An exponential mean needs a response that is never negative."
+
     def mean(self, features: Rows, theta: Tensor) -> Tensor:
         return features.times(theta).exp()
 
@@ -101,12 +103,10 @@ class Exponential(_CanonicalLink):
     def loss(self, response: Tensor, mean: Tensor) -> Tensor:
         return mean - response + torch.xlogy(response, response / mean.clamp_min(TINY))
 
-    def require_range(self, response: Tensor) -> None:
-        if (response < 0).any():
-            raise ValueError("An exponential mean needs a response that is never negative.")
-
 
 class Logistic(_CanonicalLink):
+    lower, upper, requirement = 0.0, 1.0, "A logistic mean needs a response between 0 and 1."
+
     def mean(self, features: Rows, theta: Tensor) -> Tensor:
         return features.times(theta).sigmoid()
 
@@ -115,10 +115,6 @@ class Logistic(_CanonicalLink):
 
     def loss(self, response: Tensor, mean: Tensor) -> Tensor:
         return -torch.xlogy(response, mean) - torch.xlogy(1 - response, 1 - mean)
-
-    def require_range(self, response: Tensor) -> None:
-        if ((response < 0) | (response > 1)).any():
-            raise ValueError("A logistic mean needs a response between 0 and 1.")
 
 
 READY_DRIFTS: dict[str | None, Drift] = {

@@ -2,9 +2,8 @@
 
 import copy
 import itertools
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from numbers import Integral
 from typing import Any
 
 import numpy as np
@@ -76,34 +75,6 @@ def as_drift(drift: Any, theta_init: Any, like: Tensor) -> tuple[Drift, Tensor, 
     shapes = {name: value.shape for name, value in values.items()}
     theta = torch.cat([value.flatten() for value in values.values()])
     return UserDrift(NamedFunction(drift, shapes)), _start(theta, like), _entry_names(shapes)
-
-
-def positions(terms: Any, names: Sequence[str] | None, count: int, argument: str) -> list[int]:
-    """Where the terms are, given by position, by a mask, by name, or by the name of a whole tensor."""
-    if terms is None:
-        return []
-    terms = terms.tolist() if isinstance(terms, Tensor | np.ndarray) else terms
-    terms = list(terms) if isinstance(terms, Iterable) and not isinstance(terms, str) else [terms]
-    if terms and all(isinstance(term, bool | np.bool_) for term in terms):
-        if len(terms) != count:
-            raise ValueError(f"{argument} is a mask of length {len(terms)}, but there are {count} terms.")
-        return [position for position, wanted in enumerate(terms) if wanted]
-    where: dict[str, list[int]] = {}
-    for position, name in enumerate(names or ()):
-        for key in {name, name.partition("[")[0]}:
-            where.setdefault(key, []).append(position)
-    found = []
-    for term in terms:
-        if isinstance(term, Integral) and str(term) in where:
-            found += where[str(term)]  # as in pandas, a label comes before a position
-        elif isinstance(term, Integral) and -count <= int(term) < count:
-            found.append(int(term) % count)
-        elif term in where:
-            found += where[term]
-        else:
-            examples = f", such as {list(names[:3])}" if names else ""
-            raise ValueError(f"{argument} names {term!r}, which is not among the {count} terms{examples}.")
-    return found
 
 
 def _entry_names(shapes: Shapes) -> list[str]:

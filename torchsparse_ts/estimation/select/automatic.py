@@ -6,10 +6,12 @@ import torch
 from torch import Tensor
 
 from torchsparse_ts.estimation.linearised import DEPENDENT, Regression, padded
+from torchsparse_ts.estimation.options import Options
 from torchsparse_ts.estimation.refit import refit
 from torchsparse_ts.estimation.score import WeightedScore
 from torchsparse_ts.estimation.select.pruning import prune, ranked
 from torchsparse_ts.estimation.standardised import Standardised
+from torchsparse_ts.estimation.terms import Terms
 from torchsparse_ts.linalg.rows import apply, take
 from torchsparse_ts.solvers.dantzig import solve
 
@@ -20,25 +22,12 @@ CONFIRMED = 2.8
 # With many candidates that t is raised for the others, until about this many pass it by chance. More
 # would keep the support from settling.
 CHANCE_TERMS = 2.5
-# Shrinkage at the full λ hides terms, so candidates come from half of it too. Strongly correlated
-# neighbours of a selected term hide better, and get an eighth.
-DEEP, DEEPER, STRONG_CORRELATION = 0.5, 0.125, 0.7
-# The ℓ1 norm may prefer a stand-in to a true term at every λ, as x⁵ to x³. So the term that would add most
-# to the refit is a candidate too, if its t would pass this: low, since the stand-in shares its effect.
-RIVAL = 1.5
+# Shrinkage at the full λ hides terms, so candidates come from this share of it too. A term's score shrinks
+# with the length of column that the support leaves it, and so does its share.
+DEEP = 0.5
 MAX_PASSES = 12
 # A refit holds at most this share of n terms, so that residuals are left to judge it by.
 MAX_SHARE_OF_ROWS = 0.5
-
-
-@dataclass(frozen=True, eq=False)
-class Terms:
-    """What is known of the p terms before a fit: masks (..., p), and how to solve and judge them."""
-
-    keep: Tensor
-    positive: Tensor
-    solver: str = "auto"
-    cov_type: str = "hc3"
 
 
 @dataclass(frozen=True, eq=False)
@@ -74,18 +63,15 @@ def room_beside(problem: Standardised) -> Tensor:
     return (MAX_SHARE_OF_ROWS * problem.kept.degrees_of_freedom).floor()
 
 
-def select(
-    score: WeightedScore, terms: Terms, theta: Tensor, support: Tensor, like: Standardised | None = None
-) -> Selection:
+def select(score: WeightedScore, terms: Terms, options: Options, theta: Tensor, support: Tensor) -> Selection:
     """Alternate between λ, set from the residuals on `support`, and the support that this λ gives.
 
-    A nonlinear drift is linearised at `theta`, and then at each refit. Correlations between columns are
-    read from `like`, if given: those of an unweighted problem are shared by a whole network.
+    A nonlinear drift is linearised at `theta`, and then at each refit.
     """
-    keep, seen = terms.keep, [support]
+    keep, seen = terms.kept, [support]
 
     def pruned(fit: Regression, cutoff: Tensor) -> Regression:
-        return prune(fit, keep, terms.positive, cutoff.expand_as(support), terms.cov_type)
+        return prune(fit, keep, terms.positive, cutoff.expand_as(support), options.cov_type)
 
     model = score.linearised(theta)
     problem, fit = Standardised.of(model, keep), model.regress(support)
@@ -95,11 +81,18 @@ def select(
     lenient_cutoff = lenient_cutoff.clamp_min(CONFIRMED)
     for _ in range(MAX_PASSES):
         lam = torch.where(done, lam, strict_cutoff(problem) * problem.score_spread(fit))
-        full, deep, solved = _two_depths(
-            problem, lam.masked_fill(done, torch.inf), support, terms.solver, like or problem
+        left, rival = _beside(problem, support, terms.positive)
+        pending = lam.masked_fill(done, torch.inf)
+        first = solve(problem.matrix, problem.b, pending, options.solver)
+        second = solve(
+            problem.matrix,
+            problem.b,
+            DEEP * left.sqrt().clamp_min(DEEP**2) * pending,
+            options.solver,
+            start=first,
         )
-        converged = converged & solved
-        rival = _best_addition(problem, fit, support, terms.positive)
+        full, deep = (found.theta.abs().nan_to_num(0.0) for found in (first, second))
+        converged = converged & (first.converged & second.converged).unsqueeze(-1)
         sizes = (full + deep).masked_fill((support | rival) & ~keep, torch.inf)
         candidates = torch.where(done, support, largest(sizes, room_beside(problem)))
         cutoff = torch.where(done | (full > 0), CONFIRMED, lenient_cutoff)
@@ -119,11 +112,11 @@ def select(
     lenient, fit = fit, pruned(fit, strict)
     doubtful = support & ~keep & ~fit.support
     # λ takes no account of serial dependence, so with it the full λ confirms nothing.
-    if doubtful.any() and terms.cov_type != "hac":
+    if doubtful.any() and options.cov_type != "hac":
         lam = torch.where(
             doubtful.any(-1, keepdim=True), strict_cutoff(problem) * problem.score_spread(fit), lam
         )
-        firm = solve(problem.matrix, problem.b, lam, terms.solver).theta.abs() > 0
+        firm = solve(problem.matrix, problem.b, lam, options.solver).theta.abs() > 0
         if (doubtful & firm).any():
             fit = model.regress(ranked(fit.support | doubtful & firm, keep), within=lenient)
             fit = pruned(fit, torch.where(firm, CONFIRMED, strict))
@@ -132,36 +125,22 @@ def select(
     return Selection(support, theta, problem, lam, converged)
 
 
-def _two_depths(
-    problem: Standardised, lam: Tensor, support: Tensor, solver: str, like: Standardised
-) -> tuple[Tensor, Tensor, Tensor]:
-    """|θ| at the full λ and at a smaller one, and whether both were solved."""
-    full = solve(problem.matrix, problem.b, lam, solver)
-    found = (full.theta.nan_to_num(0.0) != 0) | (support & (problem.scale > 0))
-    depth = torch.where(_columns(like, found)[0].abs().amax(-2) > STRONG_CORRELATION, DEEPER, DEEP)
-    deep = solve(problem.matrix, problem.b, lam * depth, solver, start=full)
-    solved = (full.converged & deep.converged).unsqueeze(-1)
-    return full.theta.abs().nan_to_num(0.0), deep.theta.abs().nan_to_num(0.0), solved
+def _beside(problem: Standardised, support: Tensor, positive: Tensor) -> tuple[Tensor, Tensor]:
+    """The share of each column that `support` leaves unexplained, and a mask of the best addition.
 
-
-def _best_addition(problem: Standardised, fit: Regression, support: Tensor, positive: Tensor) -> Tensor:
-    """A mask of the one term with the largest classical t beside `support`, if that passes `RIVAL`."""
+    The ℓ1 norm may prefer a stand-in to a true term at every λ, as x⁵ to x³, so that is a candidate too.
+    """
     selected = support & (problem.scale > 0)
     if not selected.any():
-        return selected
-    columns, index, used = _columns(problem, selected)
+        return torch.ones_like(problem.b), selected
+    filled, index = selected.to(torch.int8).topk(int(selected.count_nonzero(-1).max()))
+    columns, used = problem.correlations(index).movedim(0, -2) * filled.unsqueeze(-1), filled.bool()
     inverse = torch.linalg.inv_ex(padded(take(columns, index.unsqueeze(-2)), used)).inverse
     projection = inverse @ columns
     score = problem.b - apply(projection.mT, take(problem.b, index))
     left = 1 - torch.linalg.vecdot(projection, columns, dim=-2)
-    t = torch.where(positive, score, score.abs()) * (fit.degrees_of_freedom / fit.mean_square / left).sqrt()
-    largest_t, best = (
-        t.nan_to_num(0.0).masked_fill(selected | (left < DEPENDENT**0.5), 0.0).max(-1, keepdim=True)
-    )
-    return torch.zeros_like(selected).scatter_(-1, best, largest_t > RIVAL)
-
-
-def _columns(problem: Standardised, mask: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-    """The matrix's columns in `mask` (..., p), as slots (..., m, p); their index, and which are used."""
-    used, index = mask.to(torch.int8).topk(max(1, int(mask.count_nonzero(-1).max())))
-    return problem.correlations(index).movedim(0, -2) * used.unsqueeze(-1), index, used.bool()
+    spanned = selected | ~(left > DEPENDENT**0.5)
+    t = torch.where(positive, score, score.abs()) / left.sqrt()
+    largest_t, best = t.nan_to_num(0.0).masked_fill(spanned, 0.0).max(-1, keepdim=True)
+    rival = torch.zeros_like(selected).scatter_(-1, best, (largest_t > 0) & selected.any(-1, keepdim=True))
+    return left.masked_fill(spanned, 0.0), rival

@@ -5,8 +5,8 @@ from dataclasses import replace
 import torch
 from torch import Tensor
 
+from torchsparse_ts.estimation.options import Options
 from torchsparse_ts.estimation.score import WeightedScore
-from torchsparse_ts.estimation.select.automatic import Terms
 from torchsparse_ts.estimation.select.first_step import first_step
 from torchsparse_ts.estimation.standardised import Standardised
 
@@ -31,28 +31,28 @@ def fold_labels(frequency: Tensor, folds: int, generator: torch.Generator | None
 def cross_validate(
     score: WeightedScore,
     problem: Standardised,
-    terms: Terms,
+    keep: Tensor,
+    options: Options,
     theta: Tensor,
     labels: Tensor,
-    grid: Tensor | None,
 ) -> Tensor:
-    """The best λ (..., 1) of a falling `grid`, or of one that falls from the largest useful λ."""
+    """The best λ (..., 1) of the user's grid, or of one that falls from the largest useful λ."""
     folds = torch.arange(int(labels.max()) + 1, device=labels.device).view(-1, *[1] * theta.ndim)
     held_out = (labels == folds) * score.frequency
     training = replace(score, frequency=score.frequency - held_out)
     theta = theta.expand(len(folds), *theta.shape)
-    in_folds = Standardised.of(training.linearised(theta), terms.keep)
+    in_folds = Standardised.of(training.linearised(theta), keep)
 
     top = problem.b.abs().amax(-1, keepdim=True)
-    lams = [top / GRID_RATIO**k for k in range(MAX_GRID_POINTS)] if grid is None else list(grid)
+    lams = [torch.full_like(top, lam) for lam in options.grid] or [
+        top / GRID_RATIO**k for k in range(MAX_GRID_POINTS)
+    ]
     best, least, stale = top, torch.full_like(top, torch.inf), torch.zeros_like(top)
     for lam in lams:
-        searching = (stale < PATIENCE) | (grid is not None)
+        searching = (stale < PATIENCE) | bool(options.grid)
         if not searching.any():
             break
-        step = first_step(
-            training, in_folds, torch.where(searching, lam, top), terms.keep, theta, terms.solver
-        )
+        step = first_step(training, in_folds, torch.where(searching, lam, top), keep, theta, options.solver)
         errors = score.drift.loss(score.response, score.mean(step.theta)) * score.precision * held_out
         error = errors.sum(-1, keepdim=True).masked_fill(~step.converged, torch.inf).sum(0)
         improved = searching & (error < least)

@@ -1,78 +1,26 @@
 """Event times and marks, from what a user hands over."""
 
-from dataclasses import dataclass
-from numbers import Real
 from typing import Any
 
 import numpy as np
 import pandas as pd
 import torch
 
-from torchsparse_ts.models.inputs import as_table, listed, require_same_order
-from torchsparse_ts.models.timeline import elapsed, iso_dates
+from torchsparse_ts.data.clock import Clock
+from torchsparse_ts.data.tables import listed, require_same_order
+from torchsparse_ts.data.times import given_times
 
-
-@dataclass(frozen=True, eq=False)
-class Events:
-    """One realisation: sorted times, each mark's position, and the window from `start` to `end`.
-
-    Events before `start` are history. Those from `end` on are gone, unless the last event set `end`.
-    """
-
-    times: np.ndarray
-    marks: np.ndarray
-    start: float
-    end: float
-
-    @property
-    def counted(self) -> np.ndarray:
-        return self.times >= self.start
-
-
-@dataclass(frozen=True)
-class Clock:
-    """Turns the user's times into numbers since `origin`, which are days if they are dates or durations."""
-
-    origin: Any
-
-    @property
-    def in_days(self) -> bool:
-        return isinstance(self.origin, pd.Timestamp | pd.Timedelta)
-
-    def read(self, times: Any, name: str) -> np.ndarray:
-        index = _as_times(times, name)
-        wanted = pd.Index([self.origin])
-        if len(index) and _kind(index) != _kind(wanted):
-            raise ValueError(f"{name} must be {_kind(wanted)}, as the first event is; got {_kind(index)}.")
-        return elapsed(index, self.origin) if len(index) else np.zeros(0)
-
-    def length(self, span: Any, name: str) -> float:
-        if isinstance(span, Real) and not isinstance(span, np.timedelta64):
-            if self.in_days:
-                raise ValueError(f"The times are dates, so {name} needs a unit, such as '{span}D'.")
-            length = float(span)
-        elif self.in_days:
-            length = pd.Timedelta(span) / pd.Timedelta(days=1)
-        else:
-            raise ValueError(
-                f"The times are numbers, so {name} must be a number in their unit; got {span!r}."
-            )
-        if not 0 < length < np.inf:
-            raise ValueError(f"{name} must be positive and finite; got {span!r}.")
-        return length
-
-    def labels(self, times: np.ndarray) -> pd.Index:
-        spans = pd.to_timedelta(times, unit="D").round("us") if self.in_days else times
-        return pd.Index(self.origin + spans, name="time")
+# Sorted times on the clock, each mark's position, and the start and end of the window.
+Realisation = tuple[np.ndarray, np.ndarray, float, float]
 
 
 def read_events(
     times: Any, marks: Any, start: Any, end: Any, like: tuple[Clock, pd.Index] | None = None
-) -> tuple[list[Events], Clock, pd.Index]:
+) -> tuple[list[Realisation], Clock, pd.Index]:
     """Each realisation, the clock and the marks' sorted labels; the last two are a fit's if `like` is."""
     require_same_order(times=times, marks=marks)
     each_times, each_marks = _realisations(times, marks)
-    indexes = [_as_times(part, "times") for part in each_times]
+    indexes = [given_times(part, "times") for part in each_times]
     if not any(map(len, indexes)):
         raise ValueError("times holds no events.")
     labelled = [_as_marks(part, len(index)) for part, index in zip(each_marks, indexes, strict=True)]
@@ -92,22 +40,22 @@ def read_events(
         codes = np.zeros(len(names), dtype=int) if marks is None else labels.get_indexer(names)
         if (codes < 0).any():
             raise ValueError(f"marks has {listed(pd.unique(names[codes < 0]))}, which the fit did not see.")
-        realisations.append(_windowed(clock.read(index, "times"), codes, clock, first, last))
+        realisations.append(_windowed(clock.elapsed(index, "times"), codes, clock, first, last))
     return realisations, clock, labels
 
 
-def _windowed(times: np.ndarray, marks: np.ndarray, clock: Clock, start: Any, end: Any) -> Events:
+def _windowed(times: np.ndarray, marks: np.ndarray, clock: Clock, start: Any, end: Any) -> Realisation:
     if not len(times) and (start is None or end is None):
         raise ValueError("A realisation has no events, so pass start and end.")
-    first = times.min() if start is None else clock.read(start, "start")[0]
-    last = times.max() if end is None else clock.read(end, "end")[0]
+    first = times.min() if start is None else clock.elapsed(given_times(start, "start"), "start")[0]
+    last = times.max() if end is None else clock.elapsed(given_times(end, "end"), "end")[0]
     if not last > first:
         raise ValueError(
             f"The events are observed for no time: from {listed(clock.labels(np.array([first, last])))}."
         )
     order = np.lexsort((marks, times))
     order = order if end is None else order[times[order] < last]
-    return Events(times[order], marks[order], first, last)
+    return times[order], marks[order], first, last
 
 
 def _realisations(times: Any, marks: Any) -> tuple[list[Any], list[Any]]:
@@ -144,26 +92,6 @@ def _per_realisation(bound: Any, count: int, name: str) -> list[Any]:
     return list(bound) if np.ndim(bound) else [bound] * count
 
 
-def _as_times(times: Any, name: str) -> pd.Index:
-    times = times.detach().cpu().numpy() if isinstance(times, torch.Tensor) else times
-    index = pd.Index(times if np.ndim(times) else [times[()] if isinstance(times, np.ndarray) else times])
-    if isinstance(index, pd.PeriodIndex):
-        index = index.to_timestamp()
-    if index.hasnans:
-        raise ValueError(f"{name} has no value in row {index.isna().argmax()}; fill it in or drop the event.")
-    if index.dtype.kind == "O" and pd.to_numeric(index, errors="coerce").isna().all() and len(index):
-        dates = iso_dates(index)
-        if dates.hasnans:
-            raise ValueError(
-                f"{name} has {index[dates.isna()][0]!r} in row {dates.isna().argmax()}, which is neither a "
-                "number nor an unambiguous date. Convert it with pd.to_datetime(..., format=...)."
-            )
-        return dates
-    if index.dtype.kind in "Mm" or not len(index):
-        return index
-    return pd.Index(as_table(pd.Series(index, name=name), name, allow_1d=True).iloc[:, 0])
-
-
 def _as_marks(marks: Any, count: int) -> np.ndarray:
     if marks is None:
         return np.zeros(count, dtype=int)
@@ -173,9 +101,3 @@ def _as_marks(marks: Any, count: int) -> np.ndarray:
     if marks.hasnans:
         raise ValueError(f"marks has no value in row {marks.isna().argmax()}; fill it in or drop the event.")
     return marks.to_numpy()
-
-
-def _kind(index: pd.Index) -> str:
-    if isinstance(index, pd.DatetimeIndex):
-        return "dates with a time zone" if index.tz else "dates with no time zone"
-    return "durations" if isinstance(index, pd.TimedeltaIndex) else "numbers"

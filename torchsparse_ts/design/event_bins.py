@@ -7,12 +7,12 @@ weighted row. The cost then follows the events, and bins can be narrow enough to
 import math
 from dataclasses import dataclass
 from itertools import pairwise
+from typing import NamedTuple
 
 import numpy as np
 import torch
 
 from torchsparse_ts.linalg.checks import require_memory
-from torchsparse_ts.models.events import Events
 
 FINE_BINS = 2**24  # in max_lag, when the times have no resolution that matters
 COARSE_BINS = 2**16  # a resolution finer than this many in max_lag does not matter
@@ -23,6 +23,22 @@ MAX_BLOCKS = 12
 # The first block should hold about this share of the gaps between events, and at least this many.
 FIRST_BLOCK_SHARE, FIRST_BLOCK_GAPS = 0.03, 30
 NUMBERS_PER_CHANGE = 8  # held at once while the changes are sorted
+
+
+class Events(NamedTuple):
+    """One realisation: sorted times, each mark's position, and the window from `start` to `end`.
+
+    Events before `start` are history. Those from `end` on are gone, unless the last event set `end`.
+    """
+
+    times: np.ndarray
+    marks: np.ndarray
+    start: float
+    end: float
+
+    @property
+    def counted(self) -> np.ndarray:
+        return self.times >= self.start
 
 
 @dataclass(frozen=True, eq=False)

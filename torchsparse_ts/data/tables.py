@@ -7,10 +7,8 @@ import numpy as np
 import pandas as pd
 import torch
 from sklearn.base import BaseEstimator
-from sklearn.utils.validation import check_array, validate_data
+from sklearn.utils.validation import check_array, check_is_fitted, validate_data
 
-# Below this many numbers, start-up and kernel launches are expected to cost more than a GPU saves.
-CUDA_MIN_ELEMENTS = 2_000_000
 MAX_LISTED_NAMES = 5
 
 
@@ -44,16 +42,18 @@ def as_table(
     return table
 
 
-def as_features(estimator: BaseEstimator, X: Any, *, reset: bool, min_rows: int = 1) -> pd.DataFrame:
-    """`as_table` for a scikit-learn `X`: record its columns in `fit`, and compare them afterwards."""
-    if not reset and isinstance(X, pd.DataFrame) and estimator._fitted_columns is not None:
-        require_columns(X.columns, estimator._fitted_columns, "X")
-    table = as_table(X, "X", min_rows=min_rows)
-    labelled = isinstance(X, pd.DataFrame)
-    validate_data(estimator, table, reset=reset, skip_check_array=True)
-    if reset:
-        estimator._fitted_columns = table.columns if labelled else None
-    return table
+def features_seen(X: Any, table: pd.DataFrame) -> dict[str, Any]:
+    """What an estimator records of the columns of `X`, which `table` holds, for scikit-learn and for us."""
+    validate_data(record := BaseEstimator(), table, skip_check_array=True)
+    return vars(record) | {"_fitted_columns": table.columns if isinstance(X, pd.DataFrame) else None}
+
+
+def as_features(fitted: BaseEstimator, X: Any) -> pd.DataFrame:
+    """`as_table` for an `X` that must have the columns which `features_seen` recorded."""
+    check_is_fitted(fitted)
+    if isinstance(X, pd.DataFrame) and fitted._fitted_columns is not None:
+        require_columns(X.columns, fitted._fitted_columns, "X")
+    return validate_data(fitted, as_table(X, "X"), reset=False, skip_check_array=True)
 
 
 def column_names(table: pd.DataFrame, prefix: str = "x") -> list[str]:
@@ -103,18 +103,6 @@ def listed(labels: Sequence[Any] | pd.Index) -> str:
     shown = ", ".join(f"'{label}'" for label in labels[:MAX_LISTED_NAMES])
     rest = len(labels) - MAX_LISTED_NAMES
     return shown if rest <= 0 else f"{shown} and {rest} more"
-
-
-def choose_device(requested: str | torch.device | None, data: Any, elements: float) -> torch.device:
-    """The requested device, else the input tensor's, else CUDA where it is there and pays."""
-    if requested is None:
-        if isinstance(data, torch.Tensor):
-            return data.device
-        requested = "cuda" if elements >= CUDA_MIN_ELEMENTS and torch.cuda.is_available() else "cpu"
-    device = torch.device(requested)
-    if device.type == "cuda" and not torch.cuda.is_available():
-        raise ValueError(f"device={requested!r} was asked for, but torch finds no CUDA device.")
-    return device
 
 
 def as_tensor(table: pd.DataFrame | np.ndarray, device: torch.device) -> torch.Tensor:

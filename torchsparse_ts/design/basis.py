@@ -2,18 +2,21 @@
 
 import itertools
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from math import comb
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
+from torchsparse_ts.estimation.terms import Terms
 from torchsparse_ts.linalg.checks import require_positive_integers
 from torchsparse_ts.linalg.rows import Rows
 
 MAX_TERMS = 1_000_000
+PROBED_ROWS = 16
 
 
 @dataclass(frozen=True)
@@ -47,29 +50,43 @@ class Polynomial:
         return [[(j,) * degree for j in range(width)] for degree in degrees]
 
 
-def expanded(inputs: Rows, basis: Callable[[Tensor], Tensor] | None) -> Rows:
-    return inputs if basis is None else inputs.map(basis)
-
-
-def basis_names(inputs: Rows, basis: Any, names: list[str]) -> list[str]:
-    """The names of the expanded columns, after checking that `basis` maps each row to finite numbers."""
+def expanded_terms(inputs: Rows, basis: Any, terms: Terms) -> Terms:
+    """The terms that `basis` makes of the inputs' `terms`. It must map each row to finite numbers."""
     if basis is None:
-        return names
+        return terms
     if not callable(basis):
         raise TypeError(f"basis must be a function of a tensor, such as ts.Polynomial(3); got {basis!r}.")
     sample = inputs.read(slice(0, 3))
-    terms = basis(sample)
+    made = basis(sample)
     if (
-        not isinstance(terms, Tensor)
-        or terms.ndim != 2
-        or len(terms) != len(sample)
-        or terms.dtype != sample.dtype
+        not isinstance(made, Tensor)
+        or made.ndim != 2
+        or len(made) != len(sample)
+        or made.dtype != sample.dtype
     ):
         raise ValueError("basis must map a float64 tensor (n, inputs) to a float64 tensor (n, terms).")
-    if not torch.allclose(terms[-1:], basis(sample[-1:]), rtol=1e-9, atol=0.0, equal_nan=True):
+    if not torch.allclose(made[-1:], basis(sample[-1:]), rtol=1e-9, atol=0.0, equal_nan=True):
         raise ValueError("basis mixes rows: a row's terms must depend on that row alone.")
-    names = basis.names(names) if hasattr(basis, "names") else [f"basis[{j}]" for j in range(terms.shape[1])]
+    names = (
+        basis.names(list(terms.name))
+        if hasattr(basis, "names")
+        else [f"basis[{j}]" for j in range(made.shape[1])]
+    )
     undefined = inputs.map(basis).total(lambda _, chunk: (~chunk.isfinite()).sum(-2))
     if undefined.any():
         raise ValueError(f"basis gives NaN or infinity for the term {names[int(undefined.argmax())]}.")
-    return names
+    depends = _dependence(inputs, basis, terms.source)
+    return Terms.of(names, sample.device, source=np.where(depends.sum(0) == 1, depends.argmax(0), -1))
+
+
+def _dependence(inputs: Rows, basis: Any, source: np.ndarray) -> np.ndarray:
+    """(sources, terms): whether a term changes when one source goes from its least values to its largest."""
+    sample = inputs.read(slice(None, None, max(1, inputs.n_rows // PROBED_ROWS)))
+    extremes = torch.stack([torch.stack(chunk.aminmax(dim=0)) for _, chunk in inputs.chunks()])
+    low, high = extremes[:, 0].amin(0), extremes[:, 1].amax(0)
+    sample = torch.cat([sample, low[None], high[None]])
+    before, changes = basis(sample), []
+    for one in torch.as_tensor(source == np.arange(source.max() + 1)[:, None], device=sample.device):
+        mirrored = torch.where(one, low + high - sample, sample)
+        changes.append(~basis(mirrored).isclose(before, 1e-12, 0.0, equal_nan=True).all(0))
+    return torch.stack(changes).cpu().numpy()

@@ -1,11 +1,13 @@
-"""The intensity of a Hawkes process with stepped kernels, and its integral."""
+"""A Hawkes process with stepped kernels: its intensity, the integral of that, and its paths."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
+import torch
 
-from torchsparse_ts.models.events import Events
+from torchsparse_ts.design.event_bins import Events
+from torchsparse_ts.simulate.hawkes import Draws, continued
 
 # A lag within this share of the longest beyond an edge is taken to lie on it, whatever its rounding.
 ON_EDGE = 1e-9
@@ -18,6 +20,17 @@ class Intensity:
     baseline: np.ndarray
     edges: np.ndarray
     heights: np.ndarray
+
+    @property
+    def masses(self) -> np.ndarray:
+        return self.heights * np.diff(self.edges)[:, None, None]
+
+    def draw(self, after: Events, horizon: float, n_paths: int, generator: torch.Generator) -> Draws:
+        """New events, timed from the end of `after`."""
+        recent = after.times >= after.end - self.edges[-1]
+        parts = after.times[recent] - after.end, after.marks[recent], self.baseline, self.masses, self.edges
+        times, marks, baseline, masses, edges = map(torch.from_numpy, parts)
+        return continued(times, marks, baseline, masses, edges, horizon, n_paths, generator)
 
     def kernel(self, lags: np.ndarray) -> np.ndarray:
         padded = np.pad(self.heights, ((1, 1), (0, 0), (0, 0)))

@@ -5,20 +5,18 @@ For dX = −aX dt + σ dW, the rule is exact, in both a and σ, if a step Δ is 
 
 import numpy as np
 
-from torchsparse_ts.models.warning import warn
-
 COARSE = 0.3  # rate × step; below it the rule is within 1%
 # Beyond this rate × step, consecutive rows are correlated by under 2%, which no usual record can measure.
 FORGOTTEN = 4.0
 BISECTIONS = 50
 
 
-def corrected(apparent: np.ndarray, steps: np.ndarray, usable: np.ndarray) -> tuple[np.ndarray, ...]:
+def corrected(apparent: np.ndarray, steps: np.ndarray, used: np.ndarray) -> tuple[np.ndarray, ...]:
     """The rates (series,) behind those that the rule gave, and each step's length (series, time) for them.
 
-    Third comes the factor (series, 1) by which standard errors grow, since those lengths are estimates too.
+    Then come the factor (series, 1) by which standard errors grow, since those lengths are estimates too, and
+    which rates are too fast to measure.
     """
-    used = usable.T
 
     def seen(rates: np.ndarray) -> np.ndarray:
         kept = np.exp(-rates[:, None] * steps)
@@ -30,12 +28,11 @@ def corrected(apparent: np.ndarray, steps: np.ndarray, usable: np.ndarray) -> tu
         rates = (low + high) / 2
         too_slow = seen(rates) < apparent
         low, high = np.where(too_slow, rates, low), np.where(too_slow, high, rates)
-    if (high == fastest).any():
-        warn(
-            "Consecutive rows of a series are all but independent, so its rate is only known to be at least "
-            "about the fitted one. Observe it more often, or fit an Autoregression.",
-            UserWarning,
-        )
     rates = rates.clip(1e-6 * fastest)
     elasticity = np.log(seen(1.001 * rates) / seen(rates)) / np.log(1.001)
-    return rates, 2 / rates[:, None] * np.tanh(rates[:, None] * steps / 2), 1 / elasticity[:, None]
+    return (
+        rates,
+        2 / rates[:, None] * np.tanh(rates[:, None] * steps / 2),
+        1 / elasticity[:, None],
+        high == fastest,
+    )

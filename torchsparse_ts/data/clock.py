@@ -1,0 +1,140 @@
+"""The one clock: how far apart times are, the grid that they lie on, and the times that follow."""
+
+from dataclasses import dataclass
+from numbers import Real
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from torchsparse_ts.data.steps import LONGEST_HOLIDAY, candidate_steps
+from torchsparse_ts.data.times import is_dated
+
+# An index that leaves more of its grid empty than this is taken to have no regular step.
+MAX_EMPTY_SHARE = 0.8
+
+
+@dataclass(frozen=True)
+class Clock:
+    """Time since `origin`: in days for dates, periods and durations, else in the numbers' own unit.
+
+    A series also has an even grid, whose `step` is a pandas offset for dates and periods, else a number.
+    If the times are `free`, they need not lie on the grid: it only continues them.
+    """
+
+    origin: Any
+    step: Any = None
+    name: Any = "time"
+    free: bool = False
+
+    @property
+    def in_days(self) -> bool:
+        return not isinstance(self.origin, Real)
+
+    def elapsed(self, times: pd.Index, name: str) -> np.ndarray:
+        if not len(times):
+            return np.zeros(0)
+        times, origin = _instants(times), _instants(pd.Index([self.origin]))
+        if _kind(times) != _kind(origin):
+            raise ValueError(
+                f"{name} must be {_kind(origin)}, as the first fitted time is; got {_kind(times)}."
+            )
+        spans = times - origin[0]
+        return np.asarray(spans / pd.Timedelta(days=1) if self.in_days else spans, dtype=float)
+
+    def length(self, span: Any, name: str) -> float:
+        if isinstance(span, Real) and not isinstance(span, np.timedelta64):
+            if self.in_days:
+                raise ValueError(f"The times are dates, so {name} needs a unit, such as '{span}D'.")
+            length = float(span)
+        elif self.in_days:
+            length = pd.Timedelta(span) / pd.Timedelta(days=1)
+        else:
+            raise ValueError(
+                f"The times are numbers, so {name} must be a number in their unit; got {span!r}."
+            )
+        if not 0 < length < np.inf:
+            raise ValueError(f"{name} must be positive and finite; got {span!r}.")
+        return length
+
+    def labels(self, elapsed: np.ndarray) -> pd.Index:
+        spans = pd.to_timedelta(elapsed, unit="D").round("us") if self.in_days else elapsed
+        return pd.Index(_instants(pd.Index([self.origin]))[0] + spans, name=self.name)
+
+    @classmethod
+    def through(cls, index: pd.Index, name: str, free: bool = False) -> "Clock":
+        """The grid that a sorted index lies on, though some of its points may be absent."""
+        for step in candidate_steps(index):
+            clock = cls(index[0], step, index.name, free)
+            if clock._holds(index):
+                return clock
+        if free:
+            return cls(index[0], pd.Series(index[1:] - index[:-1]).median(), index.name, free)
+        raise ValueError(
+            f"The times of {name} are not evenly spaced, so a step has no one length. Resample it, "
+            "or use .reset_index(drop=True) to treat its rows as consecutive."
+        )
+
+    @property
+    def is_weekdays(self) -> bool:
+        return isinstance(self.step, pd.offsets.BusinessDay)
+
+    def __str__(self) -> str:
+        return (
+            "weekdays, holidays skipped"
+            if self.is_weekdays
+            else str(getattr(self.step, "freqstr", self.step))
+        )
+
+    def filled(self, index: pd.Index, name: str) -> pd.Index:
+        """`index` with its absent times put back, so that no two rows are spliced across a gap."""
+        if self.free:
+            return index
+        if not self._holds(index):
+            raise ValueError(f"The times of {name} do not have the step seen in fit, {self}.")
+        grid = self._between(index[0], index[-1])
+        if index.dtype.kind == "f":
+            grid = grid.delete(np.asarray((index - index[0]) / self.step).round().astype(int)).union(index)
+        if self.is_weekdays and len(index) > 1:
+            absence = (index[1:] - index[:-1])[(index.searchsorted(grid) - 1).clip(0)]
+            grid = grid[grid.isin(index) | (absence > LONGEST_HOLIDAY)]
+        return index if len(grid) == len(index) else grid
+
+    def after(self, last: Any, steps: int) -> pd.Index:
+        if isinstance(last, pd.Timestamp | pd.Period):
+            make = pd.date_range if isinstance(last, pd.Timestamp) else pd.period_range
+            return make(last, periods=steps + 1, freq=self.step, name=self.name)[1:]
+        return pd.Index(last + self.step * np.arange(1, steps + 1), name=self.name)
+
+    def positions(self, index: pd.Index) -> np.ndarray:
+        """How many steps each time lies after the origin."""
+        if not isinstance(self.step, pd.offsets.BaseOffset):
+            return np.asarray((index - self.origin) / self.step, dtype=float)
+        grid = self._between(min(index[0], self.origin), max(index[-1], self.origin))
+        return (grid.searchsorted(index) - grid.searchsorted(self.origin)).astype(float)
+
+    def _between(self, first: Any, last: Any) -> pd.Index:
+        if isinstance(first, pd.Timestamp | pd.Period):
+            make = pd.date_range if isinstance(first, pd.Timestamp) else pd.period_range
+            return make(first, last, freq=self.step, name=self.name)
+        return pd.Index(first + self.step * np.arange(round((last - first) / self.step) + 1), name=self.name)
+
+    def _holds(self, index: pd.Index) -> bool:
+        if is_dated(index) != isinstance(self.step, pd.offsets.BaseOffset):
+            return False
+        if len(index) > 1 and index[-1] > index[0] + self.step * int(len(index) / (1 - MAX_EMPTY_SHARE)):
+            return False
+        if index.dtype.kind == "f":
+            places = np.asarray((index - index[0]) / self.step)
+            return bool(np.abs(places - places.round()).max() < 0.05 and np.diff(places.round()).all())
+        return bool(index.isin(self._between(index[0], index[-1])).all())
+
+
+def _instants(times: pd.Index) -> pd.Index:
+    return times.to_timestamp() if isinstance(times, pd.PeriodIndex) else times
+
+
+def _kind(index: pd.Index) -> str:
+    if isinstance(index, pd.DatetimeIndex):
+        return "dates with a time zone" if index.tz else "dates with no time zone"
+    return "durations" if isinstance(index, pd.TimedeltaIndex) else "numbers"

@@ -1,0 +1,39 @@
+"""The user's covariates, lined up in time with a series."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from torchsparse_ts.data.tables import as_table, column_names, require_columns
+from torchsparse_ts.data.times import row_times
+
+
+def aligned_exog(exog: Any, times: pd.Index, labelled: bool, fitted: pd.Index | None = None) -> pd.DataFrame:
+    """`exog` indexed by time: by label if both it and the series are `labelled`, else row for row."""
+    if exog is None:
+        if fitted is not None and len(fitted):
+            raise ValueError(f"The fit used covariates, so pass exog with the columns {list(fitted)}.")
+        return pd.DataFrame(index=times)
+    if fitted is not None and not len(fitted):
+        raise ValueError("exog was given, but the fit used no covariates.")
+    if np.isscalar(exog):
+        raise ValueError(f"exog needs a row for each time; got {exog!r}. Pass a diffusion's step as dt=.")
+    table = as_table(exog, "exog", allow_missing=True, allow_1d=True)
+    table.columns = column_names(table, "exog")
+    if fitted is not None:
+        if isinstance(exog, pd.DataFrame) or table.shape[1] != len(fitted):
+            require_columns(table.columns, fitted, "exog")
+        table.columns = fitted
+    if labelled and isinstance(exog, pd.Series | pd.DataFrame):
+        index = row_times(table.index, "exog")
+        if index.isin(times).any():
+            return table.set_axis(index)
+        # Plain row numbers, on either side, say nothing of time.
+        if not any(labels.equals(pd.RangeIndex(len(labels))) for labels in (index, times)):
+            raise ValueError(
+                f"exog has none of the times from {times.min()} on; it has {index.min()} to {index.max()}."
+            )
+    if len(table) != len(times):
+        raise ValueError(f"exog has {len(table)} rows, and {len(times)} are needed: one for each time.")
+    return table.set_axis(times)

@@ -1,0 +1,109 @@
+"""A series or a panel on its clock's grid, with its covariates."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from torchsparse_ts.data.clock import Clock
+from torchsparse_ts.data.exog import aligned_exog
+from torchsparse_ts.data.tables import as_table, listed, refuse_cells, require_columns
+from torchsparse_ts.data.times import row_times
+
+
+@dataclass(frozen=True, eq=False)
+class SeriesData:
+    """`values` and `exog` share one index, with NaN in gaps. `given` is the time of each input row."""
+
+    values: pd.DataFrame
+    exog: pd.DataFrame
+    clock: Clock
+    given: pd.Index
+    labelled: bool
+    counts: bool
+
+    @classmethod
+    def of(cls, x: Any, exog: Any, name: str, *, free: bool = False, counts: bool = False) -> "SeriesData":
+        """Read data for a fit. `free` allows uneven times, and `counts` only whole numbers ≥ 0."""
+        table, given = _in_time_order(x, name, counts)
+        clock = Clock.through(table.index, name, free)
+        values = table.reindex(clock.filled(table.index, name)).copy()
+        covariates = aligned_exog(exog, given, _is_labelled(x)).reindex(values.index).copy()
+        return cls(values, covariates, clock, given, _is_labelled(x), counts)
+
+    def like(self, x: Any, name: str) -> "SeriesData":
+        """Other data with these series, and so far no covariates. They keep this clock if they can."""
+        table, given = _in_time_order(x, name, self.counts)
+        if (isinstance(x, pd.DataFrame) and table.shape[1] > 1) or table.shape[1] != self.values.shape[1]:
+            require_columns(table.columns, self.values.columns, name)
+        same_clock = _is_labelled(x) and table.index.dtype.kind == self.values.index.dtype.kind
+        clock = self.clock if same_clock else Clock.through(table.index, name, self.clock.free)
+        values = table.set_axis(self.values.columns, axis=1).reindex(clock.filled(table.index, name))
+        return replace(self, values=values, clock=clock, given=given, labelled=_is_labelled(x))
+
+    def with_exog(self, exog: Any) -> "SeriesData":
+        covariates = aligned_exog(exog, self.given, self.labelled, self.exog.columns)
+        return replace(self, exog=covariates.reindex(self.values.index))
+
+    def continued(
+        self, past: "SeriesData", steps: Any, exog: Any, memory: int
+    ) -> tuple["SeriesData", pd.Index]:
+        """The rows of `past` from its last complete history on, then the future as NaN; and the future."""
+        gaps = np.append(0, past.values.isna().any(axis=1).cumsum())
+        complete = np.flatnonzero(gaps[memory:] == gaps[:-memory])
+        if not len(complete):
+            raise ValueError(f"A forecast needs {memory} consecutive rows with no gap.")
+        recent = past.values.iloc[complete[-1] :]
+        future = steps if isinstance(steps, pd.Index) else past.clock.after(recent.index[-1], steps)
+        times = recent.index.append(future)
+        in_order = (
+            (times.dtype.kind in "iuf" or times.dtype.kind == recent.index.dtype.kind)
+            and times.is_monotonic_increasing
+            and times.is_unique
+        )
+        if future is steps and not (in_order and len(past.clock.filled(times, "steps")) == len(times)):
+            raise ValueError(
+                f"steps must be the times that follow {recent.index[-1]}, in order and with no gap."
+            )
+        return replace(
+            past, values=recent.reindex(times), exog=self._future_exog(exog, future, times)
+        ), future
+
+    def as_given(self, values: np.ndarray, x: Any) -> pd.Series | pd.DataFrame | np.ndarray:
+        """`values` on the grid, in the form and the order of the `x` that these data were read from."""
+        values = values[self.values.index.get_indexer(self.given)]
+        if isinstance(x, pd.DataFrame):
+            return pd.DataFrame(values, x.index, x.columns)
+        return (
+            pd.Series(values[:, 0], x.index, name=x.name) if _is_labelled(x) else values.reshape(np.shape(x))
+        )
+
+    def _future_exog(self, exog: Any, future: pd.Index, needed: pd.Index) -> pd.DataFrame:
+        if exog is None and self.exog.shape[1]:
+            raise ValueError(f"Pass exog with the next {len(future)} values of {listed(self.exog.columns)}.")
+        labelled = self.labelled and future.dtype.kind == self.exog.index.dtype.kind
+        given = aligned_exog(exog, future, labelled, self.exog.columns)
+        absent = future[given.reindex(future).isna().any(axis=1)]
+        if len(absent):
+            raise ValueError(f"exog has no value for {listed(absent)}.")
+        return given.reindex(needed).fillna(self.exog.reindex(needed)).bfill()
+
+
+def labelled(values: np.ndarray, index: pd.Index, series: pd.Index) -> pd.Series | pd.DataFrame:
+    """`values` (time, series) as a table, or as a Series if there is one."""
+    table = pd.DataFrame(values, index, series, copy=True)
+    return table if table.shape[1] > 1 else table.iloc[:, 0]
+
+
+def _is_labelled(x: Any) -> bool:
+    return isinstance(x, pd.Series | pd.DataFrame)
+
+
+def _in_time_order(x: Any, name: str, counts: bool) -> tuple[pd.DataFrame, pd.Index]:
+    table = as_table(x, name, allow_missing=True, allow_1d=True)
+    table.index, table.columns = row_times(table.index, name), table.columns.to_flat_index()
+    if counts:
+        values, remedy = table.to_numpy(), "counts are whole numbers ≥ 0; for other data use Autoregression"
+        refuse_cells(table, (values < 0) | (values % 1 > 0), name, remedy)
+    return table.sort_index(), table.index

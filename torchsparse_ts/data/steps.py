@@ -1,0 +1,42 @@
+"""The steps that a sorted index may have, likeliest first."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+DAYS_PER_MONTH = 30.44
+# Markets close for a few weekdays at most. A longer absence from a weekday series is a gap.
+LONGEST_HOLIDAY = pd.Timedelta(days=7)
+FULL_WEEKS = 3  # a day of the week that is absent for so long is not a working day
+
+
+def candidate_steps(index: pd.Index) -> list[Any]:
+    if isinstance(index, pd.PeriodIndex) or getattr(index, "freq", None) is not None:
+        return [pd.Timedelta(index.freq) if isinstance(index, pd.TimedeltaIndex) else index.freq]
+    if len(index) < 2:
+        return [pd.offsets.Day() if isinstance(index, pd.DatetimeIndex) else 1]
+    if index.dtype.kind == "f":
+        gaps = np.diff(index)
+        return [(index[-1] - index[0]) / (gaps / np.median(gaps)).round().sum()]
+    usual = pd.Series(index[1:] - index[:-1]).mode().iloc[0]
+    if not isinstance(index, pd.DatetimeIndex):
+        return [usual]
+    days, offsets = usual / pd.Timedelta(days=1), pd.offsets
+    if days < 23 / 24:
+        return [pd.tseries.frequencies.to_offset(usual)]
+    steps = [offsets.Day(round(days)), offsets.Hour(24 * round(days))]
+    if round(days) == 1 and index.day_of_week.max() < 5 and index[-1] - index[0] > LONGEST_HOLIDAY:
+        return [offsets.BusinessDay()]
+    if round(days) == 1 and skips_some_weekday(index):
+        return [
+            offsets.CustomBusinessDay(weekmask="".join("01"[day in index.day_of_week] for day in range(7)))
+        ]
+    if months := round(days / DAYS_PER_MONTH):
+        monthly = offsets.MonthBegin, offsets.MonthEnd, offsets.BMonthBegin, offsets.BMonthEnd
+        return [*(kind(months) for kind in monthly), pd.DateOffset(months=months), *steps]
+    return steps
+
+
+def skips_some_weekday(index: pd.Index) -> bool:
+    return len(index) > FULL_WEEKS * 7 and index.day_of_week.nunique() < 7

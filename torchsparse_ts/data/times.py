@@ -1,0 +1,88 @@
+"""From labels to times: dates, periods, durations or numbers."""
+
+import re
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import torch
+
+from torchsparse_ts.data.steps import skips_some_weekday
+from torchsparse_ts.data.tables import as_table, listed
+
+LOOKS_LIKE_A_DATE = re.compile(r"\d[-/.]\d|\b(19|20)\d\d(\b|[QMW])|[A-Za-z]{3}[- ]\d\d\b")
+
+
+def as_times(index: pd.Index, name: str) -> pd.Index | None:
+    """The labels as times, or None if they are other labels."""
+    if isinstance(index, pd.MultiIndex):
+        return None
+    is_time = index.dtype.kind in "iufMm" or isinstance(index, pd.PeriodIndex)
+    if not is_time and (index.dtype.kind != "O" or _iso_dates(index.dropna()).hasnans):
+        return None
+    if index.hasnans:
+        raise ValueError(
+            f"{name} has no date or time in row {index.isna().argmax()}; fill it in or drop the row."
+        )
+    return index if is_time else _iso_dates(index)
+
+
+def row_times(index: pd.Index, name: str) -> pd.Index:
+    """The time of each row of a series; row numbers if the labels say nothing of time."""
+    if isinstance(index, pd.MultiIndex):
+        raise ValueError(f"{name} has several index levels. Give it one, the time, with a column per series.")
+    times = as_times(index, name)
+    if times is None:
+        if any(LOOKS_LIKE_A_DATE.search(str(label)) for label in index):
+            raise _no_date(index, f"The index of {name}")
+        return pd.RangeIndex(len(index))
+    if isinstance(times, pd.PeriodIndex) and times.freqstr == "D" and skips_some_weekday(times):
+        times = times.to_timestamp()
+    elif times.dtype.kind in "iu" and times.name is None and not times.is_monotonic_increasing:
+        # Sorting a frame by a date column leaves its old row numbers, shuffled, as the index.
+        if times.min() > 0:
+            raise ValueError(
+                f"The index of {name} is not increasing. Use .sort_index() if it is the time, "
+                "or .reset_index(drop=True) if the rows are in time order."
+            )
+        times = pd.RangeIndex(len(times))
+    return once_each(times, name)
+
+
+def given_times(times: Any, name: str) -> pd.Index:
+    """One time or many that a user passes as values. Text that holds numbers is numbers."""
+    times = times.detach().cpu().numpy() if isinstance(times, torch.Tensor) else times
+    index = pd.Index(times if np.ndim(times) else [times[()] if isinstance(times, np.ndarray) else times])
+    if index.hasnans:
+        raise ValueError(f"{name} has no value in row {index.isna().argmax()}; fill it in or drop the event.")
+    if index.dtype.kind in "Mm" or isinstance(index, pd.PeriodIndex) or not len(index):
+        return index
+    if index.dtype.kind != "O" or pd.to_numeric(index, errors="coerce").notna().any():
+        return pd.Index(as_table(pd.Series(index, name=name), name, allow_1d=True).iloc[:, 0])
+    if (dates := as_times(index, name)) is None:
+        raise _no_date(index, name)
+    return dates
+
+
+def once_each(times: pd.Index, name: str) -> pd.Index:
+    if times.has_duplicates:
+        raise ValueError(f"{name} has more than one row for {listed(times[times.duplicated()].unique())}.")
+    return times
+
+
+def is_dated(index: pd.Index) -> bool:
+    return isinstance(index, pd.DatetimeIndex | pd.PeriodIndex)
+
+
+def _no_date(index: pd.Index, subject: str) -> ValueError:
+    row = _iso_dates(index).isna().argmax()
+    return ValueError(
+        f"{subject} has {index[row]!r} in row {row}, which is not an unambiguous date. "
+        "Convert it with pd.to_datetime(..., format=...)."
+    )
+
+
+def _iso_dates(index: pd.Index) -> pd.DatetimeIndex:
+    """Text as dates, with NaT where it is not ISO 8601. Offsets that change, as in summer, give UTC."""
+    offsets = index.astype(str).str.extract(r":\d\d(?:\.\d+)? ?(Z|[+-]\d\d:?\d\d)$", expand=False)
+    return pd.to_datetime(index, format="ISO8601", errors="coerce", utc=offsets.nunique(dropna=False) > 1)

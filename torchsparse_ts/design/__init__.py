@@ -1,0 +1,1 @@
+"""From checked numbers to a `Design`: lags, bases, deterministic terms, increments and event blocks."""

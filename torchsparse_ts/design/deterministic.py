@@ -1,0 +1,39 @@
+"""Trends and seasons."""
+
+from collections.abc import Iterable
+from numbers import Integral, Real
+from typing import Any
+
+import numpy as np
+
+# A period up to a year of months gets every harmonic, which equals a level for each season. A longer one is
+# taken to be smooth.
+FULL_SEASON, SMOOTH_HARMONICS = 12, 3
+
+
+def deterministic_terms(wanted: Any, positions: np.ndarray) -> dict[str, np.ndarray]:
+    """Columns for "trend", for a period in steps, and for a pair (period, number of harmonics)."""
+    several = isinstance(wanted, Iterable) and not isinstance(wanted, str | tuple)
+    terms = {}
+    for item in [] if wanted is None else wanted if several else [wanted]:
+        if isinstance(item, str) and item == "trend":
+            terms["trend"] = positions
+            continue
+        period, harmonics = item if isinstance(item, tuple) and len(item) == 2 else (item, None)
+        if not (isinstance(period, Real) and 2 <= float(period) < np.inf):
+            raise ValueError(
+                f"deterministic is a list of 'trend', periods ≥ 2 and (period, harmonics); got {item!r}."
+            )
+        period = float(period)
+        if harmonics is None:
+            harmonics = int(period / 2) if period <= FULL_SEASON else SMOOTH_HARMONICS
+        if not (isinstance(harmonics, Integral) and 1 <= int(harmonics) <= period / 2):
+            raise ValueError(
+                f"A period of {period:g} has 1 to {int(period / 2)} harmonics; got {harmonics!r}."
+            )
+        for harmonic in range(1, int(harmonics) + 1):
+            angle = 2 * np.pi * harmonic * positions / period
+            terms[f"cos({harmonic}/{period:g})"] = np.cos(angle)
+            if 2 * harmonic < period:
+                terms[f"sin({harmonic}/{period:g})"] = np.sin(angle)
+    return terms

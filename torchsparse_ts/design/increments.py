@@ -1,0 +1,73 @@
+"""A diffusion as a regression of each step's rate of change on the state at its start (section 4.1)."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from torchsparse_ts.design.basis import expanded_terms
+from torchsparse_ts.design.run import Run, features_of, frequency_of
+from torchsparse_ts.estimation.design import Design
+from torchsparse_ts.estimation.options import Options
+from torchsparse_ts.estimation.terms import Group, Terms
+from torchsparse_ts.linalg.rows import Rows
+
+SCHEMES = ("trapezoid", "euler")
+# A step this many times the median is a gap: no rule for short steps holds over it, yet it would weigh most.
+LONGEST_STEP = 10
+
+
+@dataclass(frozen=True, eq=False)
+class Increments:
+    """Features: the state, or `basis` of it; then the covariates.
+
+    Over a step, a covariate moves the share `continuity` (q,) of the way to its next value. That is its
+    autocorrelation: a continuous path moves all the way, and one that jumps at every row is held, since the
+    trapezoid rule would double its coefficient.
+    """
+
+    basis: Any
+    trapezoid: bool
+    usual_step: float
+    continuity: Tensor
+
+    @classmethod
+    def of(cls, run: Run, basis: Any, scheme: str) -> "Increments":
+        if scheme not in SCHEMES:
+            raise ValueError(f"scheme must be one of {SCHEMES}; got {scheme!r}.")
+        run.usable(1)  # refuses a run too short to have a usual step
+        centred = (run.covariates - run.covariates.nanmean(0)).cpu()
+        correlation = 1 - centred.diff(dim=0).square().nanmean(0) / (2 * centred.square().nanmean(0))
+        known = torch.from_numpy(run.covariate_terms.group == Group.DETERMINISTIC)
+        continuity = correlation.nan_to_num(1.0).clamp_min(0).masked_fill(known, 1.0)
+        return cls(basis, scheme == "trapezoid", float(np.median(run.steps.cpu().numpy())), continuity)
+
+    def design(self, run: Run, options: Options, duration: Tensor) -> Design:
+        """`duration` (n,) or (series, n) is how long each step counts."""
+        usable = run.usable(1) & ~self.is_gap(run.steps)
+        if self.trapezoid:
+            usable &= ~run.values[1:].isnan().any(1)
+        run = run.bridged()
+        states, start, end = run.values, run.covariates[:-1], run.covariates[1:]
+        terms = Terms.of(run.series, states.device, Group.LINK, np.arange(len(run.series)))
+        return Design.of(
+            self.features(states[:-1], start),
+            (states.diff(dim=0).T / duration).squeeze(0).contiguous(),
+            expanded_terms(Rows((states,)), self.basis, terms) + run.covariate_terms,
+            options,
+            frequency=frequency_of(usable),
+            duration=duration.squeeze(0),
+            end_features=self.features(states[1:], self.along(start, end, 1.0)) if self.trapezoid else None,
+        )
+
+    def features(self, states: Tensor, covariates: Tensor) -> Rows:
+        return features_of(Rows((states,)), self.basis, covariates)
+
+    def along(self, start: Tensor, end: Tensor, share: float) -> Tensor:
+        """The covariates after this share of a step."""
+        return start + share * (end - start) * self.continuity.to(start.device)
+
+    def is_gap(self, steps: Tensor) -> Tensor:
+        return steps > LONGEST_STEP * self.usual_step

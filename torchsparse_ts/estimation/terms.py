@@ -1,0 +1,129 @@
+"""What is known of each coefficient before a fit."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, fields, replace
+from enum import IntEnum
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+
+class Group(IntEnum):
+    """What a term stands for. Terms come in this order, and the first two kinds make up `coef_`."""
+
+    LINK = 0  # one source's value, at one lag if it has any
+    OTHER = 1  # a regression's column, a basis function, or a parameter of the user's drift
+    EXOG = 2
+    DETERMINISTIC = 3
+    INTERCEPT = 4
+
+
+@dataclass(frozen=True, eq=False)
+class Terms:
+    """The p terms of a design.
+
+    Attributes
+    ----------
+    name, group : ndarray (p,)
+    source, lag : ndarray (p,)
+        The one series or mark that a term depends on, else −1; and its lag or block, from 1, else 0.
+    kept, positive : Tensor (..., p)
+        The terms that are never penalised, and those that may not be negative.
+    tentative : Tensor (..., p)
+        Kept terms that the user did not ask for, which a last revision of the support may drop.
+    """
+
+    name: np.ndarray
+    group: np.ndarray
+    source: np.ndarray
+    lag: np.ndarray
+    kept: Tensor
+    positive: Tensor
+    tentative: Tensor
+
+    @classmethod
+    def of(
+        cls,
+        names: Sequence[str],
+        device: torch.device,
+        group: Group = Group.OTHER,
+        source: Any = -1,
+        lag: Any = 0,
+        positive: bool = False,
+    ) -> "Terms":
+        """Terms of one group. The intercept and deterministic terms are kept."""
+        masks = (torch.full((len(names),), on, device=device) for on in (group > Group.EXOG, positive, False))
+        group_, source, lag = (np.full(len(names), values) for values in (group, source, lag))
+        return cls(np.array(names, dtype=object), group_, source, lag, *masks)
+
+    def __len__(self) -> int:
+        return len(self.name)
+
+    def __add__(self, other: "Terms") -> "Terms":
+        """These terms, then `other`, which are the same for every target."""
+        return Terms(*(_joined(getattr(self, f.name), getattr(other, f.name)) for f in fields(self)))
+
+    @property
+    def n_main(self) -> int:
+        return int((self.group < Group.EXOG).sum())
+
+    @property
+    def own(self) -> Tensor:
+        """The terms of each target's own series: (targets, p), or (p,) for one series."""
+        own = self.source == np.arange(self.source.max() + 1)[:, None]
+        return torch.as_tensor(own, device=self.kept.device).squeeze(0)
+
+    def keeping(self, keep: Any) -> "Terms":
+        """With the terms that the user's `keep` names kept as well."""
+        if isinstance(keep, str) and keep == "own" and self.source.max() >= 0:
+            named = self.own
+        else:
+            mask = np.zeros(len(self), dtype=bool)
+            mask[self.positions(keep, "keep")] = True
+            named = torch.as_tensor(mask, device=self.kept.device)
+        return replace(self, kept=self.kept | named, tentative=self.tentative & ~named)
+
+    def arranged(self, values: np.ndarray) -> np.ndarray:
+        """The main terms of `values` (..., p); for a panel's lags, as (lag, target, source)."""
+        main = values[..., : self.n_main]
+        if values.ndim == 1 or not self.lag.any():
+            return main
+        return main.reshape(len(main), self.lag.max(), -1).transpose(1, 0, 2)
+
+    def positions(self, terms: Any, argument: str) -> list[int]:
+        """Where the terms are, given by position, by a mask, by name, or by the name of a whole tensor."""
+        if terms is None:
+            return []
+        count, terms = len(self), terms.tolist() if isinstance(terms, Tensor | np.ndarray) else terms
+        terms = list(terms) if isinstance(terms, Iterable) and not isinstance(terms, str) else [terms]
+        if terms and all(isinstance(term, bool | np.bool_) for term in terms):
+            if len(terms) != count:
+                raise ValueError(f"{argument} is a mask of length {len(terms)}, but there are {count} terms.")
+            return [position for position, wanted in enumerate(terms) if wanted]
+        where: dict[str, list[int]] = {}
+        for position, name in enumerate(self.name):
+            for key in {name, name.partition("[")[0]}:
+                where.setdefault(key, []).append(position)
+        found = []
+        for term in terms:
+            if isinstance(term, Integral) and str(term) in where:
+                found += where[str(term)]  # as in pandas, a label comes before a position
+            elif isinstance(term, Integral) and -count <= int(term) < count:
+                found.append(int(term) % count)
+            elif term in where:
+                found += where[term]
+            else:
+                raise ValueError(
+                    f"{argument} names {term!r}, which is not among the {count} terms, such as "
+                    f"{list(self.name[:3])}."
+                )
+        return found
+
+
+def _joined(first: Any, second: Any) -> Any:
+    if isinstance(first, np.ndarray):
+        return np.concatenate([first, second])
+    return torch.cat([first, second.expand(*first.shape[:-1], -1)], -1)

@@ -1,0 +1,87 @@
+"""From the user's `variance` to a model, and the default's choice between two."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from torchsparse_ts.estimation.design import Design
+from torchsparse_ts.estimation.family import Family, Gaussian
+from torchsparse_ts.estimation.means.drift import UserDrift
+from torchsparse_ts.estimation.means.drift_check import check_drift
+from torchsparse_ts.estimation.means.parameters import as_drift
+from torchsparse_ts.estimation.variances import models
+from torchsparse_ts.estimation.variances.models import VarianceModel
+from torchsparse_ts.estimation.variances.pilot import Pilot
+from torchsparse_ts.linalg.rows import Rows
+
+NAMED = {
+    kind.name: kind()
+    for kind in (
+        models.Constant,
+        models.Proportional,
+        models.Quadratic,
+        models.LinearOnSupport,
+        models.SparseLogLinear,
+        models.KernelVariance,
+    )
+}
+RISING, SPARSE = models.Quadratic(from_bottom=True), models.SparseLogLinear()
+
+
+class BestOfTwo(VarianceModel):
+    """Quadratic for counts. For other responses, that or sparse: whichever has the lower BIC.
+
+    Neither depends on the data's origin. h holds both, in that order, and the loser's part is zero.
+    """
+
+    name = "quadratic or sparse"
+
+    def fit(self, pilot: Pilot) -> Tensor:
+        rising, sparse = RISING.fit(pilot), SPARSE.fit(pilot)
+        n, residual = pilot.design.frequency.sum(-1, keepdim=True), pilot.squares.sqrt()
+        rising_fit, sparse_fit = (
+            pilot.average(
+                Gaussian().log_density(
+                    residual, 0 * residual, model.at(pilot, h, pilot.design.features, pilot.mean)
+                )
+            )
+            for model, h in ((RISING, rising), (SPARSE, sparse))
+        )
+        more_terms = 1 - sparse[..., :-1].count_nonzero(-1).unsqueeze(-1)
+        rises = pilot.bounded | (2 * n * (rising_fit - sparse_fit) > more_terms * n.log())
+        return torch.cat([rising * rises, sparse * ~rises], -1)
+
+    def at(self, pilot: Pilot, h: Tensor, features: Rows, mean: Tensor) -> Tensor:
+        rising, sparse = (
+            RISING.at(pilot, h[..., :3], features, mean),
+            SPARSE.at(pilot, h[..., 3:], features, mean),
+        )
+        return torch.where(self.follows_mean(pilot, h), rising, sparse)
+
+    def follows_mean(self, pilot: Pilot, h: Tensor) -> Tensor:
+        return pilot.bounded | h[..., :3].any(-1, keepdim=True)
+
+    def narrowed(self, h: Tensor) -> tuple[VarianceModel, Tensor]:
+        if not h[..., 3:].any() and h[..., :3].any():
+            return RISING, h[..., :3]
+        return (self, h) if h[..., :3].any() else (SPARSE, h[..., 3:])
+
+
+def as_variance_model(variance: Any, h_init: Any, design: Design, family: Family) -> VarianceModel:
+    if isinstance(variance, VarianceModel):
+        return variance
+    if callable(variance):
+        if h_init is None and not isinstance(variance, torch.nn.Module):
+            raise ValueError("A variance function of (y, h) needs h_init, the starting values of h.")
+        function, start, _ = as_drift(variance, h_init, design.features.first)
+        assert isinstance(function, UserDrift)
+        check_drift(function, design.features, start, role="variance function")
+        return models.Parametric(function, start.tolist())
+    if not isinstance(variance, str) or variance not in ("auto", *NAMED):
+        raise ValueError(f"variance must be a function or one of {['auto', *NAMED]}; got {variance!r}.")
+    if variance != "auto":
+        return NAMED[variance]
+    if family.upper == 1:
+        return models.Constant()
+    return RISING if isinstance(family.lower, float) and family.lower == 0 else BestOfTwo()

@@ -1,0 +1,83 @@
+"""A first estimate and its residuals, to which a variance is fitted."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import torch
+from torch import Tensor
+
+from torchsparse_ts.estimation.design import Design
+from torchsparse_ts.estimation.family import Family
+from torchsparse_ts.estimation.linearised import rounding
+from torchsparse_ts.estimation.options import Options
+from torchsparse_ts.estimation.terms import Terms
+
+# Shares of the mean squared residual and of the mean fitted value. A variance fitted near zero would
+# give a few rows all the weight.
+VARIANCE_FLOOR, MEAN_FLOOR = 0.1, 0.05
+
+
+@dataclass(frozen=True, eq=False)
+class Pilot:
+    """An estimate θ (..., p) in the user's terms, its fitted means, and its support."""
+
+    design: Design
+    family: Family
+    theta: Tensor
+    mean: Tensor
+    support: Tensor
+    solver: str
+
+    @cached_property
+    def share(self) -> Tensor:
+        return self.design.frequency / self.design.frequency.sum(-1, keepdim=True)
+
+    def average(self, values: Tensor) -> Tensor:
+        return (self.share * values).sum(-1, keepdim=True)
+
+    @cached_property
+    def squares(self) -> Tensor:
+        return (self.design.response - self.mean).square_() * self.design.duration
+
+    @cached_property
+    def level(self) -> Tensor:
+        """The mean squared residual, kept positive when the fit is exact."""
+        level = torch.maximum(self.average(self.squares), rounding(self.mean, self.share))
+        return level.masked_fill(level == 0, 1.0)
+
+    @cached_property
+    def largest_square(self) -> Tensor:
+        return self.squares.masked_fill(self.share == 0, 0.0).amax(-1, keepdim=True)
+
+    def least(self, values: Tensor) -> Tensor:
+        return values.masked_fill(self.share == 0, torch.inf).amin(-1, keepdim=True)
+
+    @cached_property
+    def bounded(self) -> Tensor:
+        """Whether the family has a least value, which is then zero, (..., 1)."""
+        return torch.zeros_like(self.level) == self.family.lower
+
+    @cached_property
+    def bottom(self) -> Tensor:
+        """The family's least value, or else the least observation, which moves with the data's origin."""
+        return self.least(self.design.response).masked_fill(self.bounded, 0.0)
+
+    def height(self, mean: Tensor, origin: Tensor | float) -> tuple[Tensor, Tensor]:
+        """How far `mean` lies above `origin`, kept positive, and how far the fitted means typically do."""
+        typical = self.average((self.mean - origin).abs())
+        typical = typical.masked_fill(typical == 0, 1.0)
+        return torch.maximum(mean - origin, MEAN_FLOOR * typical), typical
+
+    @property
+    def columns(self) -> Tensor:
+        """The features that the selected drift depends on, (..., d)."""
+        return self.design.drift.columns_used(self.design.features, self.theta * self.support)
+
+    def floored(self, variance: Tensor) -> Tensor:
+        return torch.maximum(variance, VARIANCE_FLOOR * self.level)
+
+    def regression_of(self, response: Tensor) -> Design:
+        """A linear design for another response on the same rows."""
+        features = self.design.features
+        columns = Terms.of([""] * features.n_columns, response.device)
+        return Design.of(features, response, columns, Options(), frequency=self.design.frequency)

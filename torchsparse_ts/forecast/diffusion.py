@@ -1,0 +1,87 @@
+"""A fitted diffusion, run forward by Heun's method."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from torchsparse_ts.design.increments import Increments
+from torchsparse_ts.design.run import Run
+from torchsparse_ts.estimation.fit import Fit
+from torchsparse_ts.forecast.paths import Process, is_plain
+from torchsparse_ts.linalg.draws import matrix_root
+from torchsparse_ts.linalg.power import unit
+
+SUBSTEPS = 4  # in a median step or a time constant, whichever is shorter
+SAMPLED_ROWS = 2000
+
+
+@dataclass(frozen=True, eq=False)
+class DiffusionProcess(Process):
+    """`mixing` gives independent noise the residuals' correlation. `pace` is the fastest rate to follow."""
+
+    increments: Increments
+    pace: float
+    mixing: Tensor
+    noise_covariance: Tensor
+
+    @classmethod
+    def of(cls, fit: Fit, increments: Increments, rates: np.ndarray) -> "DiffusionProcess":
+        residuals = torch.atleast_2d(fit.residuals() * fit.design.duration.sqrt())
+        complete = ~residuals.isnan().any(0)
+        shocks, noise = unit((residuals / fit.variance.sqrt())[:, complete]), residuals[:, complete]
+        pace = max(1 / increments.usual_step, rates.max())
+        return cls(fit, 1, increments, pace, matrix_root(shocks @ shocks.T), noise @ noise.T / noise.shape[1])
+
+    def one_step_means(self, run: Run) -> Tensor:
+        gap, whole = self.increments.is_gap(run.steps), run.bridged()
+        means = self._advance(whole.values[:-1], whole.covariates, run.steps.masked_fill(gap, 0.0), None)
+        missing = self.needs_missing(self.increments.features(run.values[:-1], run.covariates[:-1]))
+        return means.T.masked_fill(missing | run.values[:-1].isnan().T | gap, torch.nan)
+
+    def step(
+        self, past: Tensor, run: Run, now: int, generator: torch.Generator | None
+    ) -> tuple[Tensor, Tensor]:
+        drawn = self._advance(
+            past[:, 0], run.covariates[now - 1 : now + 1], run.steps[now - 1 : now], generator
+        )
+        return drawn, drawn
+
+    def _advance(
+        self, states: Tensor, covariates: Tensor, steps: Tensor, generator: torch.Generator | None
+    ) -> Tensor:
+        """States (n, series) after `steps` (n or 1,), between consecutive rows of `covariates`."""
+        count, width = max(1, math.ceil(SUBSTEPS * float(steps.max()) * self.pace - 1e-6)), states.shape[1]
+        step, fit, increments = steps.unsqueeze(1) / count, self.fit, self.increments
+        for part in range(count):
+            start, end = (
+                increments.along(covariates[:-1], covariates[1:], at / count) for at in (part, part + 1)
+            )
+            features = increments.features(states, start)
+            drift = fit.mean_at(features)
+            moved = states + step * drift.reshape(width, -1).T
+            if generator is not None:
+                spread = (step * fit.variance_at(features, drift).reshape(width, -1).T).sqrt()
+                moved += spread * (torch.empty_like(states).normal_(generator=generator) @ self.mixing.T)
+            states = (
+                moved + step * (fit.mean_at(increments.features(moved, end)) - drift).reshape(width, -1).T / 2
+            )
+        return states
+
+
+def reversion_rates(fit: Fit, increments: Increments, run: Run) -> np.ndarray:
+    """−∂S/∂x of each series in its own state, by differences, averaged over a sample of the rows."""
+    if is_plain(fit):
+        return -torch.atleast_2d(fit.theta).diagonal().nan_to_num(0.0).numpy()
+    run, rows = run.bridged(), slice(None, None, max(1, len(run.values) // SAMPLED_ROWS))
+    states, covariates, nudges = (
+        part.cpu() for part in (run.values[rows], run.covariates[rows], 1e-4 * run.values.std(0))
+    )
+    before = fit.mean_at(increments.features(states, covariates))
+    changes = [
+        torch.atleast_2d(before - fit.mean_at(increments.features(states + nudge, covariates)))[series].mean()
+        for series, nudge in enumerate(nudges.diag())
+    ]
+    return (torch.stack(changes) / nudges).nan_to_num(0.0, 0.0, 0.0).numpy()

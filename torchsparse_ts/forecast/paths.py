@@ -1,0 +1,72 @@
+"""Forecasts and simulations, by one mechanism: paths that continue a history, a step at a time."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from torchsparse_ts.design.run import Run
+from torchsparse_ts.estimation.fit import Fit
+from torchsparse_ts.estimation.terms import Group
+from torchsparse_ts.linalg.checks import require_memory, require_positive_integers
+from torchsparse_ts.linalg.rows import Rows
+
+N_PATHS = 2000  # puts about 50 paths beyond each end of a 95% interval
+
+
+@dataclass(frozen=True, eq=False)
+class Process:
+    """A fit as a rule that takes the last `memory` rows to the next."""
+
+    fit: Fit
+    memory: int
+
+    def one_step_means(self, run: Run) -> Tensor:
+        """(series, time), from the first time that has a full history; NaN where that is missing."""
+        raise NotImplementedError
+
+    def step(
+        self, past: Tensor, run: Run, now: int, generator: torch.Generator | None
+    ) -> tuple[Tensor, Tensor]:
+        """Row `now` after each of `past` (paths, memory, series): its estimated mean, and a draw.
+
+        With no generator there is no noise.
+        """
+        raise NotImplementedError
+
+    def paths(self, run: Run, steps: int, n_paths: int, generator: torch.Generator) -> tuple[Tensor, Tensor]:
+        """Draw the NaN of `run`. Return its last rows (n_paths, steps, series), and their mean."""
+        paths, means = run.values.repeat(n_paths, 1, 1), run.values.clone()
+        for now in range(self.memory, len(means)):
+            past, unknown = slice(now - self.memory, now), means[now].isnan()
+            expected, drawn = self.step(paths[:, past], run, now, generator)
+            if is_plain(self.fit):  # The path without noise is then the exact mean.
+                expected = self.step(means[None, past], run, now, None)[0]
+            paths[:, now, unknown], means[now, unknown] = drawn[:, unknown], expected.mean(0)[unknown]
+        if not (finite := paths[:, -steps:].isfinite()).all():
+            first = int((~finite).any(2).any(0).int().argmax()) + 1
+            raise ValueError(
+                f"Simulated paths explode at step {first}: the fit is not stationary. Ask for fewer steps."
+            )
+        return paths[:, -steps:], means[-steps:]
+
+    def needs_missing(self, features: Rows) -> Tensor:
+        """(series, time): whether a feature that the target's mean depends on is NaN."""
+        missing = features.map(lambda chunk: chunk.isnan().double())
+        return torch.atleast_2d(missing.times(self.fit.fitted.columns.double()) > 0)
+
+
+def is_plain(fit: Fit) -> bool:
+    """Whether the mean is linear in the series themselves."""
+    return fit.design.drift.is_linear and fit.design.terms.group[0] == Group.LINK
+
+
+def require_room(steps: int, n_paths: int, width: int) -> None:
+    require_positive_integers(steps=steps, n_paths=n_paths)
+    require_memory(4 * n_paths * steps * width, f"{n_paths:,} paths of {steps:,} steps", torch.device("cpu"))
+
+
+def seeded(random_state: int | None) -> torch.Generator:
+    """A CPU generator of its own, so that torch's global one is neither used nor changed."""
+    return torch.Generator().manual_seed(int(np.random.default_rng(random_state).integers(2**63)))

@@ -1,0 +1,140 @@
+"""A fit with the user's labels, and the tables that are functions of it."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from torch import Tensor
+
+from torchsparse_ts.estimation.fit import Fit
+from torchsparse_ts.estimation.infer.double_selection import Estimates
+from torchsparse_ts.estimation.terms import Terms
+from torchsparse_ts.report.summary import Summary
+
+INTERVAL_NOTES = {
+    "double": "Intervals ({level:g}%) and p-values are by double selection: they hold even where selection "
+    "missed a term, and need not be centred on the estimate.",
+    "paper": "Intervals ({level:g}%) and p-values are the paper's: they assume that selection was exact.",
+}
+OUTSIDE_NOTE = (
+    "An estimate outside its interval stands in for correlated terms that were left out, being too weak or "
+    "of a sign that the model forbids. The interval is for its effect with those held fixed."
+)
+
+
+@dataclass(frozen=True, eq=False)
+class Result:
+    """`targets` names the responses of a panel. With `by_target`, `coef_` has that dimension for one as well.
+
+    `facts` and `notes` go into the summary; `instability` is a sentence if the fit is not stationary.
+    """
+
+    fit: Fit
+    targets: pd.Index | None = None
+    facts: dict[str, object] = field(default_factory=dict)
+    notes: tuple[str, ...] = ()
+    instability: str = ""
+    by_target: bool = False
+
+    @property
+    def terms(self) -> Terms:
+        return self.fit.design.terms
+
+    def arranged(self, values: Any) -> np.ndarray:
+        """From (..., terms) to the shape of `coef_`."""
+        return self.terms.arranged(np.array(np.asarray(values), ndmin=2 if self.by_target else 1))
+
+    def attributes(self) -> dict[str, Any]:
+        """What every two-step estimator shows of its fit."""
+        fit, names = self.fit, ("coef", "stderr", "support", "dantzig_coef", "lam")
+        return {f"{name}_": self.arranged(getattr(fit, name)) for name in names} | {
+            "exog_coef_": fit.coef[..., self.terms.n_main :].numpy().copy(),
+            "intercept_": fit.intercept.numpy().copy()[()],
+            "h_": fit.h.numpy().copy(),
+            "variance_model_": fit.variance_model.name,
+            "n_obs_": fit.n_rows.numpy()[()],
+            "converged_": bool(fit.converged.all()),
+            "terms_": list(self.terms.name),
+        }
+
+    def summary(self, title: str, table: pd.DataFrame, selected: str, alpha: float, method: str) -> Summary:
+        fit = self.fit
+        facts = self.facts | {"Selected": selected, "Variance": fit.variance_model.name}
+        if tempered := int((fit.power < 1).sum()):
+            where = "" if self.targets is None else f" for {tempered:,} of {len(self.targets):,} series"
+            facts["Weights"] = f"flattened{where}, since 1/variance overstated growth"
+        facts |= {
+            "Errors": f"sandwich ({fit.cov_type.upper()})",
+            "Converged": "yes" if fit.converged.all() else "NO",
+        }
+        notes = [INTERVAL_NOTES[method].format(level=100 * (1 - alpha)), self.instability, *self.notes]
+        if fit.design.has_intercept and not fit.active[..., -1].all():
+            notes.append("An intercept that is not shown is held at its bound, zero.")
+        if ((table["estimate"] < table["lower"]) | (table["estimate"] > table["upper"])).any():
+            notes.append(OUTSIDE_NOTE)
+        return Summary(title, facts, table, tuple(filter(None, notes)))
+
+    def selected(self, alpha: float, method: str) -> pd.DataFrame:
+        """The second step's estimates on the support, with intervals by `method`."""
+        cells = np.flatnonzero(self.fit.active.numpy())
+        return self._table(cells, alpha, method).assign(
+            estimate=self.fit.theta.numpy().flat[cells], stderr=self.fit.theta_stderr.numpy().flat[cells]
+        )
+
+    def asked_for(self, terms: Any, alpha: float, method: str) -> pd.DataFrame:
+        """A row for each of `terms` and each target; by default in the order of `coef_`, then the rest."""
+        cells = np.arange(self.fit.theta.numel()).reshape(self.fit.theta.shape)
+        if terms is not None:
+            return self._table(cells[..., self.terms.positions(terms, "terms")].ravel(), alpha, method)
+        return self._table(np.append(self.arranged(cells), cells[..., self.terms.n_main :].T), alpha, method)
+
+    def combinations(self, weights: Any, alpha: float, method: str) -> pd.DataFrame:
+        estimate, covariance = self.fit.contrasts(self.weight_rows(weights), method)
+        found = Estimates(estimate, covariance.diagonal(dim1=-2, dim2=-1).sqrt())
+        index = pd.RangeIndex(estimate.shape[-1], name="combination")
+        if self.targets is not None:
+            index = pd.MultiIndex.from_product([self.targets.rename("target"), index])
+        return pd.DataFrame({name: values.ravel() for name, values in _columns(found, alpha).items()}, index)
+
+    def weight_rows(self, weights: Any) -> np.ndarray:
+        given = weights.tolist() if isinstance(weights, Tensor | np.ndarray) else weights
+        single = isinstance(given, Mapping | pd.Series) or np.isscalar(given[0])
+        rows, n_main = np.zeros((1 if single else len(given), len(self.terms))), self.terms.n_main
+        for row, entries in zip(rows, [given] if single else given, strict=True):
+            if isinstance(entries, Mapping | pd.Series):
+                for term, weight in entries.items():
+                    row[self.terms.positions(term, "weights")] = weight
+            elif len(entries) in (n_main, self.fit.coef.shape[-1], len(row)):
+                row[: len(entries)] = entries
+            else:
+                raise ValueError(f"weights has {len(entries)} entries, but there are {n_main} coefficients.")
+        return rows
+
+    def _table(self, cells: np.ndarray, alpha: float, method: str) -> pd.DataFrame:
+        """`cells` are flat positions in the array (targets, terms)."""
+        target, term = np.divmod(cells, len(self.terms))
+        slot = pd.Series(target).groupby(target).cumcount().to_numpy()
+        index = np.full(
+            (self.fit.design.batch.numel(), slot.max(initial=-1) + 1), term[0] if len(term) else 0
+        )
+        index[target, slot] = term
+        found = self.fit.estimates(index[0] if self.targets is None else index, method)
+        labels = pd.Index(self.terms.name[term].tolist(), name="term")
+        if self.targets is not None:
+            labels = pd.MultiIndex.from_arrays([self.targets[target].rename("target"), labels])
+        return pd.DataFrame(
+            {name: values[target, slot] for name, values in _columns(found, alpha).items()}, labels
+        )
+
+
+def rows_used(fit: Fit) -> dict[str, object]:
+    fewest, most = (int(count) for count in fit.n_rows.aminmax())
+    return {"Rows used": f"{most:,}" if fewest == most else f"{fewest:,} to {most:,}"}
+
+
+def _columns(found: Estimates, alpha: float) -> dict[str, np.ndarray]:
+    lower, upper = found.conf_int(alpha)
+    columns = {**vars(found), "lower": lower, "upper": upper, "p_value": found.p_value}
+    return {name: np.atleast_2d(values.cpu().numpy()) for name, values in columns.items()}

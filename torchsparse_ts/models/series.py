@@ -1,0 +1,112 @@
+"""The methods that the estimators of a series or a panel share. Each is a function of a `SeriesResult`."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import torch
+
+from torchsparse_ts.estimation.score import with_autograd
+from torchsparse_ts.estimation.terms import Group
+from torchsparse_ts.forecast.paths import N_PATHS
+from torchsparse_ts.models.base import TwoStepModel
+from torchsparse_ts.report.diagnostics import DEFAULT_LAGS, Diagnostics, diagnose
+from torchsparse_ts.report.edges import with_false_discoveries_controlled
+from torchsparse_ts.report.forecast import require_level, with_intervals
+
+
+@with_autograd
+def predict(self: TwoStepModel, X: Any, exog: Any = None) -> pd.Series | pd.DataFrame | np.ndarray:
+    """One-step-ahead means, row for row with `X`; NaN where the history that they need is missing."""
+    return self._fitted().predicted(X, exog)
+
+
+@with_autograd
+def predict_over_steps(
+    self: TwoStepModel, X: Any, exog: Any = None, dt: Any = None
+) -> pd.Series | pd.DataFrame | np.ndarray:
+    """Where the drift takes each row's predecessor, row for row with `X`; NaN after a gap."""
+    return self._fitted().predicted(X, exog, dt)
+
+
+def forecast(
+    self: TwoStepModel,
+    steps: Any,
+    level: float = 0.95,
+    *,
+    exog: Any = None,
+    history: Any = None,
+    n_paths: int = N_PATHS,
+    random_state: int | None = 0,
+) -> pd.DataFrame:
+    """The mean and a prediction interval for each of the next `steps` times.
+
+    Parameters
+    ----------
+    steps : int or pandas.Index
+        How many, or the times themselves, which may skip holidays or, for a diffusion, be uneven.
+    level : float
+        The interval's probability. Its ends are quantiles of simulated paths.
+    exog : array (steps, covariates), optional
+        The future covariates, needed if the fit had any.
+    history : optional
+        Data like those fitted, to continue instead of them. The model is not refitted.
+    n_paths : int
+    random_state : int, optional
+        The default makes forecasts repeatable; None draws afresh.
+
+    Returns
+    -------
+    DataFrame
+        Columns `mean`, `lower` and `upper`, indexed by time, and for a panel by time and series.
+    """
+    require_level(level)
+    paths, mean = self._fitted().drawn(steps, n_paths, exog, history, random_state)
+    return with_intervals(paths, mean, level)
+
+
+def simulate(
+    self: TwoStepModel, steps: Any, *, exog: Any = None, random_state: int | None = None
+) -> pd.DataFrame | pd.Series:
+    """One path of the fitted model that continues the data, labelled like them. See `forecast`."""
+    paths, labelled = self._fitted().drawn(steps, 1, exog, None, random_state)
+    labelled.iloc[:] = paths[0].reshape(labelled.shape).numpy()
+    return labelled
+
+
+def residuals(self: TwoStepModel, standardised: bool = False) -> pd.Series | pd.DataFrame:
+    """The response minus its fitted mean, optionally over its fitted standard deviation. NaN in gaps."""
+    result = self._fitted()
+    return result.by_time(result.fit.residuals(standardised)).squeeze(axis=1)
+
+
+def diagnostics(self: TwoStepModel, lags: int = DEFAULT_LAGS, random_state: int | None = 0) -> Diagnostics:
+    """Autocorrelations of the standardised residuals, and the probability integral transform.
+
+    For counts the transform is randomised, by `random_state`, so that it is uniform under the model.
+    """
+    result = self._fitted()
+    fit, response = result.fit, result.fit.design.response
+    jitter = torch.from_numpy(np.random.default_rng(random_state).random(response.shape))
+    parts = fit.residuals(standardised=True), fit.family.uniform(response, *fit.moments(), jitter)
+    shocks, uniform = (result.by_time(part).reset_index(drop=True) for part in parts)
+    return diagnose(shocks, uniform.mask(shocks.isna()), lags)
+
+
+def edges(
+    self: TwoStepModel, alpha: float = 0.05, fdr: float | None = None, method: str = "double"
+) -> pd.DataFrame:
+    """The selected links as rows of source, target, any lag, estimate, interval and p-value.
+
+    With `fdr`, only those that pass Benjamini–Hochberg at that rate among all candidate edges.
+    `alpha` and `method` are as in `conf_int`.
+    """
+    result = self._fitted()
+    terms, series = result.terms, result.data.values.columns
+    if Group.LINK not in terms.group:
+        raise ValueError("With a basis or a drift of your own a term is not one edge; see summary().")
+    target, term = np.nonzero(np.atleast_2d(result.fit.active.numpy()))
+    ends = {"source": series[terms.source[term]], "target": series[target]}
+    table = pd.DataFrame(ends | ({"lag": terms.lag[term]} if terms.lag.any() else {}))
+    table = table.join(result.selected(alpha, method).reset_index(drop=True))[terms.group[term] == Group.LINK]
+    return with_false_discoveries_controlled(table, terms.n_main * len(series), fdr)
