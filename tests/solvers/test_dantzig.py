@@ -9,8 +9,8 @@ from tests.reference import highs_dantzig
 from tests.solvers.problems import PROBLEMS, assert_optimal, moments, regression
 from torchsparse_ts.linalg.matrix import Dense, Gram, Reduced, weighted_product
 from torchsparse_ts.linalg.rows import CACHED_ELEMENTS, Rows
-from torchsparse_ts.solvers import admm, walk
 from torchsparse_ts.solvers.dantzig import solve
+from torchsparse_ts.solvers.pivots import batch
 
 
 @pytest.mark.parametrize("name", PROBLEMS)
@@ -95,7 +95,7 @@ def test_equal_rows_that_disagree_are_infeasible(dtype, generator):
 
 
 def test_an_unfinished_problem_says_so(monkeypatch, generator):
-    monkeypatch.setattr(walk, "MAX_STEPS_PER_COLUMN", 0)
+    monkeypatch.setattr(batch, "MAX_STEPS_PER_COLUMN", 0)
     A, b = moments(*regression(generator, 50, 12))
     solution = ts.dantzig(A, b, designs.vector([[100.0], [1e-3]], generator))
     assert solution.status.tolist() == [ts.Status.CONVERGED, ts.Status.UNFINISHED]

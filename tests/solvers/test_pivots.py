@@ -1,33 +1,28 @@
-"""The pivots in each of their forms, with the second attempt that could hide their faults turned off."""
+"""The pivots, with the second attempt that could hide their faults turned off."""
 
+import threading
+from dataclasses import replace
+
+import numpy as np
 import pytest
 import torch
 
 import torchsparse_ts as ts
 from experiments import designs
-from tests.device_safety import explicit_devices_only
 from tests.solvers.problems import PROBLEMS, assert_optimal, moments, regression
 from torchsparse_ts.linalg.matrix import Dense
-from torchsparse_ts.solvers import arrays, pivot, stored, walk
-from torchsparse_ts.solvers.basis import Basis
+from torchsparse_ts.solvers import stored
 from torchsparse_ts.solvers.dantzig import solve
-from torchsparse_ts.solvers.scaling import Scaled
-from torchsparse_ts.solvers.tableau import Tableau
+from torchsparse_ts.solvers.pivots import batch
+from torchsparse_ts.solvers.pivots.growing_set import GrowingSet
 
 
-@pytest.fixture(
-    autouse=True, params=["one by one", "batch", "batch, then one by one", "tensors, as on a GPU"]
-)
-def form(request, monkeypatch):
+@pytest.fixture(autouse=True)
+def _no_second_attempt(monkeypatch):
     def second_attempt(*_):
         raise AssertionError("The first attempt was not certified.")
 
-    monkeypatch.setattr(stored, "_finish", second_attempt)
-    few = {"one by one": 100, "batch": 0}.get(request.param, 2)
-    monkeypatch.setattr(walk, "FEW_PROBLEMS", few)
-    if "tensors" in request.param:
-        monkeypatch.setattr(arrays, "NUMPY_DEVICES", set())
-    return request.param
+    monkeypatch.setattr(stored, "_pivot_again", second_attempt)
 
 
 def responses(X, y, generator, count=5):
@@ -54,29 +49,49 @@ def test_a_start_with_wrong_values_and_prices_is_repaired(p, generator):
     A, b = moments(X, responses(X, y, generator))
     lam = 0.01 + 0.01 * designs.normal((5, p), generator).abs()
     elsewhere = solve(Dense(A + 0.1 * designs.normal((p, p), generator)), b.flip(0), 2 * lam, "pivot")
-    with explicit_devices_only():
-        warm = solve(Dense(A), b, lam, "pivot", start=elsewhere)
+    warm = solve(Dense(A), b, lam, "pivot", start=elsewhere)
     for theta, *problem in zip(warm.theta, b, lam, strict=True):
         assert_optimal(theta, A, *problem)
     assert not solve(Dense(A), b, lam, "pivot", start=warm).n_iter.any()
 
 
-def test_a_batch_solved_in_parts_keeps_its_order(monkeypatch, generator):
-    X = designs.correlated_columns((7, 60, 10), 0.5, generator)
-    y = designs.normal((7, 60), generator)
-    whole = ts.dantzig_path(X, y, [0.1, 0.01], method="pivot")
-    monkeypatch.setitem(pivot.MAX_TABLEAUX, "cpu", 3000)
-    torch.testing.assert_close(ts.dantzig_path(X, y, [0.1, 0.01], method="pivot").theta, whole.theta)
+def test_threads_change_nothing(monkeypatch, generator):
+    X = designs.correlated_columns((37, 60, 10), 0.5, generator)
+    y = designs.normal((37, 60), generator)
+    alone = ts.dantzig_path(X, y, [0.1, 0.01])
+    threads, solve_part = set(), batch.Workspace.solve
+
+    def watched(*arguments):
+        threads.add(threading.get_ident())
+        solve_part(*arguments)
+
+    monkeypatch.setattr(batch.Workspace, "solve", watched)
+    monkeypatch.setattr(batch, "PART_COEFFICIENTS", 1)
+    monkeypatch.setattr(torch, "get_num_threads", lambda: 2)
+    assert torch.equal(ts.dantzig_path(X, y, [0.1, 0.01]).theta, alone.theta)
+    assert threads - {threading.get_ident()}
 
 
-def test_the_tableau_of_a_basis_holds_its_inverse_and_its_schur_complement(generator):
-    A = torch.eye(6) + 0.2 * designs.normal((6, 6), generator).fill_diagonal_(0)
-    one = torch.ones(6, dtype=A.dtype)
-    stack = Scaled(A, one, one[None], one).programme.stack
-    theta, dual = designs.vector([[[0, 2, 0, 1, 0, 0, 0]], [[0, 0, 0, 0, 0, 2, 1]]], generator)
-    tableau = Tableau(stack, Basis.near(stack, theta, dual))
-    tableau.fold()
-    found, inverse = arrays.tensor(tableau.base)[0, 1:, 1:], A[4:, [0, 2]].inverse()
-    torch.testing.assert_close(found[4:, [0, 2]], inverse)
-    others = [1, 3, 4, 5]
-    torch.testing.assert_close(found[:4, others], (A[:4] - A[:4, [0, 2]] @ inverse @ A[4:])[:, others])
+@pytest.mark.parametrize("seed", range(10))
+def test_any_start_serves_even_a_singular_one(seed):
+    generator = torch.Generator().manual_seed(seed)
+    A, b = moments(*PROBLEMS[["duplicates", "ties"][seed % 2]](generator))
+    lam = 0.05 * b.abs().max()
+    theta, dual = designs.normal((2, len(b)), generator).round()
+    start = replace(solve(Dense(A), b, lam), theta=theta, dual=dual)
+    assert_optimal(solve(Dense(A), b, lam, start=start).theta, A, b, lam)
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_the_vertex_that_is_kept_holds_the_inverse_of_its_block(seed):
+    X, y = regression(torch.Generator().manual_seed(seed), 50, 40, rho=0.9)
+    X = X / X.square().mean(0).sqrt()
+    A, b = moments(X, y)
+    columns = GrowingSet(X, b, 40)
+    for new in np.split(np.arange(40), 4):
+        columns.add(new)
+        theta = columns.solve(np.array([0.1, 0.005]))[0][0, -1]
+    assert_optimal(theta, A, b, 0.005)
+    k = int(theta.count_nonzero())
+    support, tight = columns.workspace.slots[:, 0, :k]
+    np.testing.assert_allclose(columns.workspace.inverse[:k, :k], A[tight][:, support].inverse(), atol=1e-8)

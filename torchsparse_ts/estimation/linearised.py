@@ -6,7 +6,7 @@ from functools import cached_property
 import torch
 from torch import Tensor
 
-from torchsparse_ts.linalg.matrix import Dense, weighted_product
+from torchsparse_ts.linalg.matrix import Dense, padded, weighted_product
 from torchsparse_ts.linalg.rows import Rows, apply, place, take
 
 # A column is left out if the columns before it explain all but this share of its sum of squares.
@@ -119,10 +119,3 @@ def rounding(values: Tensor, weight: Tensor) -> Tensor:
     """The weighted sum of squares (..., 1) that rounding may leave in a fit to `values`."""
     spread = (weight * (values - values.mean(-1, keepdim=True)).square()).sum(-1, keepdim=True)
     return ROUNDING**2 * spread + RESOLUTION**2 * (weight * values.square()).sum(-1, keepdim=True)
-
-
-def padded(matrix: Tensor, used: Tensor, ridge: float = 0.0) -> Tensor:
-    """`matrix` on the used slots, and the identity on the others."""
-    matrix = torch.where(used.unsqueeze(-1) & used.unsqueeze(-2), matrix, 0.0)
-    matrix.diagonal(dim1=-2, dim2=-1).add_((~used).to(matrix.dtype) + ridge)
-    return matrix

@@ -6,8 +6,9 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from torchsparse_ts.estimation.linearised import Regression, padded
+from torchsparse_ts.estimation.linearised import Regression
 from torchsparse_ts.estimation.score import WeightedScore
+from torchsparse_ts.linalg.matrix import padded
 from torchsparse_ts.linalg.rows import apply, take
 
 MAX_NEWTON_STEPS = 60

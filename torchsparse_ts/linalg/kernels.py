@@ -1,4 +1,4 @@
-"""Operations for which NumPy, on views of CPU tensors, is several times faster than torch."""
+"""Operations for which NumPy or compiled code, on views of CPU tensors, is several times faster than torch."""
 
 import math
 from collections.abc import Sequence
@@ -6,11 +6,15 @@ from collections.abc import Sequence
 import numpy as np
 import torch
 from torch import Tensor
+from torch.backends.cpu import get_cpu_capability
 from torch.nn.functional import pad
+
+from torchsparse_ts.linalg.lanes import LANES
+from torchsparse_ts.linalg.tiles import tiled_gram
 
 # NumPy multiplies a vector by a matrix of fewer numbers without starting threads, which would fight torch's.
 ONE_THREAD = 9000
-CACHED = 2**17  # numbers that stay in a core's cache
+MAX_TILED = 256  # columns
 LARGE = 2**19  # numbers; from here on, memory costs more than calls
 # NumPy multiplies a few rows by a large matrix in blocks of this many, and a partial block is slower.
 ROW_BLOCK, FEW_ROWS = 4, 32
@@ -36,24 +40,13 @@ def _suits_blas(matrix: Tensor) -> bool:
 
 
 def self_product(chunk: Tensor) -> Tensor:
-    return product(chunk.mT, chunk)
-
-
-def small_moments(X: Tensor, y: Tensor) -> tuple[Tensor, Tensor]:
-    """XᵀX and Xᵀy for many small problems (B, n, p), a few at a time, so that X is read from memory once."""
-    (count, _, p), step = X.shape, max(1, CACHED // X.shape[1:].numel())
-    gram, cross = X.new_empty(count, p, p), X.new_empty(count, 1, p)
-    features, responses, grams, crosses = (part.numpy() for part in (X, y.unsqueeze(1), gram, cross))
-    with np.errstate(all="ignore"):
-        for span in (slice(start, start + step) for start in range(0, count, step)):
-            np.matmul(features[span].mT, features[span], out=grams[span])
-            np.matmul(responses[span], features[span], out=crosses[span])
-    return gram, cross.squeeze(1)
-
-
-def row_products(rows: Tensor, matrices: Tensor) -> Tensor:
-    """Each row of (B, k) times its own matrix of (B, k, m)."""
-    return product(rows.unsqueeze(-2), matrices).squeeze(-2)
+    """XᵀX for X (..., n, p), without a gradient."""
+    # A tile needs the registers of AVX-512. From three threads on, torch's slower products win.
+    tiles = chunk.is_cpu and torch.get_num_threads() <= 2 and get_cpu_capability() == "AVX512"
+    if not (tiles and chunk.is_contiguous() and chunk.dtype == torch.float64 and LANES <= chunk.shape[-1] <= MAX_TILED):
+        return product(chunk.mT, chunk)
+    flat = chunk.detach().view(chunk.shape[:-2].numel(), *chunk.shape[-2:])
+    return torch.from_numpy(tiled_gram(flat.numpy())).view(*chunk.shape[:-2], chunk.shape[-1], -1)
 
 
 def empty(shape: Sequence[int], like: Tensor) -> Tensor:

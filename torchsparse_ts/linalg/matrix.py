@@ -2,13 +2,15 @@
 
 import math
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Protocol
 
 import torch
 from torch import Tensor
 
 from torchsparse_ts.linalg.checks import broadcast
-from torchsparse_ts.linalg.kernels import CACHED, product, self_product, small_moments
+from torchsparse_ts.linalg.equilibration import equilibrate
+from torchsparse_ts.linalg.kernels import product, self_product
 from torchsparse_ts.linalg.rows import CHUNK_ELEMENTS, Rows, apply, apply_large, take
 
 # Up to this size a matrix costs no more than one working set, so each problem may have its own.
@@ -30,6 +32,11 @@ class Matrix(Protocol):
 @dataclass(frozen=True)
 class Dense:
     values: Tensor
+
+    @cached_property
+    def scales(self) -> Tensor:
+        """Factors (..., 2, p) for the rows and the columns, which bring the entries near 1."""
+        return equilibrate(self.values)
 
     def products(self, theta: Tensor, dual: Tensor) -> tuple[Tensor, Tensor]:
         used = _used(theta, dual) if self.values.shape[-1] > COLUMNS_PER_PROBLEM else slice(None)
@@ -140,13 +147,7 @@ def gram(rows: Rows, weight: Tensor, n_problems: int) -> Matrix:
 
 def moments(X: Tensor, y: Tensor, n_problems: int) -> tuple[Matrix, Tensor]:
     """XᵀX/n, as `gram` gives it, and Xᵀy/n."""
-    n, p = X.shape[-2:]
-    many_small = X.ndim == 3 and X.shape[:-1] == y.shape and p <= TINY and n * p <= CACHED
-    # From three threads on, torch's slower products win by sharing out the batch.
-    if many_small and X.is_cpu and X.is_contiguous() and torch.get_num_threads() <= 2:
-        matrices, b = small_moments(X, y)
-        return Dense(matrices.div_(n)), b.div_(n)
-    rows = Rows((X,))
+    n, rows = X.shape[-2], Rows((X,))
     return gram(rows, y.new_full((1,), 1 / n).expand(n), n_problems), rows.cross(y) / n
 
 
@@ -155,3 +156,10 @@ def reduced(base: Matrix, left: Tensor, right: Tensor, scale: Tensor) -> Matrix:
     if isinstance(base, Dense) and (scale.shape[-1] <= TINY or scale.numel() <= base.values[..., 0].numel()):
         return Dense((base.values - left @ right) * scale.unsqueeze(-1) * scale.unsqueeze(-2))
     return Reduced(base, left, right, scale)
+
+
+def padded(matrix: Tensor, used: Tensor, ridge: float = 0.0) -> Tensor:
+    """`matrix` on the used slots, and the identity on the others."""
+    matrix = torch.where(used.unsqueeze(-1) & used.unsqueeze(-2), matrix, 0.0)
+    matrix.diagonal(dim1=-2, dim2=-1).add_((~used).to(matrix.dtype) + ridge)
+    return matrix

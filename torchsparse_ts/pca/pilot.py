@@ -5,6 +5,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from torchsparse_ts.linalg.devices import nanmedian
 from torchsparse_ts.linalg.power import power_iteration, unit
 from torchsparse_ts.pca.panel import Panel, rms
 
@@ -61,7 +62,7 @@ def assess(panel: Panel, directions: Tensor) -> Pilot:
     scores = panel.scores(directions)
     variance, noise_level = scores.square().mean(-1), panel.noise_level(scores)
     size = (directions != 0).sum(-1).clamp(min=1).to(scores.dtype)
-    limit = SCORE_CLIP * scores.abs().median(-1, keepdim=True).values
+    limit = SCORE_CLIP * nanmedian(scores.abs(), -1)
     ratio = scores.clamp(-limit, limit).square().mean(-1) / panel.null_variance(directions)
     ratio = ratio.nan_to_num(1, 1).clamp(min=1)
     likelihood = panel.effective_rows(directions, scores) * (ratio - 1 - ratio.log()) / 2

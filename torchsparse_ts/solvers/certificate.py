@@ -7,11 +7,14 @@ from functools import cached_property
 import torch
 from torch import Tensor
 
-DEFAULT_TOLERANCE = {torch.float64: 1e-6, torch.float32: 5e-4}
+from torchsparse_ts.linalg.devices import nanmedian
+
+DEFAULT_TOLERANCE = 1e-6
 # Denominators are floored at this share of the data's size, so that rounding cannot fail λ = 0 or θ = 0.
-FLOOR = {torch.float64: 1e-5, torch.float32: 2e-2}
+FLOOR = 1e-5
 # Stands for an infinite λ or cost: it cannot bind, and unlike infinity its product with zero is zero.
 UNBOUNDED = 1e30
+NEGLIGIBLE = 1e-14  # in a scaled problem, a smaller coefficient is a degenerate vertex's zero
 
 
 class Status(IntEnum):
@@ -57,12 +60,24 @@ class Solution:
 
 @dataclass(frozen=True)
 class Iterate:
-    """A solver's answer before it is certified. `theta` and `dual` are (..., p), the others (...)."""
+    """A solver's answers before they are certified: θ, u, Aθ and Aᵀu (..., L, p), and two more (..., L)."""
 
     theta: Tensor
     dual: Tensor
+    image: Tensor
+    coimage: Tensor
     n_iter: Tensor
     infeasible: Tensor
+
+    def certificate(self, b: Tensor, lams: Tensor, cost: Tensor) -> "Certificate":
+        b, cost, floor = (part.unsqueeze(-2) for part in (b, cost, row_floor(b)))
+        return certify(b, lams, cost, floor, (self.theta, self.dual), (self.image, self.coimage))
+
+    def overwrite(self, levels: slice, new: "Iterate") -> None:
+        for name in ("theta", "dual", "image", "coimage"):
+            getattr(self, name)[..., levels, :] = getattr(new, name)
+        self.n_iter[..., levels] += new.n_iter
+        self.infeasible[..., levels] = new.infeasible
 
 
 @dataclass(frozen=True)
@@ -92,8 +107,8 @@ def row_floor(b: Tensor) -> Tensor:
     The median stands in for the largest entry, so that one column in huge units loosens no other row.
     """
     size = b.abs()
-    typical = size.masked_fill(size == 0, torch.nan).nanmedian(-1, keepdim=True).values.nan_to_num(1.0)
-    return FLOOR[b.dtype] * torch.maximum(size, typical)
+    typical = nanmedian(size.masked_fill(size == 0, torch.nan), -1).nan_to_num(1.0)
+    return FLOOR * torch.maximum(size, typical)
 
 
 def certify(
@@ -111,7 +126,7 @@ def certify(
     objective = terms.mul_(cost).sum(-1)
     earned = torch.mul(dual, b, out=terms).sum(-1)
     bound = earned - torch.abs(dual, out=terms).mul_(lam).sum(-1)
-    size = torch.maximum(objective, FLOOR[b.dtype] * earned.abs()).clamp_min(torch.finfo(b.dtype).tiny)
+    size = torch.maximum(objective, FLOOR * earned.abs()).clamp_min(torch.finfo(b.dtype).tiny)
     torch.maximum(lam, floor, out=terms)
     row_excess = (b - image).abs_().sub_(lam).div_(terms)
     column_excess = torch.abs(coimage, out=terms).div_(cost).sub_(1)

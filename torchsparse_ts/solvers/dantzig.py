@@ -9,11 +9,13 @@ from torch import Tensor
 from torchsparse_ts.linalg.checks import (
     broadcast,
     common_float,
+    converted,
     require_broadcast,
     require_memory,
     unexpanded,
 )
 from torchsparse_ts.linalg.matrix import Dense, Matrix, moments
+from torchsparse_ts.solvers.admm.driver import FEW_PROBLEMS
 from torchsparse_ts.solvers.attempts import solve_and_certify
 from torchsparse_ts.solvers.certificate import (
     DEFAULT_TOLERANCE,
@@ -39,9 +41,9 @@ def dantzig(
     lam : float or Tensor broadcastable to `b`
         An infinite entry removes its constraint.
     method : {"auto", "admm", "pivot"}
-        "auto" is linearized ADMM on CUDA and pivots on a CPU.
+        "auto" is linearized ADMM for a batch on a GPU, and else pivots, which run on the CPU.
     tol : float, optional
-        Bound on the certificate: by default 1e-6 in float64 and 5e-4 in float32.
+        Bound on the certificate, by default 1e-6. Data in float32 are solved in float64.
 
     Returns
     -------
@@ -55,9 +57,10 @@ def dantzig(
         )
     shape = require_broadcast({"the rows of A": A.shape[:-1], "b": b.shape, "lam": lam.shape})
     A = unexpanded(A, own_dims=2)
+    _require_room(shape.numel(), A)
     finite = A.amax((-2, -1)).isfinite() & A.amin((-2, -1)).isfinite()
-    _require_room(shape.numel(), b)
-    return solve(Dense(A), torch.where(finite.unsqueeze(-1), b, torch.nan).expand(shape), lam, method, tol)
+    given = torch.where(finite.unsqueeze(-1), b.double(), torch.nan).expand(shape)
+    return _rounded(solve(Dense(A.double()), given, lam.double(), method, tol), b.dtype)
 
 
 def dantzig_path(X: Tensor, y: Tensor, lams: Any, method: str = "auto", tol: float | None = None) -> Solution:
@@ -85,9 +88,12 @@ def dantzig_path(X: Tensor, y: Tensor, lams: Any, method: str = "auto", tol: flo
         )
     lams, order = torch.atleast_1d(lams).sort(descending=True)
     batch = require_broadcast({"X": X.shape[:-2], "y": y.shape[:-1], "lams": lams.shape[:-1]})
+    X = unexpanded(X, own_dims=2)
     _require_room(batch.numel() * lams.shape[-1] * X.shape[-1], X)
-    matrix, b = moments(unexpanded(X, own_dims=2), y, batch.numel())
-    path = solve_path(matrix, b.expand(*batch, -1), lams.unsqueeze(-1), method, tol)
+    matrix, b = moments(converted(X, X.device, torch.float64), y.double(), batch.numel())
+    path = _rounded(
+        solve_path(matrix, b.expand(*batch, -1), lams.double().unsqueeze(-1), method, tol), X.dtype
+    )
     if (order.diff() == 1).all():
         return path
     back = order.argsort().expand(*batch, -1)
@@ -134,9 +140,9 @@ def solve_path(
         raise ValueError(f"The solver method must be one of {METHODS}; got {method!r}.")
     if tol is not None and not tol > 0:
         raise ValueError(f"tol must be positive; got {tol!r}.")
-    method = method if method != "auto" else "admm" if b.is_cuda else "pivot"
-    tol = tol or DEFAULT_TOLERANCE[b.dtype]
-    b = b.expand(*broadcast(b.shape[:-1], lams.shape[:-2]), -1)
+    tol, b = tol or DEFAULT_TOLERANCE, b.expand(*broadcast(b.shape[:-1], lams.shape[:-2]), -1)
+    if method == "auto":
+        method = "pivot" if b.is_cpu or b.shape[:-1].numel() <= FEW_PROBLEMS else "admm"
     cost = torch.ones_like(b) if allowed is None else torch.ones_like(b).masked_fill(~allowed, UNBOUNDED)
     # Overflow and 0 / 0 in NumPy views are for the certificate to report.
     with torch.no_grad(), np.errstate(all="ignore"):
@@ -165,12 +171,23 @@ def _solve_path(
     status.masked_fill_(found.infeasible, Status.INFEASIBLE)
     status.masked_fill_(certificate.holds(tol), Status.CONVERGED)
     status.masked_fill_(negative, Status.INFEASIBLE).masked_fill_(non_finite, Status.NON_FINITE)
-    theta, dual, violation, gap = found.theta, found.dual, certificate.violation, certificate.gap
-    if (hopeless := status > Status.UNFINISHED).any():
-        theta, dual = (part.masked_fill(hopeless.unsqueeze(-1), torch.nan) for part in (theta, dual))
-        violation, gap = (part.masked_fill(hopeless, torch.inf) for part in (violation, gap))
-    return Solution(theta, dual, status, violation, gap, found.n_iter)
+    hopeless = status > Status.UNFINISHED
+    if not b.is_cpu or hopeless.any():
+        found.theta.masked_fill_(hopeless.unsqueeze(-1), torch.nan)
+        found.dual.masked_fill_(hopeless.unsqueeze(-1), torch.nan)
+    violation, gap = (
+        part.masked_fill(hopeless, torch.inf) for part in (certificate.violation, certificate.gap)
+    )
+    return Solution(found.theta, found.dual, status, violation, gap, found.n_iter)
 
 
-def _require_room(coefficients: int, like: Tensor) -> None:
-    require_memory(COPIES_OF_RESULT * coefficients, f"Solving for {coefficients:,} coefficients", like.device)
+def _rounded(solution: Solution, dtype: torch.dtype) -> Solution:
+    return Solution(
+        *(part.to(dtype) if part.is_floating_point() else part for part in vars(solution).values())
+    )
+
+
+def _require_room(coefficients: int, data: Tensor) -> None:
+    copied = data.untyped_storage().nbytes() // 4 * (data.dtype == torch.float32)
+    numbers = COPIES_OF_RESULT * coefficients + copied
+    require_memory(numbers, f"Solving for {coefficients:,} coefficients", data.device)

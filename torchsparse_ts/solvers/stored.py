@@ -1,58 +1,50 @@
-"""Solve problems whose matrices are small enough to store, by either method."""
+"""Solve problems whose matrices are stored, by either method."""
 
-import torch
 from torch import Tensor
 
-from torchsparse_ts.solvers.admm import admm
+from torchsparse_ts.linalg.matrix import Dense
+from torchsparse_ts.solvers.admm.driver import admm
 from torchsparse_ts.solvers.certificate import Iterate
-from torchsparse_ts.solvers.pivot import pivot
-from torchsparse_ts.solvers.programme import Programme
-from torchsparse_ts.solvers.scaling import Scaled
-from torchsparse_ts.solvers.tolerances import MIN_SHORTFALL
+from torchsparse_ts.solvers.pivots.batch import pivot
+from torchsparse_ts.solvers.problems import Pair, Problems
 
 
 def solve_stored(
-    matrix: Tensor,
+    matrix: Dense,
     b: Tensor,
-    lam: Tensor,
+    lams: Tensor,
     cost: Tensor,
     method: str,
     tol: float,
-    start: tuple[Tensor, Tensor] | None,
+    start: Pair | None,
     careful: bool,
 ) -> Iterate:
-    """Solve at each of the L rows of `lam` (..., L, p), from `start` = (θ, u) if there is one.
+    """Solve at each of the L rows of `lams` (..., L, p), from `start` = (θ, u) if there is one.
 
-    Only if `careful` are the answers checked here and finished by fresh pivots. ADMM always needs that.
+    If `careful`, answers that are not certified are pivoted again with a fresh inverse: from where they
+    stand, then from zero, and from where that ends, which removes the rounding of its long walk.
     """
-    scaled = Scaled(matrix, b, lam, cost)
-    programme, n_levels = scaled.programme, lam.shape[-2]
-    start = scaled.inward(*start) if start else None
-
-    unrolled = programme.unrolled() if careful and n_levels > 1 else programme
+    problems, (*batch, _, p) = Problems.of(matrix, b, lams, cost), lams.shape
+    start = start and (start[0].expand(*batch, p).reshape(-1, p), start[1].expand(*batch, p).reshape(-1, p))
     if method == "admm":
-        starts = start and (start[0].repeat_interleave(n_levels, 0), start[1].repeat_interleave(n_levels, 0))
-        found = admm(unrolled, tol, starts)
+        flat, unsolved = admm(problems, tol, start)
+        _pivot_again(problems, flat, unsolved, warm=True)
     else:
-        found = pivot(programme.to(torch.float64), start and (start[0].double(), start[1].double()))
-    found = Iterate(found.theta.to(b.dtype), found.dual.to(b.dtype), found.n_iter, found.infeasible)
-    if careful:
-        for warm in (True, False):
-            _finish(unrolled, found, tol, warm)
-    return scaled.outward(found)
+        flat = pivot(problems, start)
+    found = Iterate(*(part.view(*batch, *part.shape[1:]) for part in vars(flat).values()))
+    for warm in (True, False, True) if careful else ():
+        holds = found.certificate(b, lams, cost).holds(tol)
+        _pivot_again(problems, flat, (~holds).flatten().nonzero().squeeze(1), warm)
+    return found
 
 
-def _finish(programme: Programme, found: Iterate, tol: float, warm: bool) -> None:
-    """Pivot, with a fresh inverse, whatever is not yet a certified vertex. Pivots always use float64."""
-    vertex = found.theta.count_nonzero(-1) == found.dual.count_nonzero(-1)
-    solved = programme.solved_by(found.theta, found.dual, tol)
-    index = (~(solved & vertex) if warm else ~solved).nonzero().squeeze(1)
+def _pivot_again(problems: Problems, found: Iterate, index: Tensor, warm: bool) -> None:
+    """Overwrite these of the B·L answers in `found`."""
     if not len(index):
         return
-    rest = programme.take(index).to(torch.float64)
-    theta, dual = (part[index].double().nan_to_num(0.0, 0.0, 0.0) for part in (found.theta, found.dual))
-    again = pivot(rest, (theta, dual) if warm else None)
-    found.theta[index], found.dual[index] = again.theta.to(found.theta.dtype), again.dual.to(found.dual.dtype)
-    found.n_iter[index] += again.n_iter
-    shortfall = ((rest.b - rest.stack.times(again.theta)).abs() - rest.lam).amax(1)
-    found.infeasible[index] = again.infeasible & (shortfall > MIN_SHORTFALL)
+    olds = [part.view(-1, 1, *part.shape[2:]) for part in vars(found).values()]
+    theta, dual = (part[index, 0].nan_to_num(0.0, 0.0, 0.0) for part in olds[:2])
+    again = pivot(problems.singly(index), (theta, dual) if warm else None)
+    again.n_iter.add_(olds[4][index])
+    for old, new in zip(olds, vars(again).values(), strict=True):
+        old.index_copy_(0, index, new)

@@ -5,7 +5,7 @@ import math
 import torch
 from torch import Tensor
 
-from torchsparse_ts.linalg.matrix import Matrix, level_products
+from torchsparse_ts.linalg.matrix import Dense, Matrix, level_products
 from torchsparse_ts.linalg.rows import place, take
 from torchsparse_ts.solvers.certificate import Iterate, certify, row_floor
 from torchsparse_ts.solvers.stored import solve_stored
@@ -26,8 +26,8 @@ def solve_on_working_sets(
     tol: float,
     start: tuple[Tensor, Tensor] | None,
     careful: bool,
-) -> tuple[Iterate, tuple[Tensor, Tensor]]:
-    """Follow `lams` (..., L, p) from `start`. Also return Aθ and Aᵀu, which the certificate needs.
+) -> Iterate:
+    """Follow `lams` (..., L, p) from `start`.
 
     A round solves every next λ that the rows left out already meet, and checks them in one pass.
     """
@@ -35,13 +35,14 @@ def solve_on_working_sets(
     limit, least_growth = min(p, MAX_WORKING_SET), max(MIN_GROWTH, math.isqrt(CHEAP_BLOCKS * p // b.numel()))
     pair = start or (torch.zeros_like(b), torch.zeros_like(b))
     products = matrix.products(*pair) if start else pair
-    answers = [b.new_empty(lams.shape) for _ in range(4)]  # θ, u and their products
     n_iter = torch.zeros_like(lams[..., 0], dtype=torch.long)
-    infeasible, chosen, level, stuck = n_iter.bool(), torch.zeros_like(b, dtype=torch.bool), 0, False
+    theta, dual, image, coimage = (b.new_empty(lams.shape) for _ in range(4))
+    answers = Iterate(theta, dual, image, coimage, n_iter, n_iter.bool())
+    chosen, level, stuck = torch.zeros_like(b, dtype=torch.bool), 0, False
     while level < n_levels:
         excess = certify(b, lams[..., level, :], cost, floor, pair, products).excess
         chosen = chosen | (pair[0] != 0) | (pair[1] != 0)
-        held, support = (int(part.count_nonzero(-1).max()) for part in (chosen, pair[0]))
+        held, support = torch.stack([chosen, pair[0] != 0]).sum(-1).view(2, -1).amax(1).tolist()
         size = min(held + max(least_growth, held if stuck else support), limit)
         index = excess.masked_fill(chosen, torch.inf).topk(size, sorted=False).indices.sort().values
         chosen = chosen.scatter(-1, index, True)
@@ -51,26 +52,28 @@ def solve_on_working_sets(
         wide = index.unsqueeze(-2)
         vectors = take(b, index), take(lams[..., span, :], wide), take(cost, index)
         warm = (take(pair[0], index), take(pair[1], index)) if support else None
-        found = solve_stored(matrix.block(index, index), *vectors, method, tol, warm, careful)
+        found = solve_stored(Dense(matrix.block(index, index)), *vectors, method, tol, warm, careful)
         pairs = place(found.theta, wide, p), place(found.dual, wide, p)
-        images = level_products(matrix, *pairs)
-        for answer, part in zip(answers, (*pairs, *images), strict=True):
-            answer[..., span, :] = part
-        n_iter[..., span] += found.n_iter
-        infeasible[..., span] = found.infeasible & (size == p)
+        whole = Iterate(*pairs, *level_products(matrix, *pairs), found.n_iter, found.infeasible & (size == p))
+        answers.overwrite(span, whole)
 
         # More rows and columns help only where one of them is violated, or may restore feasibility.
-        per_level = b.unsqueeze(-2), lams[..., span, :], cost.unsqueeze(-2), floor.unsqueeze(-2)
-        outside = certify(*per_level, pairs, images).excess.masked_fill_(chosen.unsqueeze(-2), 0.0).amax(-1)
+        excess = whole.certificate(b, lams[..., span, :], cost).excess
+        outside = excess.masked_fill_(chosen.unsqueeze(-2), 0.0).amax(-1)
         settled = leading(((outside <= tol) & ~found.infeasible) | (size == limit))
-        level, stuck = level + settled, bool(found.infeasible.any())
-        theta, dual, image, coimage = (answer[..., min(level, span.stop - 1), :] for answer in answers)
-        pair, products = (theta, dual), (image, coimage)
+        level += settled
+        stuck, last = level < span.stop and bool(found.infeasible.any()), min(level, span.stop - 1)
+        pair, products = (
+            (theta[..., last, :], dual[..., last, :]),
+            (image[..., last, :], coimage[..., last, :]),
+        )
         if settled:
             chosen = torch.zeros_like(chosen)
-    return Iterate(answers[0], answers[1], n_iter, infeasible), (answers[2], answers[3])
+    return answers
 
 
 def leading(holds: Tensor) -> int:
     """For how many levels in a row `holds` (..., L) is true of every problem."""
-    return int(holds.movedim(-1, 0).unsqueeze(-1).flatten(1).all(1).cumprod(0).sum())
+    if not holds.shape[-1]:
+        return 0
+    return [*holds.reshape(-1, holds.shape[-1]).all(0).tolist(), False].index(False)

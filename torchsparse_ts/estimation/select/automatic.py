@@ -5,13 +5,14 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from torchsparse_ts.estimation.linearised import DEPENDENT, Regression, padded
+from torchsparse_ts.estimation.linearised import DEPENDENT, Regression
 from torchsparse_ts.estimation.options import Options
 from torchsparse_ts.estimation.refit import refit
 from torchsparse_ts.estimation.score import WeightedScore
 from torchsparse_ts.estimation.select.pruning import prune, ranked
 from torchsparse_ts.estimation.standardised import Standardised
 from torchsparse_ts.estimation.terms import Terms
+from torchsparse_ts.linalg.matrix import padded
 from torchsparse_ts.linalg.rows import apply, take
 from torchsparse_ts.solvers.dantzig import solve
 

@@ -5,11 +5,10 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from torchsparse_ts.estimation.linearised import padded
 from torchsparse_ts.estimation.refit import descend, refit
 from torchsparse_ts.estimation.score import WeightedScore
 from torchsparse_ts.estimation.standardised import Standardised, reciprocal
-from torchsparse_ts.linalg.matrix import Reduced
+from torchsparse_ts.linalg.matrix import Reduced, padded
 from torchsparse_ts.linalg.rows import apply, take
 from torchsparse_ts.solvers.certificate import Solution
 from torchsparse_ts.solvers.dantzig import solve

@@ -9,7 +9,7 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from torchsparse_ts.estimation.design import shift_intercept
-from torchsparse_ts.estimation.linearised import DEPENDENT, padded
+from torchsparse_ts.estimation.linearised import DEPENDENT
 from torchsparse_ts.estimation.means.drift import UserDrift
 from torchsparse_ts.estimation.options import Options
 from torchsparse_ts.estimation.refit import refit
@@ -17,6 +17,7 @@ from torchsparse_ts.estimation.score import WeightedScore
 from torchsparse_ts.estimation.select.automatic import select
 from torchsparse_ts.estimation.variances.pilot import VARIANCE_FLOOR, Pilot
 from torchsparse_ts.estimation.variances.smoother import Smoother
+from torchsparse_ts.linalg.matrix import padded
 from torchsparse_ts.linalg.rows import Rows, apply
 
 REWEIGHTINGS = 2

@@ -1,7 +1,7 @@
 """One path on a wide X, on a CPU.
 
 Deep in a path the support holds hundreds of columns, so that the rounds of `working_set.py`, which start
-afresh, cost as much as the pivots. Here one tableau follows the path, and X is read as seldom as possible.
+afresh, cost as much as the pivots. Here one vertex follows the path, and X is read as seldom as possible.
 """
 
 import numpy as np
@@ -11,9 +11,8 @@ from torch import Tensor
 from torchsparse_ts.linalg.kernels import empty, zeros
 from torchsparse_ts.linalg.matrix import Gram
 from torchsparse_ts.linalg.rows import take
-from torchsparse_ts.solvers.arrays import array
 from torchsparse_ts.solvers.certificate import FLOOR, Iterate
-from torchsparse_ts.solvers.growing_set import GrowingSet
+from torchsparse_ts.solvers.pivots.growing_set import GrowingSet
 from torchsparse_ts.solvers.working_set import MAX_WORKING_SET, leading
 
 # The pilot solves on this many columns, and is trusted up to a support of this many.
@@ -31,19 +30,19 @@ def suits(matrix: Gram, b: Tensor, lams: Tensor, cost: Tensor) -> bool:
 
     The route computes with XᵀX/n, unit costs and one λ for all rows, so the problem must have those.
     """
-    one_path = isinstance(array(b), np.ndarray) and b.numel() == b.shape[-1] and lams.shape[-2] > 1
+    one_path = b.is_cpu and b.numel() == b.shape[-1] and lams.shape[-2] > 1
     if not (one_path and matrix.rows.is_stored and matrix.rows.n_rows <= b.numel()):
         return False
     if (matrix.weight != 1 / matrix.rows.n_rows).any() or (cost != 1).any() or (lams != lams[..., :1]).any():
         return False
-    return bool(FLOOR[b.dtype] < lams[..., -1, 0] / b.abs().max() < 1)
+    return bool(FLOOR < lams[..., -1, 0] / b.abs().max() < 1)
 
 
-def wide_path(matrix: Gram, b: Tensor, lams: Tensor, tol: float) -> tuple[Iterate, tuple[Tensor, Tensor]]:
+def wide_path(matrix: Gram, b: Tensor, lams: Tensor, tol: float) -> Iterate:
     """As `solve_on_working_sets`, from θ = 0. Where it cannot go on, it leaves θ = 0."""
     shape, (n, p) = lams.shape, matrix.rows.sources[0].shape[-2:]
     X, b = matrix.rows.sources[0].view(n, p), b.flatten()
-    levels = lams[..., 0].flatten().clamp_max(b.abs().max()).double().numpy()
+    levels = lams[..., 0].flatten().clamp_max(b.abs().max()).numpy()
     path, outlook = _Path(X, b, levels, tol), _pilot(X, b, levels)
     if POOL_PAYS * POOL_PER_ROW * n <= p:
         best = outlook.topk(POOL_PER_ROW * n, sorted=False)
@@ -55,9 +54,9 @@ def wide_path(matrix: Gram, b: Tensor, lams: Tensor, tol: float) -> tuple[Iterat
         )
     image, coimage = path.follow(X, np.arange(p), outlook.numpy(), len(levels)).view(2, *shape)
     index, n_iter = torch.from_numpy(path.columns.index), path.n_iter.view(shape[:-1])
-    pairs = path.pairs[..., : len(index)].to(b.dtype).view(2, *shape[:-1], -1)
+    pairs = path.pairs[..., : len(index)].view(2, *shape[:-1], -1)
     theta, dual = (zeros(shape, b).index_copy_(-1, index, part) for part in pairs)
-    return Iterate(theta, dual, n_iter, torch.zeros_like(n_iter).bool()), (image, coimage)
+    return Iterate(theta, dual, image, coimage, n_iter, n_iter < 0)
 
 
 def _pilot(X: Tensor, b: Tensor, levels: np.ndarray) -> Tensor:
@@ -66,7 +65,7 @@ def _pilot(X: Tensor, b: Tensor, levels: np.ndarray) -> Tensor:
     columns.add(b.abs().topk(min(PILOT, len(b))).indices.numpy())
     path = columns.solve(levels)[0][0].nan_to_num(0.0)
     theta = path[max(0, leading(path.count_nonzero(1) <= PILOT_SUPPORT) - 1)]
-    index, signs = torch.from_numpy(columns.index)[theta != 0], theta[theta != 0].sign().to(b.dtype)
+    index, signs = torch.from_numpy(columns.index)[theta != 0], theta[theta != 0].sign()
     chosen = take(X, index)
     coefficients = torch.linalg.solve_ex(chosen.T @ chosen, b[index] - levels[-1] * signs).result
     return (b - chosen @ coefficients @ X).abs_().nan_to_num_(0.0).index_fill_(0, index, torch.inf)
@@ -78,7 +77,7 @@ class _Path:
     def __init__(self, X: Tensor, b: Tensor, levels: np.ndarray, tol: float) -> None:
         self.b, self.levels, self.tol, self.stop = b.numpy(), levels, tol, 0
         self.columns = GrowingSet(X, b, min(len(b), MAX_WORKING_SET))
-        self.pairs = b.new_zeros(2, len(levels), self.columns.room, dtype=torch.float64)
+        self.pairs = b.new_zeros(2, len(levels), self.columns.room)
         self.n_iter = b.new_zeros(len(levels), dtype=torch.long)
 
     def follow(self, screen: Tensor, index: np.ndarray, outlook: np.ndarray, count: int) -> Tensor:
@@ -100,7 +99,7 @@ class _Path:
                 ratios = np.maximum(residuals / levels[level : self.stop, None], prices)
                 violated = ~(ratios <= 1 + self.tol)
                 if violated[:, held].any() or (violated.any() and not self.columns.room):
-                    break  # Rounding has spoilt the tableau, or the set is full.
+                    break  # Rounding has spoilt the inverse, or the set is full.
                 failing = ratios[violated.any(1).cumsum() > 0]
                 residual, support = residuals[-1], int(pairs[0, -1].count_nonzero())
                 level = self.stop - len(failing)

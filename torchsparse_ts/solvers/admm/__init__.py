@@ -1,0 +1,1 @@
+"""Batched linearized ADMM, on tensors."""

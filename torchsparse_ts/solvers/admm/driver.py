@@ -1,0 +1,107 @@
+"""Run ADMM on a batch, and now and then check the vertices that its iterates suggest."""
+
+import importlib.util
+import os
+import shutil
+from collections.abc import Callable
+from functools import cache
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from torchsparse_ts.linalg.devices import from_host
+from torchsparse_ts.linalg.equilibration import positive
+from torchsparse_ts.linalg.matrix import Dense, padded
+from torchsparse_ts.solvers.admm import iteration
+from torchsparse_ts.solvers.admm.iteration import MAX_RESIDENT, RESTART_EVERY, State
+from torchsparse_ts.solvers.admm.setup import initial_state
+from torchsparse_ts.solvers.certificate import NEGLIGIBLE, UNBOUNDED, Iterate, certify, row_floor
+from torchsparse_ts.solvers.problems import Pair, Problems
+
+# Later iterations serve a few nearly degenerate problems, which pivots finish sooner.
+MAX_ITERATIONS = 1000
+FEW_PROBLEMS = 64  # the host pivots this many in about the time of one more check
+# The iterations double from check to check. Those that share one launch cost far less than a check.
+FIRST_CHECK, FIRST_FUSED_CHECK = RESTART_EVERY, 8 * RESTART_EVERY
+
+
+def admm(problems: Problems, tol: float, start: Pair | None) -> tuple[Iterate, Tensor]:
+    """Answers (B, L, p), and which of those B·L are not certified, and are left for the pivots."""
+    (count, n_levels, p), device = problems.lams.shape, problems.b.device
+    # Each matrix owns equally many problems, so that one batched product serves them all.
+    seats = problems.owner.argsort(stable=True).view(len(problems.matrices), -1, 1)
+    seats = (seats * n_levels + torch.arange(n_levels, device=device)).flatten(1)
+    parts = problems.b, row_floor(problems.b), problems.cost, *(start or (torch.zeros_like(problems.b),) * 2)
+    own = torch.stack(parts)[:, seats // n_levels]
+    given = torch.cat([own[:3], problems.lams.reshape(1, -1, p)[:, seats]])
+
+    raw, (left, right) = (
+        problems.matrices.nan_to_num(0.0, 0.0, 0.0),
+        problems.scales.movedim(1, 0)[:, :, None],
+    )
+    b, lam, cost = given[0] * left, given[3] * left, given[2] * right
+    b_size, cost_size = positive(b.abs().amax(-1, keepdim=True)), cost.amin(-1, keepdim=True)
+    units = torch.stack([right * b_size, left * cost_size])
+    data = torch.stack([b / b_size, lam / b_size, cost / cost_size]).clamp_max_(UNBOUNDED)
+    scaled = raw * left.mT * right
+    state = initial_state(scaled, data, own[3:] / units)
+
+    advance, fused = _fused_advance(device) or iteration.advance, _fused_advance(device) is not None
+    answers = problems.b.new_zeros(4, count * n_levels, p)
+    n_iter, waiting = torch.zeros_like(seats.flatten()), np.ones(seats.shape, dtype=bool)
+    done, stride = 0, FIRST_FUSED_CHECK if fused and p < MAX_RESIDENT else FIRST_CHECK
+    while True:
+        advance(state, done, stride)
+        done += stride
+        pair = _vertex(scaled, state) * units
+        images = pair[0] @ raw.mT, pair[1] @ raw
+        solved = certify(given[0], given[3], given[2], given[1], (pair[0], pair[1]), images).holds(tol)
+        # Finished problems that stay on to fill their matrix's seats keep their answers.
+        fresh = from_host(device, waiting)[0]
+        answers[:, seats] = torch.where(fresh.unsqueeze(-1), torch.stack([*pair, *images]), answers[:, seats])
+        n_iter[seats] = n_iter[seats].masked_fill_(fresh, done)
+        waiting &= ~solved.cpu().numpy()
+        if done >= MAX_ITERATIONS or waiting.sum() <= min(FEW_PROBLEMS, len(n_iter) // 4):
+            break
+        owners = np.flatnonzero(waiting.any(1))
+        order = np.argsort(~waiting[owners], stable=True)[:, : waiting.sum(1).max()]
+        waiting, stride = waiting[owners[:, None], order], min(done, MAX_ITERATIONS - done)
+        rows, places = from_host(device, owners, order)
+        given, units, vectors, numbers, (seats,) = (
+            part[:, rows[:, None], places].contiguous()
+            for part in (given, units, state.vectors, state.numbers, seats[None])
+        )
+        raw, scaled, state = raw[rows], scaled[rows], State(state.matrices[rows], vectors, numbers)
+    theta, dual, image, coimage = answers.view(4, count, n_levels, p)
+    n_iter = n_iter.view(count, n_levels)
+    unsolved = seats.flatten()[from_host(device, np.flatnonzero(waiting))[0]]
+    return Iterate(theta.clone(), dual.clone(), image, coimage, n_iter, n_iter < 0), unsolved
+
+
+def _vertex(matrices: Tensor, state: State) -> Tensor:
+    """The vertex (2, G, W, p) that z⁺ suggests: the larger of its two supports is cut to the smaller's size.
+
+    On supports S and T it solves A[T, S] θ = b − λ·sign and A[T, S]ᵀ u = c·sign. Only it has exact zeros.
+    """
+    pair, (b, lam, cost) = state.vectors[4:6, ..., :-1], state.vectors[6:, ..., :-1]
+    size = (pair != 0).sum(-1, keepdim=True).amin(0)
+    # On a GPU, asking for the largest support costs more than small blocks do.
+    width = int(size.max()) if b.is_cpu or b.shape[-1] > MAX_RESIDENT else b.shape[-1]
+    used, index = torch.arange(width, device=b.device) < size, pair.abs().topk(width).indices
+    block = padded(Dense(matrices[:, None]).block(index[1], index[0]), used)
+    inverse, signs = torch.linalg.inv_ex(block).inverse, pair.sign()
+    targets = torch.stack([cost * signs[0], b - lam * signs[1]]).gather(-1, index).mul_(used).unsqueeze(-2)
+    found = torch.stack([targets[1] @ inverse.mT, targets[0] @ inverse]).squeeze(-2)
+    return torch.zeros_like(pair).scatter_(-1, index, found.nan_to_num_(0.0, 0.0, 0.0).hardshrink(NEGLIGIBLE))
+
+
+@cache
+def _fused_advance(device: torch.device) -> Callable[[State, int, int], None] | None:
+    """The Triton kernels, where they can run. Triton builds its launcher with a C compiler."""
+    compiler = os.environ.get("CC") or shutil.which("gcc") or shutil.which("clang")
+    if not (device.type == "cuda" and compiler and importlib.util.find_spec("triton")):
+        return None
+    from torchsparse_ts.solvers.admm import fused
+
+    return fused.advance if torch.cuda.get_device_capability(device) >= (8, 0) else None

@@ -1,0 +1,1 @@
+"""The parametric dual simplex method, compiled for a CPU."""

@@ -1,0 +1,74 @@
+"""Run the compiled pivots on a batch, spread over torch's number of threads."""
+
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import torch
+from numpy import ndarray
+
+from torchsparse_ts.linalg.devices import from_host, to_host
+from torchsparse_ts.linalg.lanes import LANES, aligned, whole_blocks
+from torchsparse_ts.solvers.certificate import Iterate
+from torchsparse_ts.solvers.pivots import kernel
+from torchsparse_ts.linalg.compiler import ready
+from torchsparse_ts.solvers.problems import Pair, Problems
+
+MAX_STEPS_PER_COLUMN = 50
+# A part of a batch is worth a thread from this many coefficients on. Several parts to a thread even out.
+PART_COEFFICIENTS, PARTS_PER_THREAD = 2**13, 8
+SIGNATURE = (
+    "(f8[:, :, :], f8[:, :, :], f8[:, :, :], i8[:], f8[:, :], f8[:, :], f8[:, :], f8[:, :], f8[:, :, :],"
+    " f8[:, :, ::1], f8[:, :, ::1], f8[:, :, ::1], f8[:, :, ::1], i8[:, :, :],"
+    " f8[:, :, ::1], f8[:, :, ::1], i8[:, :, ::1], f8[:, ::1], i8[::1])"
+)
+
+
+class Workspace:
+    """Room for a support of `capacity` among `p` columns. It keeps the vertex at which a solve ends."""
+
+    def __init__(self, capacity: int, p: int) -> None:
+        capacity, p = whole_blocks(capacity), whole_blocks(p)
+        self.tables = aligned(2, len(kernel.FIELDS), p + capacity + LANES)
+        self.lines, self.inverse = aligned(2 * capacity * p), aligned(capacity, capacity)
+        self.slots, self.counts = np.empty((2, 2, capacity), np.int64), np.zeros(3, np.int64)
+
+    def solve(self, *arrays: ndarray) -> None:
+        """Takes, for G matrices and B problems at L levels:
+
+        the matrices and their transposes (G, p, p); the scales of rows and columns (G, 2, p); each problem's
+        matrix (B,); b, the last λ and the cost (B, p); margins (B, L); a start (B or 0, 2, p); and for the
+        results, θ, u, Aθ and Aᵀu (B, L, p), zeroed, and the numbers of pivots and infeasibility (2, B, L).
+        """
+        p, capacity = whole_blocks(arrays[0].shape[-1]), len(self.inverse)
+        self.counts[kernel.MAX_STEPS] = MAX_STEPS_PER_COLUMN * (p + 1)
+        lines = self.lines[: 2 * capacity * p].reshape(2, capacity, p)
+        ready(kernel.solve_problems, SIGNATURE)(
+            *arrays, self.tables, lines, self.slots, self.inverse, self.counts
+        )
+
+
+def pivot(problems: Problems, start: Pair | None) -> Iterate:
+    """Solve at each λ, from the vertex nearest to `start`. Results are on the problems' device."""
+    b, lams = problems.b, problems.lams
+    (count, n_levels, p), least = lams.shape, lams[:, -1]
+    starts = torch.stack(start, 1) if start else b.new_empty(0, 2, p)
+    margins = lams[..., 0] - least[:, :1]
+    matrices, scales, owner, *own, begin = to_host(
+        problems.matrices, problems.scales, problems.owner, b, least, problems.cost, margins, starts
+    )
+    answers, outcomes = [np.zeros(lams.shape) for _ in range(4)], np.empty((2, count, n_levels), np.int64)
+
+    def solve(span: slice) -> None:
+        parts = *(part[span] for part in (owner, *own, begin, *answers)), outcomes[:, span]
+        Workspace(p + 1, p).solve(matrices, matrices.mT, scales, *parts)
+
+    threads = torch.get_num_threads()
+    n_parts = min(count, PARTS_PER_THREAD * threads, lams.numel() // PART_COEFFICIENTS)
+    if threads == 1 or n_parts < 2:
+        solve(slice(None))
+    else:
+        spans = [slice(count * part // n_parts, count * (part + 1) // n_parts) for part in range(n_parts)]
+        with ThreadPoolExecutor(threads) as pool:
+            list(pool.map(solve, spans))
+    theta, dual, image, coimage, counted = from_host(b.device, *answers, outcomes)
+    return Iterate(theta, dual, image, coimage, counted[0], counted[1] > 0)
