@@ -1,10 +1,13 @@
 """Default fits, tuning included: beside LassoCV and beside a loop, on one thread; and on all threads."""
 
+import warnings
 from collections.abc import Callable
 from functools import partial
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
+from sklearn.exceptions import ConvergenceWarning
 from sklearn.linear_model import LassoCV
 
 import torchsparse_ts as ts
@@ -15,25 +18,29 @@ def main(argv: list[str] | None = None) -> None:
     options = common.parser(__doc__, replications=500)
     options.add_argument("--series", type=int, default=200, help="in the network; a multiple of 4")
     options.add_argument("--repeats", type=int, default=5, help="of each timing; the shortest counts")
+    options.add_argument("--panel", type=Path, help="a CSV file of real series, with the time first")
     args = options.parse_args(argv)
     generator = common.generator(args)
     counts = ts.simulate.inar(designs.network(args.series, generator)[None], 0.5, 1001, generator=generator)
     values, sample = counts.cpu().numpy(), designs.DESIGNS["case2"](args.replications, generator)
     fit_counts = partial(ts.two_step, positive=True)
 
-    def lasso(target: int) -> np.ndarray:
-        return LassoCV().fit(values[:-1], values[1:, target]).coef_
+    def lasso(panel: np.ndarray, max_lag: int, n_targets: int) -> None:
+        lags = np.hstack([panel[max_lag - lag : -lag] for lag in range(1, max_lag + 1)])
+        with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
+            for target in panel[max_lag:, :n_targets].T:
+                LassoCV().fit(lags, target)
 
     # Ours, the peer, and how often the peer is timed.
     races: dict[tuple[str, str], tuple[Callable[[], object], Callable[[], object], int]] = {
         ("eight rows of Case 4, one by one", "LassoCV"): (
             lambda: [ts.TwoStepRegressor().fit(counts[:-1], row) for row in counts[1:, :8].T],
-            lambda: list(map(lasso, range(min(8, args.series)))),
+            partial(lasso, values, 1, 8),
             args.repeats,
         ),
         ("the network of Case 4", "LassoCV, row by row"): (
             lambda: ts.INAR(1).fit(counts),
-            lambda: list(map(lasso, range(args.series))),
+            partial(lasso, values, 1, args.series),
             1,
         ),
         ("a batch of Case 2", "a loop of our fits"): (
@@ -42,6 +49,13 @@ def main(argv: list[str] | None = None) -> None:
             1,
         ),
     }
+    if args.panel:
+        panel = pd.read_csv(args.panel, index_col=0)
+        races[f"two lags of {args.panel.stem}", "LassoCV, row by row"] = (
+            partial(ts.Autoregression(2, device=args.device).fit, panel),
+            partial(lasso, panel.to_numpy(float), 2, panel.shape[1]),
+            1,
+        )
     on_all = [common.timed(ours, args.repeats)[0] for ours, _, _ in races.values()]
     with common.one_thread():
         rows = [

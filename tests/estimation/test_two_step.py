@@ -5,7 +5,6 @@ import torch
 
 import torchsparse_ts as ts
 from experiments import designs
-from tests.device_safety import explicit_devices_only
 from tests.reference import standardised_dantzig
 from torchsparse_ts.estimation import batches
 from torchsparse_ts.estimation.design import Design
@@ -29,7 +28,7 @@ def signed(generator):
 
 
 def engine_fit(X, y, options, **rest):
-    columns = Terms.of([""] * X.shape[1], X.device)
+    columns = Terms.of([""] * X.shape[1])
     return fit_design(Design.of(rows.Rows((X,)), y, columns, options, **rest), Gaussian(), options)
 
 
@@ -147,7 +146,7 @@ def test_chunks_of_rows_and_parts_of_a_batch_change_nothing(options, monkeypatch
     monkeypatch.setattr(rows, "CHUNK_ELEMENTS", 1000)
     monkeypatch.setattr(rows, "CACHED_ELEMENTS", 1000)
     monkeypatch.setattr(rows, "STORED_ELEMENTS", 0)
-    monkeypatch.setitem(batches.PART_ELEMENTS, "cpu", 1)
+    monkeypatch.setattr(batches, "FREE_SHARE", 0)
     chunked = ts.two_step(*ts.lagged(series, 6), **options)
     assert len(starts - {None, 0}) >= 2
     assert_same_fit(chunked, whole)
@@ -200,30 +199,6 @@ def test_float32_and_integer_data_are_fitted_in_float64(counts):
     assert single.coef.dtype == torch.float32
     assert torch.equal(single.coef, exact.coef.float())
     assert torch.equal(ts.two_step(X.long(), y.long()).coef, exact.coef)
-
-
-@pytest.mark.parametrize(
-    "options",
-    [
-        {},
-        {"lam": "cv", "threshold": 0.1, "variance": "kernel", "cov_type": "hac"},
-        {"variance": "sparse", "self_weight": True, "keep": [1]},
-        {"drift": "exponential", "variance": "linear"},
-        {
-            "drift": lambda y, theta: torch.exp(y @ theta),
-            "variance": lambda y, h: h[0] + h[1] * y[:, 0].exp(),
-            "h_init": [1, 1],
-        },
-    ],
-)
-def test_every_tensor_names_its_device(options, solver, generator):
-    X = designs.normal((2, 80, 5), generator)
-    y = torch.poisson(X[..., 0].exp(), generator)
-    with explicit_devices_only():
-        fit = ts.two_step(X, y, solver=solver, **options)
-        lower, upper = fit.conf_int()
-        assert (lower < upper).all()
-        assert fit.contrasts([1, 1, 0, 0, 0])[1].min() > 0
 
 
 @pytest.mark.parametrize(

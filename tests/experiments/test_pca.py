@@ -51,7 +51,7 @@ def test_benchmark(run):
         "100x60"
     ]
     assert column["sklearn size"] == pytest.approx(column["size"], rel=0.2)
-    assert column["speed-up"] == pytest.approx(column["sklearn seconds"] / column["seconds"])
+    assert max(column["sine"], column["sklearn sine"]) < 0.5
     assert column["extra MB"] > 0
 
 

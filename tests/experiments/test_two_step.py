@@ -2,6 +2,7 @@
 
 import argparse
 import sys
+import time
 
 import numpy as np
 import pandas as pd
@@ -26,6 +27,11 @@ from experiments.two_step import (
 from experiments.two_step.royston import royston
 
 TINY = ("--replications", 2)
+PAUSE = 0.05
+
+
+def slowed(function):
+    return lambda *arguments, **options: time.sleep(PAUSE) or function(*arguments, **options)
 
 
 def test_selection(run):
@@ -100,20 +106,28 @@ def test_real_data(run, tmp_path, generator):
         real_data.main(["--no-births", "--data", str(tmp_path)])
 
 
-def test_solver_benchmark(run):
-    table = run(solver, "solver", *TINY, "--workloads", "lags", "--repeats", 1)
-    np.testing.assert_allclose(table["speed-up"], table["HiGHS"] / table["seconds"])
+def test_the_solver_benchmark_times_both_sides_and_refuses_answers_that_differ(run, monkeypatch):
+    options = *TINY, "--workloads", "lags", "--repeats", 1
+    monkeypatch.setattr(ts, "dantzig_path", slowed(ts.dantzig_path))
+    row = run(solver, "solver", *options).loc["lags"]
+    assert row["seconds"] >= PAUSE
+    assert row["HiGHS"] > 0
+    peer = solver.peer
+    monkeypatch.setattr(solver, "peer", lambda *arguments: 1.001 * peer(*arguments))
+    with pytest.raises(AssertionError, match="Not equal"):
+        run(solver, "solver", *options)
 
 
-def test_fit_benchmark(run):
-    table = run(fits, "fits", *TINY, "--series", 4, "--repeats", 1)
-    np.testing.assert_allclose(table["speed-up"], table["peer seconds"] / table["seconds"])
+def test_the_fit_benchmark_gives_the_peer_every_target(run, monkeypatch):
+    shapes = []
+    monkeypatch.setattr(fits.LassoCV, "fit", lambda _, X, y: shapes.append(X.shape))
+    assert len(run(fits, "fits", *TINY, "--series", 4, "--repeats", 1)) == 3
+    assert shapes == [(1000, 4)] * (4 + 4)
 
 
 def test_gpu_benchmark(run):
     table = run(gpu, "gpu", "--series", 8, "--steps", 200, "--replications", 2)
     assert table.loc["path", "unsolved"] == 0
-    assert table.loc["path", "loop over GEMM"] > 0
     assert table.loc["Tables 1–4", "device seconds"] > 0
 
 

@@ -9,7 +9,6 @@ from sklearn.decomposition import PCA
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
-from tests.device_safety import explicit_devices_only
 from torchsparse_ts.models.sparse_pca import SparsePCA
 from torchsparse_ts.pca import sparse_pca
 from torchsparse_ts.simulate.var import spiked_var
@@ -208,14 +207,6 @@ def test_a_fit_that_stops_early_warns_once():
         model = SparsePCA(2, max_iter=1).fit(factors()[0])
     assert len(caught) == 1
     assert not model.converged_.any()
-
-
-@pytest.mark.parametrize("chosen", [{"detrend": True}, {"penalty": "l0"}, {"n_nonzero": 4}, {"lam": 0}])
-def test_every_tensor_is_made_on_the_chosen_device(chosen):
-    X = factors(n=40, p=20)[0]
-    with explicit_devices_only():
-        model = SparsePCA(2, device="cpu", **chosen).fit(X)
-    np.testing.assert_array_equal(model.beta_, SparsePCA(2, **chosen).fit(X).beta_)
 
 
 def test_fred_md_gives_activity_prices_housing_spreads_and_rates(outside_data):

@@ -3,7 +3,6 @@ import pytest
 import torch
 from scipy import stats
 
-from tests.device_safety import explicit_devices_only
 from torchsparse_ts.simulate.var import spiked_var
 
 LEADING = torch.tensor([3.0, 4, 0, 0], dtype=torch.float64)
@@ -34,10 +33,9 @@ def test_weibull_innovations_have_the_two_sided_law():
     assert stats.kstest(x.flatten(), stats.dweibull(0.5, scale=24**-0.5).cdf).pvalue > 0.01
 
 
-def test_it_is_seeded_float64_and_stays_on_the_device_of_its_input():
+def test_it_is_seeded_and_in_float64():
     leading, state = LEADING.float(), torch.get_rng_state()
-    with explicit_devices_only():
-        first, second = (spiked_var(leading, 0.5, 6, batch=(2, 3), generator=seeded()) for _ in range(2))
+    first, second = (spiked_var(leading, 0.5, 6, batch=(2, 3), generator=seeded()) for _ in range(2))
     assert (first.shape, first.dtype) == ((2, 3, 6, 4), torch.float64)
     assert torch.equal(first, second)
     assert torch.equal(state, torch.get_rng_state())

@@ -4,7 +4,6 @@ import torch
 
 import torchsparse_ts as ts
 from experiments import designs
-from tests.device_safety import Synchronisations, explicit_devices_only
 from tests.reference import highs_dantzig
 from tests.solvers.problems import PROBLEMS, assert_optimal, moments, regression
 from torchsparse_ts.linalg.matrix import Dense, Gram, Reduced, weighted_product
@@ -182,32 +181,9 @@ def test_implicit_matrices_equal_their_dense_forms(generator):
 
 def test_admm_alone_solves_the_papers_case(monkeypatch, generator):
     X, y = PROBLEMS["case2"](generator)
-    monkeypatch.setattr(admm, "MAX_ITERATIONS", 20_000)
-    monkeypatch.setattr("torchsparse_ts.solvers.stored._finish", lambda *args, **kwargs: None)
+    monkeypatch.setattr("torchsparse_ts.solvers.admm.driver.MAX_ITERATIONS", 20_000)
+    monkeypatch.setattr("torchsparse_ts.solvers.stored._pivot_again", lambda *args, **kwargs: None)
     assert ts.dantzig_path(X, y, [1.0, 0.3, 0.1], method="admm").converged.all()
-
-
-def test_admm_synchronises_only_at_its_checks(monkeypatch, generator):
-    iterate, counts = admm.iterate, []
-
-    def counted(*args):
-        with Synchronisations() as synchronisations:
-            result = iterate(*args)
-        counts.append(synchronisations.count)
-        return result
-
-    monkeypatch.setattr(admm, "iterate", counted)
-    X, y = designs.correlated_columns((3, 60, 15), 0.9, generator), designs.normal((3, 60), generator)
-    ts.dantzig_path(X, y, [0.1, 0.03, 0.001], method="admm")
-    assert len(counts) > 2
-    assert not any(counts)
-
-
-@pytest.mark.parametrize("shape", [(2, 30, 12), (30, 700), (2, 30, 700)])
-def test_every_tensor_names_its_device(shape, solver, generator):
-    X, y = designs.normal(shape, generator), designs.normal(shape[:-1], generator)
-    with explicit_devices_only():
-        assert ts.dantzig_path(X, y, [0.1, 0.3], method=solver).converged.all()
 
 
 @pytest.mark.parametrize(

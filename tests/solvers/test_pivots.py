@@ -13,8 +13,8 @@ from tests.solvers.problems import PROBLEMS, assert_optimal, moments, regression
 from torchsparse_ts.linalg.matrix import Dense
 from torchsparse_ts.solvers import stored
 from torchsparse_ts.solvers.dantzig import solve
+from torchsparse_ts.solvers.growing_set import GrowingSet
 from torchsparse_ts.solvers.pivots import batch
-from torchsparse_ts.solvers.pivots.growing_set import GrowingSet
 
 
 @pytest.fixture(autouse=True)
@@ -66,7 +66,7 @@ def test_threads_change_nothing(monkeypatch, generator):
         solve_part(*arguments)
 
     monkeypatch.setattr(batch.Workspace, "solve", watched)
-    monkeypatch.setattr(batch, "PART_COEFFICIENTS", 1)
+    monkeypatch.setattr("torchsparse_ts.linalg.compiler.PART_WORK", 1)
     monkeypatch.setattr(torch, "get_num_threads", lambda: 2)
     assert torch.equal(ts.dantzig_path(X, y, [0.1, 0.01]).theta, alone.theta)
     assert threads - {threading.get_ident()}

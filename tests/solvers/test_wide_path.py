@@ -6,10 +6,9 @@ from experiments import designs
 from tests.solvers.problems import assert_optimal, moments, regression
 from torchsparse_ts.linalg.matrix import Gram
 from torchsparse_ts.linalg.rows import Rows
-from torchsparse_ts.solvers import attempts
+from torchsparse_ts.solvers import attempts, wide_path
 from torchsparse_ts.solvers.dantzig import solve_path
-from torchsparse_ts.solvers.pivots import wide_path
-from torchsparse_ts.solvers.pivots.growing_set import spanning
+from torchsparse_ts.solvers.growing_set import spanning
 
 
 @pytest.fixture

@@ -105,9 +105,9 @@ def listed(labels: Sequence[Any] | pd.Index) -> str:
     return shown if rest <= 0 else f"{shown} and {rest} more"
 
 
-def as_tensor(table: pd.DataFrame | np.ndarray, device: torch.device) -> torch.Tensor:
-    """A float64 copy on `device`, so that a fit neither changes nor depends on the user's array."""
-    return torch.from_numpy(np.array(table, dtype=np.float64, order="C")).to(device)
+def as_tensor(table: pd.DataFrame | np.ndarray) -> torch.Tensor:
+    """A float64 copy, so that a fit neither changes nor depends on the user's array."""
+    return torch.from_numpy(np.array(table, dtype=np.float64, order="C"))
 
 
 def _frame_values(frame: pd.DataFrame, name: str) -> np.ndarray:

@@ -13,6 +13,7 @@ from torch import Tensor
 
 from torchsparse_ts.estimation.terms import Terms
 from torchsparse_ts.linalg.checks import require_positive_integers
+from torchsparse_ts.linalg.following import Following
 from torchsparse_ts.linalg.rows import Rows
 
 MAX_TERMS = 1_000_000
@@ -56,7 +57,7 @@ def expanded_terms(inputs: Rows, basis: Any, terms: Terms) -> Terms:
         return terms
     if not callable(basis):
         raise TypeError(f"basis must be a function of a tensor, such as ts.Polynomial(3); got {basis!r}.")
-    sample = inputs.read(slice(0, 3))
+    sample, name, basis = inputs.read(slice(0, 3)), getattr(basis, "names", None), Following(basis)
     made = basis(sample)
     if (
         not isinstance(made, Tensor)
@@ -67,16 +68,12 @@ def expanded_terms(inputs: Rows, basis: Any, terms: Terms) -> Terms:
         raise ValueError("basis must map a float64 tensor (n, inputs) to a float64 tensor (n, terms).")
     if not torch.allclose(made[-1:], basis(sample[-1:]), rtol=1e-9, atol=0.0, equal_nan=True):
         raise ValueError("basis mixes rows: a row's terms must depend on that row alone.")
-    names = (
-        basis.names(list(terms.name))
-        if hasattr(basis, "names")
-        else [f"basis[{j}]" for j in range(made.shape[1])]
-    )
+    names = name(list(terms.name)) if name else [f"basis[{j}]" for j in range(made.shape[1])]
     undefined = inputs.map(basis).total(lambda _, chunk: (~chunk.isfinite()).sum(-2))
     if undefined.any():
         raise ValueError(f"basis gives NaN or infinity for the term {names[int(undefined.argmax())]}.")
     depends = _dependence(inputs, basis, terms.source)
-    return Terms.of(names, sample.device, source=np.where(depends.sum(0) == 1, depends.argmax(0), -1))
+    return Terms.of(names, source=np.where(depends.sum(0) == 1, depends.argmax(0), -1))
 
 
 def _dependence(inputs: Rows, basis: Any, source: np.ndarray) -> np.ndarray:
@@ -86,7 +83,7 @@ def _dependence(inputs: Rows, basis: Any, source: np.ndarray) -> np.ndarray:
     low, high = extremes[:, 0].amin(0), extremes[:, 1].amax(0)
     sample = torch.cat([sample, low[None], high[None]])
     before, changes = basis(sample), []
-    for one in torch.as_tensor(source == np.arange(source.max() + 1)[:, None], device=sample.device):
+    for one in torch.as_tensor(source == np.arange(source.max() + 1)[:, None]):
         mirrored = torch.where(one, low + high - sample, sample)
         changes.append(~basis(mirrored).isclose(before, 1e-12, 0.0, equal_nan=True).all(0))
     return torch.stack(changes).cpu().numpy()

@@ -12,7 +12,6 @@ from torchsparse_ts.design.event_bins import Events
 from torchsparse_ts.estimation.design import Design
 from torchsparse_ts.estimation.options import Options
 from torchsparse_ts.estimation.terms import Group, Terms
-from torchsparse_ts.linalg.devices import DeviceFor
 from torchsparse_ts.linalg.rows import Rows
 
 MIN_EVENTS = 5
@@ -67,21 +66,20 @@ class Blocks:
     def lags(self) -> np.ndarray:
         return self.edges * self.width
 
-    def design(self, events: list[Events], options: Options, device_for: DeviceFor) -> Design:
+    def design(self, events: list[Events], options: Options) -> Design:
         """Terms run over blocks, then sources. Every mark is a target."""
         n_marks, merge = len(self.marks), options.lam_rule != "cv"
         bins = event_bins.collapse(events, n_marks, self.width, self.edges, self.rounded, merge)
-        device = device_for(bins.counts.size)
         prefixes = [""] if n_marks == 1 else [f"{mark} " for mark in self.marks]
         names = [
             f"{mark}lag {low:.4g} to {high:.4g}" for low, high in pairwise(self.lags) for mark in prefixes
         ]
         block, source = np.divmod(np.arange(len(names)), n_marks)
-        terms = Terms.of(names, device, Group.LINK, source, block + 1, positive=True)
+        terms = Terms.of(names, Group.LINK, source, block + 1, positive=True)
         if options.revise and not self.literal:
             # A burst can hide a mark's own kernel from a penalised fit, so that kernel enters unpenalised.
             terms = replace(terms, kept=terms.own, tentative=terms.own)
-        counts, frequency = (torch.from_numpy(part).to(device) for part in (bins.counts, bins.frequency))
+        counts, frequency = torch.from_numpy(bins.counts), torch.from_numpy(bins.frequency)
         features, rates = (
             Rows((counts[1:].flatten(0, 1).T,), Tensor.double),
             counts[0].squeeze(0).double() / self.width,

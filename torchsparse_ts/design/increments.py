@@ -51,7 +51,7 @@ class Increments:
             usable &= ~run.values[1:].isnan().any(1)
         run = run.bridged()
         states, start, end = run.values, run.covariates[:-1], run.covariates[1:]
-        terms = Terms.of(run.series, states.device, Group.LINK, np.arange(len(run.series)))
+        terms = Terms.of(run.series, Group.LINK, np.arange(len(run.series)))
         return Design.of(
             self.features(states[:-1], start),
             (states.diff(dim=0).T / duration).squeeze(0).contiguous(),
@@ -67,7 +67,7 @@ class Increments:
 
     def along(self, start: Tensor, end: Tensor, share: float) -> Tensor:
         """The covariates after this share of a step."""
-        return start + share * (end - start) * self.continuity.to(start.device)
+        return start + share * (end - start) * self.continuity
 
     def is_gap(self, steps: Tensor) -> Tensor:
         return steps > LONGEST_STEP * self.usual_step

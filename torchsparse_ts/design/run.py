@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from torchsparse_ts.estimation.terms import Terms
+from torchsparse_ts.linalg.following import Following
 from torchsparse_ts.linalg.rows import Rows
 
 MIN_ROWS = 5
@@ -37,7 +38,7 @@ class Run:
         known = (gaps[memory:-1] == gaps[: -memory - 1]) & ~self.covariates[memory:].isnan().any(1)
         usable = known & ~missing[memory:].T
         if (fewest := int(usable.sum(1).min())) < MIN_ROWS:
-            counts = torch.cat([missing, self.covariates.isnan()], 1).sum(0).cpu().numpy()
+            counts = torch.cat([missing, self.covariates.isnan()], 1).sum(0).numpy()
             names = np.append(self.series, self.covariate_terms.name)
             worst = names[np.argsort(-counts, kind="stable")[: min(MAX_NAMED, np.count_nonzero(counts))]]
             raise ValueError(
@@ -53,7 +54,7 @@ def frequency_of(usable: Tensor) -> Tensor:
 
 
 def features_of(inputs: Rows, basis: Callable[[Tensor], Tensor] | None, covariates: Tensor) -> Rows:
-    terms = inputs if basis is None else inputs.map(basis)
+    terms = inputs if basis is None else inputs.map(Following(basis))
     return terms.map(_beside, covariates) if covariates.shape[-1] else terms
 
 
@@ -65,5 +66,5 @@ def _bridged(values: Tensor) -> Tensor:
     known = ~values.isnan()
     if known.all():
         return values
-    latest = (torch.arange(len(values), device=values.device).unsqueeze(1) * known).cummax(0).values
+    latest = (torch.arange(len(values)).unsqueeze(1) * known).cummax(0).values
     return values.gather(0, latest.maximum(known.to(torch.int8).argmax(0))).nan_to_num(0.0)

@@ -1,32 +1,23 @@
-"""Move all the tensors of a batch of fits at once, or cut the batch into parts that fit in memory."""
+"""Cut a batch of fits into parts that fit in memory."""
 
 import math
 from collections.abc import Callable
-from dataclasses import fields, is_dataclass, replace
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
 from torch import Tensor
 
 from torchsparse_ts.estimation.design import WORKING_COLUMNS, Design
-from torchsparse_ts.estimation.means.drift import Drift
-from torchsparse_ts.linalg.checks import converted
-from torchsparse_ts.linalg.rows import Rows
+from torchsparse_ts.linalg.devices import free_numbers
+from torchsparse_ts.linalg.nested import along
 
-# Numbers that one part of a batch may hold in each of its largest arrays.
-PART_ELEMENTS = {"cpu": 2**23, "cuda": 2**29}
+FREE_SHARE = 1 / 8  # of free memory, for each of the largest arrays of a part
 LARGEST_SHARING_PART = 2**25
-
-Held = TypeVar("Held")
-
-
-def moved(value: Held, device: torch.device | str) -> Held:
-    return _changed(value, lambda tensor, _: converted(tensor, torch.device(device), tensor.dtype))
 
 
 def room_on(device: torch.device) -> int:
-    return PART_ELEMENTS.get(device.type, PART_ELEMENTS["cpu"])
+    return max(1, int(FREE_SHARE * free_numbers(device)))
 
 
 def in_parts(
@@ -41,33 +32,24 @@ def in_parts(
     size, room = copies * math.prod(batch) * (n + p) * WORKING_COLUMNS, room_on(design.response.device)
     if math.prod(own) > 1:
         size += math.prod(own) * n * p
-    else:
+    elif design.response.is_cpu:
         # Each part passes over shared features anew, so large ones call for large parts.
         room = max(room, min(n * p, LARGEST_SHARING_PART))
     n_parts = math.ceil(size / room)
     dim = next((dim - len(batch) for dim, length in enumerate(batch) if length > 1), None)
     if n_parts == 1 or dim is None:
-        return {name: value.expand(*batch, -1) for name, value in work(design, *extra).items()}
-    length = max(1, batch[dim] // n_parts)
+        try:
+            return {name: value.expand(*batch, -1) for name, value in work(design, *extra).items()}
+        except torch.OutOfMemoryError:
+            if dim is None:
+                raise
+    length = max(1, batch[dim] // max(n_parts, 2))
 
-    def cut(start: int, tensor: Tensor, own_dims: int) -> Tensor:
-        axis = dim - own_dims
-        shared = tensor.ndim < -axis or tensor.shape[axis] == 1
-        return tensor if shared else tensor.narrow(axis, start, min(length, batch[dim] - start))
+    def cut(start: int, tensor: Tensor, axis: int) -> Tensor:
+        return tensor.narrow(axis, start, min(length, batch[dim] - start))
 
     results = [
-        in_parts(work, *(_changed(whole, partial(cut, start)) for whole in (design, *extra)), copies=copies)
+        in_parts(work, *along((design, *extra), dim, partial(cut, start)), copies=copies)
         for start in range(0, batch[dim], length)
     ]
     return {name: torch.cat([result[name] for result in results], dim - 1) for name in results[0]}
-
-
-def _changed(value: Any, change: Callable[[Tensor, int], Tensor]) -> Any:
-    """Apply `change(tensor, number of its dimensions that are not batch)` to all tensors but a drift's."""
-    if isinstance(value, Tensor):
-        return change(value, 1)
-    if isinstance(value, Rows):
-        return value.with_sources(lambda source: change(source, 2))
-    if not is_dataclass(value) or isinstance(value, Drift | type):
-        return value
-    return replace(value, **{f.name: _changed(getattr(value, f.name), change) for f in fields(value)})

@@ -78,12 +78,12 @@ class Design:
                 names or options.theta_init is not None
             ):  # These parameters need not pair off with the features.
                 names = names or [f"theta[{j}]" for j in range(theta.shape[-1])]
-                terms = Terms.of(names, device, positive=bool(columns.positive.all()))
+                terms = Terms.of(names, positive=bool(columns.positive.all()), device=device)
             terms = terms.keeping(options.keep)
         else:
             if drift.requirement and ((response < drift.lower) | (response > drift.upper)).any():
                 raise ValueError(drift.requirement)
-            intercept = Terms.of(["intercept"], device, Group.INTERCEPT, positive=positive_intercept)
+            intercept = Terms.of(["intercept"], Group.INTERCEPT, positive=positive_intercept, device=device)
             terms, theta = columns.keeping(options.keep) + intercept, pad(theta, (0, 1))
         one = response.new_ones(1)
         frequency = one.expand(features.n_rows) if frequency is None else frequency
@@ -120,7 +120,7 @@ class Design:
         features, at_end, origin = self.features, self.end_features, torch.zeros_like(self.theta_init)
         if self.has_intercept:
             means = features.total(lambda _, chunk: chunk.sum(-2)) / features.n_rows
-            means = torch.zeros_like(means) if self.terms.positive[..., -1].any() else means
+            means = means * ~self.terms.positive[..., -1].any()
             features = features.map(_with_intercept, means.unsqueeze(-2))
             at_end = at_end and at_end.map(_with_intercept, means.unsqueeze(-2))
             origin = pad(means, (0, 1))

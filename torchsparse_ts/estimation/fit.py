@@ -7,7 +7,6 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from torchsparse_ts.estimation.batches import moved
 from torchsparse_ts.estimation.design import Design
 from torchsparse_ts.estimation.family import Family
 from torchsparse_ts.estimation.infer.double_selection import (
@@ -19,6 +18,8 @@ from torchsparse_ts.estimation.infer.double_selection import (
 from torchsparse_ts.estimation.score import with_autograd
 from torchsparse_ts.estimation.variances.models import VarianceModel
 from torchsparse_ts.estimation.variances.pilot import Pilot
+from torchsparse_ts.linalg.devices import nearest_present
+from torchsparse_ts.linalg.nested import moved
 from torchsparse_ts.linalg.rows import Rows, take
 
 METHODS = ("double", "paper")
@@ -179,10 +180,6 @@ class Fit:
     def to(self, device: torch.device | str) -> "Fit":
         return moved(self, device)
 
-    def stored(self) -> "Fit":
-        """On the CPU, so that a pickle opens on a machine with no GPU."""
-        return self if self.theta.is_cpu else replace(self.to("cpu"), workplace=self.theta.device)
-
     def __repr__(self) -> str:
         converged = f"{int(self.converged.sum())} of {self.converged.numel()}"
         return f"Fit(coef: {tuple(self.coef.shape)}, converged: {converged})"
@@ -192,7 +189,7 @@ class Fit:
         return {}
 
     def _at_work(self, asked: Tensor) -> tuple[Design, SecondStep, Tensor]:
-        device = self.workplace if self.workplace and torch.cuda.is_available() else self.theta.device
+        device = nearest_present(self.workplace) if self.workplace else self.theta.device
         step = SecondStep(self.theta, self.active, self.variance**self.power, self.solver, self.cov_type)
         return moved(self.design, device), moved(step, device), asked.to(device)
 

@@ -6,7 +6,8 @@ from functools import cached_property
 import torch
 from torch import Tensor
 
-from torchsparse_ts.linalg.matrix import Dense, padded, weighted_product
+from torchsparse_ts.linalg.matrix import Dense, padded, weighted_gram, weighted_product
+from torchsparse_ts.linalg.nested import Matrices
 from torchsparse_ts.linalg.rows import Rows, apply, place, take
 
 # A column is left out if the columns before it explain all but this share of its sum of squares.
@@ -41,7 +42,7 @@ class Linearised:
         return rounding(self.response, self.weight)
 
     def mean_square(self, values: Tensor) -> Tensor:
-        return (self.weight * values.square()).sum(-1, keepdim=True)
+        return weighted_squares(values, self.weight)
 
     def regress(self, rank: Tensor, within: "Regression | None" = None) -> "Regression":
         """Fit on the columns whose `rank` (..., p) is positive, or true.
@@ -49,10 +50,12 @@ class Linearised:
         Of dependent columns, those of highest rank stay; among equals, the intercept and then the first.
         A fit `within` whose support they lie lends its columns and their products.
         """
-        rank = rank.to(self.response.dtype)
-        width = max(1, int(rank.count_nonzero(-1).max()))
-        ranks, index = rank.roll(1, -1).sort(dim=-1, descending=True, stable=True)
-        index, used = (index[..., :width] - 1) % rank.shape[-1], ranks[..., :width] > 0
+        p = rank.shape[-1]
+        order = torch.arange(p, 0, -1, device=rank.device).roll(-1)
+        # On a GPU, spare slots cost less than asking how many are needed.
+        width = within.index.shape[-1] if within and not rank.is_cpu else int(rank.count_nonzero(-1).max())
+        keys, index = order.add(rank, alpha=p).topk(max(1, width))
+        used = keys > p
         if within is not None and self.instruments is None:
             slots = take(within.spread(torch.arange(within.index.shape[-1], device=index.device)), index)
             slopes = instruments = within.slopes.columns(slots).stored_if_small()
@@ -61,7 +64,7 @@ class Linearised:
             slopes = instruments = self.slopes.columns(index).stored_if_small()
             if self.instruments is not None:
                 instruments = self.instruments.columns(index).stored_if_small()
-            gram = weighted_product(instruments, self.weight)
+            gram = weighted_gram(instruments, self.weight)
 
         unit = gram.diagonal(dim1=-2, dim2=-1).rsqrt().nan_to_num(0.0, 0.0)
         units = unit.unsqueeze(-1) * unit.unsqueeze(-2)
@@ -86,8 +89,8 @@ class Regression:
     used: Tensor
     slopes: Rows
     instruments: Rows
-    gram: Tensor
-    inverse: Tensor
+    gram: Matrices
+    inverse: Matrices
     coef: Tensor
 
     def spread(self, values: Tensor) -> Tensor:
@@ -110,6 +113,10 @@ class Regression:
     def mean_square(self) -> Tensor:
         return torch.maximum(self.model.mean_square(self.residual), self.model.rounding)
 
+    @cached_property
+    def variances(self) -> dict[str, Tensor]:
+        return {}
+
     @property
     def degrees_of_freedom(self) -> Tensor:
         return (self.model.n - self.used.sum(-1, keepdim=True)).clamp_min(1)
@@ -117,5 +124,9 @@ class Regression:
 
 def rounding(values: Tensor, weight: Tensor) -> Tensor:
     """The weighted sum of squares (..., 1) that rounding may leave in a fit to `values`."""
-    spread = (weight * (values - values.mean(-1, keepdim=True)).square()).sum(-1, keepdim=True)
-    return ROUNDING**2 * spread + RESOLUTION**2 * (weight * values.square()).sum(-1, keepdim=True)
+    spread = weighted_squares(values - values.mean(-1, keepdim=True), weight)
+    return ROUNDING**2 * spread + RESOLUTION**2 * weighted_squares(values, weight)
+
+
+def weighted_squares(values: Tensor, weight: Tensor) -> Tensor:
+    return ((weight * values).unsqueeze(-2) @ values.unsqueeze(-1)).squeeze(-1)

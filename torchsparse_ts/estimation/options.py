@@ -17,9 +17,10 @@ from torchsparse_ts.solvers.dantzig import METHODS
 
 @dataclass(frozen=True)
 class Options:
-    """`ts.two_step` describes each field but the last.
+    """`ts.two_step` describes each field but the last two.
 
     `revise` gives the final support, from the weighted regression on the selected and kept terms.
+    `device` is where an estimator was told to work, if it was.
     """
 
     drift: Any = None
@@ -35,6 +36,7 @@ class Options:
     folds: int = 5
     generator: torch.Generator | None = None
     revise: Callable[[Regression, Terms], Tensor] | None = None
+    device: str | torch.device | None = None
 
     def __post_init__(self) -> None:
         if not (self.lam in ("auto", "cv") if isinstance(self.lam, str) else _non_negative(self.lam)):

@@ -25,6 +25,17 @@ def covariance(fit: Regression, cov_type: str = "hc3") -> Tensor:
     return fit.instruments.total(outer)
 
 
+def variances(fit: Regression, cov_type: str) -> Tensor:
+    """The diagonal of `covariance`, remembered by the fit."""
+    if cov_type not in fit.variances:
+        fit.variances[cov_type] = (
+            covariance(fit, cov_type).diagonal(dim1=-2, dim2=-1)
+            if cov_type == "hac"
+            else fit.instruments.total(lambda *chunk: _influence(fit, *chunk).norm(dim=-2).square())
+        )
+    return fit.variances[cov_type]
+
+
 def _influence(fit: Regression, span: slice, instruments: Tensor) -> Tensor:
     """How far leaving out one observation of each row moves the estimate, times √frequency."""
     model = fit.model

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from torchsparse_ts.estimation.means.drift import over_batch
+from torchsparse_ts.linalg.following import Following
 from torchsparse_ts.linalg.rows import Rows
 
 UNWEIGHTED_SHARE = 0.9  # of rows keep their full weight
@@ -18,7 +19,9 @@ def self_weights(choice: Any, features: Rows) -> Tensor:
     """
     if callable(choice):
         no_parameters = features.first.new_zeros(1)
-        weights = features.rowwise(lambda _, chunk: over_batch(lambda y, _: choice(y), chunk, no_parameters))
+        weights = features.rowwise(
+            lambda _, chunk: over_batch(lambda y, _: Following(choice)(y), chunk, no_parameters)
+        )
         if (
             weights.shape != (*features.batch, features.n_rows)
             or not (weights.isfinite() & (weights > 0)).all()
@@ -32,5 +35,5 @@ def self_weights(choice: Any, features: Rows) -> Tensor:
     centre = features.total(lambda _, chunk: chunk.sum(-2, keepdim=True)) / features.n_rows
     spread = features.total(lambda _, chunk: (chunk - centre).abs().sum(-2, keepdim=True))
     size = features.rowwise(lambda _, chunk: ((chunk - centre).abs() / spread).nan_to_num(0.0).amax(-1))
-    limit = size.kthvalue(max(1, int(UNWEIGHTED_SHARE * features.n_rows)), keepdim=True).values
+    limit = size.sort().values[..., max(1, int(UNWEIGHTED_SHARE * features.n_rows)) - 1, None]
     return torch.where(size > limit, limit / size, 1.0).square()

@@ -7,8 +7,9 @@ import torch
 from torch import Tensor
 
 from torchsparse_ts.estimation.linearised import DEPENDENT, Linearised, Regression
-from torchsparse_ts.linalg.matrix import Matrix, gram, reduced, weighted_product
-from torchsparse_ts.linalg.rows import CACHED_ELEMENTS, GPU_FACTOR, apply
+from torchsparse_ts.linalg.matrix import Matrix, crossed, gram, reduced, weighted_gram
+from torchsparse_ts.linalg.nested import Matrices
+from torchsparse_ts.linalg.rows import CACHED_ELEMENTS, GPU_FACTOR, Rows, apply
 
 
 @dataclass(frozen=True, eq=False)
@@ -23,17 +24,17 @@ class Standardised:
     b: Tensor
     scale: Tensor
     kept: Regression
-    projection: Tensor
+    projection: Matrices
 
     @classmethod
     def of(cls, model: Linearised, keep: Tensor) -> "Standardised":
         kept = model.regress(keep)
-        overlap = weighted_product(model.slopes, model.weight, kept.slopes)
+        others = kept.slopes, Rows((kept.residual.unsqueeze(-1),))
+        squares, overlap, score = _sums(model.slopes, model.weight, *others)
         projection = kept.inverse @ overlap.mT
-        squares = _weighted_squares(model, model.weight)
         left = squares - torch.linalg.vecdot(overlap.mT, projection, dim=-2)
         scale = torch.where(~keep & (left > DEPENDENT * squares), left, 0.0).sqrt()
-        b = model.slopes.cross(model.weight * kept.residual) * reciprocal(scale)
+        b = score.squeeze(-1) * reciprocal(scale)
         whole = gram(model.slopes, model.weight, math.prod(b.shape[:-1]))
         return cls(reduced(whole, overlap, projection, reciprocal(scale)), b, scale, kept, projection)
 
@@ -54,9 +55,9 @@ class Standardised:
         """
         model, kept = self.kept.model, self.kept.slopes
         weight = model.weight * model.precision * fit.residual.square()
-        mixed = weighted_product(model.slopes, weight, kept).mT
-        correction = weighted_product(kept, weight) @ self.projection - 2 * mixed
-        robust = _weighted_squares(model, weight) + torch.linalg.vecdot(self.projection, correction, dim=-2)
+        squares, mixed = _sums(model.slopes, weight, kept)
+        correction = weighted_gram(kept, weight) @ self.projection - 2 * mixed.mT
+        robust = squares + torch.linalg.vecdot(self.projection, correction, dim=-2)
         variance = torch.maximum(robust * reciprocal(self.scale).square(), fit.mean_square)
         return (variance / fit.degrees_of_freedom).sqrt()
 
@@ -70,10 +71,17 @@ def reciprocal(scale: Tensor) -> Tensor:
     return torch.where(scale > 0, 1 / scale, 0.0)
 
 
-def _weighted_squares(model: Linearised, weight: Tensor) -> Tensor:
-    def term(span: slice, chunk: Tensor) -> Tensor:
+def _sums(slopes: Rows, weight: Tensor, *others: Rows) -> list[Tensor]:
+    """The diagonal of XᵀWX, then XᵀW times each of the `others`, (..., p, k).
+
+    They share one pass, since building a chunk of a long lag matrix costs more than any of them.
+    """
+    sums: list[Tensor] = []
+    for span, chunk in [(slice(None), slopes.read())] if slopes.is_stored else slopes.chunks():
+        weights = weight[..., span]
         # A few columns at a time, so that their squares stay in cache.
         width = max(1, CACHED_ELEMENTS // chunk[..., 0].numel()) * (1 if chunk.is_cpu else GPU_FACTOR**2)
-        return torch.cat([apply(part.square().mT, weight[..., span]) for part in chunk.split(width, -1)], -1)
-
-    return model.slopes.total(term, copies=False)
+        terms = [torch.cat([apply(part.square().mT, weights) for part in chunk.split(width, -1)], -1)]
+        terms += [crossed(chunk, other.read(span) * weights.unsqueeze(-1)) for other in others]
+        sums = [total + term for total, term in zip(sums, terms, strict=True)] if sums else terms
+    return sums

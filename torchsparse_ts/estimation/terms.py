@@ -10,6 +10,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from torchsparse_ts.linalg.devices import CPU
+
 
 class Group(IntEnum):
     """What a term stands for. Terms come in this order, and the first two kinds make up `coef_`."""
@@ -48,11 +50,11 @@ class Terms:
     def of(
         cls,
         names: Sequence[str],
-        device: torch.device,
         group: Group = Group.OTHER,
         source: Any = -1,
         lag: Any = 0,
         positive: bool = False,
+        device: torch.device = CPU,
     ) -> "Terms":
         """Terms of one group. The intercept and deterministic terms are kept."""
         masks = (torch.full((len(names),), on, device=device) for on in (group > Group.EXOG, positive, False))
@@ -78,6 +80,8 @@ class Terms:
 
     def keeping(self, keep: Any) -> "Terms":
         """With the terms that the user's `keep` names kept as well."""
+        if keep is None:
+            return self
         if isinstance(keep, str) and keep == "own" and self.source.max() >= 0:
             named = self.own
         else:

@@ -91,7 +91,7 @@ def two_step(
     features, response = as_data(features, response)
     rows = Rows((converted(unexpanded(features, own_dims=2), features.device, torch.float64),))
     batch = broadcast(features.shape[:-2], response.shape[:-1])
-    columns = Terms.of([f"x{j}" for j in range(rows.n_columns)], features.device, positive=positive)
+    columns = Terms.of([f"x{j}" for j in range(rows.n_columns)], positive=positive, device=features.device)
     design = Design.of(rows, response.double().expand(*batch, -1), columns, options)
     return replace(
         fit_design(design, family_of(design.response, design.drift), options), dtype=response.dtype

@@ -76,9 +76,7 @@ def reversion_rates(fit: Fit, increments: Increments, run: Run) -> np.ndarray:
     if is_plain(fit):
         return -torch.atleast_2d(fit.theta).diagonal().nan_to_num(0.0).numpy()
     run, rows = run.bridged(), slice(None, None, max(1, len(run.values) // SAMPLED_ROWS))
-    states, covariates, nudges = (
-        part.cpu() for part in (run.values[rows], run.covariates[rows], 1e-4 * run.values.std(0))
-    )
+    states, covariates, nudges = run.values[rows], run.covariates[rows], 1e-4 * run.values.std(0)
     before = fit.mean_at(increments.features(states, covariates))
     changes = [
         torch.atleast_2d(before - fit.mean_at(increments.features(states + nudge, covariates)))[series].mean()

@@ -9,16 +9,19 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from torchsparse_ts.linalg import devices
+
 
 def common_float(**arguments: Any) -> list[Tensor]:
     """The arguments as detached tensors on one device: float32 if the data are, else float64.
 
-    The first two arguments are the data; numbers and lists among the rest follow them.
+    The first two arguments are the data; the rest follow them.
     """
-    devices = {value.device for value in arguments.values() if isinstance(value, Tensor) and value.ndim}
-    if len(devices) > 1:
-        raise ValueError(f"{', '.join(arguments)} must be on one device; got {sorted(map(str, devices))}.")
-    device = devices.pop() if devices else torch.device("cpu")
+    data = dict(list(arguments.items())[:2])
+    places = {value.device for value in data.values() if isinstance(value, Tensor) and value.ndim}
+    if len(places) > 1:
+        raise ValueError(f"{' and '.join(data)} must be on one device; got {sorted(map(str, places))}.")
+    device = places.pop() if places else devices.CPU
     tensors = [
         value.detach() if isinstance(value, Tensor) else torch.as_tensor(np.array(value), device=device)
         for value in arguments.values()
@@ -67,8 +70,8 @@ def require_positive_integers(**counts: Any) -> None:
 
 def require_memory(numbers: float, what: str, device: torch.device) -> None:
     """Refuse work on this many float64 numbers if they would not fit in the device's memory."""
-    if device.type == "cuda":
-        limit = torch.cuda.get_device_properties(device).total_memory
+    if device.type == devices.GPU:
+        limit = torch.cuda.mem_get_info(device)[1]
     elif hasattr(os, "sysconf"):
         limit = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
     else:

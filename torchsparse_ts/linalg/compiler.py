@@ -1,29 +1,47 @@
-"""How inner loops are compiled: on first use, once for each installation."""
+"""How inner loops are compiled, on first use and once for each installation, and spread over threads."""
 
 import logging
 import threading
+import zlib
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 from typing import Any, TypeVar
 
 import numba
+import torch
 from numba.core.event import Event, Listener, install_listener
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 # They allocate nothing, so they run without reference counts, over which threads would contend.
 OPTIONS = {"nogil": True, "error_model": "numpy", "fastmath": {"contract", "reassoc"}, "_nrt": False}
+# A part of a batch is worth a thread from this many multiplications on. Several to a thread even out.
+PART_WORK, PARTS_PER_THREAD = 2**22, 4
 _one_at_a_time = threading.Lock()
 
 
 def compiled(function: Function) -> Function:
-    """Only a public function can be called from Python, and is cached with all that it calls."""
-    inner = function.__name__.startswith("_")
-    dispatcher = numba.njit(no_cpython_wrapper=inner, no_cfunc_wrapper=True, **OPTIONS)(function)
-    if not inner:
-        try:
-            dispatcher.enable_caching()
-        except RuntimeError:
-            _Notice.outlook = "No cache folder is writable; set NUMBA_CACHE_DIR to compile only once."
+    """A function for other compiled ones to call."""
+    return numba.njit(no_cpython_wrapper=True, no_cfunc_wrapper=True, **OPTIONS)(function)
+
+
+def inlined(function: Function) -> Function:
+    """`compiled` for a thin layer over large functions, which numba would otherwise optimise once more."""
+    return numba.njit(inline="always", **OPTIONS)(function)
+
+
+def entry_point(function: Function) -> Function:
+    """A function for Python to call through `ready`. It is cached, with all that it calls."""
+    # numba notices changes to this function's file alone, so the name carries a checksum of its neighbours.
+    folders = Path(__file__).parent, Path(function.__code__.co_filename).parent
+    sources = sorted(path for folder in folders for path in folder.glob("*.py"))
+    function.__qualname__ += f"_{zlib.crc32(b''.join(path.read_bytes() for path in sources)):x}"
+    dispatcher = numba.njit(no_cfunc_wrapper=True, **OPTIONS)(function)
+    try:
+        dispatcher.enable_caching()
+    except RuntimeError:
+        _Notice.outlook = "No cache folder is writable; set NUMBA_CACHE_DIR to compile only once."
     return dispatcher
 
 
@@ -35,6 +53,18 @@ def ready(dispatcher: Any, signature: str) -> Any:
                 dispatcher.compile(signature)
             dispatcher.disable_compile()
     return dispatcher
+
+
+def on_threads(work: Callable[[slice], None], count: int, work_each: int) -> None:
+    """`work` on spans that cover `count` problems, on as many threads as torch has."""
+    threads = torch.get_num_threads()
+    n_parts = min(count, PARTS_PER_THREAD * threads, count * work_each // PART_WORK)
+    if threads == 1 or n_parts < 2:
+        work(slice(None))
+        return
+    spans = [slice(count * part // n_parts, count * (part + 1) // n_parts) for part in range(n_parts)]
+    with ThreadPoolExecutor(threads) as pool:
+        list(pool.map(work, spans))
 
 
 class _Notice(Listener):

@@ -1,52 +1,59 @@
 """Where a fit runs, and the way to the host and back."""
 
-from collections.abc import Callable
+import os
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor
 
-CPU = torch.device("cpu")
-# Below this many numbers, start-up and kernel launches are expected to cost more than a GPU saves.
-CUDA_MIN_ELEMENTS = 2_000_000
+CPU, GPU = torch.device("cpu"), "cuda"
+# Work is targets × rows × terms. A core takes some 7 ns for each, and a GPU's launches and waits about 0.1 s
+# for a fit of any size. From here on the GPU is predicted to beat several cores.
+GPU_MIN_WORK = 1e8
+HOST_ALLOWANCE = 2**26
 
-# `choose_device` for work whose size is not yet known.
-DeviceFor = Callable[[float], torch.device]
 
+def choose_device(requested: str | torch.device | None, data: Any, work: float) -> torch.device:
+    """The requested device, else the input tensor's, else a GPU where there is one and it pays.
 
-def choose_device(requested: str | torch.device | None, data: Any, elements: float) -> torch.device:
-    """The requested device, else the input tensor's, else CUDA where it is there and pays."""
+    Under `torchrun`, a GPU with no number is the worker's own.
+    """
     if requested is None:
-        if isinstance(data, torch.Tensor):
+        if isinstance(data, Tensor):
             return data.device
-        requested = "cuda" if elements >= CUDA_MIN_ELEMENTS and torch.cuda.is_available() else "cpu"
+        requested = GPU if work >= GPU_MIN_WORK and torch.cuda.is_available() else CPU
     device = torch.device(requested)
-    if device.type == "cuda" and not torch.cuda.is_available():
-        raise ValueError(f"device={requested!r} was asked for, but torch finds no CUDA device.")
+    if device.type != GPU:
+        return device
+    if not torch.cuda.is_available() or (device.index or 0) >= torch.cuda.device_count():
+        raise ValueError(f"device={requested!r} was asked for, but torch finds no such CUDA device.")
+    if device.index is None and "LOCAL_RANK" in os.environ:
+        return torch.device(GPU, int(os.environ["LOCAL_RANK"]) % torch.cuda.device_count())
     return device
 
 
-def to_host(*tensors: Tensor) -> list[np.ndarray]:
-    """As arrays. They leave a GPU in one copy, since each copy waits for it."""
-    if not tensors[0].is_cpu:
-        joined = torch.cat([part.flatten().double() for part in tensors]).cpu()
-        tensors = _split_like(joined, tensors)
-    return [part.detach().numpy() for part in tensors]
+def nearest_present(device: torch.device) -> torch.device:
+    """A GPU of another machine becomes this one's own, or else the CPU."""
+    if not torch.cuda.is_available():
+        return CPU
+    return device if (device.index or 0) < torch.cuda.device_count() else choose_device(GPU, None, 0)
 
 
-def from_host(device: torch.device, *arrays: np.ndarray) -> tuple[Tensor, ...]:
-    tensors = tuple(map(torch.from_numpy, arrays))
-    if device.type == "cpu":
+def free_numbers(device: torch.device) -> int:
+    """How many more float64 numbers a GPU can hold; elsewhere, a modest allowance."""
+    if device.type != GPU:
+        return HOST_ALLOWANCE
+    cached = torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)
+    return int(torch.cuda.mem_get_info(device)[0] + cached) // 8
+
+
+def together(device: torch.device, *tensors: Tensor) -> tuple[Tensor, ...]:
+    """Tensors of one device, on `device`, in one copy."""
+    if not tensors or tensors[0].device == device:
         return tensors
-    joined = torch.cat([part.flatten().double() for part in tensors])
-    # CUDA has read pageable memory by the time the call returns, so the host need not wait.
-    return _split_like(joined.to(device, non_blocking=True), tensors)
-
-
-def _split_like(joined: Tensor, tensors: tuple[Tensor, ...]) -> tuple[Tensor, ...]:
-    parts = joined.split([like.numel() for like in tensors])
-    return tuple(part.view(like.shape).to(like.dtype) for part, like in zip(parts, tensors, strict=True))
+    joined = torch.cat([part.flatten().double() for part in tensors]).to(device)
+    parts = zip(joined.split([like.numel() for like in tensors]), tensors, strict=True)
+    return tuple(part.view(like.shape).to(like.dtype, copy=True) for part, like in parts)
 
 
 def nanmedian(values: Tensor, dim: int) -> Tensor:

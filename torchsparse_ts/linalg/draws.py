@@ -5,12 +5,17 @@ from torch import Tensor
 
 # Beyond 2⁵³ a float64 no longer counts in ones, and only an explosive process gets there.
 MAX_COUNT = 2.0**53
+MAX_GPU_RATE = 2.0**30  # CUDA's Poisson counts stop at 2³². Here their law has long been normal.
 
 
 def negative_binomial(mean: Tensor, size: Tensor | None, generator: torch.Generator | None) -> Tensor:
     """Counts with variance mean + mean² / size; Poisson counts if `size` is None."""
     rate = mean if size is None else mean * gamma(size, generator) / size
-    return torch.poisson(rate.clamp_max(MAX_COUNT), generator)
+    counts = torch.poisson(rate := rate.clamp_max(MAX_COUNT), generator)
+    if rate.is_cpu:
+        return counts
+    normal = rate + rate.sqrt() * torch.empty_like(rate).normal_(generator=generator)
+    return torch.where(rate > MAX_GPU_RATE, normal.round(), counts)
 
 
 def gamma(shape: Tensor, generator: torch.Generator | None) -> Tensor:

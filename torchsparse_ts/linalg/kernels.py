@@ -1,4 +1,4 @@
-"""Operations for which NumPy or compiled code, on views of CPU tensors, is several times faster than torch."""
+"""Operations for which NumPy, on views of CPU tensors, is several times faster than torch."""
 
 import math
 from collections.abc import Sequence
@@ -6,15 +6,10 @@ from collections.abc import Sequence
 import numpy as np
 import torch
 from torch import Tensor
-from torch.backends.cpu import get_cpu_capability
 from torch.nn.functional import pad
-
-from torchsparse_ts.linalg.lanes import LANES
-from torchsparse_ts.linalg.tiles import tiled_gram
 
 # NumPy multiplies a vector by a matrix of fewer numbers without starting threads, which would fight torch's.
 ONE_THREAD = 9000
-MAX_TILED = 256  # columns
 LARGE = 2**19  # numbers; from here on, memory costs more than calls
 # NumPy multiplies a few rows by a large matrix in blocks of this many, and a partial block is slower.
 ROW_BLOCK, FEW_ROWS = 4, 32
@@ -37,16 +32,6 @@ def product(left: Tensor, right: Tensor) -> Tensor:
 def _suits_blas(matrix: Tensor) -> bool:
     (rows, columns), (by_row, by_column) = matrix.shape[-2:], matrix.stride()[-2:]
     return (by_column == 1 and by_row >= columns) or (by_row == 1 and by_column >= rows)
-
-
-def self_product(chunk: Tensor) -> Tensor:
-    """XᵀX for X (..., n, p), without a gradient."""
-    # A tile needs the registers of AVX-512. From three threads on, torch's slower products win.
-    tiles = chunk.is_cpu and torch.get_num_threads() <= 2 and get_cpu_capability() == "AVX512"
-    if not (tiles and chunk.is_contiguous() and chunk.dtype == torch.float64 and LANES <= chunk.shape[-1] <= MAX_TILED):
-        return product(chunk.mT, chunk)
-    flat = chunk.detach().view(chunk.shape[:-2].numel(), *chunk.shape[-2:])
-    return torch.from_numpy(tiled_gram(flat.numpy())).view(*chunk.shape[:-2], chunk.shape[-1], -1)
 
 
 def empty(shape: Sequence[int], like: Tensor) -> Tensor:

@@ -8,9 +8,11 @@ from typing import Protocol
 import torch
 from torch import Tensor
 
+from torchsparse_ts.linalg import tiles
 from torchsparse_ts.linalg.checks import broadcast
 from torchsparse_ts.linalg.equilibration import equilibrate
-from torchsparse_ts.linalg.kernels import product, self_product
+from torchsparse_ts.linalg.kernels import product
+from torchsparse_ts.linalg.nested import Matrices
 from torchsparse_ts.linalg.rows import CHUNK_ELEMENTS, Rows, apply, apply_large, take
 
 # Up to this size a matrix costs no more than one working set, so each problem may have its own.
@@ -31,7 +33,7 @@ class Matrix(Protocol):
 
 @dataclass(frozen=True)
 class Dense:
-    values: Tensor
+    values: Matrices
 
     @cached_property
     def scales(self) -> Tensor:
@@ -68,11 +70,11 @@ class Gram:
         return image[0], image[-1]
 
     def block(self, rows: Tensor, columns: Tensor) -> Tensor:
+        if rows is columns:
+            return weighted_gram(self.rows, self.weight, columns)
         chosen = self.rows.columns(columns)
         if self.rows.is_stored and columns.numel() * self.rows.n_rows <= CHUNK_ELEMENTS:
             chosen = Rows((chosen.read(),))
-        if rows is columns:
-            return weighted_product(chosen, self.weight)
         every_row = torch.equal(rows, torch.arange(self.rows.n_columns, device=rows.device))
         return weighted_product(self.rows if every_row else self.rows.columns(rows), self.weight, chosen)
 
@@ -82,8 +84,8 @@ class Reduced:
     """D (A − LR) D: a Schur complement, rescaled. `left` is (..., p, k), `right` (..., k, p)."""
 
     base: Matrix
-    left: Tensor
-    right: Tensor
+    left: Matrices
+    right: Matrices
     scale: Tensor
 
     def products(self, theta: Tensor, dual: Tensor) -> tuple[Tensor, Tensor]:
@@ -102,6 +104,8 @@ class Reduced:
 
 def _used(*vectors: Tensor) -> Tensor | slice:
     """The entries that are not zero in some vector (..., p), if they are few enough to be worth picking."""
+    if not vectors[0].is_cpu:
+        return slice(None)  # A GPU multiplies by the zeros sooner than it reports them.
     p = vectors[0].shape[-1]
     used = torch.stack([vector.reshape(-1, p).any(0) for vector in vectors]).any(0).nonzero().squeeze(-1)
     return used if 4 * len(used) < p else slice(None)
@@ -113,24 +117,37 @@ def level_products(matrix: Matrix, theta: Tensor, dual: Tensor) -> tuple[Tensor,
     return image.movedim(0, -2), coimage.movedim(0, -2)
 
 
-def weighted_product(left: Rows, weight: Tensor, right: Rows | None = None) -> Tensor:
-    """LᵀWR, of shape (..., m, k); R is L unless given. Equal weights made by `expand` cost nothing."""
-    if right is None:
-        if weight.stride(-1) == 0:
-            return left.total(lambda _, chunk: self_product(chunk), copies=False) * weight[..., :1, None]
-        return left.map(torch.mul, weight.sqrt().unsqueeze(-1)).total(lambda _, chunk: self_product(chunk))
-    weighted = right.map(torch.mul, weight.unsqueeze(-1))
+def weighted_gram(rows: Rows, weight: Tensor, columns: Tensor | None = None) -> Tensor:
+    """XᵀWX, of some `columns` (..., k) or of all. Equal weights made by `expand` cost nothing."""
+    chosen, even = rows if columns is None else rows.columns(columns), weight.stride(-1) == 0
+    n_problems = max(rows.batch.numel(), weight.shape[:-1].numel())
+    if tiles.suits(weight, rows.n_columns if columns is None else columns.shape[-1], n_problems):
+        weights = weight.new_ones(1).expand(rows.n_rows) if even else weight
+        total = rows.total(
+            lambda span, chunk: tiles.tiled_gram(chunk, weights[..., span], columns), copies=False
+        )
+    else:
+        chosen = chosen if even else chosen.map(torch.mul, weight.sqrt().unsqueeze(-1))
+        total = chosen.total(lambda _, chunk: product(chunk.mT, chunk), copies=False)
+    return total * weight[..., :1, None] if even else total
 
-    def term(span: slice) -> Tensor:
-        rows, columns = left.read(span), weighted.read(span)
-        if rows.ndim == columns.ndim == 2:
-            return product(columns.T, rows)
-        return torch.einsum("...nk,...nm->...km", columns, rows)
+
+def weighted_product(left: Rows, weight: Tensor, right: Rows) -> Tensor:
+    """LᵀWR, of shape (..., m, k)."""
+    weighted = right.map(torch.mul, weight.unsqueeze(-1))
 
     # Both are read together, so the one that needs smaller chunks sets their size.
     step = weighted.chunk_length if left.is_stored else min(left.chunk_length, weighted.chunk_length)
-    terms = (term(slice(start, start + step)) for start in range(0, left.n_rows, step))
-    return sum(terms, next(terms)).mT
+    spans = (slice(start, start + step) for start in range(0, left.n_rows, step))
+    terms = (crossed(left.read(span), weighted.read(span)) for span in spans)
+    return sum(terms, next(terms))
+
+
+def crossed(left: Tensor, right: Tensor) -> Tensor:
+    """LᵀR, with no copy of an L that problems share."""
+    if left.ndim == 2:
+        return product(right.mT.reshape(-1, len(left)), left).view(*right.mT.shape[:-1], -1).mT
+    return torch.einsum("...nk,...nm->...km", right, left).mT
 
 
 def gram(rows: Rows, weight: Tensor, n_problems: int) -> Matrix:
@@ -141,7 +158,7 @@ def gram(rows: Rows, weight: Tensor, n_problems: int) -> Matrix:
     affordable = min(COLUMNS_PER_PROBLEM, rows.n_rows // 2) * n_problems
     shared = n_matrices == math.prod(rows.batch) and p * n_matrices <= affordable
     if p <= TINY or (shared and n_matrices * p * p <= MAX_STORED):
-        return Dense(weighted_product(rows, weight))
+        return Dense(weighted_gram(rows, weight))
     return Gram(rows, weight)
 
 

@@ -9,12 +9,14 @@ from torch import Tensor
 
 from torchsparse_ts.linalg.checks import broadcast
 from torchsparse_ts.linalg.kernels import LARGE, empty, product
+from torchsparse_ts.linalg.nested import Sources
 
 # Numbers in one chunk: large enough for efficient products, small beside any data that need chunks.
 CHUNK_ELEMENTS = 2**22
 # A narrow matrix is read in smaller chunks, which stay in a CPU's cache. A GPU needs few, large ones.
 CACHED_ELEMENTS, LEAST_ROWS, GPU_FACTOR = 2**18, 1024, 16
 STORED_ELEMENTS = 2**24
+NARROW = 16  # columns, which cost no more memory than a fit's weights and residuals do
 
 
 def _as_given(matrix: Tensor) -> Tensor:
@@ -76,7 +78,7 @@ class Rows:
     A source has shape (..., n, q), or (..., 1, q) if it is the same for every row.
     """
 
-    sources: tuple[Tensor, ...]
+    sources: Sources
     build: Callable[..., Tensor] = _as_given
 
     @property
@@ -127,9 +129,9 @@ class Rows:
         return replace(self, sources=tuple(map(change, self.sources)))
 
     def stored_if_small(self) -> "Rows":
-        """The same matrix, built once if it is small, or little larger than a source that is stored."""
+        """The same matrix, built once if it is small, narrow, or little larger than a stored source."""
         stored = self.sources[0].numel() if self.sources[0].is_contiguous() else 0
-        if self.first.numel() * self.n_rows > max(STORED_ELEMENTS, 1.1 * stored):
+        if self.first.numel() * self.n_rows > max(STORED_ELEMENTS, NARROW * self.n_rows, 1.1 * stored):
             return self
         # Column by column, so that work on a few columns runs along rows, in long vectors.
         return Rows((self.rowwise(lambda _, chunk: chunk.mT).contiguous().mT,))

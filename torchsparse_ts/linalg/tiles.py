@@ -1,54 +1,100 @@
-"""A compiled XᵀX for few columns, where BLAS spends half its time on packing."""
+"""A compiled XᵀWX of a few columns. It picks and weights them in cache, where torch would make two copies."""
+
+from math import sqrt
 
 import numpy as np
+import torch
 from numpy import ndarray
+from torch import Tensor
 
-from torchsparse_ts.linalg.compiler import compiled, ready
-from torchsparse_ts.linalg.lanes import LANES, aligned, load, plus_times, store, whole_blocks
+from torchsparse_ts.linalg.checks import broadcast
+from torchsparse_ts.linalg.compiler import compiled, entry_point, on_threads, ready
+from torchsparse_ts.linalg.lanes import LANES, aligned, load, plus_times, store, whole_blocks, zero
 
-STRIPE_ELEMENTS = 2**14  # this many numbers of X stay in cache while every tile reads them
-SIGNATURE = "(f8[:, :, ::1], f8[:, ::1], f8[:, :, ::1])"
-
-
-def tiled_gram(X: ndarray) -> ndarray:
-    """XᵀX for a contiguous X (B, n, p) with p ≥ `LANES`."""
-    count, _, p = X.shape
-    out = np.empty((count, p, p))
-    ready(add_stripes, SIGNATURE)(X, aligned(whole_blocks(p), whole_blocks(p)), out)
-    return out
+MAX_COLUMNS = 256  # BLAS is as fast for more
+STRIPE_ELEMENTS, LEAST_STRIPE = 2**12, 64  # the numbers, or else rows, that are packed at a time
+SIGNATURE = "(f8[:, :, :], i8[:], f8[:, :], i8[:, :], f8[:, ::1], f8[:, ::1], f8[:, :, ::1])"
 
 
-@compiled
-def add_stripes(X: ndarray, sums: ndarray, out: ndarray) -> None:
-    """The last tile starts at column p − `LANES`, so that nothing is read past the end of a row."""
-    n, p = X.shape[1:]
-    stripe, last, overlap = max(STRIPE_ELEMENTS // p, 1), len(sums) - LANES, len(sums) - p
+def suits(like: Tensor, n_columns: int, n_problems: int) -> bool:
+    """One product runs on one thread, which from three on loses to torch."""
+    shared_out = torch.get_num_threads() <= max(2, n_problems)
+    return like.is_cpu and like.dtype == torch.float64 and 0 < n_columns <= MAX_COLUMNS and shared_out
+
+
+def tiled_gram(X: Tensor, weight: Tensor, columns: Tensor | None) -> Tensor:
+    """For X (..., n, p), `weight` (..., n) and `columns` (..., k), by default all. It has no gradient."""
+    (n, p), own = X.shape[-2:], X.shape[:-2]
+    index = torch.arange(p, device=X.device) if columns is None else columns
+    batch, k = broadcast(own, weight.shape[:-1], index.shape[:-1]), index.shape[-1]
+    owner, weights, picked = (
+        part.expand(*batch, -1).reshape(-1, part.shape[-1]).numpy()
+        for part in (torch.arange(own.numel(), device=X.device).view(*own, 1), weight.detach(), index)
+    )
+    out, matrices = np.empty((len(picked), k, k)), X.detach().reshape(-1, n, p).numpy()
+    width = whole_blocks(k)
+
+    def work(span: slice) -> None:
+        room = aligned(max(STRIPE_ELEMENTS // width, LEAST_STRIPE), width), aligned(width, width)
+        ready(add_stripes, SIGNATURE)(matrices, owner[span, 0], weights[span], picked[span], *room, out[span])
+
+    on_threads(work, len(out), n * k * width)
+    return torch.from_numpy(out).view(*batch, k, k)
+
+
+@entry_point
+def add_stripes(
+    X: ndarray, owner: ndarray, weight: ndarray, index: ndarray, packed: ndarray, sums: ndarray, out: ndarray
+) -> None:
+    n, k = X.shape[1], index.shape[1]
     for problem in range(len(out)):
-        for i in range(len(sums)):
-            for j in range(len(sums)):
-                sums[i, j] = 0.0
-        for first in range(0, n, stripe):
-            rows = X[problem, first : first + stripe]
-            for j in range(0, p, LANES):
+        for i in range(0, sums.size, LANES):
+            store(sums, i, zero())
+        for first in range(0, n, len(packed)):
+            rows = X[owner[problem], first : first + len(packed)]
+            _pack(rows, weight[problem, first:], index[problem], packed)
+            for j in range(0, k, LANES):
                 for i in range(0, j + 1, LANES):
-                    _add_tile(rows, min(i, p - LANES), min(j, p - LANES), sums[i:], j)
-        for i in range(p):
-            for j in range(i, p):
-                total = sums[i + overlap * (i >= last), j + overlap * (j >= last)]
-                out[problem, i, j] = out[problem, j, i] = total
+                    _add_tile(packed[: len(rows)], i, j, sums[i:])
+        for i in range(k):
+            for j in range(i, k):
+                out[problem, i, j] = out[problem, j, i] = sums[i, j]
 
 
 @compiled
-def _add_tile(rows: ndarray, down: int, across: int, sums: ndarray, column: int) -> None:
-    """Products of the eight columns from `down` with those from `across`, summed in registers."""
-    a, b, c, d = load(sums[0], column), load(sums[1], column), load(sums[2], column), load(sums[3], column)
-    e, f, g, h = load(sums[4], column), load(sums[5], column), load(sums[6], column), load(sums[7], column)
-    start = max(down, 0)  # tells the compiler that no index counts from the end
+def _pack(rows: ndarray, weight: ndarray, index: ndarray, packed: ndarray) -> None:
+    """Copy the columns, reading along whichever way they lie in memory, and weight each row."""
+    if rows.strides[0] < rows.strides[1]:
+        for j in range(len(index)):
+            column = rows[:, index[j]]
+            for i in range(len(rows)):
+                packed[i, j] = column[i]
+    else:
+        # Leading columns that are in order and side by side go in whole blocks.
+        run = 0
+        while run < len(index) and index[run] == run and rows.strides[1] == rows.itemsize:
+            run += 1
+        for i in range(len(rows)):
+            for j in range(0, run if run >= LANES else 0, LANES):
+                store(packed[i], min(j, run - LANES), load(rows[i], min(j, run - LANES)))
+            for j in range(run if run >= LANES else 0, len(index)):
+                packed[i, j] = rows[i, index[j]]
     for i in range(len(rows)):
-        block = load(rows[i], across)
-        a, b = plus_times(a, rows[i, start], block), plus_times(b, rows[i, start + 1], block)
-        c, d = plus_times(c, rows[i, start + 2], block), plus_times(d, rows[i, start + 3], block)
-        e, f = plus_times(e, rows[i, start + 4], block), plus_times(f, rows[i, start + 5], block)
-        g, h = plus_times(g, rows[i, start + 6], block), plus_times(h, rows[i, start + 7], block)
+        if weight[i] != 1:
+            for j in range(0, len(index), LANES):
+                store(packed[i], j, plus_times(zero(), sqrt(weight[i]), load(packed[i], j)))
+
+
+@compiled
+def _add_tile(rows: ndarray, down: int, across: int, sums: ndarray) -> None:
+    """Products of the eight columns from `down` with those from `across`, summed in registers."""
+    a, b, c, d = load(sums[0], across), load(sums[1], across), load(sums[2], across), load(sums[3], across)
+    e, f, g, h = load(sums[4], across), load(sums[5], across), load(sums[6], across), load(sums[7], across)
+    for i in range(len(rows)):
+        block, left = load(rows[i], across), rows[i, down:]
+        a, b = plus_times(a, left[0], block), plus_times(b, left[1], block)
+        c, d = plus_times(c, left[2], block), plus_times(d, left[3], block)
+        e, f = plus_times(e, left[4], block), plus_times(f, left[5], block)
+        g, h = plus_times(g, left[6], block), plus_times(h, left[7], block)
     for row, total in enumerate((a, b, c, d, e, f, g, h)):
-        store(sums[row], column, total)
+        store(sums[row], across, total)

@@ -9,7 +9,6 @@ from torchsparse_ts.design.lags import Lags
 from torchsparse_ts.estimation.family import family_of
 from torchsparse_ts.estimation.score import with_autograd
 from torchsparse_ts.forecast.lags import LagProcess
-from torchsparse_ts.linalg.devices import choose_device
 from torchsparse_ts.models import series
 from torchsparse_ts.models.base import TwoStepModel, fitted
 from torchsparse_ts.models.lag_result import lag_result
@@ -100,9 +99,8 @@ class Autoregression(TwoStepModel):
     @with_autograd
     def fit(self, x: Any, exog: Any = None) -> Self:
         """Fit a series (T,) or a panel (T, series). The row of `exog` at time t enters the mean of xₜ."""
-        data, lags, options = self._read(x, exog), Lags(self.max_lag, self.basis), self._options()
-        device = choose_device(self.device, x, data.values.size * lags.max_lag)
-        design = lags.design(as_run(data, self.deterministic, device), options)
+        data, lags, options = self._read(x, exog), Lags(self.max_lag, self.basis), self._options(x)
+        design = lags.design(as_run(data, self.deterministic), options)
         family = family_of(design.response, design.drift)
         # A drift that is made for counts or for 0/1 data brings their law with it.
         has_law = family.discrete and design.drift.lower == 0

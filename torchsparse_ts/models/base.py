@@ -1,6 +1,6 @@
 """What every two-step estimator shares: the call to the engine, its one assignment, intervals and tests."""
 
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from typing import Any, Self, TypeVar
 
 import numpy as np
@@ -18,6 +18,8 @@ from torchsparse_ts.estimation.engine import fit_design
 from torchsparse_ts.estimation.family import Family
 from torchsparse_ts.estimation.fit import Fit
 from torchsparse_ts.estimation.options import Options
+from torchsparse_ts.linalg.devices import CPU, choose_device
+from torchsparse_ts.linalg.nested import moved
 from torchsparse_ts.models.result import Result
 from torchsparse_ts.models.warning import NonStationaryWarning, warn
 from torchsparse_ts.report.summary import Summary
@@ -27,10 +29,16 @@ Estimator = TypeVar("Estimator", bound=BaseEstimator)
 
 
 def fitted(design: Design, family: Family, options: Options) -> Fit:
-    """The engine's fit, stored on the CPU, with a progress bar if it takes long."""
+    """The engine's fit, with a progress bar if it takes long.
+
+    Designs are built, and fits are kept, on the CPU, so that a pickle opens on a machine with no GPU.
+    """
+    work = design.batch.numel() * design.features.n_rows * len(design.terms)
+    device = choose_device(options.device, None, work)
     bar = "Fitting: {percentage:3.0f}%|{bar}| {elapsed}<{remaining}"
     with tqdm(total=1.0 + 1e-9, delay=SILENT_SECONDS, leave=False, bar_format=bar) as shown:
-        return fit_design(design, family, options, shown.update).stored()
+        fit = fit_design(*moved((design, family), device), options, shown.update)
+    return fit if device == CPU else replace(fit, design=design, family=family, workplace=device).to(CPU)
 
 
 def adopt(estimator: Estimator, results: dict[str, Any]) -> Estimator:
@@ -51,8 +59,10 @@ class TwoStepModel(BaseEstimator):
     folds: int = 5
     device: Any = None
 
-    def _options(self, **others: Any) -> Options:
+    def _options(self, data: Any, **others: Any) -> Options:
         own = self.get_params(deep=False)
+        if self.device is None and isinstance(data, torch.Tensor):
+            own["device"] = data.device
         return Options(**{f.name: own[f.name] for f in fields(Options) if f.name in own}, **others)
 
     def _adopt(self, result: Result, **attributes: Any) -> Self:

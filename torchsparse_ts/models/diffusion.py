@@ -14,7 +14,6 @@ from torchsparse_ts.estimation.family import Gaussian
 from torchsparse_ts.estimation.options import Options
 from torchsparse_ts.estimation.score import with_autograd
 from torchsparse_ts.forecast.diffusion import DiffusionProcess, reversion_rates
-from torchsparse_ts.linalg.devices import choose_device
 from torchsparse_ts.models import series
 from torchsparse_ts.models.base import TwoStepModel, fitted
 from torchsparse_ts.models.series_result import SeriesResult, as_run
@@ -33,7 +32,7 @@ def fitted_path(run: Run, increments: Increments, options: Options) -> Diffusion
     rates = reversion_rates(fit, increments, run)
     if increments.trapezoid and rates.max() * increments.usual_step > coarse_steps.COARSE:
         used = np.atleast_2d(fit.design.frequency.numpy())
-        rates, durations, widening, too_fast = coarse_steps.corrected(rates, run.steps.cpu().numpy(), used)
+        rates, durations, widening, too_fast = coarse_steps.corrected(rates, run.steps.numpy(), used)
         if too_fast.any():
             warn(
                 "Consecutive rows of a series are all but independent, so its rate is only known to be "
@@ -127,9 +126,9 @@ class Diffusion(TwoStepModel):
     def fit(self, x: Any, exog: Any = None, dt: Any = None) -> Self:
         """Fit a path (T,) or (T, series). `dt` is the time between rows: by default, that of the index."""
         data = self._read(x, exog, dt)
-        run = as_run(data, self.deterministic, choose_device(self.device, x, data.values.size), dt)
+        run = as_run(data, self.deterministic, dt)
         increments = Increments.of(run, self.basis, self.scheme)
-        process = fitted_path(run, increments, self._options())
+        process = fitted_path(run, increments, self._options(x))
         result = SeriesResult.of(
             data, self.deterministic, process, {}, usual_step=increments.usual_step, timed=dt is None
         )

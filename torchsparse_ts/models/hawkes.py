@@ -1,7 +1,6 @@
 """Hawkes processes with one mark or many (section 3.3)."""
 
 from dataclasses import KW_ONLY, dataclass
-from functools import partial
 from typing import Any, Self
 
 import numpy as np
@@ -16,7 +15,6 @@ from torchsparse_ts.estimation.family import Gaussian
 from torchsparse_ts.estimation.score import with_autograd
 from torchsparse_ts.estimation.select.kernels import whole_kernels
 from torchsparse_ts.forecast.paths import N_PATHS, require_room, seeded
-from torchsparse_ts.linalg.devices import choose_device
 from torchsparse_ts.models.base import TwoStepModel, fitted
 from torchsparse_ts.models.hawkes_result import hawkes_result
 from torchsparse_ts.report.diagnostics import DEFAULT_LAGS, Diagnostics, diagnose
@@ -115,8 +113,8 @@ class Hawkes(TwoStepModel):
         )
         width = None if self.bin_width is None else clock.length(self.bin_width, "bin_width")
         blocks = Blocks.of(events, list(map(str, labels)), max_lag, edges, width)
-        options = self._options(revise=whole_kernels if self.threshold == "auto" else None)
-        design = blocks.design(events, options, partial(choose_device, self.device, times))
+        options = self._options(times, revise=whole_kernels if self.threshold == "auto" else None)
+        design = blocks.design(events, options)
         fit = fitted(design, Gaussian(lower=0.0), options)
         return self._adopt(**hawkes_result(fit, events, clock, labels, blocks, max_lag))
 

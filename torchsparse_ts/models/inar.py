@@ -9,7 +9,6 @@ from torchsparse_ts.design.lags import Lags
 from torchsparse_ts.estimation.family import Counts
 from torchsparse_ts.estimation.score import with_autograd
 from torchsparse_ts.forecast.lags import LagProcess
-from torchsparse_ts.linalg.devices import choose_device
 from torchsparse_ts.models import series
 from torchsparse_ts.models.base import TwoStepModel, fitted
 from torchsparse_ts.models.lag_result import lag_result
@@ -93,9 +92,8 @@ class INAR(TwoStepModel):
     @with_autograd
     def fit(self, counts: Any, exog: Any = None) -> Self:
         """Fit counts (T,) or (T, series). The row of `exog` at time t enters the mean of the count at t."""
-        data, lags, options = self._read(counts, exog), Lags(self.max_lag), self._options()
-        device = choose_device(self.device, counts, data.values.size * lags.max_lag)
-        design = lags.design(as_run(data, self.deterministic, device), options, positive=True)
+        data, lags, options = self._read(counts, exog), Lags(self.max_lag), self._options(counts)
+        design = lags.design(as_run(data, self.deterministic), options, positive=True)
         process = LagProcess.of(fitted(design, Counts(), options), lags, resample=False)
         return self._adopt(**lag_result(data, self.deterministic, process))
 

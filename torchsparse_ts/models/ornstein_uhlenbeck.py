@@ -10,7 +10,6 @@ from torchsparse_ts.data.series import SeriesData
 from torchsparse_ts.design.increments import Increments
 from torchsparse_ts.estimation.score import with_autograd
 from torchsparse_ts.forecast.diffusion import DiffusionProcess
-from torchsparse_ts.linalg.devices import choose_device
 from torchsparse_ts.models import series
 from torchsparse_ts.models.base import TwoStepModel
 from torchsparse_ts.models.diffusion import fitted_path, read_path
@@ -96,9 +95,9 @@ class OrnsteinUhlenbeck(TwoStepModel):
     def fit(self, Y: Any, dt: Any = None, exog: Any = None) -> Self:
         """Fit a panel (T, series) or a series. `dt` is the time between rows: by default, the index's."""
         data = self._read(Y, exog, dt)
-        run = as_run(data, self.deterministic, choose_device(self.device, Y, data.values.size), dt)
+        run = as_run(data, self.deterministic, dt)
         increments = Increments.of(run, None, self.scheme)
-        process = fitted_path(run, increments, self._options())
+        process = fitted_path(run, increments, self._options(Y))
         return self._adopt(**_described(data, self.deterministic, process, timed=dt is None))
 
     _read = staticmethod(partial(read_path, name="Y"))

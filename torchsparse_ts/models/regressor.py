@@ -19,7 +19,6 @@ from torchsparse_ts.estimation.design import Design
 from torchsparse_ts.estimation.family import family_of
 from torchsparse_ts.estimation.score import with_autograd
 from torchsparse_ts.estimation.terms import Terms
-from torchsparse_ts.linalg.devices import CPU, choose_device
 from torchsparse_ts.linalg.rows import Rows
 from torchsparse_ts.models.base import TwoStepModel, fitted
 from torchsparse_ts.models.result import Result, rows_used
@@ -102,18 +101,17 @@ class TwoStepRegressor(RegressorMixin, TwoStepModel):
         if y is None:
             raise ValueError(f"{type(self).__name__} requires y to be passed, but the target y is None.")
         require_same_order(X=X, y=y)
-        table, options = as_table(X, "X"), self._options()
+        table, options = as_table(X, "X"), self._options(X)
         response = as_table(y, "y", allow_1d=True).to_numpy()
         response = column_or_1d(response, warn=len(getattr(y, "shape", ())) == 2)
         if len(response) != len(table):
             raise ValueError(f"X has {len(table)} rows, but y has {len(response)}.")
-        device = choose_device(self.device, X, table.size)
-        columns = Terms.of(column_names(table), device)
-        design = Design.of(Rows((as_tensor(table, device),)), as_tensor(response, device), columns, options)
+        columns = Terms.of(column_names(table))
+        design = Design.of(Rows((as_tensor(table),)), as_tensor(response), columns, options)
         fit = fitted(design, family_of(design.response, design.drift), options)
         return self._adopt(Result(fit, facts=rows_used(fit)), **features_seen(X, table))
 
     def predict(self, X: Any) -> np.ndarray:
         """The fitted mean of each row of `X`."""
-        features, fit = Rows((as_tensor(as_features(self, X), CPU),)), self._fitted().fit
+        features, fit = Rows((as_tensor(as_features(self, X)),)), self._fitted().fit
         return fit.design.mean(features, fit.theta).numpy()

@@ -65,6 +65,7 @@ class Result:
         if tempered := int((fit.power < 1).sum()):
             where = "" if self.targets is None else f" for {tempered:,} of {len(self.targets):,} series"
             facts["Weights"] = f"flattened{where}, since 1/variance overstated growth"
+        facts |= {"Device": str(fit.workplace)} if fit.workplace else {}
         facts |= {
             "Errors": f"sandwich ({fit.cov_type.upper()})",
             "Converged": "yes" if fit.converged.all() else "NO",

@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-import torch
 from torch import Tensor
 
 from torchsparse_ts.data.clock import Clock
@@ -21,9 +20,7 @@ from torchsparse_ts.models.result import Result, rows_used
 from torchsparse_ts.simulate.arguments import time_steps
 
 
-def as_run(
-    data: SeriesData, deterministic: Any, device: torch.device, dt: Any = 1.0, clock: Clock | None = None
-) -> Run:
+def as_run(data: SeriesData, deterministic: Any, dt: Any = 1.0, clock: Clock | None = None) -> Run:
     """The data with their trends and seasons, which count from the origin of `clock` or of their own.
 
     If `dt` is None, the steps come from the index.
@@ -34,19 +31,17 @@ def as_run(
         if deterministic is None
         else deterministic_terms(deterministic, (clock or data.clock).positions(index))
     )
-    terms = Terms.of(list(data.exog.columns), device, Group.EXOG) + Terms.of(
-        list(known), device, Group.DETERMINISTIC
-    )
-    covariates = as_tensor(np.column_stack([data.exog, *known.values()]), device)
+    terms = Terms.of(list(data.exog.columns), Group.EXOG) + Terms.of(list(known), Group.DETERMINISTIC)
+    covariates = as_tensor(np.column_stack([data.exog, *known.values()]))
     if dt is None:
-        steps = as_tensor(np.diff(Clock(index[0]).elapsed(index, "The index")), device)
+        steps = as_tensor(np.diff(Clock(index[0]).elapsed(index, "The index")))
     elif isinstance(dt, str) or not (isinstance(dt, Tensor) or np.asarray(dt).dtype.kind in "iuf"):
         raise ValueError(
             f"dt must be a number, or one for each step; got {dt!r}. Without it, dates count in days."
         )
     else:
-        steps = time_steps(dt, len(index), device)
-    return Run(as_tensor(data.values, device), covariates, steps, column_names(data.values), terms)
+        steps = time_steps(dt, len(index), CPU)
+    return Run(as_tensor(data.values), covariates, steps, column_names(data.values), terms)
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -109,7 +104,7 @@ class SeriesResult(Result):
     def _as_run(self, data: SeriesData, dt: Any = None) -> Run:
         if dt is None and not (self.timed and data.clock is self.data.clock):
             dt = self.usual_step
-        return as_run(data, self.deterministic, CPU, dt, self.data.clock)
+        return as_run(data, self.deterministic, dt, self.data.clock)
 
     def _like_fit(self, x: Any, name: str) -> SeriesData:
         data, fitted = self.data.like(x, name), self.data.values

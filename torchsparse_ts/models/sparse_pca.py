@@ -110,7 +110,7 @@ class SparsePCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
         seen, times = features_seen(X, table), PanelTimes.of(table.index, self.detrend)
         device, order = choose_device(self.device, X, table.size), times.elapsed.argsort()
         data = torch.from_numpy(table.to_numpy().take(order, 0)).to(device)
-        time = as_tensor(times.centred[order], device) if self.detrend else None
+        time = as_tensor(times.centred[order]).to(device) if self.detrend else None
         baseline = remove_baseline(data, time, bool(self.standardize))
         varies = baseline.variance > 0
         centers = self._centers(table.shape[1], seen["_fitted_columns"], varies)
@@ -228,7 +228,7 @@ class SparsePCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
         if table.shape != (self.n_components, p):
             wanted = f"(n_components, p) = ({self.n_components}, {p})"
             raise ValueError(f"center must have shape {wanted}, got {table.shape}.")
-        centers = as_tensor(table, varies.device)[:, varies]
+        centers = as_tensor(table).to(varies.device)[:, varies]
         if not centers.any(1).all():
             raise ValueError(
                 "center must be a guess at beta_, and cannot be zero on every column that varies."

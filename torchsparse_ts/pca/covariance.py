@@ -5,7 +5,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from torchsparse_ts.linalg.kernels import self_product
+from torchsparse_ts.linalg.kernels import product
 from torchsparse_ts.linalg.rows import apply
 
 
@@ -26,8 +26,8 @@ class Covariance(NamedTuple):
         if not self.is_data:
             return _scaled_eigenvector(self.matrix)
         if p <= n:
-            return _scaled_eigenvector(self_product(self.matrix) / n)
-        _, scores = _top_eigenpair(self_product(self.matrix.mT))
+            return _scaled_eigenvector(product(self.matrix.mT, self.matrix) / n)
+        _, scores = _top_eigenpair(product(self.matrix, self.matrix.mT))
         return apply(self.matrix.mT, scores) / n**0.5
 
 

@@ -7,12 +7,14 @@ import torch
 from torch import Tensor
 
 from torchsparse_ts.linalg.checks import require_memory
+from torchsparse_ts.linalg.devices import CPU
 
 BURN_IN = 500
 
 
 def device_of(values: Any, generator: torch.Generator | None) -> torch.device:
-    return values.device if isinstance(values, Tensor) else getattr(generator, "device", torch.device("cpu"))
+    """The generator's, since it cannot move; else that of the main parameter."""
+    return generator.device if generator else values.device if isinstance(values, Tensor) else CPU
 
 
 def as_parameter(values: Any, device: torch.device, name: str) -> Tensor:

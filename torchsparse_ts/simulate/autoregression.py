@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from torchsparse_ts.linalg.checks import require_positive_integers
+from torchsparse_ts.linalg.following import Following
 from torchsparse_ts.simulate.arguments import BURN_IN, as_parameter, device_of, gaussian_noise, require_finite
 
 
@@ -28,7 +29,7 @@ def autoregression(
     drift : callable
         `drift(lags[m, max_lag], theta) -> [m]`, as in `Autoregression`: column i is lag i + 1.
     theta : array
-        The result is on this tensor's device, or else on the generator's.
+        The result is on the generator's device, or else this tensor's.
     max_lag, n : int
     noise : float or callable
         The standard deviation σ, or `noise(lags[m, max_lag]) -> [m]`.
@@ -48,6 +49,8 @@ def autoregression(
     path[:, :max_lag] = 0.0
     for now in range(max_lag, path.shape[1]):
         lags = path[:, now - max_lag : now].flip(1)
-        path[:, now] = drift(lags, theta) + path[:, now] * (noise(lags) if callable(noise) else noise)
+        path[:, now] = Following(drift)(lags, theta) + path[:, now] * (
+            Following(noise)(lags) if callable(noise) else noise
+        )
     require_finite(path, "the drift or the noise is not stationary")
     return path[:, -n:].reshape(*batch, n)

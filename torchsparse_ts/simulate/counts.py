@@ -29,7 +29,7 @@ def inar(
     ----------
     coef : array (max_lag,) or (max_lag, target, source)
         Entry i belongs to lag i + 1, as in `INAR.coef_`.
-        The result is on this tensor's device, or else the generator's.
+        The result is on the generator's device, or else this tensor's.
     intercept : float or array (target,)
     n : int
     thinning : {"poisson", "binomial", "negative_binomial"}

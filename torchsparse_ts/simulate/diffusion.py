@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from torchsparse_ts.linalg.checks import require_positive_integers
+from torchsparse_ts.linalg.following import Following
 from torchsparse_ts.simulate.arguments import (
     as_parameter,
     device_of,
@@ -37,7 +38,7 @@ def euler_maruyama(
     drift : callable
         `drift(x, t)`, of the shape of x: (*batch,) or (*batch, series).
     start : float or array (series,)
-        The first row, at t = 0. The result is on this tensor's device, or else on the generator's.
+        The first row, at t = 0. The result is on the generator's device, or else this tensor's.
     n : int
         The number of rows.
     dt : float or array (n − 1,)
@@ -63,8 +64,8 @@ def euler_maruyama(
         state = path[row - 1]
         for _ in range(substeps):
             shock = torch.empty_like(state).normal_(0.0, step**0.5, generator=generator)
-            size = noise(state, time) if constant is None else constant
-            state, time = state + drift(state, time) * step + size * shock, time + step
+            size = Following(noise)(state, time) if constant is None else constant
+            state, time = state + Following(drift)(state, time) * step + size * shock, time + step
         path[row] = state
     require_finite(path, "the drift is not stationary, or it needs more substeps")
     return path.movedim(0, len(batch)).contiguous()

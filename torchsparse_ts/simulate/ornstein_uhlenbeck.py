@@ -37,7 +37,7 @@ def ornstein_uhlenbeck(
     Parameters
     ----------
     coef : float or array (target, source)
-        A, as in `OrnsteinUhlenbeck.coef_`. The result is on this tensor's device, or else the generator's.
+        A, as in `OrnsteinUhlenbeck.coef_`. The result is on the generator's device, or else this tensor's.
     n : int
         The number of rows.
     dt : float or array (n − 1,)

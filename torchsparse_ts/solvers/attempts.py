@@ -3,14 +3,20 @@
 from torch import Tensor
 
 from torchsparse_ts.linalg.matrix import TINY, Dense, Gram, Matrix
+from torchsparse_ts.solvers import wide_path
 from torchsparse_ts.solvers.certificate import Certificate, Iterate
-from torchsparse_ts.solvers.pivots import wide_path
 from torchsparse_ts.solvers.problems import Pair
 from torchsparse_ts.solvers.stored import solve_stored
 from torchsparse_ts.solvers.working_set import leading, solve_on_working_sets
 
 # ADMM, and a copy to the host, read whole matrices. So they take blocks of any that hold more numbers in all.
 MAX_DIRECT = 2**18
+
+
+def is_small(matrix: Matrix) -> bool:
+    return isinstance(matrix, Dense) and (
+        matrix.values.shape[-1] <= TINY or matrix.values.numel() <= MAX_DIRECT
+    )
 
 
 def solve_and_certify(
@@ -20,9 +26,7 @@ def solve_and_certify(
     in_place = method == "pivot" and b.is_cpu
 
     def attempt(lams: Tensor, start: Pair | None, careful: bool) -> Iterate:
-        if isinstance(matrix, Dense) and (
-            in_place or b.shape[-1] <= TINY or matrix.values.numel() <= MAX_DIRECT
-        ):
+        if isinstance(matrix, Dense) and (in_place or is_small(matrix)):
             return solve_stored(matrix, b, lams, cost, method, tol, start, careful)
         return solve_on_working_sets(matrix, b, lams, cost, method, tol, start, careful)
 

@@ -70,7 +70,7 @@ class Iterate:
     infeasible: Tensor
 
     def certificate(self, b: Tensor, lams: Tensor, cost: Tensor) -> "Certificate":
-        b, cost, floor = (part.unsqueeze(-2) for part in (b, cost, row_floor(b)))
+        b, cost, floor = (part.unsqueeze(-2) for part in (b, cost, row_floor(b, lams[..., -1, :])))
         return certify(b, lams, cost, floor, (self.theta, self.dual), (self.image, self.coimage))
 
     def overwrite(self, levels: slice, new: "Iterate") -> None:
@@ -101,12 +101,14 @@ class Certificate:
         return torch.maximum(self.violation, self.gap) <= tol
 
 
-def row_floor(b: Tensor) -> Tensor:
+def row_floor(b: Tensor, lam: Tensor) -> Tensor:
     """The least size against which each row's violation is measured.
 
     The median stands in for the largest entry, so that one column in huge units loosens no other row.
     """
     size = b.abs()
+    if b.is_cpu and FLOOR * size.max() < lam.min():
+        return size.zero_()  # No floor can matter, and medians are slow.
     typical = nanmedian(size.masked_fill(size == 0, torch.nan), -1).nan_to_num(1.0)
     return FLOOR * torch.maximum(size, typical)
 
@@ -119,7 +121,7 @@ def certify(
     pair: tuple[Tensor, Tensor],
     products: tuple[Tensor, Tensor],
 ) -> Certificate:
-    """The certificate of `pair` = (θ, u), given `products` = (Aθ, Aᵀu) and `floor` = `row_floor(b)`."""
+    """The certificate of `pair` = (θ, u), given `products` = (Aθ, Aᵀu) and `floor` = `row_floor`."""
     (theta, dual), (image, coimage) = pair, products
     # One buffer serves every sum: on a long path, fresh memory costs more than the arithmetic.
     terms = theta.abs()

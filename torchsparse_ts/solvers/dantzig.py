@@ -14,9 +14,11 @@ from torchsparse_ts.linalg.checks import (
     require_memory,
     unexpanded,
 )
+from torchsparse_ts.linalg.devices import CPU
 from torchsparse_ts.linalg.matrix import Dense, Matrix, moments
+from torchsparse_ts.linalg.nested import moved
 from torchsparse_ts.solvers.admm.driver import FEW_PROBLEMS
-from torchsparse_ts.solvers.attempts import solve_and_certify
+from torchsparse_ts.solvers.attempts import is_small, solve_and_certify
 from torchsparse_ts.solvers.certificate import (
     DEFAULT_TOLERANCE,
     UNBOUNDED,
@@ -143,6 +145,9 @@ def solve_path(
     tol, b = tol or DEFAULT_TOLERANCE, b.expand(*broadcast(b.shape[:-1], lams.shape[:-2]), -1)
     if method == "auto":
         method = "pivot" if b.is_cpu or b.shape[:-1].numel() <= FEW_PROBLEMS else "admm"
+    if method == "pivot" and not b.is_cpu and is_small(matrix):
+        matrix, host_b, lams, allowed, start = moved((matrix, b, lams, allowed, start), CPU)
+        return moved(solve_path(matrix, host_b, lams, method, tol, allowed=allowed, start=start), b.device)
     cost = torch.ones_like(b) if allowed is None else torch.ones_like(b).masked_fill(~allowed, UNBOUNDED)
     # Overflow and 0 / 0 in NumPy views are for the certificate to report.
     with torch.no_grad(), np.errstate(all="ignore"):

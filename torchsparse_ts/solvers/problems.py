@@ -1,5 +1,6 @@
 """A flat batch of problems with stored matrices: what ADMM and the pivots are given."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import torch
@@ -45,3 +46,13 @@ class Problems:
             )
         lams = self.lams[problem, level].unsqueeze(1)
         return Problems(matrices, scales, owner, self.b[problem], lams, self.cost[problem])
+
+    def halves(self) -> Iterator[tuple[Tensor, "Problems"]]:
+        """Each half with its positions. Matrices are divided first, so each still owns equally many."""
+        seats, shared = self.owner.argsort(stable=True).view(len(self.matrices), -1), len(self.matrices) == 1
+        first = 0
+        for part in seats.chunk(2, dim=int(shared)):
+            at, own = part.flatten(), slice(first, first + len(part))
+            vectors = self.owner[at] - first, self.b[at], self.lams[at], self.cost[at]
+            yield at, Problems(self.matrices[own], self.scales[own], *vectors)
+            first = 0 if shared else own.stop

@@ -1,12 +1,18 @@
 """Solve problems whose matrices are stored, by either method."""
 
+import torch
 from torch import Tensor
 
+from torchsparse_ts.linalg.devices import free_numbers
 from torchsparse_ts.linalg.matrix import Dense
 from torchsparse_ts.solvers.admm.driver import admm
+from torchsparse_ts.solvers.admm.iteration import MAX_RESIDENT
 from torchsparse_ts.solvers.certificate import Iterate
 from torchsparse_ts.solvers.pivots.batch import pivot
 from torchsparse_ts.solvers.problems import Pair, Problems
+
+# For each problem and λ, ADMM holds about this many vectors, and blocks for its vertex.
+ADMM_VECTORS, ADMM_BLOCKS = 60, 5
 
 
 def solve_stored(
@@ -26,16 +32,35 @@ def solve_stored(
     """
     problems, (*batch, _, p) = Problems.of(matrix, b, lams, cost), lams.shape
     start = start and (start[0].expand(*batch, p).reshape(-1, p), start[1].expand(*batch, p).reshape(-1, p))
-    if method == "admm":
-        flat, unsolved = admm(problems, tol, start)
-        _pivot_again(problems, flat, unsolved, warm=True)
-    else:
-        flat = pivot(problems, start)
+    flat = _iterated(problems, tol, start) if method == "admm" else pivot(problems, start)
     found = Iterate(*(part.view(*batch, *part.shape[1:]) for part in vars(flat).values()))
     for warm in (True, False, True) if careful else ():
         holds = found.certificate(b, lams, cost).holds(tol)
         _pivot_again(problems, flat, (~holds).flatten().nonzero().squeeze(1), warm)
     return found
+
+
+def _iterated(problems: Problems, tol: float, start: Pair | None) -> Iterate:
+    """ADMM, and pivots for what it leaves; in halves if the batch is too large for the GPU."""
+    b, p = problems.b, problems.b.shape[-1]
+    need = problems.lams.numel() * (ADMM_VECTORS + ADMM_BLOCKS * min(p, MAX_RESIDENT))
+    if len(b) == 1 or need <= free_numbers(b.device):
+        try:
+            found, unsolved = admm(problems, tol, start)
+            _pivot_again(problems, found, unsolved, warm=True)
+            return found
+        except torch.OutOfMemoryError:
+            if len(b) == 1:
+                raise
+    index, halves = zip(*problems.halves(), strict=True)
+    parts = (
+        _iterated(half, tol, start and (start[0][at], start[1][at]))
+        for at, half in zip(index, halves, strict=True)
+    )
+    back = torch.cat(index).argsort()
+    return Iterate(
+        *(torch.cat(each)[back] for each in zip(*(vars(part).values() for part in parts), strict=True))
+    )
 
 
 def _pivot_again(problems: Problems, found: Iterate, index: Tensor, warm: bool) -> None:

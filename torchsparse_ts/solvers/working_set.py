@@ -31,7 +31,7 @@ def solve_on_working_sets(
 
     A round solves every next λ that the rows left out already meet, and checks them in one pass.
     """
-    (n_levels, p), floor = lams.shape[-2:], row_floor(b)
+    (n_levels, p), floor = lams.shape[-2:], row_floor(b, lams[..., -1, :])
     limit, least_growth = min(p, MAX_WORKING_SET), max(MIN_GROWTH, math.isqrt(CHEAP_BLOCKS * p // b.numel()))
     pair = start or (torch.zeros_like(b), torch.zeros_like(b))
     products = matrix.products(*pair) if start else pair

@@ -54,7 +54,7 @@ def monte_carlo(
     dict of Tensor (replications, ...), on the CPU
     """
     require_positive_integers(replications=replications, chunk_size=chunk_size)
-    settings, device = dict(settings or {}), workers.own_device(choose_device(device, None, math.inf))
+    settings, device = dict(settings or {}), choose_device(device, None, math.inf)
     if isinstance(study, partial) and not study.args:
         settings, study = study.keywords | settings, study.func
     name, (rank, n_workers) = getattr(study, "__qualname__", type(study).__name__), workers.rank_and_count()
@@ -69,9 +69,10 @@ def monte_carlo(
     for number in tqdm(mine, desc=name, unit="chunk", delay=SILENT_SECONDS, leave=False, disable=rank > 0):
         state = np.random.SeedSequence([seed, number]).generate_state(1, np.uint64)
         size = min(chunk_size, replications - starts[number])
-        chunks[number] = _checked(
-            study(size, torch.Generator(device).manual_seed(int(state[0])), **settings), size
-        )
+        generator = torch.Generator(device).manual_seed(int(state[0]))
+        # So that a study's plain "cuda" means this worker's GPU.
+        with torch.cuda.device(device if device.type == "cuda" else -1):
+            chunks[number] = _checked(study(size, generator, **settings), size)
         if folder:
             folder.write(number, chunks[number])
 

@@ -6,7 +6,6 @@ from datetime import timedelta
 from functools import cache
 from typing import Any, TypeVar
 
-import torch
 import torch.distributed as distributed
 
 Value = TypeVar("Value")
@@ -39,10 +38,3 @@ def gathered(value: Value) -> list[Value]:
     if len(values) > 1:
         distributed.all_gather_object(values, value, _group())
     return values
-
-
-def own_device(device: torch.device) -> torch.device:
-    """A GPU of this worker's own, if `device` is CUDA and names none."""
-    if device.type != "cuda" or device.index is not None:
-        return device
-    return torch.device("cuda", int(os.environ.get("LOCAL_RANK", 0)) % torch.cuda.device_count())

@@ -14,7 +14,7 @@ from torchsparse_ts.estimation.batches import in_parts, room_on
 from torchsparse_ts.estimation.design import WORKING_COLUMNS, Design, shift_intercept
 from torchsparse_ts.estimation.linearised import Linearised, Regression
 from torchsparse_ts.estimation.sandwich import covariance
-from torchsparse_ts.estimation.select.automatic import largest, room_beside
+from torchsparse_ts.estimation.select.candidates import largest, room_beside
 from torchsparse_ts.estimation.standardised import Standardised
 from torchsparse_ts.linalg.rows import apply, take
 from torchsparse_ts.solvers.dantzig import solve

@@ -31,6 +31,7 @@ class Drift:
     """A conditional mean and its score, Σ ∂S (x − S) / V(S): minus the gradient of `loss`."""
 
     is_linear = False
+    opaque = True  # a user's function keeps its own tensors
     lower, upper = -math.inf, math.inf  # of the response
     requirement = ""
 

@@ -11,6 +11,7 @@ import torch
 from torch import Tensor, nn
 
 from torchsparse_ts.estimation.means.drift import READY_DRIFTS, Drift, UserDrift
+from torchsparse_ts.linalg.following import Following
 
 Shapes = dict[str, torch.Size]
 
@@ -68,13 +69,13 @@ def as_drift(drift: Any, theta_init: Any, like: Tensor) -> tuple[Drift, Tensor, 
         theta_init = {name: value for name, value in drift.named_parameters() if value.requires_grad}
         drift = ModuleFunction(copy.deepcopy(drift).cpu().eval())
     if not isinstance(theta_init, Mapping):
-        return UserDrift(drift), _start(theta_init, like), None
+        return UserDrift(Following(drift)), _start(theta_init, like), None
     if not theta_init:
         raise ValueError("The drift has no parameters to fit.")
     values = {name: _tensor(value, like) for name, value in theta_init.items()}
     shapes = {name: value.shape for name, value in values.items()}
     theta = torch.cat([value.flatten() for value in values.values()])
-    return UserDrift(NamedFunction(drift, shapes)), _start(theta, like), _entry_names(shapes)
+    return UserDrift(NamedFunction(Following(drift), shapes)), _start(theta, like), _entry_names(shapes)
 
 
 def _entry_names(shapes: Shapes) -> list[str]:

@@ -4,7 +4,9 @@ import torch
 from torch import Tensor
 
 from torchsparse_ts.estimation.linearised import Regression
-from torchsparse_ts.estimation.sandwich import covariance
+from torchsparse_ts.estimation.sandwich import variances
+from torchsparse_ts.linalg.devices import CPU, together
+from torchsparse_ts.linalg.nested import Remainder
 from torchsparse_ts.linalg.rows import take
 
 
@@ -16,13 +18,24 @@ def prune(fit: Regression, keep: Tensor, positive: Tensor, cutoff: Tensor, cov_t
     """
     while True:
         rule = fit.used & ~take(keep, fit.index), take(positive, fit.index), take(cutoff, fit.index)
-        dropped = _fail_classically(fit, *rule)
-        if not dropped.any():
-            variance = covariance(fit, cov_type).diagonal(dim1=-2, dim2=-1)
-            dropped = _weakest(fit.coef, variance, *rule)
+        classical, rest = (fit.coef, fit.inverse, fit.mean_square, fit.degrees_of_freedom, *rule), None
+        # These small loops run on the host. A GPU sends the sandwich along, to be waited for only once.
+        on_host = together(CPU, *classical, *([] if keep.is_cpu else [variances(fit, cov_type)]))
+        dropped = _fail_classically(*on_host[:7])
+        if dropped is None:
+            dropped = _weakest(
+                on_host[0], variances(fit, cov_type) if keep.is_cpu else on_host[7], *on_host[4:7]
+            )
             if not dropped.any():
                 return fit
-        fit = fit.model.regress(ranked(fit.spread(fit.used & ~dropped), keep), within=fit)
+            rest = Remainder.of(dropped.any(-1, keepdim=True)) if keep.is_cpu else None
+        support = fit.spread(fit.used & ~dropped.to(keep.device))
+        if rest:
+            some, chosen, rules = rest.take((fit, ranked(support, keep), (keep, positive, cutoff)))
+            support = rest.put(support, prune(some.model.regress(chosen, some), *rules, cov_type).support)
+        fit = fit.model.regress(ranked(support, keep), within=fit)
+        if rest:
+            return fit
 
 
 def ranked(terms: Tensor, keep: Tensor) -> Tensor:
@@ -37,14 +50,21 @@ def _weakest(coef: Tensor, variance: Tensor, free: Tensor, signed: Tensor, cutof
     return torch.zeros_like(margin, dtype=torch.bool).scatter_(-1, slot, lowest <= 1)
 
 
-def _fail_classically(fit: Regression, free: Tensor, signed: Tensor, cutoff: Tensor) -> Tensor:
-    coef, mean_square, freedom = fit.coef, fit.mean_square, fit.degrees_of_freedom
-    inverse, remaining = fit.inverse.expand(*coef.shape, -1).clone(), free.expand_as(coef)
+def _fail_classically(
+    coef: Tensor,
+    inverse: Tensor,
+    mean_square: Tensor,
+    freedom: Tensor,
+    free: Tensor,
+    signed: Tensor,
+    cutoff: Tensor,
+) -> Tensor | None:
+    inverse, remaining = inverse.expand(*coef.shape, -1).clone(), free
     while True:
         diagonal = inverse.diagonal(dim1=-2, dim2=-1)
         weakest = _weakest(coef, diagonal * mean_square / freedom, remaining, signed, cutoff)
         if not weakest.any():
-            return free & ~remaining
+            return None if remaining is free else free & ~remaining
         # Sweep the slot out of the inverse and the coefficients.
         selector = weakest.to(coef.dtype)
         column = (selector.unsqueeze(-2) @ inverse).squeeze(-2)

@@ -10,11 +10,10 @@ from torchsparse_ts.estimation.score import WeightedScore
 from torchsparse_ts.estimation.select.automatic import (
     FALSE_ALARM,
     Selection,
-    largest,
-    room_beside,
     select,
     strict_cutoff,
 )
+from torchsparse_ts.estimation.select.candidates import largest, room_beside
 from torchsparse_ts.estimation.select.cross_validation import cross_validate
 from torchsparse_ts.estimation.select.first_step import FirstStep, first_step
 from torchsparse_ts.estimation.select.pruning import prune, ranked
@@ -29,7 +28,7 @@ def choose_support(
     theta = start = _start(score, terms.kept, theta)
     keep = terms.kept.expand_as(theta)
     if options.lam_rule == "auto":
-        chosen = select(score, terms, options, theta, keep)
+        chosen = select(score, terms, options, theta)
         problem, lam, theta, converged = chosen.problem, chosen.lam, chosen.theta, chosen.converged
     else:
         problem, lam = Standardised.of(score.linearised(theta), terms.kept), theta.new_tensor(options.grid)

@@ -1,6 +1,5 @@
 """Models of the conditional variance σ²(y; h), fitted to the squared residuals of a pilot estimate."""
 
-import itertools
 from dataclasses import dataclass
 from typing import ClassVar
 
@@ -122,9 +121,7 @@ class SparseLogLinear(VarianceModel):
         score, _, origin = design.scores()
         start = design.theta_init.expand(*design.batch, -1)
         kept, options = design.terms.kept, Options(solver=pilot.solver)
-        fit = score.linearised(start).regress(
-            select(score, design.terms, options, start, kept.expand_as(start)).support
-        )
+        fit = score.linearised(start).regress(select(score, design.terms, options, start).support)
         # Fisher scoring for a Gamma model with a log link: its weights are constant, so one inverse serves.
         h = fit.coef
         for _ in range(GAMMA_STEPS):
@@ -191,10 +188,9 @@ class Parametric(VarianceModel):
 
 def _non_negative_solve(matrix: Tensor, b: Tensor) -> Tensor:
     """Minimise ½hᵀAh − bᵀh over h ≥ 0 in three dimensions, by trying every support, smallest first."""
-    subsets = sorted(
-        itertools.product((False, True), repeat=3), key=lambda subset: (sum(subset), subset[::-1])
-    )
-    used = torch.tensor(subsets, device=b.device)
+    codes = torch.arange(2 ** b.shape[-1], device=b.device)
+    used = (codes.unsqueeze(1) >> torch.arange(b.shape[-1], device=b.device)) % 2 == 1
+    used = used[used.sum(1).argsort(stable=True)]
     h = torch.linalg.solve_ex(padded(matrix.unsqueeze(-3), used), (b.unsqueeze(-2) * used).unsqueeze(-1))[0][
         ..., 0
     ]

@@ -79,5 +79,5 @@ class Pilot:
     def regression_of(self, response: Tensor) -> Design:
         """A linear design for another response on the same rows."""
         features = self.design.features
-        columns = Terms.of([""] * features.n_columns, response.device)
+        columns = Terms.of([""] * features.n_columns, device=response.device)
         return Design.of(features, response, columns, Options(), frequency=self.design.frequency)

@@ -6,11 +6,9 @@ import shutil
 from collections.abc import Callable
 from functools import cache
 
-import numpy as np
 import torch
 from torch import Tensor
 
-from torchsparse_ts.linalg.devices import from_host
 from torchsparse_ts.linalg.equilibration import positive
 from torchsparse_ts.linalg.matrix import Dense, padded
 from torchsparse_ts.solvers.admm import iteration
@@ -32,7 +30,12 @@ def admm(problems: Problems, tol: float, start: Pair | None) -> tuple[Iterate, T
     # Each matrix owns equally many problems, so that one batched product serves them all.
     seats = problems.owner.argsort(stable=True).view(len(problems.matrices), -1, 1)
     seats = (seats * n_levels + torch.arange(n_levels, device=device)).flatten(1)
-    parts = problems.b, row_floor(problems.b), problems.cost, *(start or (torch.zeros_like(problems.b),) * 2)
+    parts = (
+        problems.b,
+        row_floor(problems.b, problems.lams),
+        problems.cost,
+        *(start or (torch.zeros_like(problems.b),) * 2),
+    )
     own = torch.stack(parts)[:, seats // n_levels]
     given = torch.cat([own[:3], problems.lams.reshape(1, -1, p)[:, seats]])
 
@@ -47,35 +50,33 @@ def admm(problems: Problems, tol: float, start: Pair | None) -> tuple[Iterate, T
     scaled = raw * left.mT * right
     state = initial_state(scaled, data, own[3:] / units)
 
-    advance, fused = _fused_advance(device) or iteration.advance, _fused_advance(device) is not None
-    answers = problems.b.new_zeros(4, count * n_levels, p)
-    n_iter, waiting = torch.zeros_like(seats.flatten()), np.ones(seats.shape, dtype=bool)
+    fused, answers = fused_advance(device), problems.b.new_zeros(4, count * n_levels, p)
+    n_iter, waiting = torch.zeros_like(seats.flatten()), seats >= 0
     done, stride = 0, FIRST_FUSED_CHECK if fused and p < MAX_RESIDENT else FIRST_CHECK
     while True:
-        advance(state, done, stride)
+        (fused or iteration.advance)(state, done, stride)
         done += stride
-        pair = _vertex(scaled, state) * units
-        images = pair[0] @ raw.mT, pair[1] @ raw
-        solved = certify(given[0], given[3], given[2], given[1], (pair[0], pair[1]), images).holds(tol)
+        theta, dual = pair = _vertex(scaled, state) * units
+        images = theta @ raw.mT, dual @ raw
         # Finished problems that stay on to fill their matrix's seats keep their answers.
-        fresh = from_host(device, waiting)[0]
-        answers[:, seats] = torch.where(fresh.unsqueeze(-1), torch.stack([*pair, *images]), answers[:, seats])
-        n_iter[seats] = n_iter[seats].masked_fill_(fresh, done)
-        waiting &= ~solved.cpu().numpy()
-        if done >= MAX_ITERATIONS or waiting.sum() <= min(FEW_PROBLEMS, len(n_iter) // 4):
+        answers[:, seats] = torch.stack([*pair, *images]).where(waiting.unsqueeze(-1), answers[:, seats])
+        n_iter[seats] = n_iter[seats].masked_fill_(waiting, done)
+        waiting &= ~certify(given[0], given[3], given[2], given[1], (theta, dual), images).holds(tol)
+        left_over = waiting.sum(1)
+        total, n_matrices, width = torch.stack(
+            [left_over.sum(), (left_over > 0).sum(), left_over.max()]
+        ).tolist()
+        if done >= MAX_ITERATIONS or total <= min(FEW_PROBLEMS, len(n_iter) // 4):
             break
-        owners = np.flatnonzero(waiting.any(1))
-        order = np.argsort(~waiting[owners], stable=True)[:, : waiting.sum(1).max()]
-        waiting, stride = waiting[owners[:, None], order], min(done, MAX_ITERATIONS - done)
-        rows, places = from_host(device, owners, order)
-        given, units, vectors, numbers, (seats,) = (
+        rows, stride = left_over.topk(n_matrices).indices, min(done, MAX_ITERATIONS - done)
+        places = waiting[rows].char().topk(width).indices
+        given, units, vectors, numbers, (seats,), (waiting,) = (
             part[:, rows[:, None], places].contiguous()
-            for part in (given, units, state.vectors, state.numbers, seats[None])
+            for part in (given, units, state.vectors, state.numbers, seats[None], waiting[None])
         )
         raw, scaled, state = raw[rows], scaled[rows], State(state.matrices[rows], vectors, numbers)
     theta, dual, image, coimage = answers.view(4, count, n_levels, p)
-    n_iter = n_iter.view(count, n_levels)
-    unsolved = seats.flatten()[from_host(device, np.flatnonzero(waiting))[0]]
+    n_iter, unsolved = n_iter.view(count, n_levels), seats.take(waiting.flatten().char().topk(total).indices)
     return Iterate(theta.clone(), dual.clone(), image, coimage, n_iter, n_iter < 0), unsolved
 
 
@@ -97,7 +98,7 @@ def _vertex(matrices: Tensor, state: State) -> Tensor:
 
 
 @cache
-def _fused_advance(device: torch.device) -> Callable[[State, int, int], None] | None:
+def fused_advance(device: torch.device) -> Callable[[State, int, int], None] | None:
     """The Triton kernels, where they can run. Triton builds its launcher with a C compiler."""
     compiler = os.environ.get("CC") or shutil.which("gcc") or shutil.which("clang")
     if not (device.type == "cuda" and compiler and importlib.util.find_spec("triton")):

@@ -12,6 +12,7 @@ ROUND, LONG_RUN = constexpr(iteration.RESTART_EVERY), constexpr(iteration.LONG_R
 FALLEN_FAR, FALLEN_SOMEWHAT = constexpr(iteration.FALLEN_FAR), constexpr(iteration.FALLEN_SOMEWHAT)
 THETA, DUAL, THETA_ANCHOR, DUAL_ANCHOR, NEW_THETA, NEW_DUAL, B, LAM, COST = map(constexpr, range(9))
 STEP, BALANCE, AGE, AT_RESTART, LAST = map(constexpr, range(5))
+OPTIONS = {"enable_fp_fusion": True}  # Triton warns if this is left to its default
 # Triton would otherwise compile anew for sizes that are 1 or a multiple of 16.
 kernel = triton.jit(do_not_specialize=["size", "width", "begun", "count"])
 
@@ -23,14 +24,16 @@ def advance(state: State, begun: int, count: int) -> None:
     held = state.vectors, state.numbers, size
     with torch.cuda.device_of(matrices):
         if size <= MAX_RESIDENT:
-            resident[grid](matrices, *held, width, begun, count, block, num_warps=max(1, block // 8))
+            resident[grid](
+                matrices, *held, width, begun, count, block, num_warps=max(1, block // 8), **OPTIONS
+            )
             return
         product, reflected = torch.empty_like(state.vectors[:2])
         for done in range(begun + 1, begun + count + 1):
             torch.bmm(state.vectors[1], matrices, out=product)
-            primal_half[grid](product, reflected, *held, block)
+            primal_half[grid](product, reflected, *held, block, **OPTIONS)
             torch.bmm(reflected, matrices.mT, out=product)
-            dual_half[grid](product, *held, done, block)
+            dual_half[grid](product, *held, done, block, **OPTIONS)
 
 
 @kernel
@@ -111,7 +114,7 @@ def _conclude(
     theta_anchor = tl.load(places + THETA_ANCHOR * field, used, 0.0)
     dual_anchor = tl.load(places + DUAL_ANCHOR * field, used, 0.0)
     balance, last = tl.load(_number(numbers, BALANCE)), tl.load(_number(numbers, LAST))
-    at_restart, ends = tl.load(_number(numbers, AT_RESTART)), done % ROUND == 0
+    at_restart, ends = tl.load(_number(numbers, AT_RESTART)), tl.cast(done, tl.int32) % ROUND == 0
     residual = tl.sqrt(_squares(new_theta - theta) * balance + _squares(new_dual - dual) / balance)
     stalled = (residual <= FALLEN_SOMEWHAT * at_restart) & (residual > last)
     restart = ends & ((residual <= FALLEN_FAR * at_restart) | stalled | (age / LONG_RUN >= done))
@@ -119,15 +122,18 @@ def _conclude(
     balanced = tl.sqrt(balance * tl.sqrt(dual_way / primal_way))
     # All of a program's threads read the numbers, and one writes them.
     tl.debug_barrier()
-    tl.store(_number(numbers, BALANCE), balanced, restart & (primal_way > 0) & (dual_way > 0))
+    tl.store(
+        _number(numbers, BALANCE), tl.where(restart & (primal_way > 0) & (dual_way > 0), balanced, balance)
+    )
     tl.store(_number(numbers, AGE), tl.where(restart, 0.0, age))
-    tl.store(_number(numbers, AT_RESTART), residual, restart)
-    tl.store(_number(numbers, LAST), residual, ends)
+    tl.store(_number(numbers, AT_RESTART), tl.where(restart, residual, at_restart))
+    tl.store(_number(numbers, LAST), tl.where(ends, residual, last))
     for side in tl.static_range(2):
         old, new = dual if side else theta, new_dual if side else new_theta
-        anchored = _anchored(old, new, dual_anchor if side else theta_anchor, age)
+        anchor = dual_anchor if side else theta_anchor
+        anchored = _anchored(old, new, anchor, age)
         tl.store(places + (THETA + side) * field, tl.where(restart, new, anchored), used)
-        tl.store(places + (THETA_ANCHOR + side) * field, new, used & restart)
+        tl.store(places + (THETA_ANCHOR + side) * field, tl.where(restart, new, anchor), used)
         tl.store(places + (NEW_THETA + side) * field, new, used)
     tl.debug_barrier()
 

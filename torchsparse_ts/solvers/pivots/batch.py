@@ -1,21 +1,19 @@
-"""Run the compiled pivots on a batch, spread over torch's number of threads."""
-
-from concurrent.futures import ThreadPoolExecutor
+"""Run the compiled pivots on a batch."""
 
 import numpy as np
 import torch
 from numpy import ndarray
 
-from torchsparse_ts.linalg.devices import from_host, to_host
+from torchsparse_ts.linalg.compiler import on_threads, ready
+from torchsparse_ts.linalg.devices import CPU, together
 from torchsparse_ts.linalg.lanes import LANES, aligned, whole_blocks
 from torchsparse_ts.solvers.certificate import Iterate
 from torchsparse_ts.solvers.pivots import kernel
-from torchsparse_ts.linalg.compiler import ready
+from torchsparse_ts.solvers.pivots.vertex import FIELDS
 from torchsparse_ts.solvers.problems import Pair, Problems
 
 MAX_STEPS_PER_COLUMN = 50
-# A part of a batch is worth a thread from this many coefficients on. Several parts to a thread even out.
-PART_COEFFICIENTS, PARTS_PER_THREAD = 2**13, 8
+WORK_PER_COEFFICIENT = 200  # about as long as this many multiplications in a matrix product
 SIGNATURE = (
     "(f8[:, :, :], f8[:, :, :], f8[:, :, :], i8[:], f8[:, :], f8[:, :], f8[:, :], f8[:, :], f8[:, :, :],"
     " f8[:, :, ::1], f8[:, :, ::1], f8[:, :, ::1], f8[:, :, ::1], i8[:, :, :],"
@@ -28,7 +26,7 @@ class Workspace:
 
     def __init__(self, capacity: int, p: int) -> None:
         capacity, p = whole_blocks(capacity), whole_blocks(p)
-        self.tables = aligned(2, len(kernel.FIELDS), p + capacity + LANES)
+        self.tables = aligned(2, len(FIELDS), p + capacity + LANES)
         self.lines, self.inverse = aligned(2 * capacity * p), aligned(capacity, capacity)
         self.slots, self.counts = np.empty((2, 2, capacity), np.int64), np.zeros(3, np.int64)
 
@@ -53,22 +51,14 @@ def pivot(problems: Problems, start: Pair | None) -> Iterate:
     (count, n_levels, p), least = lams.shape, lams[:, -1]
     starts = torch.stack(start, 1) if start else b.new_empty(0, 2, p)
     margins = lams[..., 0] - least[:, :1]
-    matrices, scales, owner, *own, begin = to_host(
-        problems.matrices, problems.scales, problems.owner, b, least, problems.cost, margins, starts
-    )
+    given = problems.matrices, problems.scales, problems.owner, b, least, problems.cost, margins, starts
+    matrices, scales, owner, *own, begin = (part.detach().numpy() for part in together(CPU, *given))
     answers, outcomes = [np.zeros(lams.shape) for _ in range(4)], np.empty((2, count, n_levels), np.int64)
 
     def solve(span: slice) -> None:
         parts = *(part[span] for part in (owner, *own, begin, *answers)), outcomes[:, span]
         Workspace(p + 1, p).solve(matrices, matrices.mT, scales, *parts)
 
-    threads = torch.get_num_threads()
-    n_parts = min(count, PARTS_PER_THREAD * threads, lams.numel() // PART_COEFFICIENTS)
-    if threads == 1 or n_parts < 2:
-        solve(slice(None))
-    else:
-        spans = [slice(count * part // n_parts, count * (part + 1) // n_parts) for part in range(n_parts)]
-        with ThreadPoolExecutor(threads) as pool:
-            list(pool.map(solve, spans))
-    theta, dual, image, coimage, counted = from_host(b.device, *answers, outcomes)
+    on_threads(solve, count, WORK_PER_COEFFICIENT * n_levels * p)
+    theta, dual, image, coimage, counted = together(b.device, *map(torch.from_numpy, (*answers, outcomes)))
     return Iterate(theta, dual, image, coimage, counted[0], counted[1] > 0)

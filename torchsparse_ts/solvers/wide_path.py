@@ -12,7 +12,7 @@ from torchsparse_ts.linalg.kernels import empty, zeros
 from torchsparse_ts.linalg.matrix import Gram
 from torchsparse_ts.linalg.rows import take
 from torchsparse_ts.solvers.certificate import FLOOR, Iterate
-from torchsparse_ts.solvers.pivots.growing_set import GrowingSet
+from torchsparse_ts.solvers.growing_set import GrowingSet
 from torchsparse_ts.solvers.working_set import MAX_WORKING_SET, leading
 
 # The pilot solves on this many columns, and is trusted up to a support of this many.

@@ -1,0 +1,56 @@
+"""Triton builds the kernels without a GPU, and numba compiles the pivots once."""
+
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+import torchsparse_ts as ts
+
+SIZES = ("size", "width", "begun", "count")
+
+
+@pytest.mark.parametrize("capability", [80, 90])
+@pytest.mark.parametrize(
+    ("name", "block", "warps"),
+    [("resident", 32, 4), ("resident", 64, 8), ("primal_half", 256, 4), ("dual_half", 256, 4)],
+)
+def test_the_triton_kernels_compile(name, block, warps, capability, tmp_path, monkeypatch):
+    triton = pytest.importorskip("triton")
+    from triton.backends.compiler import GPUTarget
+
+    from torchsparse_ts.solvers.admm import fused
+
+    monkeypatch.setenv("TRITON_CACHE_DIR", str(tmp_path))
+    kernel = getattr(fused, name)
+    types = {each: "i32" if each in SIZES else "*fp64" for each in kernel.arg_names} | {"block": "constexpr"}
+    source = triton.compiler.ASTSource(kernel, types, {"block": block})
+    built = triton.compile(source, GPUTarget("cuda", capability, 32), {"num_warps": warps} | fused.OPTIONS)
+    assert f"sm_{capability}" in built.asm["ptx"]
+    assert built.asm["cubin"]
+
+
+def test_only_the_first_solve_compiles_and_says_so_even_in_a_read_only_install(tmp_path):
+    package = tmp_path / "torchsparse_ts"
+    shutil.copytree(Path(ts.__file__).parent, package, ignore=shutil.ignore_patterns("__pycache__"))
+    # A file in the cache folder's place stops even a user who may write anywhere.
+    for folder in [path.parent for path in package.rglob("__init__.py")]:
+        (folder / "__pycache__").touch()
+    variables = {name: value for name, value in os.environ.items() if name != "NUMBA_CACHE_DIR"}
+    variables |= {"HOME": str(tmp_path), "XDG_CACHE_HOME": str(tmp_path / "cache")}
+    program = (
+        "import sys, torchsparse_ts as ts; print('imported', file=sys.stderr);"
+        "print(ts.dantzig([[1.0]], [3.0], 1.0).theta.item())"
+    )
+    first, second = (
+        subprocess.run(
+            [sys.executable, "-c", program], cwd=tmp_path, env=variables, capture_output=True, text=True
+        )
+        for _ in range(2)
+    )
+    assert first.stdout == second.stdout == "2.0\n"
+    assert first.stderr.startswith("imported\ntorchsparse_ts is compiling")
+    assert second.stderr == "imported\n"

@@ -1,0 +1,63 @@
+"""The terms that the Dantzig selector offers to a refit."""
+
+import torch
+from torch import Tensor
+
+from torchsparse_ts.estimation.linearised import DEPENDENT
+from torchsparse_ts.estimation.standardised import Standardised
+from torchsparse_ts.linalg.matrix import padded
+from torchsparse_ts.linalg.rows import apply, take
+from torchsparse_ts.solvers.dantzig import solve
+
+# Shrinkage at the full λ hides terms, so candidates come from this share of it too. A term's score shrinks
+# with the length of column that the support leaves it, and so does its share.
+DEEP = 0.5
+# A refit holds at most this share of n terms, so that residuals are left to judge it by.
+MAX_SHARE_OF_ROWS = 0.5
+
+
+def candidates(
+    problem: Standardised, lam: Tensor, support: Tensor, positive: Tensor, solver: str
+) -> tuple[Tensor, Tensor, Tensor]:
+    """Masks of all candidates and of those that the full λ found, and whether the solves converged."""
+    selected = support & (problem.scale > 0)
+    left, rival = _beside(problem, selected, positive)
+    first = solve(problem.matrix, problem.b, lam, solver)
+    depth = left.clamp_min_(DEEP**4).sqrt_().mul_(DEEP)
+    second = solve(problem.matrix, problem.b, depth * lam, solver, start=first)
+    full, deep = (found.theta.abs().nan_to_num_(0.0) for found in (first, second))
+    offered = largest((full + deep).masked_fill_(selected | rival, torch.inf), room_beside(problem))
+    return offered, full > 0, (first.converged & second.converged).unsqueeze(-1)
+
+
+def largest(sizes: Tensor, room: Tensor) -> Tensor:
+    """A mask of the non-zero `sizes` (..., p), cut to the `room` (..., 1) largest."""
+    present = sizes > 0
+    if sizes.is_cpu and (present.sum(-1, keepdim=True) <= room).all():
+        return present
+    return present & (sizes.argsort(dim=-1, descending=True, stable=True).argsort(-1) < room)
+
+
+def room_beside(problem: Standardised) -> Tensor:
+    """How many terms a refit may hold beside the kept ones."""
+    return (MAX_SHARE_OF_ROWS * problem.kept.degrees_of_freedom).floor()
+
+
+def _beside(problem: Standardised, selected: Tensor, positive: Tensor) -> tuple[Tensor, Tensor]:
+    """The share of each column that `selected` terms leave unexplained, and a mask of the best addition.
+
+    The ℓ1 norm may prefer a stand-in to a true term at every λ, as x⁵ to x³, so that is a candidate too.
+    """
+    if not (width := int(selected.sum(-1).max())):
+        return torch.ones_like(problem.b), selected
+    filled, index = selected.to(torch.int8).topk(width)
+    columns, used = problem.correlations(index).movedim(0, -2) * filled.unsqueeze(-1), filled.bool()
+    inverse = torch.linalg.inv_ex(padded(take(columns, index.unsqueeze(-2)), used)).inverse
+    projection = inverse @ columns
+    score = problem.b - apply(projection.mT, take(problem.b, index))
+    left = 1 - torch.linalg.vecdot(projection, columns, dim=-2)
+    spanned = selected | ~(left > DEPENDENT**0.5)
+    t = torch.where(positive, score, score.abs()) / left.sqrt()
+    largest_t, best = t.nan_to_num(0.0).masked_fill(spanned, 0.0).max(-1, keepdim=True)
+    rival = torch.zeros_like(selected).scatter_(-1, best, (largest_t > 0) & selected.any(-1, keepdim=True))
+    return left.masked_fill(spanned, 0.0), rival
