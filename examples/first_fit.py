@@ -1,12 +1,11 @@
-"""Which lags drive daily US births and yearly sunspots? Give a file name to save a picture too."""
+"""Which lags drive weekly US births and yearly sunspots? Give a file name to save a picture too."""
 
 import sys
 
 import torchsparse_ts as ts
 
-births = ts.datasets.load_births()
-counts = ts.INAR(max_lag=371).fit(births)
-print(counts.summary(), end="\n\n")
+births = ts.datasets.load_births().resample("W").sum(min_count=7).dropna()
+print(ts.Autoregression(max_lag=60).fit(births).summary(), end="\n\n")
 
 sunspots = ts.datasets.load_sunspots()
 cycle = ts.Autoregression(max_lag=12).fit(sunspots)

@@ -129,7 +129,7 @@ def test_a_panel_is_a_named_network(panel, solver):
     np.testing.assert_allclose(model.coef_, [designs.CASE_BLOCK, np.zeros((4, 4))], atol=0.07)
     edges = model.edges(fdr=0.05).set_index(["source", "target", "lag"])
     assert len(edges) == 13
-    assert edges.loc[("w", "x", 1), "estimate"] == model.coef_[0, 1, 0]
+    assert edges.loc[("w", "x", 1), "coef"] == model.coef_[0, 1, 0]
     assert model.spectral_radius_ == pytest.approx(np.abs(np.linalg.eigvals(model.coef_[0])).max())
     intervals = model.conf_int(method="paper").iloc[: model.coef_.size]
     np.testing.assert_allclose(intervals.mean(axis=1), model.coef_.ravel(), atol=1e-12)

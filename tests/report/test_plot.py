@@ -40,7 +40,7 @@ def test_path(panel, ax):
 def test_coefficients_and_network(panel, ax):
     model = ts.INAR(1).fit(panel)
     assert f"$a_$ lag 1 → {NAMES[1]}" in shown(ts.plot.coefficients(model, ax))
-    np.testing.assert_allclose(ax.lines[-1].get_xdata(), model.coef_[0, :, 0])
+    np.testing.assert_allclose(ax.lines[-1].get_xdata(), model.edges()["estimate"])
     ax.clear()
     assert set(NAMES) <= set(shown(ts.plot.network(model.edges(), ax)))
     assert sum(getattr(text, "arrow_patch", None) is not None for text in ax.texts) == 1
@@ -62,7 +62,7 @@ def test_kernels(generator, ax):
     times, marks = ts.simulate.hawkes(0.3, 0.6 * np.eye(2), 600.0, generator=generator)
     model = ts.Hawkes(8).fit(times, np.array(NAMES)[marks])
     assert "$a_$ → $a_$" in shown(ts.plot.kernels(model, ax))
-    assert max(line.get_ydata().max() for line in ax.lines) == model.coef_.max()
+    assert max(line.get_ydata().max() for line in ax.lines) == model.kernels()["estimate"].max()
 
 
 def test_loadings(panel, ax):

@@ -73,7 +73,7 @@ def expanded_terms(inputs: Rows, basis: Any, terms: Terms) -> Terms:
     if undefined.any():
         raise ValueError(f"basis gives NaN or infinity for the term {names[int(undefined.argmax())]}.")
     depends = _dependence(inputs, basis, terms.source)
-    return Terms.of(names, source=np.where(depends.sum(0) == 1, depends.argmax(0), -1))
+    return Terms.of(names, sources=map(np.flatnonzero, depends.T))
 
 
 def _dependence(inputs: Rows, basis: Any, source: np.ndarray) -> np.ndarray:

@@ -75,7 +75,7 @@ class Blocks:
             f"{mark}lag {low:.4g} to {high:.4g}" for low, high in pairwise(self.lags) for mark in prefixes
         ]
         block, source = np.divmod(np.arange(len(names)), n_marks)
-        terms = Terms.of(names, Group.LINK, source, block + 1, positive=True)
+        terms = Terms.of(names, Group.LINK, source[:, None], block + 1, positive=True)
         if options.revise and not self.literal:
             # A burst can hide a mark's own kernel from a penalised fit, so that kernel enters unpenalised.
             terms = replace(terms, kept=terms.own, tentative=terms.own)

@@ -38,11 +38,11 @@ class Increments:
         if scheme not in SCHEMES:
             raise ValueError(f"scheme must be one of {SCHEMES}; got {scheme!r}.")
         run.usable(1)  # refuses a run too short to have a usual step
-        centred = (run.covariates - run.covariates.nanmean(0)).cpu()
+        centred = run.covariates - run.covariates.nanmean(0)
         correlation = 1 - centred.diff(dim=0).square().nanmean(0) / (2 * centred.square().nanmean(0))
         known = torch.from_numpy(run.covariate_terms.group == Group.DETERMINISTIC)
         continuity = correlation.nan_to_num(1.0).clamp_min(0).masked_fill(known, 1.0)
-        return cls(basis, scheme == "trapezoid", float(np.median(run.steps.cpu().numpy())), continuity)
+        return cls(basis, scheme == "trapezoid", float(np.median(run.steps.numpy())), continuity)
 
     def design(self, run: Run, options: Options, duration: Tensor) -> Design:
         """`duration` (n,) or (series, n) is how long each step counts."""
@@ -51,11 +51,12 @@ class Increments:
             usable &= ~run.values[1:].isnan().any(1)
         run = run.bridged()
         states, start, end = run.values, run.covariates[:-1], run.covariates[1:]
-        terms = Terms.of(run.series, Group.LINK, np.arange(len(run.series)))
+        terms = Terms.of(run.series, Group.LINK, np.arange(len(run.series))[:, None])
+        terms = expanded_terms(Rows((states,)), self.basis, terms) + run.covariate_terms
         return Design.of(
             self.features(states[:-1], start),
             (states.diff(dim=0).T / duration).squeeze(0).contiguous(),
-            expanded_terms(Rows((states,)), self.basis, terms) + run.covariate_terms,
+            terms.preferring_own(len(run.series)),
             options,
             frequency=frequency_of(usable),
             duration=duration.squeeze(0),

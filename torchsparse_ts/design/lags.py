@@ -37,8 +37,9 @@ class Lags:
         prefixes = [""] if width == 1 else [f"{name} " for name in run.series]
         names = [f"{prefix}lag {lag + 1}" for lag in range(self.max_lag) for prefix in prefixes]
         lag, source = np.divmod(np.arange(len(names)), width)
-        terms = Terms.of(names, Group.LINK, source, lag + 1, positive)
+        terms = Terms.of(names, Group.LINK, source[:, None], lag + 1, positive)
         terms = expanded_terms(self._lags(self._windows(run)), self.basis, terms) + run.covariate_terms
+        terms = terms.preferring_own(width)
         bounded = positive and not run.covariates.shape[1] and not _is_far_from_zero(run.values)
         response = run.values[self.max_lag :].T.squeeze(0).contiguous()
         return Design.of(

@@ -5,16 +5,19 @@ from functools import cached_property
 from typing import Any
 
 import torch
+from scipy import special
 from torch import Tensor
 
 from torchsparse_ts.estimation.design import Design
 from torchsparse_ts.estimation.family import Family
+from torchsparse_ts.estimation.infer.digests import estimate_and_error, wald
 from torchsparse_ts.estimation.infer.double_selection import (
-    Estimates,
+    Digest,
     SecondStep,
     estimate_contrasts,
-    estimate_terms,
+    refit_each_group,
 )
+from torchsparse_ts.estimation.infer.estimates import Estimates
 from torchsparse_ts.estimation.score import with_autograd
 from torchsparse_ts.estimation.variances.models import VarianceModel
 from torchsparse_ts.estimation.variances.pilot import Pilot
@@ -65,6 +68,9 @@ class Fit:
     steps_converged: Tensor
     dtype: torch.dtype = torch.float64
     widening: Tensor | float = 1.0
+    # For a linear diffusion, whose own terms are rates of mean reversion. See `Estimates`.
+    lean: float = 0.0
+    record: float = 0.0
     # Where inference runs, if the fit was made on a GPU and is stored on the CPU.
     workplace: torch.device | None = None
 
@@ -125,11 +131,16 @@ class Fit:
             raise ValueError(f"terms must be positions from 0 to {self.theta.shape[-1] - 1}.")
         if _is_papers(method) or not index.shape[-1]:
             return Estimates(take(self.theta, index), take(self.theta_stderr, index)).to(self.dtype)
-        key = index.shape, index.cpu().numpy().tobytes()
-        if key not in self._refits:
-            self._refits[key] = moved(estimate_terms(*self._at_work(index)), self.theta.device)
-        found = self._refits[key]
-        return Estimates(found.estimate.clone(), found.stderr * self.widening).to(self.dtype)
+        estimate, stderr = self._digested(index.unsqueeze(-1), estimate_and_error).unbind(-1)
+        lean = self.lean * take(self.design.terms.own, index).double() if self.record else 0.0
+        return Estimates(estimate.clone(), stderr * self.widening, lean, self.record).to(self.dtype)
+
+    @with_autograd
+    def group_tests(self, groups: Tensor) -> tuple[Tensor, Tensor]:
+        """F and the p-value (..., m) for each of `groups` (m, g) of terms being zero. −1 is no term."""
+        statistic, count, freedom = self._digested(groups, wald).cpu().unbind(-1)
+        statistic = statistic / self.widening**2
+        return statistic, torch.as_tensor(special.fdtrc(count.numpy(), freedom.numpy(), statistic.numpy()))
 
     def conf_int(
         self, alpha: float = 0.05, terms: Any = None, method: str = "double"
@@ -185,8 +196,14 @@ class Fit:
         return f"Fit(coef: {tuple(self.coef.shape)}, converged: {converged})"
 
     @cached_property
-    def _refits(self) -> dict[Any, Estimates]:
+    def _refits(self) -> dict[Any, Tensor]:
         return {}
+
+    def _digested(self, groups: Tensor, digest: Digest) -> Tensor:
+        key = digest, groups.shape, groups.cpu().numpy().tobytes()
+        if key not in self._refits:
+            self._refits[key] = refit_each_group(*self._at_work(groups), digest).to(self.theta.device)
+        return self._refits[key]
 
     def _at_work(self, asked: Tensor) -> tuple[Design, SecondStep, Tensor]:
         device = nearest_present(self.workplace) if self.workplace else self.theta.device

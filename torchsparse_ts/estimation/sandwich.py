@@ -63,7 +63,9 @@ def _long_run(influence: Tensor, used: Tensor) -> Tensor:
     window = torch.fft.rfft((1 - torch.minimum(lags, size - lags) / bandwidth).clamp_min(0))
     recoloured = whitened / (1 - rho)
     smoothed = torch.fft.irfft(torch.fft.rfft(recoloured, size, -2) * window.unsqueeze(-1), size, -2)
-    return recoloured.mT @ smoothed[..., :n, :]
+    # A term absorbs (1 + ρ) / (1 − ρ) rows' worth of dependent errors, of which HC3 gives back one.
+    absorbed = (2 * rho.clamp_min(0) / (1 - rho) * used.unsqueeze(-2)).sum(-1, keepdim=True)
+    return recoloured.mT @ smoothed[..., :n, :] * (1 + absorbed / n)
 
 
 def _autocorrelation(series: Tensor) -> Tensor:

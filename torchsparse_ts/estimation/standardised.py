@@ -27,7 +27,8 @@ class Standardised:
     projection: Matrices
 
     @classmethod
-    def of(cls, model: Linearised, keep: Tensor) -> "Standardised":
+    def of(cls, model: Linearised, keep: Tensor, uses: int = 1) -> "Standardised":
+        """`uses` is for how many b each matrix will be solved."""
         kept = model.regress(keep)
         others = kept.slopes, Rows((kept.residual.unsqueeze(-1),))
         squares, overlap, score = _sums(model.slopes, model.weight, *others)
@@ -35,7 +36,7 @@ class Standardised:
         left = squares - torch.linalg.vecdot(overlap.mT, projection, dim=-2)
         scale = torch.where(~keep & (left > DEPENDENT * squares), left, 0.0).sqrt()
         b = score.squeeze(-1) * reciprocal(scale)
-        whole = gram(model.slopes, model.weight, math.prod(b.shape[:-1]))
+        whole = gram(model.slopes, model.weight, uses * math.prod(b.shape[:-1]))
         return cls(reduced(whole, overlap, projection, reciprocal(scale)), b, scale, kept, projection)
 
     @property

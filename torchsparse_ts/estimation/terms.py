@@ -3,12 +3,15 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, fields, replace
 from enum import IntEnum
+from functools import cached_property
+from itertools import repeat
 from numbers import Integral
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn.utils.rnn import pad_sequence
 
 from torchsparse_ts.linalg.devices import CPU
 
@@ -30,36 +33,44 @@ class Terms:
     Attributes
     ----------
     name, group : ndarray (p,)
-    source, lag : ndarray (p,)
-        The one series or mark that a term depends on, else −1; and its lag or block, from 1, else 0.
+    sources, lag : ndarray (p,)
+        A tuple of the series or marks that a term depends on; and its lag or block, from 1, else 0.
     kept, positive : Tensor (..., p)
         The terms that are never penalised, and those that may not be negative.
     tentative : Tensor (..., p)
         Kept terms that the user did not ask for, which a last revision of the support may drop.
+    preferred : Tensor (..., p)
+        Terms that stay when the data cannot tell them from a stand-in: a target's own past.
     """
 
     name: np.ndarray
     group: np.ndarray
-    source: np.ndarray
+    sources: np.ndarray
     lag: np.ndarray
     kept: Tensor
     positive: Tensor
     tentative: Tensor
+    preferred: Tensor
 
     @classmethod
     def of(
         cls,
         names: Sequence[str],
         group: Group = Group.OTHER,
-        source: Any = -1,
+        sources: Iterable[Iterable[int]] | None = None,
         lag: Any = 0,
         positive: bool = False,
         device: torch.device = CPU,
     ) -> "Terms":
         """Terms of one group. The intercept and deterministic terms are kept."""
-        masks = (torch.full((len(names),), on, device=device) for on in (group > Group.EXOG, positive, False))
-        group_, source, lag = (np.full(len(names), values) for values in (group, source, lag))
-        return cls(np.array(names, dtype=object), group_, source, lag, *masks)
+        masks = (
+            torch.full((len(names),), on, device=device)
+            for on in (group > Group.EXOG, positive, False, False)
+        )
+        lists = np.fromiter(map(tuple, sources) if sources is not None else repeat(()), object, len(names))
+        return cls(
+            np.array(names, dtype=object), np.full(len(names), group), lists, np.full(len(names), lag), *masks
+        )
 
     def __len__(self) -> int:
         return len(self.name)
@@ -71,6 +82,23 @@ class Terms:
     @property
     def n_main(self) -> int:
         return int((self.group < Group.EXOG).sum())
+
+    @cached_property
+    def source(self) -> np.ndarray:
+        """The one source of each term that has just one, else −1."""
+        return np.array([each[0] if len(each) == 1 else -1 for each in self.sources], dtype=int)
+
+    def by_source(self, count: int) -> Tensor:
+        """The terms that depend on each of `count` sources, and then −1: (count, most)."""
+        lists: list[list[int]] = [[] for _ in range(count)]
+        for term, sources in enumerate(self.sources):
+            for source in sources:
+                lists[source].append(term)
+        return pad_sequence([torch.tensor(each, dtype=torch.long) for each in lists], True, -1)
+
+    def preferring_own(self, n_series: int) -> "Terms":
+        own = self.source == np.arange(n_series)[:, None]
+        return replace(self, preferred=torch.from_numpy(own)) if n_series > 1 else self
 
     @property
     def own(self) -> Tensor:

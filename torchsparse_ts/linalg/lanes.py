@@ -62,13 +62,15 @@ def store(_: Any, array: Any, start: Any, block: Any) -> Any:
 
 @intrinsic
 def plus_times(_: Any, total: Any, weight: Any, block: Any) -> Any:
-    """total + weight × block, for a number `weight`."""
+    """total + weight × block, where `weight` is a number or a block."""
 
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        first = builder.insert_element(_VECTOR(ir.Undefined), arguments[1], ir.IntType(32)(0))
-        weights = builder.shuffle_vector(first, first, ir.VectorType(ir.IntType(32), LANES)(None))
+        weights = arguments[1]
+        if weight != _BLOCK:
+            first = builder.insert_element(_VECTOR(ir.Undefined), weights, ir.IntType(32)(0))
+            weights = builder.shuffle_vector(first, first, ir.VectorType(ir.IntType(32), LANES)(None))
         return builder.fadd(
             arguments[0], builder.fmul(weights, arguments[2], flags=["contract"]), flags=["contract"]
         )
 
-    return _BLOCK(total, types.float64, block), emit
+    return _BLOCK(total, weight if weight == _BLOCK else types.float64, block), emit

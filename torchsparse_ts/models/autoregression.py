@@ -109,4 +109,5 @@ class Autoregression(TwoStepModel):
 
     _read = staticmethod(partial(SeriesData.of, name="x"))
     predict, forecast, simulate = series.predict, series.forecast, series.simulate
-    residuals, diagnostics, edges = series.residuals, series.diagnostics, series.edges
+    residuals, diagnostics = series.residuals, series.diagnostics
+    edges, granger = series.edges, series.granger

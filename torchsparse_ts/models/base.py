@@ -63,7 +63,7 @@ class TwoStepModel(BaseEstimator):
         own = self.get_params(deep=False)
         if self.device is None and isinstance(data, torch.Tensor):
             own["device"] = data.device
-        return Options(**{f.name: own[f.name] for f in fields(Options) if f.name in own}, **others)
+        return Options(**{f.name: own[f.name] for f in fields(Options) if f.name in own} | others)
 
     def _adopt(self, result: Result, **attributes: Any) -> Self:
         fit = result.fit

@@ -1,6 +1,6 @@
 """Diffusions with any drift, observed at discrete times (section 4.1)."""
 
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY, dataclass, replace
 from typing import Any, Self
 
 import numpy as np
@@ -11,9 +11,11 @@ from torchsparse_ts.design import coarse_steps
 from torchsparse_ts.design.increments import Increments
 from torchsparse_ts.design.run import Run
 from torchsparse_ts.estimation.family import Gaussian
+from torchsparse_ts.estimation.infer.estimates import TREND_LEAN, WALK_LEAN
 from torchsparse_ts.estimation.options import Options
 from torchsparse_ts.estimation.score import with_autograd
 from torchsparse_ts.forecast.diffusion import DiffusionProcess, reversion_rates
+from torchsparse_ts.forecast.paths import is_plain
 from torchsparse_ts.models import series
 from torchsparse_ts.models.base import TwoStepModel, fitted
 from torchsparse_ts.models.series_result import SeriesResult, as_run
@@ -41,6 +43,9 @@ def fitted_path(run: Run, increments: Increments, options: Options) -> Diffusion
             )
         design = increments.design(run, options, run.steps.new_tensor(durations))
         fit = fitted(design, family, options).widened(torch.from_numpy(widening).squeeze(0))
+    if is_plain(fit):
+        lean = TREND_LEAN if "trend" in run.covariate_terms.name else WALK_LEAN
+        fit = replace(fit, lean=lean, record=float((design.frequency * design.duration).sum(-1).mean()))
     return DiffusionProcess.of(fit, increments, rates)
 
 
@@ -136,4 +141,5 @@ class Diffusion(TwoStepModel):
 
     _read = staticmethod(read_path)
     predict, forecast, simulate = series.predict_over_steps, series.forecast, series.simulate
-    residuals, diagnostics, edges = series.residuals, series.diagnostics, series.edges
+    residuals, diagnostics = series.residuals, series.diagnostics
+    edges, granger = series.edges, series.granger

@@ -130,7 +130,7 @@ class Hawkes(TwoStepModel):
             0, "support", np.pad(self.kernel_support_, ((0, 0), (0, 1)), constant_values=np.nan).ravel()
         )
         selected = f"{np.count_nonzero(ratios):,} of {ratios.size:,} kernels"
-        return result.summary(type(self).__name__, table[table["estimate"] > 0], selected, alpha, method)
+        return result.summary(type(self).__name__, table[table["coef"] > 0], selected, alpha, method)
 
     def kernel(self, t: Any) -> np.ndarray:
         """The kernels at lags `t`, in the unit of `blocks_` or as durations: (*t.shape, target, source)."""
@@ -152,10 +152,11 @@ class Hawkes(TwoStepModel):
             result.combined(weights, alpha, method).iloc[rows].reset_index(drop=True)
         )
 
-    def edges(self, alpha: float = 0.05, fdr: float | None = None, method: str = "double") -> pd.DataFrame:
+    def edges(self, alpha: float = 0.05, fdr: float | None = 0.05, method: str = "double") -> pd.DataFrame:
         """The selected kernels: source, target, `support` (τ), and the integral with interval and p-value.
 
-        With `fdr`, only those that pass Benjamini–Hochberg at that rate among all pairs of marks.
+        Only those are listed that pass Benjamini–Hochberg at the rate `fdr` among all pairs of marks. None
+        lists every one.
         """
         result = self._fitted()
         target, source = np.nonzero(self.branching_matrix_)

@@ -43,11 +43,9 @@ class HawkesResult(Result):
         return self.combined(weights, alpha, method)
 
     def combined(self, weights: np.ndarray, alpha: float, method: str) -> pd.DataFrame:
-        """As in a summary: the second step's estimates, with intervals by `method`."""
-        table = self.combinations(weights, alpha, "paper")
-        if method != "paper":
-            intervals = ["lower", "upper", "p_value"]
-            table[intervals] = self.combinations(weights, alpha, method)[intervals]
+        """As in a summary: the sparse model's `coef`, and all of a refit by `method`."""
+        table = self.combinations(weights, alpha, method)
+        table.insert(0, "coef", (self.fit.theta.numpy() @ weights.T).ravel())
         return table
 
 

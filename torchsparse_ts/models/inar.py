@@ -99,4 +99,5 @@ class INAR(TwoStepModel):
 
     _read = staticmethod(partial(SeriesData.of, name="counts", counts=True))
     predict, forecast, simulate = series.predict, series.forecast, series.simulate
-    residuals, diagnostics, edges = series.residuals, series.diagnostics, series.edges
+    residuals, diagnostics = series.residuals, series.diagnostics
+    edges, granger = series.edges, series.granger

@@ -55,7 +55,8 @@ class OrnsteinUhlenbeck(TwoStepModel):
     dantzig_coef_, lam_ : ndarray, shaped like coef_
         The first step, and the bound that each of its scores meets.
     mean_ : ndarray (series,)
-        μ, with any covariates at zero. NaN if the fit is not stationary.
+        μ, with any covariates at zero. NaN if the fit is not stationary, and for a series whose rate's
+        interval includes zero, or that such a series drives.
     half_lives_ : ndarray (series,)
         The time in which each series' own entry halves a deviation; infinite if it does not.
     eigenvalues_ : ndarray (series,)
@@ -102,7 +103,8 @@ class OrnsteinUhlenbeck(TwoStepModel):
 
     _read = staticmethod(partial(read_path, name="Y"))
     predict, forecast, simulate = series.predict_over_steps, series.forecast, series.simulate
-    residuals, diagnostics, edges = series.residuals, series.diagnostics, series.edges
+    residuals, diagnostics = series.residuals, series.diagnostics
+    edges, granger = series.edges, series.granger
 
 
 def _described(
@@ -114,6 +116,12 @@ def _described(
     eigenvalues = -np.sort(-np.linalg.eigvals(matrix))
     growth = eigenvalues.real.max(initial=-np.inf)
     mean[moving] = np.nan if growth >= 0 else np.linalg.solve(matrix, -theta[moving, -1])
+    # A series that may be a random walk has no mean, and nor has one that it drives.
+    rates = np.arange(len(theta)).reshape(*process.fit.design.batch, 1)
+    wanders = (process.fit.conf_int(terms=rates)[1].flatten() >= 0).numpy()[moving]
+    for _ in range(len(moving) if wanders.any() else 0):
+        wanders = wanders | ((matrix != 0) @ wanders)
+    mean[moving[wanders]] = np.nan
     unit = " days" if timed and data.clock.in_days else ""
     note = (
         f"The fit is not stationary: its drift matrix has an eigenvalue with real part {growth:.3g}. "

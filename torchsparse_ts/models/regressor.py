@@ -1,6 +1,7 @@
 """Sparse regression in two steps (section 2)."""
 
 from dataclasses import KW_ONLY, dataclass
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
@@ -17,11 +18,20 @@ from torchsparse_ts.data.tables import (
 )
 from torchsparse_ts.estimation.design import Design
 from torchsparse_ts.estimation.family import family_of
+from torchsparse_ts.estimation.fit import Fit
+from torchsparse_ts.estimation.options import Options
+from torchsparse_ts.estimation.sandwich import COV_TYPES
 from torchsparse_ts.estimation.score import with_autograd
 from torchsparse_ts.estimation.terms import Terms
 from torchsparse_ts.linalg.rows import Rows
 from torchsparse_ts.models.base import TwoStepModel, fitted
 from torchsparse_ts.models.result import Result, rows_used
+from torchsparse_ts.models.serial_regression import allowing_for_dependence
+
+
+def _fit_rows(columns: Terms, X: np.ndarray, y: np.ndarray, options: Options) -> Fit:
+    design = Design.of(Rows((as_tensor(X),)), as_tensor(y), columns, options)
+    return fitted(design, family_of(design.response, design.drift), options)
 
 
 @dataclass(eq=False, repr=False)
@@ -48,8 +58,9 @@ class TwoStepRegressor(RegressorMixin, TwoStepModel):
         The start of a variance function's h.
     self_weight : bool or callable
         Weight down rows with extreme features, or give `self_weight(features) -> [n]`.
-    cov_type : {"hc3", "hac"}
-        "hac" allows for serially dependent errors, in selection as well.
+    cov_type : {"auto", "hc3", "hac"}
+        "hc3" takes the rows as independent. "hac" allows for serially dependent errors, in selection as well.
+        "auto" chooses from the residuals, and fits differences if they may be a random walk.
     solver : {"auto", "admm", "pivot"}
         "auto" is ADMM on CUDA and pivots on a CPU.
     folds : int
@@ -93,7 +104,7 @@ class TwoStepRegressor(RegressorMixin, TwoStepModel):
     _: KW_ONLY
     h_init: Any = None
     self_weight: Any = False
-    cov_type: str = "hc3"
+    cov_type: str = "auto"
 
     @with_autograd
     def fit(self, X: Any, y: Any) -> Self:
@@ -101,15 +112,20 @@ class TwoStepRegressor(RegressorMixin, TwoStepModel):
         if y is None:
             raise ValueError(f"{type(self).__name__} requires y to be passed, but the target y is None.")
         require_same_order(X=X, y=y)
-        table, options = as_table(X, "X"), self._options(X)
+        if self.cov_type not in ("auto", *COV_TYPES):
+            raise ValueError(f"cov_type must be one of {('auto', *COV_TYPES)}; got {self.cov_type!r}.")
+        automatic = self.cov_type == "auto"
+        table, options = as_table(X, "X"), self._options(X, cov_type="hc3" if automatic else self.cov_type)
         response = as_table(y, "y", allow_1d=True).to_numpy()
         response = column_or_1d(response, warn=len(getattr(y, "shape", ())) == 2)
         if len(response) != len(table):
             raise ValueError(f"X has {len(table)} rows, but y has {len(response)}.")
-        columns = Terms.of(column_names(table))
-        design = Design.of(Rows((as_tensor(table),)), as_tensor(response), columns, options)
-        fit = fitted(design, family_of(design.response, design.drift), options)
-        return self._adopt(Result(fit, facts=rows_used(fit)), **features_seen(X, table))
+        fit_rows, data = (
+            partial(_fit_rows, Terms.of(column_names(table))),
+            (table.to_numpy(), response, options),
+        )
+        fit, facts = allowing_for_dependence(fit_rows, *data) if automatic else (fit_rows(*data), {})
+        return self._adopt(Result(fit, facts=rows_used(fit) | facts), **features_seen(X, table))
 
     def predict(self, X: Any) -> np.ndarray:
         """The fitted mean of each row of `X`."""

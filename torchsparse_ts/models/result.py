@@ -9,18 +9,18 @@ import pandas as pd
 from torch import Tensor
 
 from torchsparse_ts.estimation.fit import Fit
-from torchsparse_ts.estimation.infer.double_selection import Estimates
+from torchsparse_ts.estimation.infer.estimates import Estimates
 from torchsparse_ts.estimation.terms import Terms
 from torchsparse_ts.report.summary import Summary
 
 INTERVAL_NOTES = {
-    "double": "Intervals ({level:g}%) and p-values are by double selection: they hold even where selection "
-    "missed a term, and need not be centred on the estimate.",
+    "double": "coef is the sparse model's value. The other columns come from one refit of the term, with the "
+    "selected terms and those that predict it, so {level:g}% intervals hold where selection missed a term.",
     "paper": "Intervals ({level:g}%) and p-values are the paper's: they assume that selection was exact.",
 }
 OUTSIDE_NOTE = (
-    "An estimate outside its interval stands in for correlated terms that were left out, being too weak or "
-    "of a sign that the model forbids. The interval is for its effect with those held fixed."
+    "Terms that were left out matter jointly. In {count:,} of these rows coef carries their effect too, and "
+    "so lies outside the interval, which holds them fixed."
 )
 
 
@@ -73,16 +73,16 @@ class Result:
         notes = [INTERVAL_NOTES[method].format(level=100 * (1 - alpha)), self.instability, *self.notes]
         if fit.design.has_intercept and not fit.active[..., -1].all():
             notes.append("An intercept that is not shown is held at its bound, zero.")
-        if ((table["estimate"] < table["lower"]) | (table["estimate"] > table["upper"])).any():
-            notes.append(OUTSIDE_NOTE)
+        if count := int(((table["coef"] < table["lower"]) | (table["coef"] > table["upper"])).sum()):
+            notes.append(OUTSIDE_NOTE.format(count=count))
         return Summary(title, facts, table, tuple(filter(None, notes)))
 
     def selected(self, alpha: float, method: str) -> pd.DataFrame:
-        """The second step's estimates on the support, with intervals by `method`."""
+        """The terms of the support: the sparse model's `coef`, and all of a refit by `method`."""
         cells = np.flatnonzero(self.fit.active.numpy())
-        return self._table(cells, alpha, method).assign(
-            estimate=self.fit.theta.numpy().flat[cells], stderr=self.fit.theta_stderr.numpy().flat[cells]
-        )
+        table = self._table(cells, alpha, method)
+        table.insert(0, "coef", self.fit.theta.numpy().flat[cells])
+        return table
 
     def asked_for(self, terms: Any, alpha: float, method: str) -> pd.DataFrame:
         """A row for each of `terms` and each target; by default in the order of `coef_`, then the rest."""
@@ -137,5 +137,11 @@ def rows_used(fit: Fit) -> dict[str, object]:
 
 def _columns(found: Estimates, alpha: float) -> dict[str, np.ndarray]:
     lower, upper = found.conf_int(alpha)
-    columns = {**vars(found), "lower": lower, "upper": upper, "p_value": found.p_value}
+    columns = {
+        "estimate": found.estimate,
+        "stderr": found.stderr,
+        "lower": lower,
+        "upper": upper,
+        "p_value": found.p_value,
+    }
     return {name: np.atleast_2d(values.cpu().numpy()) for name, values in columns.items()}

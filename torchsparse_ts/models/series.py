@@ -11,7 +11,7 @@ from torchsparse_ts.estimation.terms import Group
 from torchsparse_ts.forecast.paths import N_PATHS
 from torchsparse_ts.models.base import TwoStepModel
 from torchsparse_ts.report.diagnostics import DEFAULT_LAGS, Diagnostics, diagnose
-from torchsparse_ts.report.edges import with_false_discoveries_controlled
+from torchsparse_ts.report.edges import discoveries, with_false_discoveries_controlled
 from torchsparse_ts.report.forecast import require_level, with_intervals
 
 
@@ -94,19 +94,50 @@ def diagnostics(self: TwoStepModel, lags: int = DEFAULT_LAGS, random_state: int 
 
 
 def edges(
-    self: TwoStepModel, alpha: float = 0.05, fdr: float | None = None, method: str = "double"
+    self: TwoStepModel, alpha: float = 0.05, fdr: float | None = 0.05, method: str = "double"
 ) -> pd.DataFrame:
-    """The selected links as rows of source, target, any lag, estimate, interval and p-value.
+    """The selected links as rows of source, target and any lag, with the columns of `summary().table`.
 
-    With `fdr`, only those that pass Benjamini–Hochberg at that rate among all candidate edges.
-    `alpha` and `method` are as in `conf_int`.
+    Only those are listed that pass Benjamini–Hochberg at the rate `fdr` among all candidate edges. None lists
+    every one. `alpha` and `method` are as in `conf_int`.
     """
     result = self._fitted()
     terms, series = result.terms, result.data.values.columns
     if Group.LINK not in terms.group:
-        raise ValueError("With a basis or a drift of your own a term is not one edge; see summary().")
+        raise ValueError("With a basis or a drift of your own a term is not one edge; see granger().")
     target, term = np.nonzero(np.atleast_2d(result.fit.active.numpy()))
     ends = {"source": series[terms.source[term]], "target": series[target]}
     table = pd.DataFrame(ends | ({"lag": terms.lag[term]} if terms.lag.any() else {}))
     table = table.join(result.selected(alpha, method).reset_index(drop=True))[terms.group[term] == Group.LINK]
     return with_false_discoveries_controlled(table, terms.n_main * len(series), fdr)
+
+
+def granger(self: TwoStepModel, fdr: float = 0.05) -> pd.DataFrame:
+    """Whether each series helps to predict each other one, given the past of all the rest.
+
+    All of the source's lags and basis terms are tested together, whether or not they were selected.
+
+    Parameters
+    ----------
+    fdr : float
+        The false discovery rate, by Benjamini–Hochberg, among the pairs that are marked `significant`.
+
+    Returns
+    -------
+    DataFrame
+        A row for each ordered pair: `source`, `target`, the F `statistic`, `p_value` and `significant`. They
+        are NaN for a constant series, and for a source that selected terms determine.
+    """
+    result = self._fitted()
+    series = result.data.values.columns
+    if len(series) < 2:
+        raise ValueError(
+            "A Granger test needs a panel of at least two series; for a covariate, see wald_test."
+        )
+    if not any(result.terms.sources):
+        raise ValueError("The parameters of your drift belong to no one series; test them with wald_test.")
+    statistic, p_value = result.fit.group_tests(result.terms.by_source(len(series)))
+    source, target = np.nonzero(~np.eye(len(series), dtype=bool))
+    table = pd.DataFrame({"source": series[source], "target": series[target]})
+    table = table.assign(statistic=statistic.numpy()[target, source], p_value=p_value.numpy()[target, source])
+    return table.assign(significant=discoveries(table["p_value"], len(table), fdr))

@@ -1,55 +1,27 @@
 """Intervals and tests that hold when selection misses a term, by double selection.
 
-Term j is refitted together with the selected terms and with the columns that predict column j. A term
-that is still left out is then weak in both regressions, and biases the estimate at second order only.
+A term, or a group of terms, is refitted with the selected terms and with the columns that predict its own. A
+term that is still left out is then weak in both regressions, and biases the estimate at second order only.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import cached_property
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.nn.functional import one_hot
 
 from torchsparse_ts.estimation.batches import in_parts, room_on
 from torchsparse_ts.estimation.design import WORKING_COLUMNS, Design, shift_intercept
+from torchsparse_ts.estimation.infer.many_refits import refit_groups
+from torchsparse_ts.estimation.infer.neighbours import neighbours
 from torchsparse_ts.estimation.linearised import Linearised, Regression
 from torchsparse_ts.estimation.sandwich import covariance
-from torchsparse_ts.estimation.select.candidates import largest, room_beside
-from torchsparse_ts.estimation.standardised import Standardised
+from torchsparse_ts.estimation.select.candidates import MAX_SHARE_OF_ROWS, largest
+from torchsparse_ts.linalg.compiler import on_threads
 from torchsparse_ts.linalg.rows import apply, take
-from torchsparse_ts.solvers.dantzig import solve
-
-# A column that others predict almost exactly would drive λ to zero and bring in every column.
-MIN_UNEXPLAINED = 1e-4
-
-
-@dataclass(frozen=True, eq=False)
-class Estimates:
-    """Asymptotically normal estimates. Both are NaN for a term that the data cannot identify."""
-
-    estimate: Tensor
-    stderr: Tensor
-
-    def conf_int(self, alpha: float = 0.05) -> tuple[Tensor, Tensor]:
-        if not 0 < alpha < 1:
-            raise ValueError(f"alpha must be between 0 and 1, such as 0.05 for 95% intervals; got {alpha!r}.")
-        margin = -torch.special.ndtri(self.stderr.new_tensor(alpha / 2)) * self.stderr
-        return self.estimate - margin, self.estimate + margin
-
-    @property
-    def p_value(self) -> Tensor:
-        """Two-sided, for a true value of zero."""
-        z = torch.where(self.estimate == 0, 0.0, self.estimate / self.stderr)
-        return torch.special.erfc(z.abs() / 2**0.5)
-
-    def to(self, dtype: torch.dtype) -> "Estimates":
-        return Estimates(self.estimate.to(dtype), self.stderr.to(dtype))
-
-
-def contrast_covariance(fit: Regression, origin: Tensor, cov_type: str) -> Tensor:
-    """The covariance of the slots, with the intercept's measured from zero instead of from `origin`."""
-    change = _uncentring(fit, origin)
-    return change @ covariance(fit, cov_type) @ change.mT
 
 
 @dataclass(frozen=True, eq=False)
@@ -63,19 +35,34 @@ class SecondStep:
     cov_type: str
 
 
-def estimate_terms(design: Design, fit: SecondStep, index: Tensor) -> Estimates:
-    """Estimates of the terms `index` (..., m), each from a refit of its own."""
+# What to keep of m refits of g terms, as (..., m, q): given their estimates (..., m, g), which are NaN where
+# not identified, their sandwich and classical covariances (..., m, 2, g, g), and degrees of freedom (..., m).
+Digest = Callable[[Tensor, Tensor, Tensor], Tensor]
 
-    def work(design: Design, fit: SecondStep, index: Tensor) -> dict[str, Tensor]:
-        local, results = _Local(design, fit), []
-        for part in index.split(local.terms_at_once, -1):
-            own, neighbours = local.neighbours(part)
-            regression = local.model.regress(local.rank(fit.active, own, neighbours))
-            estimate, spread = local.contrasts(regression, own.unsqueeze(-2).double())
-            results.append(torch.stack([estimate[..., 0], spread[..., 0, 0].sqrt()]).movedim(1, -1))
-        return dict(zip(("estimate", "stderr"), torch.cat(results, -1), strict=True))
 
-    return Estimates(**in_parts(work, design, fit, index, copies=min(index.shape[-1], 4)))
+def contrast_covariance(fit: Regression, origin: Tensor, cov_type: str) -> Tensor:
+    """The covariance of the slots, with the intercept's measured from zero instead of from `origin`."""
+    change = _uncentring(fit, origin)
+    return change @ covariance(fit, cov_type) @ change.mT
+
+
+def refit_each_group(design: Design, fit: SecondStep, groups: Tensor, digest: Digest) -> Tensor:
+    """The `digest` of a refit for each group of terms in `groups` (..., m, g), where −1 is no term."""
+    m, g = groups.shape[-2:]
+    terms = groups[groups >= 0].unique()
+    shared = design.drift.is_linear and design.features.batch.numel() == 1
+    table = _Local(design, fit).neighbours(terms) if shared else None
+
+    def work(design: Design, fit: SecondStep, flat: Tensor) -> dict[str, Tensor]:
+        local, groups = _Local(design, fit), flat.expand(*design.batch, -1).unflatten(-1, (m, g))
+        near = local.neighbours(terms) if table is None else table
+        if local.suits_compiled:
+            return {"digests": local.compiled(groups, near, digest).flatten(-2)}
+        size = design.batch.numel() * (design.features.n_rows + len(design.terms)) * WORKING_COLUMNS * g
+        parts = groups.split(max(1, room_on(flat.device) // size), -2)
+        return {"digests": torch.cat([digest(*local.refitted(part, near)) for part in parts], -2).flatten(-2)}
+
+    return in_parts(work, design, fit, groups.flatten(-2))["digests"].unflatten(-1, (m, -1))
 
 
 def estimate_contrasts(
@@ -85,16 +72,14 @@ def estimate_contrasts(
     involved = weights.any(0)
 
     def work(design: Design, fit: SecondStep) -> dict[str, Tensor]:
-        local, rank, active = _Local(design, fit), fit.active, fit.active
+        local, rank, rows = _Local(design, fit), fit.active, weights * fit.active.unsqueeze(-2)
         if method == "double":
-            neighbours = torch.zeros_like(fit.theta)
-            if not (involved | active).all():
-                for part in involved.nonzero().squeeze(-1).split(local.terms_at_once):
-                    neighbours = neighbours.maximum(local.neighbours(part)[1].amax(0))
-            if ((involved | active).sum(-1, keepdim=True) >= local.model.n).any():
+            if ((involved | fit.active).sum(-1, keepdim=True) >= local.model.n).any():
                 raise ValueError("These combinations involve as many terms as there are rows; use fewer.")
-            rank = local.rank(active, involved, neighbours)
-        rows = weights if method == "double" else weights * active.unsqueeze(-2)
+            terms, near = involved.nonzero().squeeze(-1), None
+            if not (involved | fit.active).all():
+                near = local.neighbours(terms)[..., terms, :]
+            rank, rows = local.rank(involved, near), weights
         estimate, spread = local.contrasts(local.model.regress(rank), rows)
         return {"estimate": estimate, "covariance": spread.flatten(-2)}
 
@@ -106,57 +91,96 @@ class _Local:
     """The second step's score, linearised at its estimate."""
 
     def __init__(self, design: Design, fit: SecondStep) -> None:
-        self.solver, self.cov_type, self.keep = fit.solver, fit.cov_type, design.terms.kept
-        _, score, self.origin = design.scores()
-        theta = shift_intercept(fit.theta, self.origin)
-        self.model = model = score.weighted(fit.weighting, theta).linearised(theta)
-        self.columns = replace(model, slopes=model.instruments or model.slopes, instruments=None)
-        self.problem = Standardised.of(self.columns, self.keep)
-        size = theta[..., 0].numel() * (model.slopes.n_rows + theta.shape[-1]) * WORKING_COLUMNS
-        self.terms_at_once = max(1, room_on(theta.device) // size)
+        self.design, self.fit, self.keep = design, fit, design.terms.kept
+        _, self.score, self.origin = design.scores()
+        self.theta = shift_intercept(fit.theta, self.origin)
 
-    def neighbours(self, index: Tensor) -> tuple[Tensor, Tensor]:
-        """For each term of `index` (..., m), its own mask and the sizes of its predictors: (m, ..., p)."""
-        index = index.expand(*self.problem.b.shape[:-1], -1)
-        own = one_hot(index.movedim(-1, 0), self.keep.shape[-1]).bool()
-        sizes = _predictors(self.problem, self.problem.correlations(index), own, self.solver)
-        for position in (own & self.keep).flatten(1).any(1).nonzero().flatten().tolist():
-            # A kept term was partialled out of the shared matrix, so it needs a matrix of its own.
-            freed = own[position] & self.keep
-            problem = Standardised.of(
-                _measured_from(self.columns, -self.origin * freed[..., -1:]), self.keep & ~freed
-            )
-            column = problem.correlations(index[..., position, None])[0]
-            found = _predictors(problem, column, own[position], self.solver)
-            sizes[position] = torch.where(freed.any(-1, keepdim=True), found, sizes[position])
-        return own, sizes
+    @cached_property
+    def model(self) -> Linearised:
+        return self.score.weighted(self.fit.weighting, self.theta).linearised(self.theta)
 
-    def rank(self, active: Tensor, wanted: Tensor, neighbours: Tensor) -> Tensor:
-        """Who stays if columns are dependent: kept terms, then selected, wanted and predicting ones."""
-        room = room_beside(self.problem) - (wanted | active & ~self.keep).sum(-1, keepdim=True)
-        return largest(neighbours * ~active, room) + 2 * wanted + 4 * active + 8 * (self.keep & active)
+    @cached_property
+    def room(self) -> Tensor:
+        """How many terms a refit may hold, the kept ones included."""
+        kept = self.keep.sum(-1, keepdim=True)
+        return kept + (MAX_SHARE_OF_ROWS * (self.model.n - kept)).floor()
+
+    def neighbours(self, terms: Tensor) -> Tensor:
+        """They take no account of the variance, so that one search serves all targets of a linear drift."""
+        design, keep = self.design, self.keep.reshape(-1, len(self.design.terms)).all(0)
+        frequency = design.frequency.reshape(-1, design.features.n_rows).amax(0)
+        score = replace(self.score, frequency=frequency, precision=design.precision, end_features=None)
+        columns = replace(score.linearised(self.theta), response=frequency)
+        return neighbours(columns, keep, self.origin, terms, self.fit.solver)
+
+    def rank(self, wanted: Tensor, near: Tensor | None) -> Tensor:
+        """Who stays if columns are dependent: kept terms, then selected, wanted and `near` (..., g, most)."""
+        rank = 2 * wanted + 4 * self.fit.active + 8 * self.keep
+        if near is None:
+            return rank
+        strength = torch.arange(near.shape[-1], 0, -1, device=near.device).expand_as(near) * (near >= 0)
+        sizes = near.new_zeros(*near.shape[:-2], rank.shape[-1])
+        sizes.scatter_reduce_(-1, near.clamp_min(0).flatten(-2), strength.flatten(-2), "amax")
+        return rank + largest(sizes * (rank == 0), self.room - (rank > 0).sum(-1, keepdim=True))
 
     def contrasts(self, regression: Regression, weights: Tensor) -> tuple[Tensor, Tensor]:
         on_slots = take(weights, regression.index.unsqueeze(-2))
         estimate = apply(on_slots @ _uncentring(regression, self.origin), regression.coef)
-        spread = on_slots @ contrast_covariance(regression, self.origin, self.cov_type) @ on_slots.mT
+        spread = on_slots @ contrast_covariance(regression, self.origin, self.fit.cov_type) @ on_slots.mT
         unidentified = ((weights != 0) & ~regression.support.unsqueeze(-2)).any(-1)
-        return estimate.masked_fill(unidentified, torch.nan), spread.masked_fill(
-            unidentified.unsqueeze(-1), torch.nan
+        spread = spread.masked_fill(unidentified.unsqueeze(-1), torch.nan)
+        return estimate.masked_fill(unidentified, torch.nan), spread
+
+    def refitted(self, groups: Tensor, table: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """The arguments of a `Digest`."""
+        groups = groups.movedim(-2, 0)
+        absent, terms = groups.unsqueeze(-1) < 0, groups.clamp_min(0)
+        own = one_hot(terms, table.shape[-2]).masked_fill_(absent, 0)
+        near = take(table.mT, terms.unsqueeze(-2)).mT.masked_fill(absent, -1)
+        regression = self.model.regress(self.rank(own.any(-2), near))
+        estimate, robust = self.contrasts(regression, own.double())
+        slots, freedom = take(own, regression.index.unsqueeze(-2)).double(), regression.degrees_of_freedom
+        classical = slots @ regression.inverse @ regression.gram @ regression.inverse.mT @ slots.mT
+        covariances = torch.stack([robust, classical * (regression.mean_square / freedom).unsqueeze(-1)], -3)
+        estimate = estimate.masked_fill(absent[..., 0], torch.nan)
+        return estimate.movedim(0, -2), covariances.movedim(0, -4), freedom[..., 0].movedim(0, -1)
+
+    @property
+    def suits_compiled(self) -> bool:
+        model = self.model
+        return (
+            self.theta.is_cpu
+            and self.fit.cov_type == "hc3"
+            and model.slopes.is_stored
+            and not model.instruments
         )
 
+    def compiled(self, groups: Tensor, table: Tensor, digest: Digest) -> Tensor:
+        """`digest(*self.refitted(groups, table))`, one problem at a time."""
+        model, batch, (m, g) = self.model, self.design.batch, groups.shape[-2:]
+        residual, rank = (
+            model.response - model.slopes.times(self.theta),
+            self.rank(self.keep, None).roll(1, -1),
+        )
+        vectors = residual, model.precision, model.frequency, self.origin, rank, self.room, model.rounding
+        arrays = [part.expand(*batch, -1).numpy() for part in vectors]
+        columns, lists = (part.expand(*batch, -1, -1).numpy() for part in (model.slopes.read().mT, table))
+        problems, digests = list(np.ndindex(*batch)), {}
 
-def _predictors(problem: Standardised, column: Tensor, own: Tensor, solver: str) -> Tensor:
-    """|γ| from the Dantzig selector of one column on the others, at λ = σ̂ √(log p / n).
+        def work(span: slice) -> None:
+            for at in problems[span]:
+                residual, precision, frequency, origin, ranks, room, rounding = (part[at] for part in arrays)
+                held = (np.argsort(-ranks, stable=True)[: np.count_nonzero(ranks)] - 1) % len(ranks)
+                data, choice = (
+                    (columns[at], residual, precision, frequency, origin),
+                    (held, groups[at].numpy(), lists[at]),
+                )
+                found = refit_groups(*data, *choice, int(room[0]), rounding[0])
+                change, *errors = map(torch.from_numpy, found)
+                digests[at] = digest(self.fit.theta.expand(*batch, -1)[at][groups[at]] + change, *errors)
 
-    `column` holds its correlations with the others. σ̂ comes from a first solve with σ̂ = 1.
-    """
-    rate = (problem.n_candidates.clamp_min(2).log() / problem.kept.model.n).sqrt()
-    first = solve(problem.matrix, column, torch.where(own, torch.inf, rate), solver, allowed=~own)
-    fitted = problem.matrix.products(first.theta, first.theta)[0]
-    unexplained = 1 - (first.theta * (2 * column - fitted)).sum(-1, keepdim=True)
-    lam = torch.where(own, torch.inf, rate * unexplained.clamp_min(MIN_UNEXPLAINED).sqrt())
-    return solve(problem.matrix, column, lam, solver, allowed=~own, start=first).theta.abs().nan_to_num(0.0)
+        on_threads(work, len(problems), m * g * model.slopes.n_rows * WORKING_COLUMNS**2)
+        return torch.stack([digests[at] for at in problems]).view(*batch, m, -1)
 
 
 def _uncentring(fit: Regression, origin: Tensor) -> Tensor:
@@ -164,11 +188,3 @@ def _uncentring(fit: Regression, origin: Tensor) -> Tensor:
     is_intercept = (fit.index == origin.shape[-1] - 1).unsqueeze(-1)
     identity = torch.eye(fit.index.shape[-1], dtype=origin.dtype, device=origin.device)
     return identity - is_intercept * take(origin, fit.index).unsqueeze(-2)
-
-
-def _measured_from(model: Linearised, origin: Tensor) -> Linearised:
-    return replace(model, slopes=model.slopes.map(_shift_columns, origin.unsqueeze(-2)))
-
-
-def _shift_columns(chunk: Tensor, origin: Tensor) -> Tensor:
-    return chunk - chunk[..., -1:] * origin

@@ -53,6 +53,7 @@ class _Search:
     score: WeightedScore
     keep: Tensor
     positive: Tensor
+    preferred: Tensor
     seen: tuple[Tensor, ...]
     theta: Tensor
     fit: Regression
@@ -64,7 +65,9 @@ class _Search:
         return strict_cutoff(self.problem) * self.problem.score_spread(fit)
 
     def pruned(self, fit: Regression, cutoff: Tensor, options: Options) -> Regression:
-        return prune(fit, self.keep, self.positive, cutoff.expand_as(self.theta), options.cov_type)
+        return prune(
+            fit, self.keep, self.positive, self.preferred, cutoff.expand_as(self.theta), options.cov_type
+        )
 
     def refitted(self, support: Tensor, fit: Regression | None = None) -> "_Search":
         """At `support`, whose `fit` may be known. A nonlinear drift is linearised anew."""
@@ -87,7 +90,7 @@ def select(
     problem, done = Standardised.of(model, keep), torch.zeros_like(theta[..., :1], dtype=torch.bool)
     fit, lam = problem.kept if support is None else model.regress(support), torch.zeros_like(theta)
     seen = (keep.expand_as(theta) if support is None else support,)
-    search = _Search(score, keep, terms.positive, seen, theta, fit, problem, lam, ~done)
+    search = _Search(score, keep, terms.positive, terms.preferred, seen, theta, fit, problem, lam, ~done)
     search = _settled(search, done, options)
     fit, lam = _confirmed(search, options)
     support = fit.support | keep
@@ -101,7 +104,12 @@ def _settled(search: _Search, done: Tensor, options: Options) -> _Search:
         problem, before = search.problem, search.seen[-1]
         lam = torch.where(done, search.lam, search.lam_from(search.fit))
         offered, found, solved = candidates(
-            problem, lam.masked_fill(done, torch.inf), before, search.positive, options.solver
+            problem,
+            lam.masked_fill(done, torch.inf),
+            before,
+            search.positive,
+            search.preferred,
+            options.solver,
         )
         lenient = -torch.special.ndtri((CHANCE_TERMS / 2 / problem.n_candidates).clamp_max(0.5))
         cutoff = torch.where(done | found, CONFIRMED, lenient.clamp_min(CONFIRMED))

@@ -6,7 +6,7 @@ from torch import Tensor
 from torchsparse_ts.estimation.linearised import DEPENDENT
 from torchsparse_ts.estimation.standardised import Standardised
 from torchsparse_ts.linalg.matrix import padded
-from torchsparse_ts.linalg.rows import apply, take
+from torchsparse_ts.linalg.rows import apply, place, take
 from torchsparse_ts.solvers.dantzig import solve
 
 # Shrinkage at the full λ hides terms, so candidates come from this share of it too. A term's score shrinks
@@ -17,11 +17,11 @@ MAX_SHARE_OF_ROWS = 0.5
 
 
 def candidates(
-    problem: Standardised, lam: Tensor, support: Tensor, positive: Tensor, solver: str
+    problem: Standardised, lam: Tensor, support: Tensor, positive: Tensor, preferred: Tensor, solver: str
 ) -> tuple[Tensor, Tensor, Tensor]:
     """Masks of all candidates and of those that the full λ found, and whether the solves converged."""
     selected = support & (problem.scale > 0)
-    left, rival = _beside(problem, selected, positive)
+    left, rival = _beside(problem, selected, positive, preferred)
     first = solve(problem.matrix, problem.b, lam, solver)
     depth = left.clamp_min_(DEEP**4).sqrt_().mul_(DEEP)
     second = solve(problem.matrix, problem.b, depth * lam, solver, start=first)
@@ -43,10 +43,13 @@ def room_beside(problem: Standardised) -> Tensor:
     return (MAX_SHARE_OF_ROWS * problem.kept.degrees_of_freedom).floor()
 
 
-def _beside(problem: Standardised, selected: Tensor, positive: Tensor) -> tuple[Tensor, Tensor]:
-    """The share of each column that `selected` terms leave unexplained, and a mask of the best addition.
+def _beside(
+    problem: Standardised, selected: Tensor, positive: Tensor, preferred: Tensor
+) -> tuple[Tensor, Tensor]:
+    """The share of each column that `selected` terms leave unexplained, and a mask of their rivals.
 
-    The ℓ1 norm may prefer a stand-in to a true term at every λ, as x⁵ to x³, so that is a candidate too.
+    The ℓ1 norm may prefer a stand-in to a true term at every λ, as x⁵ to x³. So the rivals are the best
+    addition, and the `preferred` term for which the selected ones stand in best.
     """
     if not (width := int(selected.sum(-1).max())):
         return torch.ones_like(problem.b), selected
@@ -58,6 +61,7 @@ def _beside(problem: Standardised, selected: Tensor, positive: Tensor) -> tuple[
     left = 1 - torch.linalg.vecdot(projection, columns, dim=-2)
     spanned = selected | ~(left > DEPENDENT**0.5)
     t = torch.where(positive, score, score.abs()) / left.sqrt()
-    largest_t, best = t.nan_to_num(0.0).masked_fill(spanned, 0.0).max(-1, keepdim=True)
-    rival = torch.zeros_like(selected).scatter_(-1, best, (largest_t > 0) & selected.any(-1, keepdim=True))
+    merits = torch.stack([t, (1 - left) * preferred]).nan_to_num_(0.0)
+    merit, best = merits.masked_fill_(spanned | ~selected.any(-1, keepdim=True), 0.0).max(-1, keepdim=True)
+    rival = place(merit > 0, best, t.shape[-1]).any(0)
     return left.masked_fill(spanned, 0.0), rival

@@ -77,5 +77,8 @@ def _thresholded(
         return support, theta
     model = refit(score, ranked(support, keep), theta * support)
     cutoff = strict_cutoff(problem).expand_as(theta)
-    support = prune(model.regression, keep, terms.positive, cutoff, options.cov_type).support | keep
+    support = (
+        prune(model.regression, keep, terms.positive, terms.preferred, cutoff, options.cov_type).support
+        | keep
+    )
     return support, refit(score, support, model.theta * support).theta

@@ -1,6 +1,5 @@
 """Compiled arithmetic on the short rows of a pivot."""
 
-
 import numpy as np
 from numpy import ndarray
 

@@ -1,0 +1,26 @@
+"""What is kept of each refit of double selection. See `Digest` there."""
+
+import torch
+from torch import Tensor
+
+from torchsparse_ts.linalg.matrix import padded
+
+
+def estimate_and_error(estimate: Tensor, covariances: Tensor, _: Tensor) -> Tensor:
+    """Of a group of one."""
+    return torch.cat([estimate, covariances[..., 0, 0, :].sqrt() + 0 * estimate], -1)
+
+
+def wald(estimate: Tensor, covariances: Tensor, freedom: Tensor) -> Tensor:
+    """F for the group's being zero, and its two degrees of freedom.
+
+    It is the smaller of the sandwich and the classical one: alone, the sandwich collapses on rare counts.
+    """
+    used = ~estimate.isnan().unsqueeze(-2)
+    values = estimate.nan_to_num(0.0).unsqueeze(-2)
+    solved = torch.linalg.solve_ex(
+        padded(covariances, used), values.expand_as(covariances[..., 0]).unsqueeze(-1)
+    )
+    statistics, count = (values * solved.result.squeeze(-1)).sum(-1), used.sum((-2, -1))
+    weaker = statistics[..., 0].nan_to_num(torch.inf).minimum(statistics[..., 1])
+    return torch.stack([weaker.clamp_min(0) / count, count, freedom], -1)
