@@ -29,6 +29,8 @@ def test_estimators_give_the_cpus_tables_and_forecasts(name, solver, gpu):
     model, expected = pickle.loads(pickle.dumps(fitted(name, device=gpu, solver=solver))), fitted(name)
     assert model.summary().facts["Device"] == str(gpu)
     pd.testing.assert_frame_equal(model.summary().table, expected.summary().table)
+    if name in ("inar", "ou"):
+        pd.testing.assert_frame_equal(model.granger(), expected.granger())
     if name in SERIES:
         pd.testing.assert_frame_equal(model.forecast(2, n_paths=10), expected.forecast(2, n_paths=10))
 

@@ -7,22 +7,25 @@ import time
 import numpy as np
 import pandas as pd
 import pytest
+import statsmodels.api as sm
 import torch
 from statsmodels.tsa.ar_model import ar_select_order
 
 import torchsparse_ts as ts
 from experiments import common, rates, real_data
-from experiments.benchmarks import fits, gpu, scaling, solver
+from experiments.benchmarks import fits, gpu, scaling, solver, tables
 from experiments.two_step import (
     coverage,
     diffusions,
     efficiency,
     forecasts,
+    granger,
     hawkes,
     network,
     nonlinear,
     paper_tables,
     selection,
+    spurious,
 )
 from experiments.two_step.royston import royston
 
@@ -123,6 +126,28 @@ def test_the_fit_benchmark_gives_the_peer_every_target(run, monkeypatch):
     monkeypatch.setattr(fits.LassoCV, "fit", lambda _, X, y: shapes.append(X.shape))
     assert len(run(fits, "fits", *TINY, "--series", 4, "--repeats", 1)) == 3
     assert shapes == [(1000, 4)] * (4 + 4)
+
+
+def test_granger(run):
+    table = run(granger, "granger", *TINY)
+    assert table.loc["spread", "size"] < 0.1 < 0.7 < table.loc["spread", "VAR power"]
+    assert np.isnan(table.loc["wide", "VAR power"])
+
+
+def test_the_full_var_is_least_squares(generator):
+    path = granger.spread(20, 200, False, generator)[0][:, :3]
+    lags = np.hstack([path[4 - lag : -lag] for lag in range(1, 5)])
+    expected = sm.OLS(path[4:, 1], sm.add_constant(lags)).fit().f_test(np.eye(13)[1::3]).pvalue
+    assert granger.full_var(path)[1, 0] == pytest.approx(expected)
+
+
+def test_spurious(run):
+    table = run(spurious, "spurious", *TINY)
+    assert table.loc["cointegrated", "true terms found"] == table.loc["random walks", "with hc3"] == 1
+
+
+def test_table_benchmark(run):
+    assert set(tables.TABLES) < set(run(tables, "tables", "--series", 4).index)
 
 
 def test_gpu_benchmark(run):

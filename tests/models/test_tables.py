@@ -139,7 +139,7 @@ def test_the_compiled_refits_equal_those_in_torch(model, seed, monkeypatch):
 
 
 def test_own_lags_are_not_lost_to_stand_ins(generator):
-    assert granger.own_lags(10, generator)["own lags kept"].mean() >= 9.5
+    assert granger.own_lags(40, generator)["own lags kept"].mean() >= 9.5
 
 
 def test_a_random_walk_has_no_mean_and_nor_has_what_it_drives(rng):

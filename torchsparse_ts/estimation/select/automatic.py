@@ -10,7 +10,7 @@ from torchsparse_ts.estimation.options import Options
 from torchsparse_ts.estimation.refit import refit
 from torchsparse_ts.estimation.score import WeightedScore
 from torchsparse_ts.estimation.select.candidates import candidates
-from torchsparse_ts.estimation.select.pruning import prune, ranked
+from torchsparse_ts.estimation.select.pruning import Rule, prune, ranked
 from torchsparse_ts.estimation.standardised import Standardised
 from torchsparse_ts.estimation.terms import Terms
 from torchsparse_ts.linalg.nested import Remainder
@@ -65,9 +65,8 @@ class _Search:
         return strict_cutoff(self.problem) * self.problem.score_spread(fit)
 
     def pruned(self, fit: Regression, cutoff: Tensor, options: Options) -> Regression:
-        return prune(
-            fit, self.keep, self.positive, self.preferred, cutoff.expand_as(self.theta), options.cov_type
-        )
+        rule = Rule(self.keep, self.positive, self.preferred, cutoff.expand_as(self.theta))
+        return prune(fit, rule, options.cov_type)
 
     def refitted(self, support: Tensor, fit: Regression | None = None) -> "_Search":
         """At `support`, whose `fit` may be known. A nonlinear drift is linearised anew."""

@@ -10,7 +10,7 @@ from torchsparse_ts.linalg.rows import apply, place, take
 from torchsparse_ts.solvers.dantzig import solve
 
 # Shrinkage at the full λ hides terms, so candidates come from this share of it too. A term's score shrinks
-# with the length of column that the support leaves it, and so does its share.
+# with the length of column that the terms found so far leave it, and so does its share.
 DEEP = 0.5
 # A refit holds at most this share of n terms, so that residuals are left to judge it by.
 MAX_SHARE_OF_ROWS = 0.5
@@ -21,11 +21,12 @@ def candidates(
 ) -> tuple[Tensor, Tensor, Tensor]:
     """Masks of all candidates and of those that the full λ found, and whether the solves converged."""
     selected = support & (problem.scale > 0)
-    left, rival = _beside(problem, selected, positive, preferred)
     first = solve(problem.matrix, problem.b, lam, solver)
+    full = first.theta.abs().nan_to_num_(0.0)
+    left, rival = _beside(problem, selected | (full > 0), positive, preferred)
     depth = left.clamp_min_(DEEP**4).sqrt_().mul_(DEEP)
     second = solve(problem.matrix, problem.b, depth * lam, solver, start=first)
-    full, deep = (found.theta.abs().nan_to_num_(0.0) for found in (first, second))
+    deep = second.theta.abs().nan_to_num_(0.0)
     offered = largest((full + deep).masked_fill_(selected | rival, torch.inf), room_beside(problem))
     return offered, full > 0, (first.converged & second.converged).unsqueeze(-1)
 

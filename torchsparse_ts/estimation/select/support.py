@@ -16,7 +16,7 @@ from torchsparse_ts.estimation.select.automatic import (
 from torchsparse_ts.estimation.select.candidates import largest, room_beside
 from torchsparse_ts.estimation.select.cross_validation import cross_validate
 from torchsparse_ts.estimation.select.first_step import FirstStep, first_step
-from torchsparse_ts.estimation.select.pruning import prune, ranked
+from torchsparse_ts.estimation.select.pruning import Rule, prune, ranked
 from torchsparse_ts.estimation.standardised import Standardised
 from torchsparse_ts.estimation.terms import Terms
 
@@ -76,9 +76,6 @@ def _thresholded(
     if options.threshold != "auto":
         return support, theta
     model = refit(score, ranked(support, keep), theta * support)
-    cutoff = strict_cutoff(problem).expand_as(theta)
-    support = (
-        prune(model.regression, keep, terms.positive, terms.preferred, cutoff, options.cov_type).support
-        | keep
-    )
+    rule = Rule(keep, terms.positive, terms.preferred, strict_cutoff(problem).expand_as(theta))
+    support = prune(model.regression, rule, options.cov_type).support | keep
     return support, refit(score, support, model.theta * support).theta
