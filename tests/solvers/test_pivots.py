@@ -95,3 +95,12 @@ def test_the_vertex_that_is_kept_holds_the_inverse_of_its_block(seed):
     k = int(theta.count_nonzero())
     support, tight = columns.workspace.slots[:, 0, :k]
     np.testing.assert_allclose(columns.workspace.inverse[:k, :k], A[tight][:, support].inverse(), atol=1e-8)
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_lags_of_a_twice_integrated_series_are_solved_deep_in_their_path(seed, monkeypatch):
+    monkeypatch.undo()
+    generator = torch.Generator().manual_seed(seed)
+    X = ts.lagged(designs.normal((120,), generator).cumsum(0).cumsum(0), 50)[0]
+    y = X[:, 0] + designs.normal((70,), generator)
+    assert ts.dantzig_path(X, y, [1e-7 * float(moments(X, y)[1].abs().max())]).converged.all()

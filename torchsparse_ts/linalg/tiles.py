@@ -29,7 +29,11 @@ def tiled_gram(X: Tensor, weight: Tensor, columns: Tensor | None) -> Tensor:
     batch, k = broadcast(own, weight.shape[:-1], index.shape[:-1]), index.shape[-1]
     owner, weights, picked = (
         part.expand(*batch, -1).reshape(-1, part.shape[-1]).numpy()
-        for part in (torch.arange(own.numel(), device=X.device).view(*own, 1), weight.detach(), index)
+        for part in (
+            torch.arange(own.numel(), device=X.device).view(*own, 1),
+            weight.detach().expand(*batch, n),
+            index,
+        )
     )
     out, matrices = np.empty((len(picked), k, k)), X.detach().reshape(-1, n, p).numpy()
     width = whole_blocks(k)

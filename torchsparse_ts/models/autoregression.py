@@ -48,7 +48,7 @@ class Autoregression(TwoStepModel):
     cov_type : {"hc3", "hac"}
         "hac" allows for serially dependent errors, in selection as well.
     solver : {"auto", "admm", "pivot"}
-        "auto" is ADMM on CUDA and pivots on a CPU.
+        "auto" is ADMM for a large batch on a GPU, and else pivots, which run on the CPU.
     folds : int
         The number of consecutive blocks in cross-validation.
     device : str or torch.device, optional

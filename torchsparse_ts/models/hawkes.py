@@ -46,7 +46,7 @@ class Hawkes(TwoStepModel):
     variance : str, callable or KernelVariance
         The model of σ²: "auto", "constant", "mean", "quadratic", "linear", "sparse", "kernel".
     solver : {"auto", "admm", "pivot"}
-        "auto" is ADMM on CUDA and pivots on a CPU.
+        "auto" is ADMM for a large batch on a GPU, and else pivots, which run on the CPU.
     folds : int
         The number of consecutive blocks in cross-validation.
     device : str or torch.device, optional

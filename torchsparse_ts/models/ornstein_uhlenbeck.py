@@ -41,7 +41,7 @@ class OrnsteinUhlenbeck(TwoStepModel):
     self_weight : bool or callable
         Weight down rows with extreme features, or give `self_weight(features) -> [n]`.
     solver : {"auto", "admm", "pivot"}
-        "auto" is ADMM on CUDA and pivots on a CPU.
+        "auto" is ADMM for a large batch on a GPU, and else pivots, which run on the CPU.
     folds : int
         The number of consecutive blocks in cross-validation.
     device : str or torch.device, optional

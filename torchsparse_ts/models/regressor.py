@@ -62,7 +62,7 @@ class TwoStepRegressor(RegressorMixin, TwoStepModel):
         "hc3" takes the rows as independent. "hac" allows for serially dependent errors, in selection as well.
         "auto" chooses from the residuals, and fits differences if they may be a random walk.
     solver : {"auto", "admm", "pivot"}
-        "auto" is ADMM on CUDA and pivots on a CPU.
+        "auto" is ADMM for a large batch on a GPU, and else pivots, which run on the CPU.
     folds : int
         The number of consecutive blocks in cross-validation.
     device : str or torch.device, optional

@@ -53,7 +53,8 @@ def refit_groups(
     results = np.empty((m, g)), np.empty((m, 2, g, g)), np.empty(m)
     ready(refit_each, SIGNATURE)(
         *(data, data @ data.T, thin, shifts),
-        *(position[held], position[groups], position[neighbours[needed]], room, frequency.sum(), rounding),
+        *(np.ascontiguousarray(position[part]) for part in (held, groups, neighbours[needed])),
+        *(room, frequency.sum(), rounding),
         *(np.empty(most, np.int64), aligned(most, most), aligned(whole_blocks(g + 2), data.shape[1])),
         *results,
     )

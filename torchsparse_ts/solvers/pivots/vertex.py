@@ -15,7 +15,7 @@ from torchsparse_ts.linalg.compiler import compiled
 from torchsparse_ts.solvers.certificate import UNBOUNDED
 from torchsparse_ts.solvers.pivots.vectors import add_to, combine
 
-# An explicit inverse drifts. A move with a larger error than the first is refined; than the second, all are.
+# An explicit inverse drifts. A move with more error than the first is refined; the second renews the inverse.
 SLIGHT_DRIFT, GRAVE_DRIFT = 1e-11, 1e-7
 FAR = 1e40  # an open end; beyond every width
 
@@ -58,10 +58,7 @@ def free_partner(side: Side, other: Side, inverse: ndarray, k: int, variable: in
         for slot in range(k + 1):
             inverse[_at(side, k, slot)] = 0.0
     if _set_move(side, other, inverse, k, variable - p) > GRAVE_DRIFT:
-        for across in range(k):
-            _set_move(side, other, inverse, k, across)
-            for slot in range(k):
-                inverse[_at(side, slot, across)] = table[MOVE, p + slot]
+        _invert(side, other, inverse, k)
         _set_move(side, other, inverse, k, variable - p)
     return k + (variable < p)
 
@@ -89,6 +86,30 @@ def _set_move(side: Side, other: Side, inverse: ndarray, k: int, freed: int) -> 
         if drift <= SLIGHT_DRIFT:
             break
     return drift
+
+
+@compiled
+def _invert(side: Side, other: Side, inverse: ndarray, k: int) -> None:
+    """Compute the inverse afresh, in place, by Gauss–Jordan elimination with row exchanges."""
+    exchanged = side.table[SCRATCH]
+    for slot in range(k):
+        for across in range(k):
+            inverse[_at(side, across, slot)] = side.lines[slot, other.held[across]]
+    for step in range(k):
+        best, row = step, inverse[step]
+        for i in range(step, k):
+            best = i if abs(inverse[i, step]) > abs(inverse[best, step]) else best
+        exchanged[step], pivot, inverse[best, step] = best, inverse[best, step], 1.0
+        for j in range(k):
+            inverse[best, j], row[j] = row[j], inverse[best, j] / pivot
+        for i in range(k):
+            if i != step:
+                factor, inverse[i, step] = inverse[i, step], 0.0
+                add_to(inverse[i, :k], -factor, row)
+    for step in range(k - 1, -1, -1):
+        j = int(exchanged[step])
+        for i in range(k):
+            inverse[i, step], inverse[i, j] = inverse[i, j], inverse[i, step]
 
 
 @compiled
