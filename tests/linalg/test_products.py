@@ -3,6 +3,7 @@ import torch
 
 import torchsparse_ts as ts
 from experiments import designs
+from torchsparse_ts.linalg.kernels import product
 from torchsparse_ts.linalg.matrix import Dense, Reduced, weighted_gram
 from torchsparse_ts.linalg.nested import Remainder
 from torchsparse_ts.linalg.rows import Rows, take
@@ -35,3 +36,9 @@ def test_a_remainder_takes_its_problems_and_leaves_what_they_share(generator):
     assert part.base is shared
     image = matrix.products(vectors, vectors)[0]
     torch.testing.assert_close(rest.put(0 * image, part.products(some, some)[0])[[1, 4]], image[[1, 4]])
+
+
+@pytest.mark.parametrize("shape", [(2, 33, 4003), (7, 1001, 136), (64, 20_000, 7), (5, 8, 20_000)])
+def test_a_few_rows_times_a_large_matrix(shape, generator):
+    left, right = designs.normal(shape[1::-1], generator).T, designs.normal(shape[1:], generator)
+    torch.testing.assert_close(product(left, right), left @ right)

@@ -48,7 +48,7 @@ class Linearised:
         """Fit on the columns whose `rank` (..., p) is positive, or true.
 
         Of dependent columns, those of highest rank stay; among equals, the intercept and then the first.
-        A fit `within` whose support they lie lends its columns and their products.
+        A fit `within` whose support they lie lends its columns, products and coefficients.
         """
         p = rank.shape[-1]
         order = torch.arange(p, 0, -1, device=rank.device).roll(-1)
@@ -56,7 +56,8 @@ class Linearised:
         width = within.index.shape[-1] if within and not rank.is_cpu else int(rank.count_nonzero(-1).max())
         keys, index = order.add(rank, alpha=p).topk(max(1, width))
         used = keys > p
-        if within is not None and self.instruments is None:
+        within = within if self.instruments is None else None
+        if within:
             slots = take(within.spread(torch.arange(within.index.shape[-1], device=index.device)), index)
             slopes = instruments = within.slopes.columns(slots).stored_if_small()
             gram = Dense(within.gram).block(slots, slots)
@@ -74,9 +75,19 @@ class Linearised:
         matrix = gram if self.instruments is None else weighted_product(instruments, self.weight, slopes)
         inverse = torch.linalg.inv_ex(padded(matrix * units, used)).inverse * units * used.unsqueeze(-1)
 
-        coef = apply(inverse, instruments.cross(self.weight * self.response))
-        # One refinement wins back the digits that the normal equations lose.
-        coef = coef + apply(inverse, instruments.cross(self.weight * (self.response - slopes.times(coef))))
+        if within:
+            # The columns that stay take over what the others explained, which needs no pass over the data.
+            staying = take(within.coef, slots) * used
+            lost = within.coef.expand(*staying.shape[:-1], -1).scatter_add(
+                -1, slots.expand_as(staying), -staying
+            )
+            coef = staying + apply(inverse, take(apply(within.gram, lost), slots))
+        else:
+            coef = apply(inverse, instruments.cross(self.weight * self.response))
+            # One refinement wins back the digits that the normal equations lose.
+            coef = coef + apply(
+                inverse, instruments.cross(self.weight * (self.response - slopes.times(coef)))
+            )
         return Regression(self, index, used, slopes, instruments, gram, inverse, coef)
 
 

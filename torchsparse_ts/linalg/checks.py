@@ -44,6 +44,8 @@ def converted(tensor: Tensor, device: torch.device, dtype: torch.dtype) -> Tenso
 
 
 def broadcast(*shapes: Sequence[int]) -> torch.Size:
+    if len(distinct := {tuple(shape) for shape in shapes if len(shape)}) <= 1:
+        return torch.Size(*distinct)
     # torch.broadcast_shapes is slower, and its first call spends half a second importing SymPy.
     return torch.Size(np.broadcast_shapes(*shapes))
 

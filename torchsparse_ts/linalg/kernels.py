@@ -1,4 +1,4 @@
-"""Operations for which NumPy, on views of CPU tensors, is several times faster than torch."""
+"""Operations for which NumPy or compiled code, on views of CPU tensors, is much faster than torch."""
 
 import math
 from collections.abc import Sequence
@@ -6,27 +6,27 @@ from collections.abc import Sequence
 import numpy as np
 import torch
 from torch import Tensor
-from torch.nn.functional import pad
+
+from torchsparse_ts.linalg.flat import flat_product
 
 # NumPy multiplies a vector by a matrix of fewer numbers without starting threads, which would fight torch's.
 ONE_THREAD = 9000
 LARGE = 2**19  # numbers; from here on, memory costs more than calls
-# NumPy multiplies a few rows by a large matrix in blocks of this many, and a partial block is slower.
-ROW_BLOCK, FEW_ROWS = 4, 32
+FEW_ROWS, BEYOND_CACHE = 64, 2**17  # the left rows and right numbers for which `flat_product` beats BLAS
 
 
 def product(left: Tensor, right: Tensor) -> Tensor:
     """`left @ right`, without a gradient. Of XᵀX, NumPy computes one triangle."""
     left, right = left.detach(), right.detach()
     rows, numbers = left.shape[-2], right.shape[-2:].numel()
-    # For two rows, torch's two passes over the matrix are quicker than NumPy's copy of it.
-    in_numpy = rows != 2 if torch.get_num_threads() == 1 else rows == 1 and numbers < ONE_THREAD
-    if not (in_numpy and left.is_cpu and _suits_blas(left) and _suits_blas(right)):
-        return left @ right
-    if left.ndim == 2 and 2 < rows < FEW_ROWS and numbers > LARGE:
-        left = pad(left, (0, 0, 0, -rows % ROW_BLOCK))
+    flat = left.ndim == right.ndim == 2 and 1 < rows <= FEW_ROWS and numbers > BEYOND_CACHE
+    in_numpy = torch.get_num_threads() == 1 or (rows == 1 and numbers < ONE_THREAD)
     with np.errstate(all="ignore"):
-        return torch.from_numpy((left.numpy() @ right.numpy())[..., :rows, :])
+        if flat and right.is_cpu and right.is_contiguous() and right.dtype == torch.float64:
+            return torch.from_numpy(flat_product(left.numpy(), right.numpy()))
+        if in_numpy and left.is_cpu and _suits_blas(left) and _suits_blas(right):
+            return torch.from_numpy(left.numpy() @ right.numpy())
+    return left @ right
 
 
 def _suits_blas(matrix: Tensor) -> bool:

@@ -31,6 +31,8 @@ def _compose(
 
 def take(values: Tensor, index: Tensor) -> Tensor:
     """`values[..., index]` problem by problem; leading dimensions broadcast without a copy."""
+    if values.shape[:-1] == index.shape[:-1]:
+        return values.gather(-1, index)
     batch = broadcast(values.shape[:-1], index.shape[:-1])
     return values.expand(*batch, -1).gather(-1, index.expand(*batch, -1))
 
@@ -138,6 +140,8 @@ class Rows:
 
     def times(self, theta: Tensor) -> Tensor:
         """Xθ, of shape (..., n)."""
+        if self.is_stored:
+            return apply(self.sources[0], theta)
         return self.rowwise(lambda _, chunk: apply(chunk, theta))
 
     def cross(self, values: Tensor) -> Tensor:

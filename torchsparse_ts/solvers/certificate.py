@@ -125,9 +125,8 @@ def certify(
     (theta, dual), (image, coimage) = pair, products
     # One buffer serves every sum: on a long path, fresh memory costs more than the arithmetic.
     terms = theta.abs()
-    objective = terms.mul_(cost).sum(-1)
-    earned = torch.mul(dual, b, out=terms).sum(-1)
-    bound = earned - torch.abs(dual, out=terms).mul_(lam).sum(-1)
+    objective, earned = terms.mul_(cost).sum(-1), torch.mul(dual, b, out=terms).sum(-1)
+    bound = earned - torch.mul(dual, lam, out=terms).abs_().sum(-1)
     size = torch.maximum(objective, FLOOR * earned.abs()).clamp_min(torch.finfo(b.dtype).tiny)
     torch.maximum(lam, floor, out=terms)
     row_excess = (b - image).abs_().sub_(lam).div_(terms)
