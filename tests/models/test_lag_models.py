@@ -74,11 +74,11 @@ def test_every_method_works_on_an_intercept_alone(kind, case, counts, rng):
 def test_a_gap_removes_only_the_rows_that_touch_it(kind, counts):
     blank, absent = counts.mask(counts.index == counts.index[300]), counts.drop(counts.index[300])
     first, second = (kind(6, variance="constant").fit(data) for data in (blank, absent))
-    lags = pd.DataFrame({lag: blank.shift(lag) for lag in range(7)}).dropna()
+    lags = pd.DataFrame({lag: blank.shift(lag) for lag in (0, 4, 5)}).iloc[6:].dropna()
     expected = np.linalg.lstsq(lags[[4, 5]].assign(one=1.0), lags[0])[0]
     for model in (first, second):
         np.testing.assert_allclose([*model.coef_[3:5], model.intercept_], expected)
-        assert model.summary().facts["Rows lost to gaps"] == "7"
+        assert model.summary().facts["Rows lost to gaps"] == "3"
 
 
 @pytest.mark.parametrize("kind", MODELS)
@@ -268,7 +268,7 @@ def test_a_trend_needs_the_fitted_clock(rng):
 @pytest.mark.parametrize(
     ("index", "rows"),
     [
-        (pd.Index(np.delete(1900 + np.arange(701) / 12, 50).round(3)), 688),
+        (pd.Index(np.delete(1900 + np.arange(701) / 12, 50).round(3)), 692),
         (pd.date_range("2020-01-01", periods=700, tz="UTC").tz_convert("Europe/Berlin").astype(str), 694),
         (
             pd.DatetimeIndex(

@@ -128,7 +128,6 @@ SPOILED = {
     "column 'note', row 2020-01-01": lambda frame: frame.assign(note="x"),
     "column 'when'": lambda frame: frame.assign(when=frame.index),
     "inf in column 'c', row 2020-01-01": lambda frame: frame.assign(c=np.inf),
-    "nan in column 'c', row 2020-01-01": lambda frame: frame.assign(c=frame["c"].shift()),
     "more than one row for '2020-01-04": lambda frame: frame.iloc[[*range(120), 3]],
     "no date or time in row 0": lambda frame: frame.set_axis([pd.NaT, *frame.index[1:]]),
     "Every column of X is constant": lambda frame: 0 * frame,

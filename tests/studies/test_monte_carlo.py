@@ -34,8 +34,10 @@ def test_a_killed_run_resumes_to_the_same_result(tmp_path):
     ) as child:
         assert child.stdout.readline().strip() == b"hanging"
         child.kill()
-    results = study_script.run(out=tmp_path)
-    assert results["process"].tolist() == [child.pid] * 4 + [os.getpid()] * 7
+    with subprocess.Popen([sys.executable, study_script.__file__, tmp_path]) as second:
+        assert second.wait() == 0
+    results = torch.load(tmp_path / "result-None.pt")
+    assert results["process"].tolist() == [child.pid] * 4 + [second.pid] * 7
     assert torch.equal(results["coef"], study_script.run()["coef"])
 
 
@@ -76,3 +78,22 @@ def test_a_folder_of_format_1_opens(tmp_path):
 def test_a_result_without_a_row_for_each_replication_is_refused():
     with pytest.raises(ValueError, match="'mean' needs 5 rows"):
         ts.monte_carlo(lambda size, generator: {"mean": 0.5}, 5)
+
+
+def test_two_closures_or_two_lambdas_cannot_share_a_folder(tmp_path):
+    def scaled(factor):
+        return lambda size, generator: uniform(size, generator, factor)
+
+    first = ts.monte_carlo(scaled(1.0), 4, chunk_size=2, out=tmp_path)["draw"]
+    with pytest.raises(ValueError, match="another study"):
+        ts.monte_carlo(scaled(2.0), 4, chunk_size=2, out=tmp_path)
+    assert torch.equal(ts.monte_carlo(scaled(1), 4, chunk_size=2, out=tmp_path)["draw"], first)
+
+
+@pytest.mark.parametrize("kept", [0, 3, 100, -10])
+def test_a_truncated_chunk_is_computed_again_and_a_stray_copy_ignored(kept, tmp_path):
+    first = ts.monte_carlo(uniform, 6, chunk_size=2, out=tmp_path)["draw"]
+    chunk = tmp_path / "chunk-000001.npz"
+    shutil.copy(chunk, tmp_path / "chunk-000002 (1).npz")
+    chunk.write_bytes(chunk.read_bytes()[:kept])
+    assert torch.equal(ts.monte_carlo(uniform, 6, chunk_size=2, out=tmp_path)["draw"], first)

@@ -95,39 +95,73 @@ class Clock:
         grid = self._between(index[0], index[-1])
         if index.dtype.kind == "f":
             grid = grid.delete(np.asarray((index - index[0]) / self.step).round().astype(int)).union(index)
-        if self.is_weekdays and len(index) > 1:
-            absence = (index[1:] - index[:-1])[(index.searchsorted(grid) - 1).clip(0)]
-            grid = grid[grid.isin(index) | (absence > LONGEST_HOLIDAY)]
+        grid = self._without_holidays(grid, index) if len(index) > 1 else grid
         return index if len(grid) == len(index) else grid
 
     def after(self, last: Any, steps: int) -> pd.Index:
         if isinstance(last, pd.Timestamp | pd.Period):
-            make = pd.date_range if isinstance(last, pd.Timestamp) else pd.period_range
-            return make(last, periods=steps + 1, freq=self.step, name=self.name)[1:]
+            return self._calendar(last, periods=steps + 1)[1:]
         return pd.Index(last + self.step * np.arange(1, steps + 1), name=self.name)
 
     def positions(self, index: pd.Index) -> np.ndarray:
         """How many steps each time lies after the origin."""
         if not isinstance(self.step, pd.offsets.BaseOffset):
             return np.asarray((index - self.origin) / self.step, dtype=float)
+        if isinstance(self.step, pd.offsets.Tick) and isinstance(index, pd.DatetimeIndex):
+            # Daily habits follow the wall clock, also when it changes.
+            return np.asarray((on_wall(index) - on_wall(self.origin)) / pd.Timedelta(self.step), dtype=float)
+        return self._counted(index)
+
+    def _counted(self, index: pd.Index) -> np.ndarray:
         grid = self._between(min(index[0], self.origin), max(index[-1], self.origin))
         return (grid.searchsorted(index) - grid.searchsorted(self.origin)).astype(float)
 
+    def _without_holidays(self, grid: pd.Index, index: pd.Index) -> pd.Index:
+        if not self.is_weekdays:
+            return grid
+        absence = (index[1:] - index[:-1])[(index.searchsorted(grid) - 1).clip(0)]
+        return grid[grid.isin(index) | (absence > LONGEST_HOLIDAY)]
+
+    def _calendar(self, first: Any, last: Any = None, periods: int | None = None) -> pd.Index:
+        if isinstance(first, pd.Period):
+            return pd.period_range(first, last, periods, self.step, self.name)
+        if first.tz is None or isinstance(self.step, pd.offsets.Tick):
+            return pd.date_range(
+                first,
+                last and last.tz_convert(first.tz) if first.tz else last,
+                periods,
+                self.step,
+                name=self.name,
+            )
+        days = pd.date_range(on_wall(first), last and on_wall(last), periods, self.step, name=self.name)
+        return zoned(days, first.tz)
+
     def _between(self, first: Any, last: Any) -> pd.Index:
         if isinstance(first, pd.Timestamp | pd.Period):
-            make = pd.date_range if isinstance(first, pd.Timestamp) else pd.period_range
-            return make(first, last, freq=self.step, name=self.name)
+            return self._calendar(first, last)
         return pd.Index(first + self.step * np.arange(round((last - first) / self.step) + 1), name=self.name)
 
     def _holds(self, index: pd.Index) -> bool:
         if is_dated(index) != isinstance(self.step, pd.offsets.BaseOffset):
             return False
-        if len(index) > 1 and index[-1] > index[0] + self.step * int(len(index) / (1 - MAX_EMPTY_SHARE)):
+        if len(index) > 1 and on_wall(index[-1]) > on_wall(index[0]) + self.step * int(
+            len(index) / (1 - MAX_EMPTY_SHARE)
+        ):
             return False
         if index.dtype.kind == "f":
             places = np.asarray((index - index[0]) / self.step)
             return bool(np.abs(places - places.round()).max() < 0.05 and np.diff(places.round()).all())
         return bool(index.isin(self._between(index[0], index[-1])).all())
+
+
+def on_wall(times: Any) -> Any:
+    """As a clock on the wall shows them."""
+    return times.tz_localize(None) if getattr(times, "tz", None) else times
+
+
+def zoned(wall: pd.DatetimeIndex, zone: Any) -> pd.DatetimeIndex:
+    """The inverse of `on_wall`. A time that the clocks skipped becomes the next that there was."""
+    return wall.tz_localize(zone, ambiguous=np.ones(len(wall), dtype=bool), nonexistent="shift_forward")
 
 
 def _instants(times: pd.Index) -> pd.Index:

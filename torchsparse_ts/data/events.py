@@ -10,6 +10,7 @@ from torchsparse_ts.data.clock import Clock
 from torchsparse_ts.data.tables import listed, require_same_order
 from torchsparse_ts.data.times import given_times
 
+MAX_MARKS = 500  # the work grows with their square
 # Sorted times on the clock, each mark's position, and the start and end of the window.
 Realisation = tuple[np.ndarray, np.ndarray, float, float]
 
@@ -20,7 +21,7 @@ def read_events(
     """Each realisation, the clock and the marks' sorted labels; the last two are a fit's if `like` is."""
     require_same_order(times=times, marks=marks)
     each_times, each_marks = _realisations(times, marks)
-    indexes = [given_times(part, "times") for part in each_times]
+    indexes = [given_times(part, "times", like and like[0].in_days) for part in each_times]
     if not any(map(len, indexes)):
         raise ValueError("times holds no events.")
     labelled = [_as_marks(part, len(index)) for part, index in zip(each_marks, indexes, strict=True)]
@@ -30,6 +31,11 @@ def read_events(
             pd.factorize(np.concatenate([part for part in labelled if len(part)]), sort=True)[1].tolist()
         ),
     )
+    if len(labels) > MAX_MARKS:
+        raise ValueError(
+            f"marks has {len(labels):,} different values, and the limit is {MAX_MARKS}. They must be a "
+            "few kinds of event, not sizes or identifiers."
+        )
     if like and marks is None and len(labels) > 1:
         raise ValueError(f"The fit used the marks {listed(labels)}, so pass marks.")
     realisations = []
@@ -47,8 +53,12 @@ def read_events(
 def _windowed(times: np.ndarray, marks: np.ndarray, clock: Clock, start: Any, end: Any) -> Realisation:
     if not len(times) and (start is None or end is None):
         raise ValueError("A realisation has no events, so pass start and end.")
-    first = times.min() if start is None else clock.elapsed(given_times(start, "start"), "start")[0]
-    last = times.max() if end is None else clock.elapsed(given_times(end, "end"), "end")[0]
+    first = (
+        times.min()
+        if start is None
+        else clock.elapsed(given_times(start, "start", clock.in_days), "start")[0]
+    )
+    last = times.max() if end is None else clock.elapsed(given_times(end, "end", clock.in_days), "end")[0]
     if not last > first:
         raise ValueError(
             f"The events are observed for no time: from {listed(clock.labels(np.array([first, last])))}."

@@ -5,12 +5,17 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from torchsparse_ts.data.tables import as_table, column_names, require_columns
+from torchsparse_ts.data.tables import as_table, column_names, listed, require_columns
 from torchsparse_ts.data.times import row_times
 
 
-def aligned_exog(exog: Any, times: pd.Index, labelled: bool, fitted: pd.Index | None = None) -> pd.DataFrame:
-    """`exog` indexed by time: by label if both it and the series are `labelled`, else row for row."""
+def aligned_exog(
+    exog: Any, times: pd.Index, labelled: bool, fitted: pd.Index | None = None, whole: bool = True
+) -> pd.DataFrame:
+    """`exog` indexed by time: by label if both it and the series are `labelled`, else row for row.
+
+    If it must be `whole`, only the first times may lack a label, as they do after a shift.
+    """
     if exog is None:
         if fitted is not None and len(fitted):
             raise ValueError(f"The fit used covariates, so pass exog with the columns {list(fitted)}.")
@@ -28,6 +33,12 @@ def aligned_exog(exog: Any, times: pd.Index, labelled: bool, fitted: pd.Index | 
     if labelled and isinstance(exog, pd.Series | pd.DataFrame):
         index = row_times(table.index, "exog")
         if index.isin(times).any():
+            absent = times[~times.isin(index)]
+            if whole and len(absent) and not (absent.max() < index.min() and index.isin(times).all()):
+                raise ValueError(
+                    f"exog has no row for {len(absent):,} of the series' {len(times):,} times, such as "
+                    f"{listed(absent[:2])}. Correct its index; or, if those values are unknown, .reindex it."
+                )
             return table.set_axis(index)
         # Plain row numbers, on either side, say nothing of time.
         if not any(labels.equals(pd.RangeIndex(len(labels))) for labels in (index, times)):

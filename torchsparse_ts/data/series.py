@@ -9,7 +9,12 @@ import pandas as pd
 from torchsparse_ts.data.clock import Clock
 from torchsparse_ts.data.exog import aligned_exog
 from torchsparse_ts.data.tables import as_table, listed, refuse_cells, require_columns
-from torchsparse_ts.data.times import row_times
+from torchsparse_ts.data.times import HOW_TO_PASS_RUNS, row_times
+from torchsparse_ts.data.trading import clock_of
+
+# A forecast draws the gaps in this many rows before it. Older ones hold their last value.
+REDRAWN_ROWS = 100
+LEAST_RUN = 5  # rows, on average, between the restarts of a column that is a time
 
 
 @dataclass(frozen=True, eq=False)
@@ -22,15 +27,23 @@ class SeriesData:
     given: pd.Index
     labelled: bool
     counts: bool
+    # Text whose offsets from UTC change is read as UTC, and so has lost its local clock.
+    zone_lost: bool = False
 
     @classmethod
     def of(cls, x: Any, exog: Any, name: str, *, free: bool = False, counts: bool = False) -> "SeriesData":
         """Read data for a fit. `free` allows uneven times, and `counts` only whole numbers ≥ 0."""
         table, given = _in_time_order(x, name, counts)
-        clock = Clock.through(table.index, name, free)
+        clock = clock_of(table.index, name, free)
         values = table.reindex(clock.filled(table.index, name)).copy()
         covariates = aligned_exog(exog, given, _is_labelled(x)).reindex(values.index).copy()
-        return cls(values, covariates, clock, given, _is_labelled(x), counts)
+        _refuse_restarts(table, name)
+        zone_lost = (
+            str(getattr(given, "tz", "")) == "UTC"
+            and x.index.dtype.kind == "O"
+            and x.index.astype(str).str.contains(r"[+-](?!00:?00)\d\d:?\d\d$").any()
+        )
+        return cls(values, covariates, clock, given, _is_labelled(x), counts, zone_lost)
 
     def like(self, x: Any, name: str) -> "SeriesData":
         """Other data with these series, and so far no covariates. They keep this clock if they can."""
@@ -38,7 +51,7 @@ class SeriesData:
         if (isinstance(x, pd.DataFrame) and table.shape[1] > 1) or table.shape[1] != self.values.shape[1]:
             require_columns(table.columns, self.values.columns, name)
         same_clock = _is_labelled(x) and table.index.dtype.kind == self.values.index.dtype.kind
-        clock = self.clock if same_clock else Clock.through(table.index, name, self.clock.free)
+        clock = self.clock if same_clock else clock_of(table.index, name, self.clock.free)
         values = table.set_axis(self.values.columns, axis=1).reindex(clock.filled(table.index, name))
         return replace(self, values=values, clock=clock, given=given, labelled=_is_labelled(x))
 
@@ -49,12 +62,15 @@ class SeriesData:
     def continued(
         self, past: "SeriesData", steps: Any, exog: Any, memory: int
     ) -> tuple["SeriesData", pd.Index]:
-        """The rows of `past` from its last complete history on, then the future as NaN; and the future."""
-        gaps = np.append(0, past.values.isna().any(axis=1).cumsum())
-        complete = np.flatnonzero(gaps[memory:] == gaps[:-memory])
-        if not len(complete):
-            raise ValueError(f"A forecast needs {memory} consecutive rows with no gap.")
-        recent = past.values.iloc[complete[-1] :]
+        """The rows of `past` from a complete history on, then the future as NaN; and the future."""
+        if len(past.values) < memory:
+            raise ValueError(f"A forecast needs a history of {memory} rows; got {len(past.values)}.")
+        recent = past.values.iloc[-memory - REDRAWN_ROWS :]
+        gaps = np.append(0, recent.isna().any(axis=1).cumsum())
+        recent = recent.iloc[np.flatnonzero(gaps[memory:] == gaps[:-memory]).max(initial=0) :]
+        if recent.iloc[:memory].isna().any(axis=None):
+            start = past.values.ffill().fillna(self.values.mean()).loc[recent.index[:memory]]
+            recent = recent.fillna(start)
         future = steps if isinstance(steps, pd.Index) else past.clock.after(recent.index[-1], steps)
         times = recent.index.append(future)
         in_order = (
@@ -83,7 +99,7 @@ class SeriesData:
         if exog is None and self.exog.shape[1]:
             raise ValueError(f"Pass exog with the next {len(future)} values of {listed(self.exog.columns)}.")
         labelled = self.labelled and future.dtype.kind == self.exog.index.dtype.kind
-        given = aligned_exog(exog, future, labelled, self.exog.columns)
+        given = aligned_exog(exog, future, labelled, self.exog.columns, whole=False)
         absent = future[given.reindex(future).isna().any(axis=1)]
         if len(absent):
             raise ValueError(f"exog has no value for {listed(absent)}.")
@@ -94,6 +110,20 @@ def labelled(values: np.ndarray, index: pd.Index, series: pd.Index) -> pd.Series
     """`values` (time, series) as a table, or as a Series if there is one."""
     table = pd.DataFrame(values, index, series, copy=True)
     return table if table.shape[1] > 1 else table.iloc[:, 0]
+
+
+def _refuse_restarts(table: pd.DataFrame, name: str) -> None:
+    """A column that climbs evenly and starts over is the time of runs that were stacked."""
+    steps = np.diff(table.to_numpy(), axis=0)
+    if table.shape[1] < 2 or len(steps) < 2 * LEAST_RUN - 1:
+        return
+    restarts, rising = (steps < 0).sum(0), np.isclose(steps, steps[0], atol=0) & (steps > 0)
+    is_time = (restarts > 0) & (LEAST_RUN * restarts <= len(steps)) & (rising | (steps < 0)).all(0)
+    if is_time.any():
+        raise ValueError(
+            f"Column '{table.columns[is_time.argmax()]}' of {name} looks like a time that starts over. "
+            f"{HOW_TO_PASS_RUNS} If it is a covariate, pass it as exog."
+        )
 
 
 def _is_labelled(x: Any) -> bool:

@@ -23,6 +23,7 @@ def as_table(
     index = columns = None
     if isinstance(data, pd.DataFrame):
         index, columns = data.index, data.columns
+        _refuse_unsplit(data, name)
         data = _frame_values(data, name)
     elif np.ma.isMaskedArray(data):
         data = np.ma.filled(data.astype(np.float64), np.nan)
@@ -48,12 +49,14 @@ def features_seen(X: Any, table: pd.DataFrame) -> dict[str, Any]:
     return vars(record) | {"_fitted_columns": table.columns if isinstance(X, pd.DataFrame) else None}
 
 
-def as_features(fitted: BaseEstimator, X: Any) -> pd.DataFrame:
+def as_features(fitted: BaseEstimator, X: Any, allow_missing: bool = False) -> pd.DataFrame:
     """`as_table` for an `X` that must have the columns which `features_seen` recorded."""
     check_is_fitted(fitted)
     if isinstance(X, pd.DataFrame) and fitted._fitted_columns is not None:
         require_columns(X.columns, fitted._fitted_columns, "X")
-    return validate_data(fitted, as_table(X, "X"), reset=False, skip_check_array=True)
+    return validate_data(
+        fitted, as_table(X, "X", allow_missing=allow_missing), reset=False, skip_check_array=True
+    )
 
 
 def column_names(table: pd.DataFrame, prefix: str = "x") -> list[str]:
@@ -108,6 +111,14 @@ def listed(labels: Sequence[Any] | pd.Index) -> str:
 def as_tensor(table: pd.DataFrame | np.ndarray) -> torch.Tensor:
     """A float64 copy, so that a fit neither changes nor depends on the user's array."""
     return torch.from_numpy(np.array(table, dtype=np.float64, order="C"))
+
+
+def _refuse_unsplit(frame: pd.DataFrame, name: str) -> None:
+    """A file read with the wrong separator has its header in one label, and nothing numeric."""
+    header = "".join(map(str, [frame.index.name, *frame.columns[:1]]))
+    for separator in ";\t|":
+        if separator in header and (frame.shape[1] == 0 or frame.dtypes.iloc[0].kind == "O"):
+            raise ValueError(f"The columns of {name} were not split: read its file with sep={separator!r}.")
 
 
 def _frame_values(frame: pd.DataFrame, name: str) -> np.ndarray:

@@ -7,10 +7,13 @@ import numpy as np
 import pandas as pd
 import torch
 
+from torchsparse_ts.data.calendars import LEAST_CODES, from_codes, from_text
 from torchsparse_ts.data.steps import skips_some_weekday
 from torchsparse_ts.data.tables import as_table, listed
 
 LOOKS_LIKE_A_DATE = re.compile(r"\d[-/.]\d|\b(19|20)\d\d(\b|[QMW])|[A-Za-z]{3}[- ]\d\d\b")
+HOW_TO_PASS_RUNS = "If these are several runs, pass a list of them, or index the rows by (run, time)."
+LEAST_FILLED = 0.2  # of the even grid through shuffled numbers, if they are to be times
 
 
 def as_times(index: pd.Index, name: str) -> pd.Index | None:
@@ -18,6 +21,10 @@ def as_times(index: pd.Index, name: str) -> pd.Index | None:
     if isinstance(index, pd.MultiIndex):
         return None
     is_time = index.dtype.kind in "iufMm" or isinstance(index, pd.PeriodIndex)
+    if index.dtype.kind in "iuf" and (coded := from_codes(index, name)) is not None:
+        return coded
+    if not is_time and index.dtype.kind == "O" and (written := from_text(index, name)) is not None:
+        return written
     if not is_time and (index.dtype.kind != "O" or _iso_dates(index.dropna()).hasnans):
         return None
     if index.hasnans:
@@ -30,7 +37,9 @@ def as_times(index: pd.Index, name: str) -> pd.Index | None:
 def row_times(index: pd.Index, name: str) -> pd.Index:
     """The time of each row of a series; row numbers if the labels say nothing of time."""
     if isinstance(index, pd.MultiIndex):
-        raise ValueError(f"{name} has several index levels. Give it one, the time, with a column per series.")
+        raise ValueError(
+            f"{name} has several index levels, but the series is one run. Give it one, the time."
+        )
     times = as_times(index, name)
     if times is None:
         if any(LOOKS_LIKE_A_DATE.search(str(label)) for label in index):
@@ -40,17 +49,30 @@ def row_times(index: pd.Index, name: str) -> pd.Index:
         times = times.to_timestamp()
     elif times.dtype.kind in "iu" and times.name is None and not times.is_monotonic_increasing:
         # Sorting a frame by a date column leaves its old row numbers, shuffled, as the index.
+        if times.has_duplicates:
+            raise ValueError(
+                f"The row numbers of {name} repeat, as after pd.concat. {HOW_TO_PASS_RUNS} If they are one "
+                "record in time order, use .reset_index(drop=True)."
+            )
         if times.min() > 0:
             raise ValueError(
                 f"The index of {name} is not increasing. Use .sort_index() if it is the time, "
                 "or .reset_index(drop=True) if the rows are in time order."
             )
         times = pd.RangeIndex(len(times))
+    elif isinstance(times, pd.TimedeltaIndex) and index.dtype.kind == "O" and not _is_monotonic(times):
+        raise ValueError(
+            f"The times of day of {name} run neither forward nor backward. Add their dates, or use "
+            ".reset_index(drop=True) if the rows are in time order."
+        )
     return once_each(times, name)
 
 
-def given_times(times: Any, name: str) -> pd.Index:
-    """One time or many that a user passes as values. Text that holds numbers is numbers."""
+def given_times(times: Any, name: str, dated: bool | None = None) -> pd.Index:
+    """One time or many that a user passes as values. Text that holds numbers is numbers.
+
+    Numbers such as 20191231 are dates if the times are known to be `dated`, or else if there are several.
+    """
     times = times.detach().cpu().numpy() if isinstance(times, torch.Tensor) else times
     index = pd.Index(times if np.ndim(times) else [times[()] if isinstance(times, np.ndarray) else times])
     if index.hasnans:
@@ -58,16 +80,31 @@ def given_times(times: Any, name: str) -> pd.Index:
     if index.dtype.kind in "Mm" or isinstance(index, pd.PeriodIndex) or not len(index):
         return index
     if index.dtype.kind != "O" or pd.to_numeric(index, errors="coerce").notna().any():
-        return pd.Index(as_table(pd.Series(index, name=name), name, allow_1d=True).iloc[:, 0])
+        numbers = pd.Index(as_table(pd.Series(index, name=name), name, allow_1d=True).iloc[:, 0])
+        coded = None if dated is False else from_codes(numbers, name, 1 if dated else LEAST_CODES)
+        return numbers if coded is None else coded
     if (dates := as_times(index, name)) is None:
         raise _no_date(index, name)
     return dates
 
 
 def once_each(times: pd.Index, name: str) -> pd.Index:
+    """Refuse labels that cannot be the times of one run."""
+    if times.dtype.kind in "iuf" and not _is_monotonic(times):
+        steps = np.diff(np.unique(times))
+        if len(steps) and steps.min() < LEAST_FILLED * steps.mean():
+            raise ValueError(
+                f"The index of {name} is no time: its values are uneven and in no order. If it is a series, "
+                "read the file without index_col; if it is the time, use .sort_index()."
+            )
     if times.has_duplicates:
-        raise ValueError(f"{name} has more than one row for {listed(times[times.duplicated()].unique())}.")
+        repeated = listed(times[times.duplicated()].unique())
+        raise ValueError(f"{name} has more than one row for {repeated}. {HOW_TO_PASS_RUNS}")
     return times
+
+
+def _is_monotonic(times: pd.Index) -> bool:
+    return times.is_monotonic_increasing or times.is_monotonic_decreasing
 
 
 def is_dated(index: pd.Index) -> bool:

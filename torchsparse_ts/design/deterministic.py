@@ -6,9 +6,13 @@ from typing import Any
 
 import numpy as np
 
+from torchsparse_ts.linalg.checks import require_memory
+from torchsparse_ts.linalg.devices import CPU
+
 # A period up to a year of months gets every harmonic, which equals a level for each season. A longer one is
 # taken to be smooth.
 FULL_SEASON, SMOOTH_HARMONICS = 12, 3
+MAX_HARMONICS = 1000
 
 
 def deterministic_terms(wanted: Any, positions: np.ndarray) -> dict[str, np.ndarray]:
@@ -31,7 +35,12 @@ def deterministic_terms(wanted: Any, positions: np.ndarray) -> dict[str, np.ndar
             raise ValueError(
                 f"A period of {period:g} has 1 to {int(period / 2)} harmonics; got {harmonics!r}."
             )
-        for harmonic in range(1, int(harmonics) + 1):
+        if (harmonics := int(harmonics)) > MAX_HARMONICS:
+            raise ValueError(f"A season has at most {MAX_HARMONICS:,} harmonics; got {harmonics:,}.")
+        require_memory(
+            4 * harmonics * len(positions), f"{harmonics:,} harmonics of {len(positions):,} rows", CPU
+        )
+        for harmonic in range(1, harmonics + 1):
             angle = 2 * np.pi * harmonic * positions / period
             terms[f"cos({harmonic}/{period:g})"] = np.cos(angle)
             if 2 * harmonic < period:

@@ -46,10 +46,12 @@ class Increments:
 
     def design(self, run: Run, options: Options, duration: Tensor) -> Design:
         """`duration` (n,) or (series, n) is how long each step counts."""
-        usable = run.usable(1) & ~self.is_gap(run.steps)
-        if self.trapezoid:
-            usable &= ~run.values[1:].isnan().any(1)
-        run = run.bridged()
+        usable, gaps = run.usable(1) & ~self.is_gap(run.steps) & ~run.values[:-1].isnan().T, None
+        if run.has_gaps:
+            gaps = self.features(
+                run.values[:-1] + (0 * run.values[1:] if self.trapezoid else 0), run.covariates[:-1]
+            )
+        run = run.filled()
         states, start, end = run.values, run.covariates[:-1], run.covariates[1:]
         terms = Terms.of(run.series, Group.LINK, np.arange(len(run.series))[:, None])
         terms = expanded_terms(Rows((states,)), self.basis, terms) + run.covariate_terms
@@ -60,6 +62,7 @@ class Increments:
             options,
             frequency=frequency_of(usable),
             duration=duration.squeeze(0),
+            gaps=gaps,
             end_features=self.features(states[1:], self.along(start, end, 1.0)) if self.trapezoid else None,
         )
 

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from torchsparse_ts.design.basis import expanded_terms
-from torchsparse_ts.design.run import Run, features_of, frequency_of
+from torchsparse_ts.design.run import Run, features_of, frequency_of, held
 from torchsparse_ts.estimation.design import Design
 from torchsparse_ts.estimation.options import Options
 from torchsparse_ts.estimation.terms import Group, Terms
@@ -33,7 +33,9 @@ class Lags:
 
     def design(self, run: Run, options: Options, positive: bool = False) -> Design:
         """With `positive`, no lag may be negative; nor may the intercept, unless there are covariates."""
-        frequency, run, width = frequency_of(run.usable(self.max_lag)), run.bridged(), len(run.series)
+        frequency, gaps = frequency_of(run.usable(self.max_lag)), self.features(run) if run.has_gaps else None
+        response = held(run.values)[self.max_lag :].T.squeeze(0).contiguous()
+        run, width = run.filled(), len(run.series)
         prefixes = [""] if width == 1 else [f"{name} " for name in run.series]
         names = [f"{prefix}lag {lag + 1}" for lag in range(self.max_lag) for prefix in prefixes]
         lag, source = np.divmod(np.arange(len(names)), width)
@@ -41,9 +43,14 @@ class Lags:
         terms = expanded_terms(self._lags(self._windows(run)), self.basis, terms) + run.covariate_terms
         terms = terms.preferring_own(width)
         bounded = positive and not run.covariates.shape[1] and not _is_far_from_zero(run.values)
-        response = run.values[self.max_lag :].T.squeeze(0).contiguous()
         return Design.of(
-            self.features(run), response, terms, options, positive_intercept=bounded, frequency=frequency
+            self.features(run),
+            response,
+            terms,
+            options,
+            positive_intercept=bounded,
+            frequency=frequency,
+            gaps=gaps,
         )
 
     def features(self, run: Run) -> Rows:

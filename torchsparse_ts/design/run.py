@@ -1,9 +1,8 @@
-"""A series or a panel as tensors, and what every design does with its gaps and covariates."""
+"""A series or a panel as tensors, and what every design does with its runs, gaps and covariates."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
-import numpy as np
 import torch
 from torch import Tensor
 
@@ -12,38 +11,54 @@ from torchsparse_ts.linalg.following import Following
 from torchsparse_ts.linalg.rows import Rows
 
 MIN_ROWS = 5
-MAX_NAMED = 5
 
 
 @dataclass(frozen=True, eq=False)
 class Run:
-    """Consecutive times, with NaN in gaps: `values` (T, series), `covariates` (T, q) and `steps` (T − 1,)."""
+    """Times with NaN in gaps: `values` (T, series), `covariates` (T, q) and `steps` (T − 1,).
+
+    Several runs lie end to end, and `age` (T,) counts the rows since each began.
+    """
 
     values: Tensor
     covariates: Tensor
     steps: Tensor
+    age: Tensor
     series: list[str]
     covariate_terms: Terms
 
-    def bridged(self) -> "Run":
-        """With gaps filled from a neighbour: their rows get no weight, but must hold usual numbers."""
-        return replace(self, values=_bridged(self.values), covariates=_bridged(self.covariates))
+    @classmethod
+    def joined(cls, runs: list["Run"]) -> "Run":
+        """The steps between runs, which no row uses, are of the usual length."""
+        if len(runs) == 1:
+            return runs[0]
+        usual = torch.cat([run.steps for run in runs]).median()[None]
+        steps = torch.cat([part for run in runs for part in (run.steps, usual)])[:-1]
+        values, covariates, age = (
+            torch.cat([getattr(run, name) for run in runs]) for name in ("values", "covariates", "age")
+        )
+        return replace(runs[0], values=values, covariates=covariates, steps=steps, age=age)
+
+    @property
+    def has_gaps(self) -> bool:
+        return bool(self.values.isnan().any() or self.covariates.isnan().any())
+
+    def filled(self) -> "Run":
+        return replace(self, values=_filled(self.values), covariates=_filled(self.covariates))
 
     def usable(self, memory: int) -> Tensor:
-        """For each target, and each time that has a full history, whether nothing it needs is missing."""
-        if len(self.values) < memory + MIN_ROWS:
-            raise ValueError(f"Too few rows: {len(self.values)}; at least {memory + MIN_ROWS} are needed.")
-        missing = self.values.isnan()
-        gaps = torch.nn.functional.pad(missing.any(1).cumsum(0), (1, 0))
-        known = (gaps[memory:-1] == gaps[: -memory - 1]) & ~self.covariates[memory:].isnan().any(1)
-        usable = known & ~missing[memory:].T
-        if (fewest := int(usable.sum(1).min())) < MIN_ROWS:
-            counts = torch.cat([missing, self.covariates.isnan()], 1).sum(0).numpy()
-            names = np.append(self.series, self.covariate_terms.name)
-            worst = names[np.argsort(-counts, kind="stable")[: min(MAX_NAMED, np.count_nonzero(counts))]]
+        """For each target and each row after the first `memory`: whether it is known, with that history."""
+        inside = self.age[memory:] >= memory
+        if (count := int(inside.sum())) < MIN_ROWS:
             raise ValueError(
-                f"Gaps leave too few rows: {fewest}. Most values are missing from "
-                f"{', '.join(map(repr, worst))}; fill or drop those columns, or use fewer lags."
+                f"Too few rows: {count} of {len(self.values)} have {memory} before them in their run, and "
+                f"{MIN_ROWS} are needed."
+            )
+        usable = inside & ~self.values[memory:].isnan().T
+        fewest, series = usable.sum(1).min(0)
+        if fewest < MIN_ROWS:
+            raise ValueError(
+                f"Gaps leave too few rows: {int(fewest)} of {self.series[series]!r}. Fill or drop it."
             )
         return usable
 
@@ -58,13 +73,30 @@ def features_of(inputs: Rows, basis: Callable[[Tensor], Tensor] | None, covariat
     return terms.map(_beside, covariates) if covariates.shape[-1] else terms
 
 
-def _beside(terms: Tensor, covariates: Tensor) -> Tensor:
-    return torch.cat([terms, covariates.expand(len(terms), -1)], -1)
-
-
-def _bridged(values: Tensor) -> Tensor:
+def held(values: Tensor) -> Tensor:
+    """Gaps hold a neighbour's value. A response's have no weight, but must not make counts look otherwise."""
     known = ~values.isnan()
     if known.all():
         return values
     latest = (torch.arange(len(values)).unsqueeze(1) * known).cummax(0).values
-    return values.gather(0, latest.maximum(known.to(torch.int8).argmax(0))).nan_to_num(0.0)
+    return values.gather(0, latest.maximum(known.char().argmax(0))).nan_to_num(0.0)
+
+
+def _beside(terms: Tensor, covariates: Tensor) -> Tensor:
+    return torch.cat([terms, covariates.expand(len(terms), -1)], -1)
+
+
+def _filled(values: Tensor) -> Tensor:
+    """A gap decays from the last known value to the mean, at the series' autocorrelation.
+
+    Interpolation would read the next value, which is the very response that this lag is to predict.
+    """
+    known = ~values.isnan()
+    if known.all():
+        return values
+    mean = values.nanmean(0).nan_to_num(0.0)
+    centred, rows = values - mean, torch.arange(len(values)).unsqueeze(1)
+    decay = 1 - centred.diff(dim=0).square().nanmean(0) / (2 * centred.square().nanmean(0))
+    latest = (rows * known).cummax(0).values
+    guess = centred.gather(0, latest).nan_to_num(0.0) * decay.nan_to_num(0.0).clamp(0, 1) ** (rows - latest)
+    return values.where(known, mean + guess)

@@ -23,6 +23,8 @@ WORKING_COLUMNS = 32
 RESULT_COLUMNS = 6
 # A fit needs this many rows beyond one for each kept term.
 SPARE_ROWS = 4
+# Filled-in values bias a fit a little. Losing more than this share of its rows would harm it more.
+LEAST_COMPLETE = 0.5
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,6 +43,8 @@ class Design:
     theta_init : Tensor (..., p)
     end_features : Rows (..., n, d), optional
         The features at the end of each step. The second step then uses the trapezoid rule.
+    gaps : Rows (..., n, d), optional
+        NaN wherever a feature was filled in.
     """
 
     drift: Drift
@@ -52,6 +56,7 @@ class Design:
     duration: Tensor
     theta_init: Tensor
     end_features: Rows | None = None
+    gaps: Rows | None = None
 
     @classmethod
     def of(
@@ -65,6 +70,7 @@ class Design:
         frequency: Tensor | None = None,
         duration: Tensor | None = None,
         end_features: Rows | None = None,
+        gaps: Rows | None = None,
     ) -> "Design":
         """The design with the user's drift, kept terms and self-weights, for features named by `columns`."""
         (drift, theta, names), device = (
@@ -96,7 +102,9 @@ class Design:
             self_weights(options.self_weight, features),
             one if duration is None else duration,
         )
-        design = cls(drift, features, response, terms, frequency, precision, duration, theta, end_features)
+        design = cls(
+            drift, features, response, terms, frequency, precision, duration, theta, end_features, gaps
+        )
         n, p, count = features.n_rows, len(terms), design.batch.numel()
         numbers = (n + p) * (RESULT_COLUMNS * count + WORKING_COLUMNS)
         require_memory(numbers, f"Fitting {count:,} × {n:,} rows with {p:,} terms", device)
@@ -110,6 +118,15 @@ class Design:
     def batch(self) -> torch.Size:
         tensors = (self.response, self.frequency, self.precision, self.theta_init, self.terms.kept)
         return broadcast(self.features.batch, *(tensor.shape[:-1] for tensor in tensors))
+
+    def complete_for(self, theta: Tensor) -> "Design":
+        """Without the rows in which a feature that the mean uses at θ was filled in, if most rows remain."""
+        if self.gaps is None:
+            return self
+        used = self.drift.columns_used(self.features, theta).double()
+        frequency = self.frequency * (self.gaps.map(_filled_in).times(used) == 0)
+        enough = frequency.sum(-1, keepdim=True) >= LEAST_COMPLETE * self.frequency.sum(-1, keepdim=True)
+        return replace(self, frequency=frequency.where(enough, self.frequency))
 
     def scores(self) -> tuple[WeightedScore, WeightedScore, Tensor]:
         """The scores of the first and second steps, and the `origin` (..., p) of their columns.
@@ -148,6 +165,10 @@ class Design:
 def shift_intercept(theta: Tensor, origin: Tensor) -> Tensor:
     """θ for columns measured from `origin`; with −origin, the way back."""
     return theta + pad((origin * theta).sum(-1, keepdim=True), (theta.shape[-1] - 1, 0))
+
+
+def _filled_in(chunk: Tensor) -> Tensor:
+    return chunk.isnan().double()
 
 
 def _with_intercept(chunk: Tensor, means: Tensor) -> Tensor:

@@ -1,6 +1,7 @@
 """The two-step estimator: select with ψₙ, fit the variance, and solve Ψₙ on the support."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 
 import torch
@@ -16,6 +17,7 @@ from torchsparse_ts.estimation.refit import Refit, refit, refit_non_negative
 from torchsparse_ts.estimation.score import WeightedScore
 from torchsparse_ts.estimation.select.automatic import select
 from torchsparse_ts.estimation.select.cross_validation import fold_labels
+from torchsparse_ts.estimation.select.levels import whole_blocks
 from torchsparse_ts.estimation.select.pruning import ranked
 from torchsparse_ts.estimation.select.support import choose_support
 from torchsparse_ts.estimation.variances.choice import as_variance_model
@@ -42,6 +44,8 @@ def fit_design(
 
     results = in_parts(work, design, family, folds, copies=options.folds if folded else 1)
     narrowest, results["h"] = model.narrowed(results["h"])
+    if design.gaps is not None:
+        design = replace(design, frequency=results.pop("frequency"))
     return Fit(design, family, options.solver, options.cov_type, narrowest, **results)  # type: ignore[arg-type]
 
 
@@ -56,7 +60,14 @@ def _fit_part(
     (score, second_score, origin), terms = design.scores(), design.terms
     start = shift_intercept(design.theta_init, origin).expand(*design.batch, -1)
     first, chosen = choose_support(score, terms, options, start, folds)
-    support, theta, converged = chosen.support, chosen.theta, chosen.converged
+    support, theta, converged, whole = chosen.support, chosen.theta, chosen.converged, design
+    if whole.gaps is not None:
+        # Other terms make up for a selected one where it was filled in, so select again without those rows.
+        design = whole.complete_for(theta * support)
+        score, second_score, _ = design.scores()
+        if options.is_automatic:
+            chosen = select(score, terms, options, theta, support)
+            support, theta, converged = chosen.support, chosen.theta, converged & chosen.converged
     stage_done()
 
     def fit_variance(score: WeightedScore) -> tuple[Pilot, Tensor, Tensor]:
@@ -86,12 +97,14 @@ def _fit_part(
             pilot, h, variance = fit_variance(score)
     stage_done()
 
-    if options.revise:
-        support = options.revise(
-            refit(second_score.weighted(variance, theta), support, theta).regression, terms
-        )
+    if whole.gaps is not None:
+        design = whole.complete_for(theta * support)
+        second_score = design.scores()[1]
+    revise = partial(whole_blocks, options.cov_type) if terms.block.max() >= 0 else options.revise
+    if revise:
+        support = revise(refit(second_score.weighted(variance, theta), support, theta).regression, terms)
     final = second_step(variance)
-    if options.revise or second_score is not score:
+    if revise or second_score is not score:
         # The pilot had other terms or another score, so its residuals were a poor guide to the variance.
         theta = final.theta
         pilot, h, variance = fit_variance(second_score)
@@ -107,7 +120,7 @@ def _fit_part(
     finite = design.response.isfinite().all(-1, keepdim=True) & first.bound.isfinite().all(-1, keepdim=True)
     variances = contrast_covariance(final.regression, origin, options.cov_type).diagonal(dim1=-2, dim2=-1)
     stage_done()
-    return {
+    return ({} if whole.gaps is None else {"frequency": design.frequency}) | {
         "theta": torch.where(finite, shift_intercept(final.theta, -origin), torch.nan),
         "theta_stderr": torch.where(finite, final.regression.spread(variances.sqrt()), torch.nan),
         "active": final.regression.support | (final.theta != 0) & finite,

@@ -35,6 +35,8 @@ class Terms:
     name, group : ndarray (p,)
     sources, lag : ndarray (p,)
         A tuple of the series or marks that a term depends on; and its lag or block, from 1, else 0.
+    block : ndarray (p,)
+        A number that the levels of one categorical covariate share, else −1.
     kept, positive : Tensor (..., p)
         The terms that are never penalised, and those that may not be negative.
     tentative : Tensor (..., p)
@@ -47,6 +49,7 @@ class Terms:
     group: np.ndarray
     sources: np.ndarray
     lag: np.ndarray
+    block: np.ndarray
     kept: Tensor
     positive: Tensor
     tentative: Tensor
@@ -69,7 +72,12 @@ class Terms:
         )
         lists = np.fromiter(map(tuple, sources) if sources is not None else repeat(()), object, len(names))
         return cls(
-            np.array(names, dtype=object), np.full(len(names), group), lists, np.full(len(names), lag), *masks
+            np.array(names, dtype=object),
+            np.full(len(names), group),
+            lists,
+            np.full(len(names), lag),
+            np.full(len(names), -1),
+            *masks,
         )
 
     def __len__(self) -> int:
@@ -95,6 +103,14 @@ class Terms:
             for source in sources:
                 lists[source].append(term)
         return pad_sequence([torch.tensor(each, dtype=torch.long) for each in lists], True, -1)
+
+    def in_blocks(self, blocks: list[list[str]]) -> "Terms":
+        """The terms of each of `blocks` enter unpenalised, and then stay or go together."""
+        block = np.full(len(self), -1)
+        for number, names in enumerate(blocks):
+            block[np.isin(self.name, names)] = number
+        members = torch.from_numpy(block >= 0)
+        return replace(self, block=block, kept=self.kept | members, tentative=self.tentative | members)
 
     def preferring_own(self, n_series: int) -> "Terms":
         own = self.source == np.arange(n_series)[:, None]

@@ -30,13 +30,16 @@ class DiffusionProcess(Process):
     @classmethod
     def of(cls, fit: Fit, increments: Increments, rates: np.ndarray) -> "DiffusionProcess":
         residuals = torch.atleast_2d(fit.residuals() * fit.design.duration.sqrt())
-        complete = ~residuals.isnan().any(0)
-        shocks, noise = unit((residuals / fit.variance.sqrt())[:, complete]), residuals[:, complete]
+        known = (~residuals.isnan()).double()
+        shocks, noise = (residuals / fit.variance.sqrt()).nan_to_num(0.0), residuals.nan_to_num(0.0)
+        shared = (known @ known.T).clamp_min(1)
+        # Each pair of series is compared on the steps that both have.
+        correlation = unit(shocks) @ unit(shocks).T * shared.diag().outer(shared.diag()).sqrt() / shared
         pace = max(1 / increments.usual_step, rates.max())
-        return cls(fit, 1, increments, pace, matrix_root(shocks @ shocks.T), noise @ noise.T / noise.shape[1])
+        return cls(fit, 1, increments, pace, unit(matrix_root(correlation)), noise @ noise.T / shared)
 
     def one_step_means(self, run: Run) -> Tensor:
-        gap, whole = self.increments.is_gap(run.steps), run.bridged()
+        gap, whole = self.increments.is_gap(run.steps), run.filled()
         means = self._advance(whole.values[:-1], whole.covariates, run.steps.masked_fill(gap, 0.0), None)
         missing = self.needs_missing(self.increments.features(run.values[:-1], run.covariates[:-1]))
         return means.T.masked_fill(missing | run.values[:-1].isnan().T | gap, torch.nan)
@@ -75,7 +78,7 @@ def reversion_rates(fit: Fit, increments: Increments, run: Run) -> np.ndarray:
     """−∂S/∂x of each series in its own state, by differences, averaged over a sample of the rows."""
     if is_plain(fit):
         return -torch.atleast_2d(fit.theta).diagonal().nan_to_num(0.0).numpy()
-    run, rows = run.bridged(), slice(None, None, max(1, len(run.values) // SAMPLED_ROWS))
+    run, rows = run.filled(), slice(None, None, max(1, len(run.values) // SAMPLED_ROWS))
     states, covariates, nudges = run.values[rows], run.covariates[rows], 1e-4 * run.values.std(0)
     before = fit.mean_at(increments.features(states, covariates))
     changes = [

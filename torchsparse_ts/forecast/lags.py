@@ -31,7 +31,11 @@ class LagProcess(Process):
         shocks = ceiling = None
         if resample:
             shocks = torch.atleast_2d(fit.residuals(standardised=True)).T
-            shocks = shocks[~shocks.isnan().any(1)]
+            shocks = shocks[~shocks.isnan().all(1)]
+            # A series that lacks a row of shocks repeats its own, so that no other loses that row.
+            own = shocks.isnan().char().argsort(dim=0, stable=True)
+            turn = torch.arange(len(shocks)).unsqueeze(1) % (~shocks.isnan()).sum(0).clamp_min(1)
+            shocks = shocks.where(~shocks.isnan(), shocks.gather(0, own.gather(0, turn)))
             shocks = shocks - shocks.mean(0)
         if isinstance(fit.design.drift, Exponential) and lags.basis is None:
             # The exponential of a series' own value feeds on itself once a path passes what was seen.
@@ -44,7 +48,7 @@ class LagProcess(Process):
         return spectral_radius(self.fit.design.terms.arranged(np.atleast_2d(self.fit.theta.numpy())))
 
     def one_step_means(self, run: Run) -> Tensor:
-        means = self.fit.mean_at(self.lags.features(run.bridged()))
+        means = self.fit.mean_at(self.lags.features(run.filled()))
         return torch.atleast_2d(means).masked_fill(self.needs_missing(self.lags.features(run)), torch.nan)
 
     def step(

@@ -9,7 +9,7 @@ from torch import Tensor
 from torchsparse_ts.design.run import Run
 from torchsparse_ts.estimation.fit import Fit
 from torchsparse_ts.estimation.terms import Group
-from torchsparse_ts.linalg.checks import require_memory, require_positive_integers
+from torchsparse_ts.linalg.checks import require_few_steps, require_memory, require_positive_integers
 from torchsparse_ts.linalg.rows import Rows
 
 N_PATHS = 2000  # puts about 50 paths beyond each end of a 95% interval
@@ -65,6 +65,7 @@ def is_plain(fit: Fit) -> bool:
 def require_room(steps: int, n_paths: int, width: int) -> None:
     require_positive_integers(steps=steps, n_paths=n_paths)
     require_memory(4 * n_paths * steps * width, f"{n_paths:,} paths of {steps:,} steps", torch.device("cpu"))
+    require_few_steps(steps)
 
 
 def seeded(random_state: int | None) -> torch.Generator:

@@ -11,6 +11,8 @@ from torch import Tensor
 
 from torchsparse_ts.linalg import devices
 
+MAX_STEPS = 10**8
+
 
 def common_float(**arguments: Any) -> list[Tensor]:
     """The arguments as detached tensors on one device: float32 if the data are, else float64.
@@ -68,6 +70,13 @@ def require_positive_integers(**counts: Any) -> None:
     for name, count in counts.items():
         if not isinstance(count, Integral) or count < 1:
             raise ValueError(f"{name} must be a positive integer; got {count!r}.")
+
+
+def require_few_steps(steps: int) -> None:
+    if steps > MAX_STEPS:
+        raise ValueError(
+            f"A path has at most {MAX_STEPS:,} steps, which are taken one by one; got {steps:,}."
+        )
 
 
 def require_memory(numbers: float, what: str, device: torch.device) -> None:

@@ -4,15 +4,14 @@ from dataclasses import KW_ONLY, dataclass
 from functools import partial
 from typing import Any, Self
 
-from torchsparse_ts.data.series import SeriesData
+from torchsparse_ts.data.runs import Runs
 from torchsparse_ts.design.lags import Lags
 from torchsparse_ts.estimation.family import family_of
 from torchsparse_ts.estimation.score import with_autograd
 from torchsparse_ts.forecast.lags import LagProcess
 from torchsparse_ts.models import series
 from torchsparse_ts.models.base import TwoStepModel, fitted
-from torchsparse_ts.models.lag_result import lag_result
-from torchsparse_ts.models.series_result import as_run
+from torchsparse_ts.models.lag_result import Prepared
 
 
 @dataclass(eq=False, repr=False)
@@ -32,6 +31,8 @@ class Autoregression(TwoStepModel):
         φ, from lags (n, max_lag × series) to terms (n, q); for example `Polynomial(3)`.
     deterministic : optional
         Unpenalised terms: "trend", a seasonal period in steps, a pair (period, harmonics), or a list.
+    outliers : "auto" or None
+        By default, cells that were recorded wrongly are treated as missing. Real shocks stay.
     keep : names, positions or "own", optional
         Terms that are never penalised or dropped. "own" keeps each target's terms in its own past.
     lam : "auto", "cv", float or list of floats
@@ -61,6 +62,8 @@ class Autoregression(TwoStepModel):
         basis or your own drift, (p,) or (target, p).
     dantzig_coef_, lam_ : ndarray, shaped like coef_
         The first step, and the bound that each of its scores meets.
+    outliers_ : DataFrame
+        The recording errors: any run, `time`, `series`, `value`, and the value that was `expected`.
     spectral_radius_ : float
         Below 1 if a linear fit is stationary; NaN for other fits.
     intercept_ : float or ndarray (target,)
@@ -92,22 +95,27 @@ class Autoregression(TwoStepModel):
     _: KW_ONLY
     basis: Any = None
     deterministic: Any = None
+    outliers: str | None = "auto"
     h_init: Any = None
     self_weight: Any = False
     cov_type: str = "hc3"
 
     @with_autograd
     def fit(self, x: Any, exog: Any = None) -> Self:
-        """Fit a series (T,) or a panel (T, series). The row of `exog` at time t enters the mean of xₜ."""
-        data, lags, options = self._read(x, exog), Lags(self.max_lag, self.basis), self._options(x)
-        design = lags.design(as_run(data, self.deterministic), options)
+        """Fit a series (T,) or a panel (T, series). The row of `exog` at time t enters the mean of xₜ.
+
+        Several runs are a list of tables, a 3-D array (run, time, series), or a table indexed by (run, time).
+        """
+        data = Prepared.of(self._read(x, exog), self.deterministic, self.outliers)
+        lags, options = Lags(self.max_lag, self.basis), self._options(x)
+        design = lags.design(data.run, options)
         family = family_of(design.response, design.drift)
         # A drift that is made for counts or for 0/1 data brings their law with it.
         has_law = family.discrete and design.drift.lower == 0
         process = LagProcess.of(fitted(design, family, options), lags, resample=not has_law)
-        return self._adopt(**lag_result(data, self.deterministic, process))
+        return self._adopt(**data.results(process))
 
-    _read = staticmethod(partial(SeriesData.of, name="x"))
+    _read = staticmethod(partial(Runs.of, name="x"))
     predict, forecast, simulate = series.predict, series.forecast, series.simulate
     residuals, diagnostics = series.residuals, series.diagnostics
     edges, granger = series.edges, series.granger

@@ -128,7 +128,7 @@ class TwoStepModel(BaseEstimator):
     def summary(self, alpha: float = 0.05, method: str = "double") -> Summary:
         """The selected terms by name, with intervals and p-values. Its `table` is a DataFrame."""
         result = self._fitted()
-        candidates = ~result.terms.kept.expand_as(result.fit.active)
+        candidates = (~result.terms.kept | result.terms.tentative).expand_as(result.fit.active)
         selected = (
             f"{int((result.fit.active & candidates).sum()):,} of {int(candidates.sum()):,} candidate terms"
         )

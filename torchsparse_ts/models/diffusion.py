@@ -6,7 +6,7 @@ from typing import Any, Self
 import numpy as np
 import torch
 
-from torchsparse_ts.data.series import SeriesData
+from torchsparse_ts.data.runs import Runs
 from torchsparse_ts.design import coarse_steps
 from torchsparse_ts.design.increments import Increments
 from torchsparse_ts.design.run import Run
@@ -22,8 +22,8 @@ from torchsparse_ts.models.series_result import SeriesResult, as_run
 from torchsparse_ts.models.warning import warn
 
 
-def read_path(x: Any, exog: Any, dt: Any = None, name: str = "x") -> SeriesData:
-    return SeriesData.of(x, exog, name, free=dt is None or np.ndim(dt) > 0)
+def read_path(x: Any, exog: Any, dt: Any = None, name: str = "x") -> Runs:
+    return Runs.of(x, exog, name, free=dt is None or np.iterable(dt))
 
 
 def fitted_path(run: Run, increments: Increments, options: Options) -> DiffusionProcess:
@@ -129,7 +129,10 @@ class Diffusion(TwoStepModel):
 
     @with_autograd
     def fit(self, x: Any, exog: Any = None, dt: Any = None) -> Self:
-        """Fit a path (T,) or (T, series). `dt` is the time between rows: by default, that of the index."""
+        """Fit a path (T,) or (T, series). `dt` is the time between rows: by default, that of the index.
+
+        Several runs are a list of tables, a 3-D array (run, time, series), or a table indexed by (run, time).
+        """
         data = self._read(x, exog, dt)
         run = as_run(data, self.deterministic, dt)
         increments = Increments.of(run, self.basis, self.scheme)

@@ -172,7 +172,7 @@ class Hawkes(TwoStepModel):
         events = result.events if times is None else result.read(times, marks)
         if len(events) > 1:
             raise ValueError("The intensity belongs to one realisation; pass its times and marks.")
-        points = result.clock.elapsed(given_times(at, "at"), "at")
+        points = result.clock.elapsed(given_times(at, "at", result.clock.in_days), "at")
         return result.labelled(result.intensity.at(points, events[0]), points)
 
     def score(self, times: Any, marks: Any = None, *, start: Any = None, end: Any = None) -> float:

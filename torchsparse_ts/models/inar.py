@@ -4,15 +4,14 @@ from dataclasses import KW_ONLY, dataclass
 from functools import partial
 from typing import Any, Self
 
-from torchsparse_ts.data.series import SeriesData
+from torchsparse_ts.data.runs import Runs
 from torchsparse_ts.design.lags import Lags
 from torchsparse_ts.estimation.family import Counts
 from torchsparse_ts.estimation.score import with_autograd
 from torchsparse_ts.forecast.lags import LagProcess
 from torchsparse_ts.models import series
 from torchsparse_ts.models.base import TwoStepModel, fitted
-from torchsparse_ts.models.lag_result import lag_result
-from torchsparse_ts.models.series_result import as_run
+from torchsparse_ts.models.lag_result import Prepared
 
 
 @dataclass(eq=False, repr=False)
@@ -28,6 +27,8 @@ class INAR(TwoStepModel):
         The longest candidate lag. Be generous: only the lags that matter are kept.
     deterministic : optional
         Unpenalised terms: "trend", a seasonal period in steps, a pair (period, harmonics), or a list.
+    outliers : "auto" or None
+        By default, cells that were recorded wrongly are treated as missing. Real shocks stay.
     keep : names, positions or "own", optional
         Terms that are never penalised or dropped. "own" keeps each target's terms in its own past.
     lam : "auto", "cv", float or list of floats
@@ -56,6 +57,8 @@ class INAR(TwoStepModel):
         The second step, its sandwich error given the support, and the support. Entry i is lag i + 1.
     dantzig_coef_, lam_ : ndarray, shaped like coef_
         The first step, and the bound that each of its scores meets.
+    outliers_ : DataFrame
+        The recording errors: any run, `time`, `series`, `value`, and the value that was `expected`.
     spectral_radius_ : float
         Below 1 if the fit is stationary.
     intercept_ : float or ndarray (target,)
@@ -85,19 +88,24 @@ class INAR(TwoStepModel):
     max_lag: int
     _: KW_ONLY
     deterministic: Any = None
+    outliers: str | None = "auto"
     h_init: Any = None
     self_weight: Any = False
     cov_type: str = "hc3"
 
     @with_autograd
     def fit(self, counts: Any, exog: Any = None) -> Self:
-        """Fit counts (T,) or (T, series). The row of `exog` at time t enters the mean of the count at t."""
-        data, lags, options = self._read(counts, exog), Lags(self.max_lag), self._options(counts)
-        design = lags.design(as_run(data, self.deterministic), options, positive=True)
-        process = LagProcess.of(fitted(design, Counts(), options), lags, resample=False)
-        return self._adopt(**lag_result(data, self.deterministic, process))
+        """Fit counts (T,) or (T, series). The row of `exog` at time t enters the mean of the count at t.
 
-    _read = staticmethod(partial(SeriesData.of, name="counts", counts=True))
+        Several runs are a list of tables, a 3-D array (run, time, series), or a table indexed by (run, time).
+        """
+        data = Prepared.of(self._read(counts, exog), self.deterministic, self.outliers)
+        lags, options = Lags(self.max_lag), self._options(counts)
+        design = lags.design(data.run, options, positive=True)
+        process = LagProcess.of(fitted(design, Counts(), options), lags, resample=False)
+        return self._adopt(**data.results(process))
+
+    _read = staticmethod(partial(Runs.of, name="counts", counts=True))
     predict, forecast, simulate = series.predict, series.forecast, series.simulate
     residuals, diagnostics = series.residuals, series.diagnostics
     edges, granger = series.edges, series.granger

@@ -1,21 +1,60 @@
-"""What `INAR` and `Autoregression` report of a fitted process."""
+"""How `INAR` and `Autoregression` prepare their data, and what they report of a fitted process."""
 
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+import pandas as pd
+import torch
 
-from torchsparse_ts.data.series import SeriesData
+from torchsparse_ts.data.runs import Runs
+from torchsparse_ts.design.recording_errors import recording_errors
+from torchsparse_ts.design.run import Run
+from torchsparse_ts.estimation.terms import Group
 from torchsparse_ts.forecast.lags import LagProcess
-from torchsparse_ts.models.series_result import SeriesResult
+from torchsparse_ts.models.series_result import SeriesResult, as_run
 
 
-def lag_result(data: SeriesData, deterministic: Any, process: LagProcess) -> dict[str, Any]:
-    radius = process.spectral_radius()
-    facts: dict[str, object] = {"Response": process.fit.family.name}
-    facts |= {} if np.isnan(radius) else {"Spectral radius": f"{radius:.6g}"}
-    note = (
-        f"The fit is not stationary: its spectral radius is {radius:.6g}. Intervals "
-        "may not hold and forecasts may grow without bound. Try deterministic='trend' or differences."
-    )
-    result = SeriesResult.of(data, deterministic, process, facts, instability=note if radius >= 1 else "")
-    return {"result": result, "spectral_radius_": radius}
+@dataclass(frozen=True, eq=False)
+class Prepared:
+    """The `data` as given, and without the cells that `errors` lists: as a table and as a `run`."""
+
+    data: Runs
+    deterministic: Any
+    cleaned: Runs
+    run: Run
+    errors: pd.DataFrame
+
+    @classmethod
+    def of(cls, data: Runs, deterministic: Any, outliers: Any) -> "Prepared":
+        if outliers is not None and not (isinstance(outliers, str) and outliers == "auto"):
+            raise ValueError(f"outliers must be 'auto' or None; got {outliers!r}.")
+        run, table = as_run(data, deterministic), data.values
+        values, row, column, expected = run.values.numpy(), *np.zeros((2, 0), dtype=int), np.zeros(0)
+        if outliers:
+            exog = run.covariates[:, torch.from_numpy(run.covariate_terms.group == Group.EXOG)].numpy()
+            counts = ~((values < 0) | (values > np.floor(values))).any(0)
+            guesses = recording_errors(values, exog, run.age.numpy(), counts)
+            row, column = np.nonzero(wrong := ~np.isnan(guesses))
+            expected = guesses[row, column]
+        times = table.index[row].set_names([*table.index.names[:-1], "time"]).to_frame(index=False)
+        errors = times.assign(series=table.columns[column], value=values[row, column], expected=expected)
+        if not len(errors):
+            return cls(data, deterministic, data, run, errors)
+        cleaned = data.without(wrong)
+        return cls(data, deterministic, cleaned, as_run(cleaned, deterministic), errors)
+
+    def results(self, process: LagProcess) -> dict[str, Any]:
+        radius = process.spectral_radius()
+        facts: dict[str, object] = {}
+        if len(self.errors):
+            facts["Recording errors"] = f"{len(self.errors):,} left out, and listed in outliers_"
+        facts |= {"Response": process.fit.family.name}
+        facts |= {} if np.isnan(radius) else {"Spectral radius": f"{radius:.6g}"}
+        note = (
+            f"The fit is not stationary: its spectral radius is {radius:.6g}. Intervals "
+            "may not hold and forecasts may grow without bound. Try deterministic='trend' or differences."
+        )
+        others = {"instability": note if radius >= 1 else "", "cleaned": self.cleaned}
+        result = SeriesResult.of(self.data, self.deterministic, process, facts, **others)
+        return {"result": result, "spectral_radius_": radius, "outliers_": self.errors}

@@ -6,7 +6,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from torchsparse_ts.data.series import SeriesData
+from torchsparse_ts.data.runs import Runs
 from torchsparse_ts.design.increments import Increments
 from torchsparse_ts.estimation.score import with_autograd
 from torchsparse_ts.forecast.diffusion import DiffusionProcess
@@ -94,7 +94,10 @@ class OrnsteinUhlenbeck(TwoStepModel):
 
     @with_autograd
     def fit(self, Y: Any, dt: Any = None, exog: Any = None) -> Self:
-        """Fit a panel (T, series) or a series. `dt` is the time between rows: by default, the index's."""
+        """Fit a panel (T, series) or a series. `dt` is the time between rows: by default, the index's.
+
+        Several runs are a list of tables, a 3-D array (run, time, series), or a table indexed by (run, time).
+        """
         data = self._read(Y, exog, dt)
         run = as_run(data, self.deterministic, dt)
         increments = Increments.of(run, None, self.scheme)
@@ -107,9 +110,7 @@ class OrnsteinUhlenbeck(TwoStepModel):
     edges, granger = series.edges, series.granger
 
 
-def _described(
-    data: SeriesData, deterministic: Any, process: DiffusionProcess, timed: bool
-) -> dict[str, Any]:
+def _described(data: Runs, deterministic: Any, process: DiffusionProcess, timed: bool) -> dict[str, Any]:
     theta, noise = np.atleast_2d(process.fit.theta.numpy()), process.noise_covariance.numpy()
     moving = np.flatnonzero(np.diagonal(noise) > 0)
     matrix, mean = np.nan_to_num(theta[np.ix_(moving, moving)]), data.values.mean().to_numpy(copy=True)

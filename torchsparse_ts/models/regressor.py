@@ -8,6 +8,7 @@ import numpy as np
 from sklearn.base import RegressorMixin
 from sklearn.utils.validation import column_or_1d
 
+from torchsparse_ts.data.levels import blocks_of, levels_of, with_indicators
 from torchsparse_ts.data.tables import (
     as_features,
     as_table,
@@ -115,19 +116,24 @@ class TwoStepRegressor(RegressorMixin, TwoStepModel):
         if self.cov_type not in ("auto", *COV_TYPES):
             raise ValueError(f"cov_type must be one of {('auto', *COV_TYPES)}; got {self.cov_type!r}.")
         automatic = self.cov_type == "auto"
+        levels = levels_of(X, "X")
+        X = with_indicators(X, levels, "X")
         table, options = as_table(X, "X"), self._options(X, cov_type="hc3" if automatic else self.cov_type)
         response = as_table(y, "y", allow_1d=True).to_numpy()
         response = column_or_1d(response, warn=len(getattr(y, "shape", ())) == 2)
         if len(response) != len(table):
             raise ValueError(f"X has {len(table)} rows, but y has {len(response)}.")
         fit_rows, data = (
-            partial(_fit_rows, Terms.of(column_names(table))),
+            partial(_fit_rows, Terms.of(column_names(table)).in_blocks(blocks_of(levels))),
             (table.to_numpy(), response, options),
         )
         fit, facts = allowing_for_dependence(fit_rows, *data) if automatic else (fit_rows(*data), {})
-        return self._adopt(Result(fit, facts=rows_used(fit) | facts), **features_seen(X, table))
+        return self._adopt(
+            Result(fit, facts=rows_used(fit) | facts), _levels=levels, **features_seen(X, table)
+        )
 
     def predict(self, X: Any) -> np.ndarray:
         """The fitted mean of each row of `X`."""
-        features, fit = Rows((as_tensor(as_features(self, X)),)), self._fitted().fit
+        fit = self._fitted().fit
+        features = Rows((as_tensor(as_features(self, with_indicators(X, self._levels, "X"))),))
         return fit.design.mean(features, fit.theta).numpy()

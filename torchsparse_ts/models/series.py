@@ -1,5 +1,6 @@
 """The methods that the estimators of a series or a panel share. Each is a function of a `SeriesResult`."""
 
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -58,26 +59,30 @@ def forecast(
     Returns
     -------
     DataFrame
-        Columns `mean`, `lower` and `upper`, indexed by time, and for a panel by time and series.
+        Columns `mean`, `lower` and `upper`, indexed by any run, the time, and for a panel the series.
     """
     require_level(level)
-    paths, mean = self._fitted().drawn(steps, n_paths, exog, history, random_state)
-    return with_intervals(paths, mean, level)
+    return self._fitted().drawn(
+        steps, n_paths, exog, history, random_state, partial(with_intervals, level=level)
+    )
 
 
 def simulate(
     self: TwoStepModel, steps: Any, *, exog: Any = None, random_state: int | None = None
 ) -> pd.DataFrame | pd.Series:
     """One path of the fitted model that continues the data, labelled like them. See `forecast`."""
-    paths, labelled = self._fitted().drawn(steps, 1, exog, None, random_state)
-    labelled.iloc[:] = paths[0].reshape(labelled.shape).numpy()
-    return labelled
+
+    def as_drawn(paths: torch.Tensor, labelled: Any) -> Any:
+        labelled.iloc[:] = paths[0].reshape(labelled.shape).numpy()
+        return labelled
+
+    return self._fitted().drawn(steps, 1, exog, None, random_state, as_drawn)
 
 
 def residuals(self: TwoStepModel, standardised: bool = False) -> pd.Series | pd.DataFrame:
     """The response minus its fitted mean, optionally over its fitted standard deviation. NaN in gaps."""
     result = self._fitted()
-    return result.by_time(result.fit.residuals(standardised)).squeeze(axis=1)
+    return result.by_time(result.fit.residuals(standardised))[result.has_history].squeeze(axis=1)
 
 
 def diagnostics(self: TwoStepModel, lags: int = DEFAULT_LAGS, random_state: int | None = 0) -> Diagnostics:

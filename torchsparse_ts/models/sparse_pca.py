@@ -22,12 +22,14 @@ from torchsparse_ts.data.tables import (
     listed,
     require_columns,
 )
+from torchsparse_ts.design.recording_errors import coded_cells
 from torchsparse_ts.linalg.devices import choose_device
 from torchsparse_ts.linalg.power import unit
 from torchsparse_ts.models.base import adopt
 from torchsparse_ts.models.warning import warn
 from torchsparse_ts.pca.baseline import Baseline, adjusted_variances, remove_baseline
 from torchsparse_ts.pca.components import Component, Settings, components
+from torchsparse_ts.pca.gaps import fill_gaps
 from torchsparse_ts.pca.panel import DEFAULT_CLIP, clip_columns
 from torchsparse_ts.pca.penalised import MAX_ITER, PENALTIES
 from torchsparse_ts.report.summary import Summary
@@ -77,6 +79,9 @@ class SparsePCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
     center_ : ndarray, shape (k, p)
     mean_, trend_, scale_ : ndarray, shape (p,)
         `trend_` is per day for dates, and otherwise per unit of the index.
+    outliers_ : DataFrame
+        Codes such as −9999, which were treated as missing unless `clip` is None: `time`, `series`, `value`
+        and `expected`.
     n_components_, n_iter_ : int
     n_features_in_, feature_names_in_ : int, ndarray
         As in scikit-learn.
@@ -104,13 +109,16 @@ class SparsePCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
     device: str | torch.device | None = None
 
     def fit(self, X: Any, y: Any = None) -> Self:
-        """Find the components of X (n, p), whose rows are in time order or dated. `y` is ignored."""
-        table = as_table(X, "X", min_rows=2)
+        """Find the components of X (n, p), whose rows are in time order or dated. NaN is a gap."""
+        table = as_table(X, "X", allow_missing=True, min_rows=2)
         self._check_parameters(*table.shape)
         seen, times = features_seen(X, table), PanelTimes.of(table.index, self.detrend)
         device, order = choose_device(self.device, X, table.size), times.elapsed.argsort()
+        table, outliers = _without_codes(table, self.clip is not None)
         data = torch.from_numpy(table.to_numpy().take(order, 0)).to(device)
         time = as_tensor(times.centred[order]).to(device) if self.detrend else None
+        if missing := int(data.isnan().sum()) if data.sum().isnan() else 0:
+            fill_gaps(data, time)
         baseline = remove_baseline(data, time, bool(self.standardize))
         varies = baseline.variance > 0
         centers = self._centers(table.shape[1], seen["_fitted_columns"], varies)
@@ -121,7 +129,11 @@ class SparsePCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
                 f"Sparse PCA did not converge in max_iter={self.max_iter} steps: raise it.",
                 ConvergenceWarning,
             )
-        return adopt(self, seen | results | {"_settings": self._described(*table.shape)})
+        counts = {"Missing cells": missing - len(outliers), "Recording errors": len(outliers)}
+        facts = {name: f"{count:,}" for name, count in counts.items() if count}
+        return adopt(
+            self, seen | results | {"_settings": self._described(*table.shape) | facts, "outliers_": outliers}
+        )
 
     def transform(self, X: Any, time: Any = None) -> np.ndarray:
         """The scores (n, k) of X (n, p), which is not clipped.
@@ -129,7 +141,7 @@ class SparsePCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
         After `detrend=True`, a row's time is its entry of `time` (n,), else its label, else its position:
         row i of an array is taken to lie at the time of fitted row i.
         """
-        values = as_features(self, X).to_numpy()
+        values = as_features(self, X, allow_missing=True).to_numpy()
         return _scores(self.__dict__, values, self._time_of(X, len(values), time))
 
     def inverse_transform(self, X: Any, time: Any = None) -> np.ndarray:
@@ -164,6 +176,11 @@ class SparsePCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
         table = pd.DataFrame(columns, index=self.get_feature_names_out())
         largest = [f"{name}: {_largest(loadings, top)}" for name, loadings in self.loadings().items()]
         return Summary("Sparse PCA", self._settings, table, (*largest, *self._caveats()))
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = True
+        return tags
 
     @property
     def _n_features_out(self) -> int:
@@ -291,9 +308,29 @@ def _results(
 
 def _scores(results: dict[str, Any], values: np.ndarray, time: np.ndarray) -> np.ndarray:
     used = results["components_"].any(axis=0)
-    residuals, weights = values[:, used], (results["components_"] / results["scale_"])[:, used].T
-    residuals -= results["mean_"][used]
-    return residuals @ weights - np.outer(time, results["trend_"][used] @ weights)
+    loadings = results["components_"][:, used].T
+    residuals = values[:, used] - results["mean_"][used] - np.outer(time, results["trend_"][used])
+    known = ~np.isnan(residuals)
+    scores = np.nan_to_num(residuals / results["scale_"][used]) @ loadings
+    if known.all():
+        return scores
+    # A row with gaps gets the least-squares score of its other cells; with none of them, the mean, zero.
+    seen = known @ np.square(loadings)
+    return np.divide(scores, seen, out=np.zeros_like(scores), where=seen > 0)
+
+
+def _without_codes(table: pd.DataFrame, wanted: bool) -> tuple[pd.DataFrame, pd.DataFrame]:
+    """The table with NaN for values such as −9999, which would defeat clipping; and a list of those."""
+    values = table.to_numpy()
+    codes = coded_cells(values) if wanted else np.zeros((0, 0), dtype=bool)
+    row, column = np.nonzero(codes) if codes.any() else np.zeros((2, 0), dtype=int)
+    cleaned = table.mask(codes) if len(row) else table
+    cells = {
+        "time": table.index[row].to_flat_index(),
+        "series": table.columns[column].to_flat_index(),
+        "value": values[row, column],
+    }
+    return cleaned, pd.DataFrame(cells | {"expected": cleaned.iloc[:, column].mean().to_numpy()})
 
 
 def _largest(loadings: pd.Series, top: int) -> str:

@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from torchsparse_ts.linalg.checks import require_memory
+from torchsparse_ts.linalg.checks import require_few_steps, require_memory
 from torchsparse_ts.linalg.devices import CPU
 
 BURN_IN = 500
@@ -25,9 +25,12 @@ def as_parameter(values: Any, device: torch.device, name: str) -> Tensor:
     return tensor
 
 
-def gaussian_noise(shape: tuple[int, ...], like: Tensor, generator: torch.Generator | None) -> Tensor:
+def gaussian_noise(
+    shape: tuple[int, ...], steps: int, like: Tensor, generator: torch.Generator | None
+) -> Tensor:
     """Standard normal numbers for a whole simulation, which then overwrites them with its path."""
     require_memory(2 * torch.Size(shape).numel(), f"A simulation of shape {shape}", like.device)
+    require_few_steps(steps)
     return like.new_empty(shape).normal_(generator=generator)
 
 

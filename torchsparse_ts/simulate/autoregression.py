@@ -45,7 +45,7 @@ def autoregression(
     """
     require_positive_integers(max_lag=max_lag, n=n)
     theta = as_parameter(theta, device_of(theta, generator), "theta")
-    path = gaussian_noise((torch.Size(batch).numel(), max_lag + burn_in + n), theta, generator)
+    path = gaussian_noise((torch.Size(batch).numel(), max_lag + burn_in + n), burn_in + n, theta, generator)
     path[:, :max_lag] = 0.0
     for now in range(max_lag, path.shape[1]):
         lags = path[:, now - max_lag : now].flip(1)

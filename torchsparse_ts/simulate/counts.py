@@ -5,7 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from torchsparse_ts.linalg.checks import require_memory, require_positive_integers
+from torchsparse_ts.linalg.checks import require_few_steps, require_memory, require_positive_integers
 from torchsparse_ts.linalg.draws import MAX_COUNT, gamma, negative_binomial
 from torchsparse_ts.simulate.arguments import BURN_IN, as_parameter, device_of
 
@@ -65,6 +65,7 @@ def inar(
     target, term = weights.nonzero(as_tuple=True)
     shape = (*batch, max_lag + burn_in + n, width)
     require_memory(2 * torch.Size(shape).numel(), f"A simulation of shape {shape}", device)
+    require_few_steps(burn_in + n)
     path = coef.new_zeros(shape)
     for now in range(max_lag, path.shape[-2]):
         parents, alpha = path[..., now - max_lag : now, :].flatten(-2)[..., term], weights[target, term]

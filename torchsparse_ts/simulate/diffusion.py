@@ -57,7 +57,7 @@ def euler_maruyama(
     """
     require_positive_integers(n=n, substeps=substeps)
     start = as_parameter(start, device_of(start, generator), "start")
-    path = gaussian_noise((n, *batch, *start.shape), start, generator)
+    path = gaussian_noise((n, *batch, *start.shape), n * substeps, start, generator)
     constant = None if callable(noise) else as_parameter(noise, start.device, "noise")
     path[0], time = start, 0.0
     for row, step in enumerate((time_steps(dt, n, start.device) / substeps).tolist(), 1):

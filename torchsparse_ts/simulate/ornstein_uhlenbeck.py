@@ -63,7 +63,7 @@ def ornstein_uhlenbeck(
     matrix = torch.atleast_2d(coef)
     covariance = _as_covariance(as_parameter(covariance, device, "covariance"), len(matrix))
 
-    path = gaussian_noise((n, *batch, len(matrix)), matrix, generator)
+    path = gaussian_noise((n, *batch, len(matrix)), n, matrix, generator)
     if start is None:
         path[0] = path[0] @ matrix_root(stationary_covariance(matrix, covariance)).T
     else:

@@ -5,6 +5,7 @@ import math
 import torch
 from torch import Tensor
 
+from torchsparse_ts.linalg.checks import require_few_steps, require_memory
 from torchsparse_ts.simulate.arguments import device_of
 
 WEIBULL_SHAPE = 0.5  # The paper's heavy-tailed innovations.
@@ -49,6 +50,10 @@ def spiked_var(
     _check(leading, nu, n, innovations)
     basis = _eigenvectors(leading, nu, generator)
     eigenvalues = nu ** torch.arange(1, basis.shape[1] + 1, dtype=basis.dtype, device=device)
+    require_memory(
+        3 * n * len(leading) * torch.Size(batch).numel(), f"A simulation of {n:,} rows", leading.device
+    )
+    require_few_steps(n)
     noise = _innovations(innovations, leading.new_empty(*batch, n, len(leading)), generator)
     # Along each eigenvector the process is a scalar AR(1), so A is never formed.
     shocks = noise @ basis

@@ -65,7 +65,10 @@ def backtest(
         raise ValueError("backtest takes one dt for all rows. For uneven steps, put the times in the index.")
     require_level(level)
     require_positive_integers(steps=steps, refit_every=1 if refit_every is None else refit_every)
-    whole = model._read(data, exog, **fit_params)
+    runs = model._read(data, exog, **fit_params)
+    if len(runs.parts) > 1:
+        raise ValueError(f"backtest takes one run; got {len(runs.parts)}.")
+    whole = runs.model
     values, first = whole.values, _first_origin(train, len(whole.values), steps)
     covariates = whole.exog if whole.exog.shape[1] else None
     bridged, tables = values.ffill().to_numpy(), []

@@ -1,12 +1,18 @@
-"""A study's folder: `settings.json`, and one NumPy archive for each finished chunk."""
+"""A study's folder: `settings.json`, the study's checksum, and a NumPy archive for each finished chunk."""
 
+import hashlib
 import json
 import os
+import re
 import uuid
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
+from pickle import PicklingError
 from typing import IO, Any
+from zipfile import BadZipFile
 
+import cloudpickle
 import numpy as np
 import torch
 from torch import Tensor
@@ -42,13 +48,33 @@ class ChunkFolder:
             )
 
     def read(self) -> dict[int, Results]:
+        """The whole chunks. One that was damaged is left to be computed again."""
         chunks = {}
         for path in self.path.glob("chunk-*.npz"):
-            with np.load(path) as archive:
-                chunks[int(path.stem.removeprefix("chunk-"))] = {
-                    name.removeprefix("result:"): torch.from_numpy(archive[name]) for name in archive
-                }
+            if number := re.fullmatch(r"chunk-(\d+)", path.stem):
+                with (
+                    suppress(BadZipFile, EOFError, ValueError),
+                    path.open("rb") as file,
+                    np.load(file) as archive,
+                ):
+                    chunks[int(number[1])] = {
+                        name.removeprefix("result:"): torch.from_numpy(archive[name]) for name in archive
+                    }
         return chunks
+
+    def claim(self, study: Callable[..., Any], agrees: Callable[[], bool]) -> None:
+        """Record which study this is. If another wrote the chunks, this one's results must agree."""
+        record = self.path / "study.sha256"
+        try:
+            mark = hashlib.sha256(cloudpickle.dumps(study)).hexdigest().encode()
+        except (TypeError, RuntimeError, PicklingError):
+            mark = uuid.uuid4().hex.encode()
+        if record.exists() and record.read_bytes() != mark and not agrees():
+            raise ValueError(
+                f"{self.path} holds the results of another study: this one does not reproduce them. Choose "
+                f"another folder. If it is the same, and its results vary between runs, delete {record.name}."
+            )
+        _write_whole(record, lambda file: file.write(mark))
 
     def write(self, number: int, results: Results) -> None:
         # The prefix keeps a result called "file" from being taken for an argument of savez.

@@ -17,6 +17,8 @@ from torchsparse_ts.models.base import SILENT_SECONDS
 from torchsparse_ts.studies import workers
 from torchsparse_ts.studies.chunks import ChunkFolder, Results
 
+MAX_REPLICATIONS, MAX_CHUNKS = 10**9, 10**6
+
 
 def monte_carlo(
     study: Callable[..., Mapping[str, Any]],
@@ -45,7 +47,7 @@ def monte_carlo(
     seed : int
     out : path, optional
         A folder that keeps each finished chunk. A run with the same settings resumes from it; another is
-        refused. A change in the study's code is not noticed.
+        refused. So is a lambda, closure or script that has changed, unless it reproduces a stored chunk.
     device : optional
         By default CUDA if it is there, else the CPU.
 
@@ -54,6 +56,11 @@ def monte_carlo(
     dict of Tensor (replications, ...), on the CPU
     """
     require_positive_integers(replications=replications, chunk_size=chunk_size)
+    if replications > MAX_REPLICATIONS or (n_chunks := -(-replications // chunk_size)) > MAX_CHUNKS:
+        raise ValueError(
+            f"A study has at most {MAX_REPLICATIONS:,} replications and {MAX_CHUNKS:,} chunks; got "
+            f"{replications:,} in chunks of {chunk_size:,}."
+        )
     settings, device = dict(settings or {}), choose_device(device, None, math.inf)
     if isinstance(study, partial) and not study.args:
         settings, study = study.keywords | settings, study.func
@@ -62,22 +69,34 @@ def monte_carlo(
     run |= {"device": device.type, "settings": settings}
     folder = None if out is None else ChunkFolder(out, _recordable(study, run))
 
-    chunks = folder.read() if folder else {}
-    finished = set().union(*workers.gathered(set(chunks)))
-    starts = range(0, replications, chunk_size)
-    mine = [number for number in range(len(starts)) if number not in finished][rank::n_workers]
-    for number in tqdm(mine, desc=name, unit="chunk", delay=SILENT_SECONDS, leave=False, disable=rank > 0):
+    def computed(number: int) -> Results:
         state = np.random.SeedSequence([seed, number]).generate_state(1, np.uint64)
-        size = min(chunk_size, replications - starts[number])
-        generator = torch.Generator(device).manual_seed(int(state[0]))
+        size, generator = min(chunk_size, replications - number * chunk_size), torch.Generator(device)
         # So that a study's plain "cuda" means this worker's GPU.
         with torch.cuda.device(device if device.type == "cuda" else -1):
-            chunks[number] = _checked(study(size, generator, **settings), size)
+            return _checked(study(size, generator.manual_seed(int(state[0])), **settings), size)
+
+    chunks = folder.read() if folder else {}
+    if folder:
+        folder.claim(study, lambda: not chunks or _agree(chunks[min(chunks)], computed(min(chunks))))
+    finished = set().union(*workers.gathered(set(chunks)))
+    mine = [number for number in range(n_chunks) if number not in finished][rank::n_workers]
+    for number in tqdm(mine, desc=name, unit="chunk", delay=SILENT_SECONDS, leave=False, disable=rank > 0):
+        chunks[number] = computed(number)
         if folder:
             folder.write(number, chunks[number])
 
     chunks = {number: results for part in workers.gathered(chunks) for number, results in part.items()}
-    return {key: torch.cat([chunks[number][key] for number in range(len(starts))]) for key in chunks[0]}
+    return {key: torch.cat([chunks[number][key] for number in range(n_chunks)]) for key in chunks[0]}
+
+
+def _agree(stored: Results, fresh: Results) -> bool:
+    """Up to the rounding in which GPUs vary."""
+    return stored.keys() == fresh.keys() and all(
+        old.shape == fresh[name].shape
+        and np.allclose(old.numpy(), fresh[name].numpy(), 1e-6, 0, equal_nan=True)
+        for name, old in stored.items()
+    )
 
 
 def _recordable(study: Callable[..., Any], run: dict[str, Any]) -> dict[str, Any]:

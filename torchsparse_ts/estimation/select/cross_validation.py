@@ -5,21 +5,27 @@ from dataclasses import replace
 import torch
 from torch import Tensor
 
+from torchsparse_ts.estimation.design import WORKING_COLUMNS
 from torchsparse_ts.estimation.options import Options
 from torchsparse_ts.estimation.score import WeightedScore
 from torchsparse_ts.estimation.select.first_step import first_step
 from torchsparse_ts.estimation.standardised import Standardised
+from torchsparse_ts.linalg.checks import require_memory
 
 # The spacing that best matches the paper's tables.
 GRID_RATIO = 10 ** (4 / 9)
 MAX_GRID_POINTS = 19  # down to 1e-8 of the λ at which nothing is selected
 # The automatic grid goes on until this many λ in a row have not improved on the best.
 PATIENCE = 2
+MAX_FOLDS = 10_000
 
 
 def fold_labels(frequency: Tensor, folds: int, generator: torch.Generator | None) -> Tensor:
     """Blocks of consecutive rows, which respect serial dependence; with a generator, random folds."""
     n = frequency.shape[-1]
+    if folds > min(n, MAX_FOLDS):
+        raise ValueError(f"folds must be at most {MAX_FOLDS:,}, and at most the {n:,} rows; got {folds:,}.")
+    require_memory(WORKING_COLUMNS * folds * n, f"{folds:,} folds of {n:,} rows", frequency.device)
     order = torch.arange(n, device=frequency.device)
     if generator is not None:
         order = torch.randperm(n, generator=generator, device=generator.device).to(frequency.device)

@@ -1,0 +1,142 @@
+"""One run of a series or a panel, or several independent ones."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, TypeAlias
+
+import numpy as np
+import pandas as pd
+import torch
+
+from torchsparse_ts.data.clock import Clock
+from torchsparse_ts.data.levels import Levels, levels_of, with_indicators
+from torchsparse_ts.data.series import SeriesData
+
+Labelled: TypeAlias = pd.Series | pd.DataFrame
+
+
+@dataclass(frozen=True, eq=False)
+class Runs:
+    """`labels` names the `parts`, or is None for data that came as one run. `levels` are those of `exog`."""
+
+    parts: list[SeriesData]
+    labels: pd.Index | None
+    levels: Levels
+
+    @classmethod
+    def of(cls, x: Any, exog: Any, name: str, **reading: bool) -> "Runs":
+        """The longest run sets the step and the names."""
+        given, labels = split(x)
+        covariates = each_run(exog, labels, "exog")
+        tables = [part for part in covariates if isinstance(part, Labelled)]
+        levels = levels_of(pd.concat(tables), "exog") if tables else {}
+        covariates = [with_indicators(part, levels, "exog") for part in covariates]
+        longest = 0 if labels is None else int(np.argmax([len(part) for part in given]))
+        model = SeriesData.of(given[longest], covariates[longest], _named(name, labels, longest), **reading)
+        parts = [
+            model
+            if run == longest
+            else model.like(part, _named(name, labels, run)).with_exog(covariates[run])
+            for run, part in enumerate(given)
+        ]
+        return cls(parts, labels, levels)
+
+    def like(self, x: Any, name: str) -> "Runs":
+        """Other data with these series, and so far no covariates."""
+        given, labels = split(x)
+        parts = [self.model.like(part, _named(name, labels, run)) for run, part in enumerate(given)]
+        return replace(self, parts=parts, labels=labels)
+
+    def covariates(self, exog: Any) -> list[Any]:
+        parts = each_run(exog, self.labels, "exog")
+        return [part if part is None else with_indicators(part, self.levels, "exog") for part in parts]
+
+    def with_exog(self, exog: Any) -> "Runs":
+        pairs = zip(self.parts, self.covariates(exog), strict=True)
+        return replace(self, parts=[part.with_exog(own) for part, own in pairs])
+
+    def without(self, cells: np.ndarray) -> "Runs":
+        """With NaN in these cells of `values`."""
+        pairs = zip(self.parts, np.split(cells, self.starts[1:]), strict=True)
+        return replace(self, parts=[replace(part, values=part.values.mask(own)) for part, own in pairs])
+
+    @cached_property
+    def model(self) -> SeriesData:
+        return max(self.parts, key=lambda part: len(part.given))
+
+    @property
+    def clock(self) -> Clock:
+        return self.model.clock
+
+    @cached_property
+    def values(self) -> pd.DataFrame:
+        return self.joined([part.values for part in self.parts])
+
+    @cached_property
+    def starts(self) -> np.ndarray:
+        return np.cumsum([0, *(len(part.values) for part in self.parts[:-1])])
+
+    def joined(self, tables: list[Any]) -> Any:
+        """A table for each run as one, under the runs' labels."""
+        return (
+            tables[0] if self.labels is None else pd.concat(tables, keys=self.labels, names=self.labels.names)
+        )
+
+    def as_given(self, values: list[np.ndarray], x: Any) -> Any:
+        """Each run's values on its grid, in the form and the order of the `x` that was read."""
+        parts = [run.as_given(*own) for run, *own in zip(self.parts, values, split(x)[0], strict=True)]
+        if self.labels is None:
+            return parts[0]
+        if isinstance(x, Labelled):
+            rows = np.argsort(_run_codes(x)[0], stable=True)
+            return pd.concat(parts).iloc[rows.argsort()].set_axis(x.index)
+        if isinstance(x, Mapping):
+            return dict(zip(x, parts, strict=True))
+        return parts if isinstance(x, list | tuple) else np.stack(parts)
+
+
+def split(x: Any) -> tuple[list[Any], pd.Index | None]:
+    """The runs and their labels. A list of equally long vectors is one panel, row by row."""
+    if isinstance(x, Labelled) and x.index.nlevels > 1:
+        codes, labels = _run_codes(x)
+        times = list(range(x.index.nlevels - 1))
+        parts = [part.droplevel(times) for _, part in x.groupby(codes)]
+        if max(map(len, parts), default=0) <= 1 or x.index.levels[0].dtype.kind == "M":
+            raise ValueError(
+                "An index with several levels must be (run, time). For a time and a series, use .unstack(); "
+                "for a time and a run, .swaplevel(); for parts of one date, combine them."
+            )
+        return parts, labels
+    if isinstance(x, Mapping) and len(x) and all(np.ndim(part) == 2 for part in x.values()):
+        return list(x.values()), pd.Index(list(x), name="run")
+    several = isinstance(x, np.ndarray | torch.Tensor) and x.ndim == 3 and len(x) > 0
+    if isinstance(x, list | tuple) and len(x) and np.ndim(x[0]):
+        several = isinstance(x[0], Labelled) or np.ndim(x[0]) == 2 or len({np.size(part) for part in x}) > 1
+    return (list(x), pd.RangeIndex(len(x), name="run")) if several else ([x], None)
+
+
+def each_run(values: Any, labels: pd.Index | None, name: str) -> list[Any]:
+    """An argument that goes with the data: matched by label, by position, or the same for every run."""
+    if labels is None or values is None or np.isscalar(values):
+        return [values] * (1 if labels is None else len(labels))
+    if isinstance(values, Labelled) and values.index.nlevels == 1:
+        return [values] * len(labels)
+    parts, own = split(values) if isinstance(values, Labelled | Mapping) else (list(values), None)
+    if own is not None and (labels.isin(own)).all():
+        return [parts[position] for position in own.get_indexer(labels)]
+    if own is not None or len(parts) != len(labels):
+        raise ValueError(f"{name} needs a part for each of the {len(labels)} runs, in the data's form.")
+    return parts
+
+
+def _run_codes(table: Labelled) -> tuple[np.ndarray, pd.Index]:
+    runs = table.index.droplevel(-1)
+    codes, labels = runs.factorize()
+    if (codes < 0).any():
+        raise ValueError(f"Row {codes.argmin()} has no run label; fill it in or drop the row.")
+    return codes, labels.set_names([name or "run" for name in runs.names])
+
+
+def _named(name: str, labels: pd.Index | None, run: int) -> str:
+    return name if labels is None else f"{name} (run {labels[run]})"

@@ -1,0 +1,129 @@
+"""Cells that were recorded wrongly, as against shocks that really happened.
+
+After an error at time t, a series' own autoregression leaves residuals in the pattern (1, −φ₁, −φ₂, …). A
+real shock is carried forward, and leaves (1, 0, 0, …).
+"""
+
+import numpy as np
+import torch
+from numpy import ndarray
+from numpy.lib.stride_tricks import sliding_window_view
+from scipy.ndimage import median_filter
+
+from torchsparse_ts.design.run import held
+
+# A code such as −9999 lies this many ranges of the other values away from them, given enough of those.
+CODE_DISTANCE, LEAST_VALUES = 5.0, 10
+SUSPECT = 4.5  # standard deviations from the running median; a series without such a cell is not examined
+# An error has this t, and this many times the t of any spike that stays. More than a few spikes recur.
+LARGE, ISOLATED, MOST_ERRORS = 6.0, 1.8, 3
+DECISIVE = 6.0  # twice the log-likelihood ratio that tells an error from a shock
+GROSS = 3.5  # times the next spike, where they cannot be told apart
+EXPLAINING = 3.5  # standard deviations of a covariate in the same row
+MAX_ORDER, LEAST_ROWS, FITTED_ROWS = 4, 30, 20_000
+COUNT_SPREAD = 0.5  # that of the root of a Poisson count
+
+
+def recording_errors(values: ndarray, covariates: ndarray, age: ndarray, counts: ndarray) -> ndarray:
+    """What each wrong cell of `values` (T, series) should have been, and NaN in all others.
+
+    `age` (T,) counts the rows since a run began, and `counts` (series,) marks the series that are counts.
+    """
+    expected = np.where(codes := coded_cells(values), np.nanmedian(values, 0) if codes.any() else 0, np.nan)
+    if len(values) >= LEAST_ROWS:
+        values = np.where(codes, np.nan, values)
+        values[:, counts] = np.sqrt(values[:, counts])
+        found = _spikes(values, age, COUNT_SPREAD * counts)
+        expected = np.where(codes, expected, np.where(counts, np.square(found.clip(0)), found))
+    deviation = np.abs(covariates - np.nanmean(covariates, 0)) if covariates.size else covariates
+    expected[(deviation > EXPLAINING * np.sqrt(np.nanmean(np.square(deviation), 0))).any(1)] = np.nan
+    return expected
+
+
+def coded_cells(values: ndarray) -> ndarray:
+    """The cells that hold a column's least or greatest value, if that is far from all its others."""
+    cells = np.zeros(values.shape, dtype=bool)
+    low, high = np.fmin.reduce(values), np.fmax.reduce(values)
+    near = (high - low) / (1 + CODE_DISTANCE)
+    for end, inside in ((high, values > low + near), (low, values < high - near)):
+        for column in np.flatnonzero((inside == (values == end)).all(0) & (high > low)):
+            others = values[~inside[:, column], column]
+            if len(np.unique(others[~np.isnan(others)])) >= LEAST_VALUES and 2 * len(others) > len(values):
+                cells[:, column] |= inside[:, column]
+    return cells
+
+
+def _spikes(values: ndarray, age: ndarray, least_spread: ndarray) -> ndarray:
+    known, expected = ~np.isnan(values), np.full(values.shape, np.nan)
+    filled = np.ascontiguousarray(held(torch.from_numpy(values)).numpy().T)
+    smooth = median_filter(np.pad(filled, ((0, 0), (2, 2)), "reflect").ravel(), 5).reshape(len(filled), -1)[
+        :, 2:-2
+    ]
+    # Differences show the noise even where a series is so smooth that it is its own running median.
+    reach = SUSPECT * np.maximum(_spread(np.diff(filled), 1) / np.sqrt(2), least_spread)
+    spikes = {}
+    for series in np.flatnonzero((reach > 0) & (np.abs(filled - smooth).max(1) > reach)):
+        tamed = np.where(
+            np.abs(filled[series] - smooth[series]) > reach[series], smooth[series], filled[series]
+        )
+        spikes[series] = _largest_spikes(filled[series], tamed, known[:, series], age, least_spread[series])
+    # A shock that other series feel at the same time is real.
+    rows = [row for found in spikes.values() for row, t, _, _ in found if t > LARGE]
+    for series, found in spikes.items():
+        for row, size in _isolated(found):
+            expected[row, series] = values[row, series] - size if rows.count(row) == 1 else np.nan
+    return expected
+
+
+Spike = tuple[int, float, float, float]  # its row, t, the evidence for an error over a shock, and its size
+
+
+def _largest_spikes(
+    x: ndarray, tamed: ndarray, known: ndarray, age: ndarray, least_spread: float
+) -> list[Spike]:
+    """One more than may be errors, each found after the effect of those before it is removed."""
+    order, centre = MAX_ORDER, tamed.mean()
+    usable = known & np.roll(known, 1) & (age >= order)
+    if usable.sum() < LEAST_ROWS - order:
+        return []
+    rows = np.flatnonzero(usable)[:: len(x) // FITTED_ROWS + 1]
+    windows = sliding_window_view(tamed - centre, order + 1)[rows - order, ::-1]
+    pattern = np.append(1.0, -np.linalg.lstsq(windows[:, 1:], windows[:, 0])[0])
+    residual = np.convolve(x - centre, pattern)[: len(x)]
+    residual = (residual - np.median(residual[rows])) * usable
+    if not (spread := max(float(_spread(residual[rows], 0)), least_spread)) > 0:
+        return []
+    length = np.sqrt(np.correlate(np.append(usable, np.zeros(order)), np.square(pattern)).clip(1e-12))
+    spikes = []
+    for _ in range(MOST_ERRORS + 1):
+        as_error = np.correlate(np.append(residual, np.zeros(order)), pattern) / length * known
+        row, shock = int(np.abs(as_error).argmax()), int(np.abs(residual).argmax())
+        if abs(residual[shock]) > abs(as_error[row]):
+            row = shock
+        following = slice(row, row + order + 1)
+        evidence = (as_error[row] ** 2 - np.square(residual[following]).max()) / spread**2
+        size = as_error[row] / length[row]
+        spikes.append((row, max(abs(as_error[row]), abs(residual[row])) / spread, evidence, size))
+        if evidence < 0:
+            residual[row] = 0.0
+        else:
+            residual[following] -= size * pattern[: len(x) - row] * usable[following]
+    return spikes
+
+
+def _isolated(spikes: list[Spike]) -> list[tuple[int, float]]:
+    """The errors among the spikes that stand clear of all smaller ones."""
+    for count in range(len(spikes) - 1, 0, -1):
+        usual = spikes[count][1]
+        if spikes[count - 1][1] > max(LARGE, ISOLATED * usual):
+            return [
+                (row, size)
+                for row, t, evidence, size in spikes[:count]
+                if evidence > DECISIVE or (evidence > -DECISIVE and t > GROSS * usual)
+            ]
+    return []
+
+
+def _spread(values: ndarray, axis: int) -> ndarray:
+    """A normal standard deviation from the 90% point of the sizes, which a few spikes do not move."""
+    return np.quantile(np.abs(values), 0.9, axis) / 1.645
