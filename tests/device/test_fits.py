@@ -61,6 +61,13 @@ def test_two_step(options, solver, gpu, generator):
         torch.testing.assert_close(ask(found), ask(expected), check_device=False, rtol=1e-4, atol=1e-6)
 
 
+def test_gaps_runs_and_categories(gpu, rng):
+    runs = [COUNTS[:150].mask(rng.random((150, 2)) < 0.05), COUNTS[150:]]
+    exog = [pd.Series(rng.choice(list("xyz"), len(run)), run.index, name="kind") for run in runs]
+    found, expected = (ts.INAR(2, device=device).fit(runs, exog).summary().table for device in (gpu, "cpu"))
+    pd.testing.assert_frame_equal(found, expected)
+
+
 def test_a_fit_that_runs_out_of_memory_is_halved(gpu, meter, generator):
     X = designs.normal((40, 300, 10), generator)
     data = X.to(gpu), (X[..., 0] + designs.normal((40, 300), generator)).to(gpu)

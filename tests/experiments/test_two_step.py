@@ -12,7 +12,7 @@ import torch
 from statsmodels.tsa.ar_model import ar_select_order
 
 import torchsparse_ts as ts
-from experiments import common, rates, real_data
+from experiments import common, messy_data, rates, real_data
 from experiments.benchmarks import fits, gpu, scaling, solver, tables
 from experiments.two_step import (
     coverage,
@@ -144,6 +144,12 @@ def test_the_full_var_is_least_squares(generator):
 def test_spurious(run):
     table = run(spurious, "spurious", *TINY)
     assert table.loc["cointegrated", "true terms found"] == table.loc["random walks", "with hc3"] == 1
+
+
+def test_messy_data(run):
+    table = run(messy_data, "messy_data", *TINY)
+    assert table.loc["5% missing, F1", "messy"] > 0.9
+    assert table.loc["one error, panel", "cells removed"] == 1
 
 
 def test_table_benchmark(run):

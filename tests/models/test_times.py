@@ -30,6 +30,7 @@ def series(rng):
         (QUARTERS.astype(str), QUARTERS),
         (DAYS.strftime("%Y%m%d").astype(int), DAYS),
         (DAYS.strftime("%Y%m%d").astype(float), DAYS),
+        *((DAYS.strftime(form), DAYS) for form in ("%d/%m/%Y", "%m/%d/%Y", "%d.%m.%Y %H:%M", "%d %b %Y")),
         (
             pd.date_range("2020-01-01 09:00", periods=300, freq="min").strftime("%H:%M"),
             pd.timedelta_range("9h", periods=300, freq="min"),
@@ -42,6 +43,11 @@ def test_written_times_give_the_calendars_result(labels, times, order, series):
     assert found.n_obs_ == 295
     np.testing.assert_allclose(found.coef_, ts.Autoregression(5).fit(series).coef_)
     assert found.forecast(2).index.equals(expected.forecast(2).index)
+
+
+def test_dates_that_can_be_read_in_two_ways_are_asked_about(series):
+    with pytest.raises(ValueError, match="%d/%m/%Y and %m/%d/%Y both fit"):
+        ts.Autoregression(2).fit(series.set_axis(MONTHS.strftime("01/%m/%Y")))
 
 
 def test_a_week_that_iso_lacks_is_named(series):

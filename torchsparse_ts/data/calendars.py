@@ -1,4 +1,4 @@
-"""Times as people write them: 20191231, 201912, 202053, 1990Q1, 1990M01, 2020-W53 and 09:30."""
+"""Times as people write them: 20191231, 201912, 202053, 1990Q1, 1990M01, 2020-W53, 31.12.2019 and 09:30."""
 
 import numpy as np
 import pandas as pd
@@ -6,6 +6,11 @@ import pandas as pd
 FIRST_YEAR, LAST_YEAR = 1700, 2200
 # Fewer numbers than this may look like dates by chance.
 LEAST_CODES = 5
+DATE_FORMATS = (
+    *("%d/%m/%Y", "%m/%d/%Y", "%d-%m-%Y", "%m-%d-%Y", "%d.%m.%Y"),
+    *("%d %b %Y", "%d-%b-%Y", "%b %d, %Y", "%b %Y"),
+)
+TIME_FORMATS = ("", " %H:%M", " %H:%M:%S")
 
 
 def from_codes(index: pd.Index, name: str, least: int = LEAST_CODES) -> pd.Index | None:
@@ -24,14 +29,25 @@ def from_codes(index: pd.Index, name: str, least: int = LEAST_CODES) -> pd.Index
 
 
 def from_text(index: pd.Index, name: str) -> pd.Index | None:
-    """Text as quarters, months, weeks or times of day, if all of it has one of those forms; else None."""
+    """Text as periods, times of day, or dates of the one format that fits all of it; else None."""
     text = index.astype(str).str.strip()
     year, kind, part = text.str.extract(r"(?i)^(\d{4})[-: ]?([QMW])(\d\d?)$").to_numpy().T
     if len(text) and not pd.isna(kind).any() and len(kinds := {each.upper() for each in kind}) == 1:
         return _periods(index, year.astype(int), part.astype(int), kinds.pop(), name)
     if len(text) and text.str.fullmatch(r"\d\d?:\d\d(:\d\d(\.\d+)?)?").all():
         return pd.to_timedelta(text.where(text.str.count(":") > 1, text + ":00"))
-    return None
+    if not len(text) or not text.str.contains(r"\d{4}").all():
+        return None
+    forms = [date + time for date in DATE_FORMATS for time in TIME_FORMATS]
+    forms = [form for form in forms if pd.to_datetime(text[:1], format=form, errors="coerce").notna()[0]]
+    readings = {form: pd.to_datetime(text, format=form, errors="coerce") for form in forms}
+    readings = {form: dates for form, dates in readings.items() if not dates.hasnans}
+    if len(readings) > 1:
+        raise ValueError(
+            f"{name} has {index[0]!r}, which is not an unambiguous date: {' and '.join(readings)} both fit. "
+            "Convert it with pd.to_datetime(..., format=...)."
+        )
+    return next(iter(readings.values()), None)
 
 
 def _periods(index: pd.Index, year: np.ndarray, part: np.ndarray, kind: str, name: str) -> pd.Index:

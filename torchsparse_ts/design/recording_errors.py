@@ -90,7 +90,10 @@ def _largest_spikes(
     windows = sliding_window_view(tamed - centre, order + 1)[rows - order, ::-1]
     pattern = np.append(1.0, -np.linalg.lstsq(windows[:, 1:], windows[:, 0])[0])
     residual = np.convolve(x - centre, pattern)[: len(x)]
-    residual = (residual - np.median(residual[rows])) * usable
+    # The first rows of a run have no history, and are judged by their neighbours.
+    usable |= known & (age < order)
+    opening = np.convolve(x - tamed, pattern)[: len(x)]
+    residual = np.where(age < order, opening, residual - np.median(residual[rows])) * usable
     if not (spread := max(float(_spread(residual[rows], 0)), least_spread)) > 0:
         return []
     length = np.sqrt(np.correlate(np.append(usable, np.zeros(order)), np.square(pattern)).clip(1e-12))

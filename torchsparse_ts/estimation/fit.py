@@ -9,8 +9,8 @@ from scipy import special
 from torch import Tensor
 
 from torchsparse_ts.estimation.design import Design
+from torchsparse_ts.estimation.digests import estimate_and_error, wald
 from torchsparse_ts.estimation.family import Family
-from torchsparse_ts.estimation.infer.digests import estimate_and_error, wald
 from torchsparse_ts.estimation.infer.double_selection import (
     Digest,
     SecondStep,

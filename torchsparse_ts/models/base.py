@@ -38,7 +38,10 @@ def fitted(design: Design, family: Family, options: Options) -> Fit:
     bar = "Fitting: {percentage:3.0f}%|{bar}| {elapsed}<{remaining}"
     with tqdm(total=1.0 + 1e-9, delay=SILENT_SECONDS, leave=False, bar_format=bar) as shown:
         fit = fit_design(*moved((design, family), device), options, shown.update)
-    return fit if device == CPU else replace(fit, design=design, family=family, workplace=device).to(CPU)
+    if device == CPU:
+        return fit
+    design = replace(design, frequency=fit.design.frequency)  # Gaps cost each target rows of its own.
+    return replace(fit, design=design, family=family, workplace=device).to(CPU)
 
 
 def adopt(estimator: Estimator, results: dict[str, Any]) -> Estimator:

@@ -5,7 +5,7 @@ import torch
 from scipy import special
 from torch import Tensor
 
-from torchsparse_ts.estimation.infer.digests import wald
+from torchsparse_ts.estimation.digests import wald
 from torchsparse_ts.estimation.linearised import Regression
 from torchsparse_ts.estimation.sandwich import covariance
 from torchsparse_ts.estimation.select.automatic import FALSE_ALARM

@@ -1,4 +1,4 @@
-"""What is kept of each refit of double selection. See `Digest` there."""
+"""What is kept of a group of refitted terms. `Digest`, in `infer/double_selection.py`, has the arguments."""
 
 import torch
 from torch import Tensor
