@@ -90,7 +90,7 @@ def test_rows_are_sorted_by_date_and_duplicates_are_named(kind, counts):
     with pytest.raises(ValueError, match="more than one row for '2020-01-03"):
         kind(6).fit(pd.concat([counts, counts[2:3]]))
     with pytest.raises(ValueError, match="not an unambiguous date"):
-        kind(6).fit(counts.set_axis(counts.index.strftime("%d/%m/%Y")))
+        kind(6).fit(counts.set_axis(counts.index.strftime("%d/%m/%y")))
 
 
 @pytest.mark.parametrize(

@@ -13,7 +13,7 @@ from torchsparse_ts.linalg.devices import free_numbers
 from torchsparse_ts.linalg.nested import along
 
 FREE_SHARE = 1 / 8  # of free memory, for each of the largest arrays of a part
-LARGEST_SHARING_PART = 2**25
+SHARING_FACTOR = 4
 
 
 def room_on(device: torch.device) -> int:
@@ -33,8 +33,8 @@ def in_parts(
     if math.prod(own) > 1:
         size += math.prod(own) * n * p
     elif design.response.is_cpu:
-        # Each part passes over shared features anew, so large ones call for large parts.
-        room = max(room, min(n * p, LARGEST_SHARING_PART))
+        # Each part would work out the shared features' products anew.
+        room *= SHARING_FACTOR
     n_parts = math.ceil(size / room)
     dim = next((dim - len(batch) for dim, length in enumerate(batch) if length > 1), None)
     if n_parts == 1 or dim is None:

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from torchsparse_ts.linalg.matrix import Dense, Matrix, level_products
+from torchsparse_ts.linalg.nested import Remainder
 from torchsparse_ts.linalg.rows import place, take
 from torchsparse_ts.solvers.certificate import Iterate, certify, row_floor
 from torchsparse_ts.solvers.stored import solve_stored
@@ -26,10 +27,12 @@ def solve_on_working_sets(
     tol: float,
     start: tuple[Tensor, Tensor] | None,
     careful: bool,
+    chosen: Tensor | None = None,
 ) -> Iterate:
     """Follow `lams` (..., L, p) from `start`.
 
     A round solves every next λ that the rows left out already meet, and checks them in one pass.
+    The first set holds the `chosen` indices.
     """
     (n_levels, p), floor = lams.shape[-2:], row_floor(b, lams[..., -1, :])
     limit, least_growth = min(p, MAX_WORKING_SET), max(MIN_GROWTH, math.isqrt(CHEAP_BLOCKS * p // b.numel()))
@@ -38,7 +41,7 @@ def solve_on_working_sets(
     n_iter = torch.zeros_like(lams[..., 0], dtype=torch.long)
     theta, dual, image, coimage = (b.new_empty(lams.shape) for _ in range(4))
     answers = Iterate(theta, dual, image, coimage, n_iter, n_iter.bool())
-    chosen, level, stuck = torch.zeros_like(b, dtype=torch.bool), 0, False
+    chosen, level, stuck = torch.zeros_like(b, dtype=torch.bool) if chosen is None else chosen, 0, False
     while level < n_levels:
         excess = certify(b, lams[..., level, :], cost, floor, pair, products).excess
         chosen = chosen | (pair[0] != 0) | (pair[1] != 0)
@@ -60,7 +63,8 @@ def solve_on_working_sets(
         # More rows and columns help only where one of them is violated, or may restore feasibility.
         excess = whole.certificate(b, lams[..., span, :], cost).excess
         outside = excess.masked_fill_(chosen.unsqueeze(-2), 0.0).amax(-1)
-        settled = leading(((outside <= tol) & ~found.infeasible) | (size == limit))
+        finished = ((outside <= tol) & ~found.infeasible) | (size == limit)
+        settled = leading(finished)
         level += settled
         stuck, last = level < span.stop and bool(found.infeasible.any()), min(level, span.stop - 1)
         pair, products = (
@@ -69,6 +73,13 @@ def solve_on_working_sets(
         )
         if settled:
             chosen = torch.zeros_like(chosen)
+        elif n_levels == 1 and not stuck and (rest := Remainder.of(~finished)):
+            matrix, b, cost, pair, chosen = rest.take((matrix, b, cost, pair, chosen))
+            end = solve_on_working_sets(matrix, b, lams[rest.index], cost, method, tol, pair, careful, chosen)
+            end.n_iter.add_(n_iter[rest.index])
+            for whole_part, part in zip(vars(answers).values(), vars(end).values(), strict=True):
+                whole_part[rest.index] = part
+            break
     return answers
 
 

@@ -6,6 +6,7 @@ from torch import Tensor
 from torchsparse_ts.estimation.linearised import DEPENDENT
 from torchsparse_ts.estimation.standardised import Standardised
 from torchsparse_ts.linalg.matrix import padded
+from torchsparse_ts.linalg.nested import Remainder
 from torchsparse_ts.linalg.rows import apply, place, take
 from torchsparse_ts.solvers.dantzig import solve
 
@@ -14,6 +15,7 @@ from torchsparse_ts.solvers.dantzig import solve
 DEEP = 0.5
 # A refit holds at most this share of n terms, so that residuals are left to judge it by.
 MAX_SHARE_OF_ROWS = 0.5
+FEW_TERMS = 6
 
 
 def candidates(
@@ -52,8 +54,15 @@ def _beside(
     The ℓ1 norm may prefer a stand-in to a true term at every λ, as x⁵ to x³. So the rivals are the best
     addition, and the `preferred` term for which the selected ones stand in best.
     """
-    if not (width := int(selected.sum(-1).max())):
+    counts = selected.sum(-1, keepdim=True)
+    if not (width := int(counts.max())):
         return torch.ones_like(problem.b), selected
+    # Every problem pays for the widest, so a few wide ones go apart.
+    wide = 2 * counts > width
+    if width > FEW_TERMS and (rest := Remainder.of(wide)):
+        left, rival = _beside(problem, selected & ~wide, positive, preferred)
+        own_left, own_rival = _beside(*rest.take((problem, selected, positive, preferred)))
+        return rest.put(left, own_left), rest.put(rival, own_rival)
     filled, index = selected.to(torch.int8).topk(width)
     columns, used = problem.correlations(index).movedim(0, -2) * filled.unsqueeze(-1), filled.bool()
     inverse = torch.linalg.inv_ex(padded(take(columns, index.unsqueeze(-2)), used)).inverse
