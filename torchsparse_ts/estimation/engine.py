@@ -20,9 +20,11 @@ from torchsparse_ts.estimation.select.cross_validation import fold_labels
 from torchsparse_ts.estimation.select.levels import whole_blocks
 from torchsparse_ts.estimation.select.pruning import ranked
 from torchsparse_ts.estimation.select.support import choose_support
+from torchsparse_ts.estimation.terms import Terms
 from torchsparse_ts.estimation.variances.choice import as_variance_model
 from torchsparse_ts.estimation.variances.models import Parametric, VarianceModel
 from torchsparse_ts.estimation.variances.pilot import Pilot
+from torchsparse_ts.linalg.nested import Remainder
 
 STAGES = 3  # selection, the variance, the refit
 
@@ -65,9 +67,10 @@ def _fit_part(
         # Other terms make up for a selected one where it was filled in, so select again without those rows.
         design = whole.complete_for(theta * support)
         score, second_score, _ = design.scores()
-        if options.is_automatic:
-            chosen = select(score, terms, options, theta, support)
-            support, theta, converged = chosen.support, chosen.theta, converged & chosen.converged
+        fewer = (design.frequency != whole.frequency).any(-1, keepdim=True)
+        if options.is_automatic and fewer.any():
+            support, theta, settled = _selected_again(fewer, score, terms, options, theta, support)
+            converged = converged & settled
     stage_done()
 
     def fit_variance(score: WeightedScore) -> tuple[Pilot, Tensor, Tensor]:
@@ -88,12 +91,8 @@ def _fit_part(
         uneven = weighted.precision.amax(-1, keepdim=True) > 1.001 * weighted.precision.amin(-1, keepdim=True)
         again = uneven & model.follows_mean(pilot, h) & (support & ~terms.kept).any(-1, keepdim=True)
         if again.any():
-            second = select(weighted, terms, options, theta, support)
-            support, theta = (
-                torch.where(again, second.support, support),
-                torch.where(again, second.theta, theta),
-            )
-            converged = converged & (second.converged | ~again)
+            support, theta, settled = _selected_again(again, weighted, terms, options, theta, support)
+            converged = converged & settled
             pilot, h, variance = fit_variance(score)
     stage_done()
 
@@ -131,6 +130,19 @@ def _fit_part(
         "power": power,
         "steps_converged": torch.cat([converged & first.converged & finite, final.converged], -1),
     }
+
+
+def _selected_again(
+    again: Tensor, score: WeightedScore, terms: Terms, options: Options, theta: Tensor, support: Tensor
+) -> tuple[Tensor, Tensor, Tensor]:
+    """The support, θ and convergence after a second search, from the first, where `again` is true."""
+    again = again.expand(*theta.shape[:-1], 1)
+    if rest := Remainder.of(again):
+        score, terms, start = rest.take((score, terms, (theta, support)))
+        new = select(score, terms, options, *start)
+        return rest.put(support, new.support), rest.put(theta, new.theta), rest.put(~again, new.converged)
+    new = select(score, terms, options, theta, support)
+    return new.support.where(again, support), new.theta.where(again, theta), new.converged | ~again
 
 
 def _overshoots(pilot: Pilot, mean: Tensor) -> Tensor:

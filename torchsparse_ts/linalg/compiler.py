@@ -17,7 +17,7 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 # They allocate nothing, so they run without reference counts, over which threads would contend.
 OPTIONS = {"nogil": True, "error_model": "numpy", "fastmath": {"contract", "reassoc"}, "_nrt": False}
 # A part of a batch is worth a thread from this many multiplications on. Several to a thread even out.
-PART_WORK, PARTS_PER_THREAD = 2**22, 4
+PART_WORK, PARTS_PER_THREAD = 2**22, 10
 _one_at_a_time = threading.Lock()
 
 
@@ -62,9 +62,18 @@ def on_threads(work: Callable[[slice], None], count: int, work_each: int) -> Non
     if threads == 1 or n_parts < 2:
         work(slice(None))
         return
-    spans = [slice(count * part // n_parts, count * (part + 1) // n_parts) for part in range(n_parts)]
-    with ThreadPoolExecutor(threads) as pool:
-        list(pool.map(work, spans))
+    spans = iter([slice(count * part // n_parts, count * (part + 1) // n_parts) for part in range(n_parts)])
+
+    def take_spans() -> None:
+        for span in spans:
+            work(span)
+
+    # This thread works too: it has a core, while torch's idle threads may still be spinning on the others.
+    with ThreadPoolExecutor(threads - 1) as pool:
+        helpers = [pool.submit(take_spans) for _ in range(threads - 1)]
+        take_spans()
+    for helper in helpers:
+        helper.result()
 
 
 class _Notice(Listener):

@@ -28,12 +28,13 @@ MAX_PASSES = 12
 
 @dataclass(frozen=True, eq=False)
 class Selection:
-    """The support (kept terms too), θ refitted on it, and the last Dantzig problem with its λ."""
+    """The support (kept terms too), θ refitted on it, and the last Dantzig problem, λ and solution."""
 
     support: Tensor
     theta: Tensor
     problem: Standardised
     lam: Tensor
+    solution: Tensor
     converged: Tensor
 
 
@@ -59,6 +60,7 @@ class _Search:
     fit: Regression
     problem: Standardised
     lam: Tensor
+    solution: Tensor
     converged: Tensor
 
     def lam_from(self, fit: Regression) -> Tensor:
@@ -89,12 +91,13 @@ def select(
     problem, done = Standardised.of(model, keep), torch.zeros_like(theta[..., :1], dtype=torch.bool)
     fit, lam = problem.kept if support is None else model.regress(support), torch.zeros_like(theta)
     seen = (keep.expand_as(theta) if support is None else support,)
-    search = _Search(score, keep, terms.positive, terms.preferred, seen, theta, fit, problem, lam, ~done)
+    search = _Search(score, keep, terms.positive, terms.preferred, seen, theta, fit, problem, lam, lam, ~done)
     search = _settled(search, done, options)
-    fit, lam = _confirmed(search, options)
+    search = _confirmed(search, options)
+    fit = search.fit
     support = fit.support | keep
     theta = fit.theta if score.drift.is_linear else refit(score, support, search.theta * support).theta
-    return Selection(support, theta, search.problem, lam, search.converged)
+    return Selection(support, theta, search.problem, search.lam, search.solution, search.converged)
 
 
 def _settled(search: _Search, done: Tensor, options: Options) -> _Search:
@@ -102,7 +105,7 @@ def _settled(search: _Search, done: Tensor, options: Options) -> _Search:
     while len(search.seen) <= MAX_PASSES:
         problem, before = search.problem, search.seen[-1]
         lam = torch.where(done, search.lam, search.lam_from(search.fit))
-        offered, found, solved = candidates(
+        offered, solution, solved = candidates(
             problem,
             lam.masked_fill(done, torch.inf),
             before,
@@ -111,26 +114,25 @@ def _settled(search: _Search, done: Tensor, options: Options) -> _Search:
             options.solver,
         )
         lenient = -torch.special.ndtri((CHANCE_TERMS / 2 / problem.n_candidates).clamp_max(0.5))
-        cutoff = torch.where(done | found, CONFIRMED, lenient.clamp_min(CONFIRMED))
+        cutoff = torch.where(done | (solution.abs() > 0), CONFIRMED, lenient.clamp_min(CONFIRMED))
         fit = search.fit.model.regress(ranked(torch.where(done, before, offered) | search.keep, search.keep))
         fit = search.pruned(fit, cutoff, options)
         support = torch.where(done, before, fit.support | search.keep)
+        search = replace(search, lam=lam, solution=search.solution.where(done, solution))
         done = done | (support == torch.stack(search.seen)).all(-1, keepdim=True).any(0)
-        search = replace(search, lam=lam, converged=search.converged & solved).refitted(support, fit)
+        search = replace(search, converged=search.converged & solved).refitted(support, fit)
         if done.all():
             break
         if rest := Remainder.of(~done):
             end = _settled(*rest.take((search, done)), options)
-            theta, lam = rest.put(search.theta, end.theta), rest.put(lam, end.lam)
-            search = replace(
-                search, theta=theta, lam=lam, converged=rest.put(search.converged, end.converged)
-            )
+            for name in ("theta", "lam", "solution", "converged"):
+                search = replace(search, **{name: rest.put(getattr(search, name), getattr(end, name))})  # type: ignore[arg-type]
             return search.refitted(rest.put(support, end.seen[-1]))
     return search
 
 
-def _confirmed(search: _Search, options: Options) -> tuple[Regression, Tensor]:
-    """The final fit and λ.
+def _confirmed(search: _Search, options: Options) -> _Search:
+    """With the final fit and λ.
 
     Chance terms shrink the residuals, and so λ, until it finds them. So a term that falls short of the strict
     cutoff must be found by the λ of a fit without any such term.
@@ -143,14 +145,17 @@ def _confirmed(search: _Search, options: Options) -> tuple[Regression, Tensor]:
     doubtful = search.seen[-1] & ~search.keep & ~fit.support
     # λ takes no account of serial dependence, so with it the full λ confirms nothing.
     if options.cov_type == "hac" or not doubtful.any():
-        return fit, lam
+        return replace(search, fit=fit)
     again = doubtful.any(-1, keepdim=True)
     lam = torch.where(again, search.lam_from(fit), lam)
     problem = search.problem.matrix, search.problem.b, lam
     rest = Remainder.of(again)
-    firm = solve(*(rest.take(problem) if rest else problem), options.solver).theta.abs() > 0
-    firm = rest.put(doubtful, firm) if rest else firm
+    found = solve(*(rest.take(problem) if rest else problem), options.solver)
+    solution, solved = found.theta, found.converged.unsqueeze(-1)
+    if rest:
+        solution, solved = rest.put(search.solution, solution), rest.put(search.converged, solved)
+    firm = solution.abs() > 0
     if (doubtful & firm).any():
         fit = lenient.model.regress(ranked(fit.support | doubtful & firm, search.keep), within=lenient)
         fit = search.pruned(fit, torch.where(firm, CONFIRMED, strict), options)
-    return fit, lam
+    return replace(search, fit=fit, lam=lam, solution=solution, converged=search.converged & solved)

@@ -21,7 +21,7 @@ FEW_TERMS = 6
 def candidates(
     problem: Standardised, lam: Tensor, support: Tensor, positive: Tensor, preferred: Tensor, solver: str
 ) -> tuple[Tensor, Tensor, Tensor]:
-    """Masks of all candidates and of those that the full λ found, and whether the solves converged."""
+    """A mask of the candidates, the solution at the full λ, and whether the solves converged."""
     selected = support & (problem.scale > 0)
     first = solve(problem.matrix, problem.b, lam, solver)
     full = first.theta.abs().nan_to_num_(0.0)
@@ -30,7 +30,7 @@ def candidates(
     second = solve(problem.matrix, problem.b, depth * lam, solver, start=first)
     deep = second.theta.abs().nan_to_num_(0.0)
     offered = largest((full + deep).masked_fill_(selected | rival, torch.inf), room_beside(problem))
-    return offered, full > 0, (first.converged & second.converged).unsqueeze(-1)
+    return offered, first.theta, (first.converged & second.converged).unsqueeze(-1)
 
 
 def largest(sizes: Tensor, room: Tensor) -> Tensor:

@@ -1,5 +1,7 @@
 """The first step and its support, by the default rule or by the paper's λ and threshold."""
 
+from dataclasses import replace
+
 import torch
 from scipy import special
 from torch import Tensor
@@ -29,6 +31,11 @@ def choose_support(
     keep = terms.kept.expand_as(theta)
     if options.lam_rule == "auto":
         chosen = select(score, terms, options, theta)
+        if options.is_automatic and score.drift.is_linear:
+            problem = chosen.problem
+            return FirstStep(
+                problem.theta(chosen.solution), chosen.lam * problem.scale, chosen.converged
+            ), chosen
         problem, lam, theta, converged = chosen.problem, chosen.lam, chosen.theta, chosen.converged
     else:
         problem, lam = Standardised.of(score.linearised(theta), terms.kept), theta.new_tensor(options.grid)
@@ -38,10 +45,9 @@ def choose_support(
     first = first_step(score, problem, lam, terms.kept, theta, options.solver)
     if not options.is_automatic:
         support, theta = _thresholded(score, terms, options, problem, first.theta)
-        return first, Selection(support, theta, problem, lam, converged)
-    if not score.drift.is_linear:
-        converged = converged & ~_collapsed(score, start, theta, (problem.scale == 0) & ~keep)
-    return first, Selection(chosen.support, theta, problem, lam, converged)
+        return first, Selection(support, theta, problem, lam, first.theta * problem.scale, converged)
+    converged = converged & ~_collapsed(score, start, theta, (problem.scale == 0) & ~keep)
+    return first, replace(chosen, converged=converged)
 
 
 def _start(score: WeightedScore, keep: Tensor, theta: Tensor) -> Tensor:
