@@ -136,3 +136,8 @@ def test_covariates_that_match_only_some_rows_are_counted(series):
     with pytest.raises(ValueError, match="no row for 120 of the series' 300 times"):
         ts.Autoregression(1).fit(series, series.set_axis(series.index + 120))
     assert ts.Autoregression(1).fit(series, series.shift(2).dropna()).n_obs_ >= 298
+
+
+def test_every_hundredth_row_number_is_no_month(series):
+    model = ts.Autoregression(2).fit(series[:150].set_axis(200_001 + 100 * np.arange(150)))
+    assert model.forecast(1).index.tolist() == [215_001]

@@ -22,8 +22,9 @@ def from_codes(index: pd.Index, name: str, least: int = LEAST_CODES) -> pd.Index
         days = pd.to_datetime(index.astype(int).astype(str), format="%Y%m%d", errors="coerce")
         return None if days.hasnans else days
     year, part = np.divmod(values, 100)
-    # Within one year, such codes count evenly as they are.
-    if year.max() >= LAST_YEAR or part.min() < 1 or part.max() > 53 or (least > 1 and not np.ptp(year)):
+    # Codes within one year count evenly as they are, and so may row numbers.
+    even = least > 1 and not (np.ptp(year) and np.ptp(np.diff(np.unique(values))))
+    if year.max() >= LAST_YEAR or part.min() < 1 or part.max() > 53 or even:
         return None
     return _periods(index, year, part, "M" if part.max() <= 12 else "W", name)
 
