@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from torchsparse_ts.design.basis import expanded_terms
-from torchsparse_ts.design.run import Run, features_of, frequency_of
+from torchsparse_ts.design.run import Run, autocorrelation, features_of, frequency_of
 from torchsparse_ts.estimation.design import Design
 from torchsparse_ts.estimation.options import Options
 from torchsparse_ts.estimation.terms import Group, Terms
@@ -38,10 +38,8 @@ class Increments:
         if scheme not in SCHEMES:
             raise ValueError(f"scheme must be one of {SCHEMES}; got {scheme!r}.")
         run.usable(1)  # refuses a run too short to have a usual step
-        centred = run.covariates - run.covariates.nanmean(0)
-        correlation = 1 - centred.diff(dim=0).square().nanmean(0) / (2 * centred.square().nanmean(0))
         known = torch.from_numpy(run.covariate_terms.group == Group.DETERMINISTIC)
-        continuity = correlation.nan_to_num(1.0).clamp_min(0).masked_fill(known, 1.0)
+        continuity = autocorrelation(run.covariates).nan_to_num(1.0).clamp_min(0).masked_fill(known, 1.0)
         return cls(basis, scheme == "trapezoid", float(np.median(run.steps.numpy())), continuity)
 
     def design(self, run: Run, options: Options, duration: Tensor) -> Design:

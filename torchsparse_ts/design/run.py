@@ -82,6 +82,12 @@ def held(values: Tensor) -> Tensor:
     return values.gather(0, latest.maximum(known.char().argmax(0))).nan_to_num(0.0)
 
 
+def autocorrelation(values: Tensor) -> Tensor:
+    """Of each column of (T, q) at lag 1, past its gaps. NaN for a constant one."""
+    centred = values - values.nanmean(0)
+    return 1 - centred.diff(dim=0).square().nanmean(0) / (2 * centred.square().nanmean(0))
+
+
 def _beside(terms: Tensor, covariates: Tensor) -> Tensor:
     return torch.cat([terms, covariates.expand(len(terms), -1)], -1)
 
@@ -96,7 +102,7 @@ def _filled(values: Tensor) -> Tensor:
         return values
     mean = values.nanmean(0).nan_to_num(0.0)
     centred, rows = values - mean, torch.arange(len(values)).unsqueeze(1)
-    decay = 1 - centred.diff(dim=0).square().nanmean(0) / (2 * centred.square().nanmean(0))
+    decay = autocorrelation(values)
     latest = (rows * known).cummax(0).values
     guess = centred.gather(0, latest).nan_to_num(0.0) * decay.nan_to_num(0.0).clamp(0, 1) ** (rows - latest)
     return values.where(known, mean + guess)

@@ -123,8 +123,7 @@ class Design:
         """Without the rows in which a feature that the mean uses at θ was filled in, if most rows remain."""
         if self.gaps is None:
             return self
-        used = self.drift.columns_used(self.features, theta).double()
-        frequency = self.frequency * (self.gaps.map(_filled_in).times(used) == 0)
+        frequency = self.frequency * ~lacks_any(self.gaps, self.drift.columns_used(self.features, theta))
         enough = frequency.sum(-1, keepdim=True) >= LEAST_COMPLETE * self.frequency.sum(-1, keepdim=True)
         return replace(self, frequency=frequency.where(enough, self.frequency))
 
@@ -167,8 +166,9 @@ def shift_intercept(theta: Tensor, origin: Tensor) -> Tensor:
     return theta + pad((origin * theta).sum(-1, keepdim=True), (theta.shape[-1] - 1, 0))
 
 
-def _filled_in(chunk: Tensor) -> Tensor:
-    return chunk.isnan().double()
+def lacks_any(features: Rows, columns: Tensor) -> Tensor:
+    """For each row, whether a feature in the mask `columns` (..., d) is NaN."""
+    return features.map(lambda chunk: chunk.isnan().double()).times(columns.double()) > 0
 
 
 def _with_intercept(chunk: Tensor, means: Tensor) -> Tensor:

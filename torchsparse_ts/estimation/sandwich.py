@@ -25,6 +25,11 @@ def covariance(fit: Regression, cov_type: str = "hc3") -> Tensor:
     return fit.instruments.total(outer)
 
 
+def classical_covariance(fit: Regression) -> Tensor:
+    """The covariance of `fit.coef` if the weights are right."""
+    return fit.inverse @ fit.gram @ fit.inverse.mT * (fit.mean_square / fit.degrees_of_freedom).unsqueeze(-1)
+
+
 def variances(fit: Regression, cov_type: str) -> Tensor:
     """The diagonal of `covariance`, remembered by the fit."""
     if cov_type not in fit.variances:

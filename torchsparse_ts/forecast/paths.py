@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from torchsparse_ts.design.run import Run
+from torchsparse_ts.estimation.design import lacks_any
 from torchsparse_ts.estimation.fit import Fit
 from torchsparse_ts.estimation.terms import Group
 from torchsparse_ts.linalg.checks import require_few_steps, require_memory, require_positive_integers
@@ -53,8 +54,7 @@ class Process:
 
     def needs_missing(self, features: Rows) -> Tensor:
         """(series, time): whether a feature that the target's mean depends on is NaN."""
-        missing = features.map(lambda chunk: chunk.isnan().double())
-        return torch.atleast_2d(missing.times(self.fit.fitted.columns.double()) > 0)
+        return torch.atleast_2d(lacks_any(features, self.fit.fitted.columns))
 
 
 def is_plain(fit: Fit) -> bool:

@@ -18,7 +18,7 @@ from torchsparse_ts.estimation.design import WORKING_COLUMNS, Design, shift_inte
 from torchsparse_ts.estimation.infer.many_refits import refit_groups
 from torchsparse_ts.estimation.infer.neighbours import neighbours
 from torchsparse_ts.estimation.linearised import Linearised, Regression
-from torchsparse_ts.estimation.sandwich import covariance
+from torchsparse_ts.estimation.sandwich import classical_covariance, covariance
 from torchsparse_ts.estimation.select.candidates import MAX_SHARE_OF_ROWS, largest
 from torchsparse_ts.linalg.compiler import on_threads
 from torchsparse_ts.linalg.rows import apply, take
@@ -140,8 +140,7 @@ class _Local:
         regression = self.model.regress(self.rank(own.any(-2), near))
         estimate, robust = self.contrasts(regression, own.double())
         slots, freedom = take(own, regression.index.unsqueeze(-2)).double(), regression.degrees_of_freedom
-        classical = slots @ regression.inverse @ regression.gram @ regression.inverse.mT @ slots.mT
-        covariances = torch.stack([robust, classical * (regression.mean_square / freedom).unsqueeze(-1)], -3)
+        covariances = torch.stack([robust, slots @ classical_covariance(regression) @ slots.mT], -3)
         estimate = estimate.masked_fill(absent[..., 0], torch.nan)
         return estimate.movedim(0, -2), covariances.movedim(0, -4), freedom[..., 0].movedim(0, -1)
 

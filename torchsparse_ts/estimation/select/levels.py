@@ -7,7 +7,7 @@ from torch import Tensor
 
 from torchsparse_ts.estimation.digests import wald
 from torchsparse_ts.estimation.linearised import Regression
-from torchsparse_ts.estimation.sandwich import covariance
+from torchsparse_ts.estimation.sandwich import classical_covariance, covariance
 from torchsparse_ts.estimation.select.automatic import FALSE_ALARM
 from torchsparse_ts.estimation.terms import Terms
 from torchsparse_ts.linalg.rows import take
@@ -15,10 +15,8 @@ from torchsparse_ts.linalg.rows import take
 
 def whole_blocks(cov_type: str, fit: Regression, terms: Terms) -> Tensor:
     """The support of `fit`, less each block of tentative terms that fails its F-test."""
-    classical = (
-        fit.inverse @ fit.gram @ fit.inverse.mT * (fit.mean_square / fit.degrees_of_freedom).unsqueeze(-1)
-    )
-    covariances, support = torch.stack([covariance(fit, cov_type), classical], -3), fit.support | terms.kept
+    covariances = torch.stack([covariance(fit, cov_type), classical_covariance(fit)], -3)
+    support = fit.support | terms.kept
     for block in np.unique(terms.block[terms.block >= 0]):
         members = torch.as_tensor(terms.block == block, device=support.device) & terms.tentative
         estimate = fit.coef.masked_fill(~(take(members, fit.index) & fit.used), torch.nan)
