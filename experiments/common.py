@@ -14,6 +14,7 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Any, TypeVar
 
+import numpy as np
 import pandas as pd
 import torch
 from matplotlib.figure import Figure
@@ -62,6 +63,30 @@ def replicate(
         out=args.out / "unfinished" / name / label,
         device=args.device,
     )
+
+
+def tabulate_studies(
+    studies: Mapping[str, Callable[[np.random.Generator], Mapping[str, Any]]],
+    name: str,
+    description: str | None,
+    replications: int,
+    argv: list[str] | None,
+) -> None:
+    """The command line and the table of means for `studies` that each take one data set at a time."""
+    options = parser(description, replications)
+    options.add_argument("--designs", nargs="+", choices=studies, default=list(studies))
+    args = options.parse_args(argv)
+
+    def study(size: int, generator: torch.Generator, design: str) -> dict[str, Any]:
+        rng = np.random.default_rng(generator.initial_seed())
+        return stacked(studies[design](rng) for _ in range(size))
+
+    rows = {design: means(replicate(study, name, args, 20, design=design)) for design in args.designs}
+    report(pd.DataFrame(rows).T.round(3), name, args)
+
+
+def torch_generator(rng: np.random.Generator) -> torch.Generator:
+    return torch.Generator().manual_seed(int(rng.integers(2**63)))
 
 
 def stacked(runs: Iterable[Mapping[str, Any]]) -> dict[str, Any]:

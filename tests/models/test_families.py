@@ -72,5 +72,6 @@ def test_residuals_are_the_data_less_the_prediction_where_the_mean_is_cut_off(rn
     counts = pd.Series(rng.poisson(np.maximum(1 + 2 * exog, 0)))
     model = ts.INAR(2).fit(counts, exog)
     means = model.predict(counts, exog)
-    assert (means == 0).sum() > 10
+    assert (means == means.min()).sum() > 10
+    assert 0 < means.min() < 0.1
     np.testing.assert_allclose(model.residuals(), (counts - means)[2:], atol=1e-12)

@@ -65,9 +65,9 @@ def test_every_method_works_on_an_intercept_alone(kind, case, counts, rng):
     assert len(model.conf_int()) == 7
     assert len(model.diagnostics().tests) == 1
     forecast = model.forecast(3)
-    np.testing.assert_allclose(forecast["mean"], data[6:].mean())
+    np.testing.assert_allclose(forecast["mean"], max(data[6:].mean(), 0.5 / len(data[6:])))
     assert forecast.index[0] == data.index[-1] + pd.Timedelta("1D")
-    assert forecast.any(axis=None) == (case != "zeros")
+    assert (forecast["upper"] > 1).all() == (case != "zeros")
 
 
 @pytest.mark.parametrize("kind", MODELS)
@@ -140,7 +140,7 @@ def test_a_panel_is_a_named_network(panel, solver):
 def test_an_all_zero_series_changes_nothing_else(panel):
     model = ts.INAR(1).fit(panel.assign(silent=0))
     np.testing.assert_allclose(model.coef_[:, :4, :4], ts.INAR(1).fit(panel).coef_)
-    assert not model.forecast(2).xs("silent", level="series").any(axis=None)
+    assert (model.forecast(2).xs("silent", level="series") < 1e-3).all(axis=None)
 
 
 def test_own_lags_can_be_kept(rng):

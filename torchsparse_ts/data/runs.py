@@ -56,6 +56,29 @@ class Runs:
         pairs = zip(self.parts, self.covariates(exog), strict=True)
         return replace(self, parts=[part.with_exog(own) for part, own in pairs])
 
+    def homes_of(self, other: "Runs", by_run: bool) -> list[int] | None:
+        """Which of these runs each of the `other`'s is, or None if the time of one is not known.
+
+        Row numbers from 0 tell the time only if the rows start as those of a run here do. Unless the runs
+        matter `by_run`, any will serve for rows with real labels.
+        """
+        starts: dict[bytes, list[int]] = {}
+        for number, part in enumerate(self.parts):
+            starts.setdefault(part.values.to_numpy()[0].tobytes(), []).append(number)
+        homes = []
+        for number, part in enumerate(other.parts):
+            alike = starts.get(part.values.to_numpy()[0].tobytes(), [])
+            home = next((run for run in alike if part.starts_as(self.parts[run])), None)
+            if home is None and part.clock is self.clock and not part.is_numbered_from_zero:
+                home = self._run_named(other.labels, number) if by_run else 0
+            homes.append(home)
+        return None if None in homes else homes  # type: ignore[return-value]
+
+    def _run_named(self, labels: pd.Index | None, number: int) -> int | None:
+        if labels is None or self.labels is None or isinstance(labels, pd.RangeIndex):
+            return None  # The places of runs in a list do not name them.
+        return self.labels.get_loc(labels[number]) if labels[number] in self.labels else None
+
     def without(self, cells: np.ndarray) -> "Runs":
         """With NaN in these cells of `values`."""
         pairs = zip(self.parts, np.split(cells, self.starts[1:]), strict=True)

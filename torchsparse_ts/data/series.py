@@ -55,6 +55,13 @@ class SeriesData:
         values = table.set_axis(self.values.columns, axis=1).reindex(clock.filled(table.index, name))
         return replace(self, values=values, clock=clock, given=given, labelled=_is_labelled(x))
 
+    @property
+    def is_numbered_from_zero(self) -> bool:
+        return self.values.index.dtype.kind in "iu" and self.values.index[0] == 0
+
+    def starts_as(self, other: "SeriesData") -> bool:
+        return self.values.iloc[: len(other.values)].equals(other.values.iloc[: len(self.values)])
+
     def with_exog(self, exog: Any) -> "SeriesData":
         covariates = aligned_exog(exog, self.given, self.labelled, self.exog.columns)
         return replace(self, exog=covariates.reindex(self.values.index))

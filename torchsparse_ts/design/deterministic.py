@@ -1,6 +1,7 @@
 """Trends and seasons."""
 
 from collections.abc import Iterable
+from itertools import accumulate, repeat
 from numbers import Integral, Real
 from typing import Any
 
@@ -26,7 +27,8 @@ def deterministic_terms(wanted: Any, positions: np.ndarray) -> dict[str, np.ndar
         period, harmonics = item if isinstance(item, tuple) and len(item) == 2 else (item, None)
         if not (isinstance(period, Real) and 2 <= float(period) < np.inf):
             raise ValueError(
-                f"deterministic is a list of 'trend', periods ≥ 2 and (period, harmonics); got {item!r}."
+                "deterministic is 'auto', None, or a list of 'trend', periods ≥ 2 and (period, harmonics); "
+                f"got {item!r}."
             )
         period = float(period)
         if harmonics is None:
@@ -40,9 +42,14 @@ def deterministic_terms(wanted: Any, positions: np.ndarray) -> dict[str, np.ndar
         require_memory(
             4 * harmonics * len(positions), f"{harmonics:,} harmonics of {len(positions):,} rows", CPU
         )
-        for harmonic in range(1, harmonics + 1):
-            angle = 2 * np.pi * harmonic * positions / period
-            terms[f"cos({harmonic}/{period:g})"] = np.cos(angle)
-            if 2 * harmonic < period:
-                terms[f"sin({harmonic}/{period:g})"] = np.sin(angle)
+        terms |= harmonics_of(period, harmonics, positions)
+    return terms
+
+
+def harmonics_of(period: float, harmonics: int, positions: np.ndarray) -> dict[str, np.ndarray]:
+    terms, turn = {}, np.exp(2j * np.pi * (positions % period) / period)
+    for harmonic, wave in enumerate(accumulate(repeat(turn, harmonics), np.multiply), 1):
+        terms[f"cos({harmonic}/{period:g})"] = wave.real
+        if 2 * harmonic < period:
+            terms[f"sin({harmonic}/{period:g})"] = wave.imag
     return terms

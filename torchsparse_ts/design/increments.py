@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from torchsparse_ts.design.basis import expanded_terms
+from torchsparse_ts.design.factors import factor_terms
 from torchsparse_ts.design.run import Run, autocorrelation, features_of, frequency_of
 from torchsparse_ts.estimation.design import Design
 from torchsparse_ts.estimation.options import Options
@@ -21,7 +22,7 @@ LONGEST_STEP = 10
 
 @dataclass(frozen=True, eq=False)
 class Increments:
-    """Features: the state, or `basis` of it; then the covariates.
+    """Features: the state, or `basis` of it; then the covariates, and the factors with these `loadings`.
 
     Over a step, a covariate moves the share `continuity` (q,) of the way to its next value. That is its
     autocorrelation: a continuous path moves all the way, and one that jumps at every row is held, since the
@@ -32,15 +33,16 @@ class Increments:
     trapezoid: bool
     usual_step: float
     continuity: Tensor
+    loadings: Tensor | None
 
     @classmethod
-    def of(cls, run: Run, basis: Any, scheme: str) -> "Increments":
+    def of(cls, run: Run, basis: Any, scheme: str, loadings: Tensor | None = None) -> "Increments":
         if scheme not in SCHEMES:
             raise ValueError(f"scheme must be one of {SCHEMES}; got {scheme!r}.")
         run.usable(1)  # refuses a run too short to have a usual step
-        known = torch.from_numpy(run.covariate_terms.group == Group.DETERMINISTIC)
+        known = torch.from_numpy(run.covariate_terms.group >= Group.DETERMINISTIC)
         continuity = autocorrelation(run.covariates).nan_to_num(1.0).clamp_min(0).masked_fill(known, 1.0)
-        return cls(basis, scheme == "trapezoid", float(np.median(run.steps.numpy())), continuity)
+        return cls(basis, scheme == "trapezoid", float(np.median(run.steps.numpy())), continuity, loadings)
 
     def design(self, run: Run, options: Options, duration: Tensor) -> Design:
         """`duration` (n,) or (series, n) is how long each step counts."""
@@ -53,6 +55,7 @@ class Increments:
         states, start, end = run.values, run.covariates[:-1], run.covariates[1:]
         terms = Terms.of(run.series, Group.LINK, np.arange(len(run.series))[:, None])
         terms = expanded_terms(Rows((states,)), self.basis, terms) + run.covariate_terms
+        terms += factor_terms(self.loadings, 1)
         return Design.of(
             self.features(states[:-1], start),
             (states.diff(dim=0).T / duration).squeeze(0).contiguous(),
@@ -65,7 +68,7 @@ class Increments:
         )
 
     def features(self, states: Tensor, covariates: Tensor) -> Rows:
-        return features_of(Rows((states,)), self.basis, covariates)
+        return features_of(Rows((states,)), self.basis, covariates, self.loadings)
 
     def along(self, start: Tensor, end: Tensor, share: float) -> Tensor:
         """The covariates after this share of a step."""

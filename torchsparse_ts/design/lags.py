@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from torchsparse_ts.design.basis import expanded_terms
+from torchsparse_ts.design.factors import factor_terms
 from torchsparse_ts.design.run import Run, features_of, frequency_of, held
 from torchsparse_ts.estimation.design import Design
 from torchsparse_ts.estimation.options import Options
@@ -21,12 +22,13 @@ from torchsparse_ts.linalg.rows import Rows
 FAR_FROM_ZERO = 1e3
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Lags:
-    """Features: lag 1 of every series, then lag 2 and so on, or `basis` of those; then the covariates."""
+    """Features: lag 1 of every series, then lag 2 and so on, or `basis` of those; covariates; factors."""
 
     max_lag: int
     basis: Any = None
+    loadings: Tensor | None = None
 
     def __post_init__(self) -> None:
         require_positive_integers(max_lag=self.max_lag)
@@ -41,8 +43,8 @@ class Lags:
         lag, source = np.divmod(np.arange(len(names)), width)
         terms = Terms.of(names, Group.LINK, source[:, None], lag + 1, positive)
         terms = expanded_terms(self._lags(self._windows(run)), self.basis, terms) + run.covariate_terms
-        terms = terms.preferring_own(width)
-        bounded = positive and not run.covariates.shape[1] and not _is_far_from_zero(run.values)
+        terms = (terms + factor_terms(self.loadings, self.max_lag, positive)).preferring_own(width)
+        bounded = positive and bool(terms.positive.all()) and not _is_far_from_zero(run.values)
         return Design.of(
             self.features(run),
             response,
@@ -59,7 +61,7 @@ class Lags:
 
     def after(self, windows: Tensor, covariates: Tensor) -> Rows:
         """The features that follow `windows` (n, max_lag × series), which run forward in time."""
-        return features_of(self._lags(windows), self.basis, covariates)
+        return features_of(self._lags(windows), self.basis, covariates, self.loadings)
 
     def _windows(self, run: Run) -> Tensor:
         width = run.values.shape[1]

@@ -2,6 +2,8 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -17,13 +19,16 @@ MIN_ROWS = 5
 class Run:
     """Times with NaN in gaps: `values` (T, series), `covariates` (T, q) and `steps` (T − 1,).
 
-    Several runs lie end to end, and `age` (T,) counts the rows since each began.
+    Several runs lie end to end, and `age` (T,) counts the rows since each began. `position` (T,) counts steps
+    on the fitted clock, and `home` (T,) is the number of the fitted run that a row belongs to.
     """
 
     values: Tensor
     covariates: Tensor
     steps: Tensor
     age: Tensor
+    position: Tensor
+    home: Tensor
     series: list[str]
     covariate_terms: Terms
 
@@ -34,10 +39,9 @@ class Run:
             return runs[0]
         usual = torch.cat([run.steps for run in runs]).median()[None]
         steps = torch.cat([part for run in runs for part in (run.steps, usual)])[:-1]
-        values, covariates, age = (
-            torch.cat([getattr(run, name) for run in runs]) for name in ("values", "covariates", "age")
-        )
-        return replace(runs[0], values=values, covariates=covariates, steps=steps, age=age)
+        names = "values", "covariates", "age", "position", "home"
+        by_row: dict[str, Any] = {name: torch.cat([getattr(run, name) for run in runs]) for name in names}
+        return replace(runs[0], steps=steps, **by_row)
 
     @property
     def has_gaps(self) -> bool:
@@ -68,7 +72,12 @@ def frequency_of(usable: Tensor) -> Tensor:
     return (usable[0] if (usable == usable[0]).all() else usable).double()
 
 
-def features_of(inputs: Rows, basis: Callable[[Tensor], Tensor] | None, covariates: Tensor) -> Rows:
+def features_of(
+    inputs: Rows, basis: Callable[[Tensor], Tensor] | None, covariates: Tensor, loadings: Tensor | None
+) -> Rows:
+    """The inputs or their `basis`; the covariates; and each lag of the factors with these `loadings`."""
+    if loadings is not None:
+        return inputs.map(partial(_with_factors, basis, loadings.shape), covariates, loadings.reshape(1, -1))
     terms = inputs if basis is None else inputs.map(Following(basis))
     return terms.map(_beside, covariates) if covariates.shape[-1] else terms
 
@@ -90,6 +99,19 @@ def autocorrelation(values: Tensor) -> Tensor:
 
 def _beside(terms: Tensor, covariates: Tensor) -> Tensor:
     return torch.cat([terms, covariates.expand(len(terms), -1)], -1)
+
+
+def _with_factors(
+    basis: Callable[[Tensor], Tensor] | None,
+    shape: torch.Size,
+    inputs: Tensor,
+    covariates: Tensor,
+    loadings: Tensor,
+) -> Tensor:
+    # One missing series of many leaves a factor as good as known.
+    factors = inputs.nan_to_num(0.0).unflatten(-1, (-1, shape[0])) @ loadings.view(shape)
+    terms = inputs if basis is None else Following(basis)(inputs)
+    return torch.cat([terms, covariates.expand(len(terms), -1), factors.flatten(-2)], -1)
 
 
 def _filled(values: Tensor) -> Tensor:

@@ -45,6 +45,10 @@ class Design:
         The features at the end of each step. The second step then uses the trapezoid rule.
     gaps : Rows (..., n, d), optional
         NaN wherever a feature was filled in.
+    instruments : Rows (..., n, d), optional
+        Stand-ins for features that correlate with the noise. The second step takes ∂S at these.
+    offset : Tensor (..., n), optional
+        A known part of the mean.
     """
 
     drift: Drift
@@ -57,6 +61,8 @@ class Design:
     theta_init: Tensor
     end_features: Rows | None = None
     gaps: Rows | None = None
+    instruments: Rows | None = None
+    offset: Tensor | None = None
 
     @classmethod
     def of(
@@ -133,21 +139,25 @@ class Design:
         Columns beside a free intercept are centred, since a large mean would drown their Gram matrix
         in rounding. The scores' intercept is then the user's plus originᵀθ.
         """
-        features, at_end, origin = self.features, self.end_features, torch.zeros_like(self.theta_init)
-        if self.has_intercept:
-            means = features.total(lambda _, chunk: chunk.sum(-2)) / features.n_rows
-            means = means * ~self.terms.positive[..., -1].any()
-            features = features.map(_with_intercept, means.unsqueeze(-2))
-            at_end = at_end and at_end.map(_with_intercept, means.unsqueeze(-2))
-            origin = pad(means, (0, 1))
-        score = WeightedScore(
-            self.drift,
-            features.stored_if_small(),
-            self.response,
-            self.frequency,
-            self.precision * self.duration,
+        matrices, origin = (
+            [self.features, self.end_features, self.instruments],
+            torch.zeros_like(self.theta_init),
         )
-        return score, replace(score, end_features=at_end) if at_end else score, origin
+        if self.has_intercept:
+            means = self.features.total(lambda _, chunk: chunk.sum(-2)) / self.features.n_rows
+            means = means * ~self.terms.positive[..., -1].any()
+            matrices = [each and each.map(_with_intercept, means.unsqueeze(-2)) for each in matrices]
+            origin = pad(means, (0, 1))
+        features, at_end, instruments = matrices
+        assert features is not None
+        weights = self.frequency, self.precision * self.duration
+        score = WeightedScore(
+            self.drift, features.stored_if_small(), self.response, *weights, offset=self.offset
+        )
+        second = (
+            replace(score, end_features=at_end, instruments=instruments) if at_end or instruments else score
+        )
+        return score, second, origin
 
     def mean(self, features: Rows, theta: Tensor) -> Tensor:
         """The drift at other features, with θ in the user's terms."""
@@ -157,8 +167,9 @@ class Design:
 
     def fitted(self, theta: Tensor) -> Tensor:
         """The response's mean; under the trapezoid rule, the drift averaged over both ends of each step."""
-        start = self.mean(self.features, theta)
-        return start if self.end_features is None else (start + self.mean(self.end_features, theta)) / 2
+        mean = self.mean(self.features, theta)
+        mean = mean if self.end_features is None else (mean + self.mean(self.end_features, theta)) / 2
+        return mean if self.offset is None else mean + self.offset
 
 
 def shift_intercept(theta: Tensor, origin: Tensor) -> Tensor:

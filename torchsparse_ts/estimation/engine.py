@@ -1,7 +1,7 @@
 """The two-step estimator: select with ψₙ, fit the variance, and solve Ψₙ on the support."""
 
 from collections.abc import Callable
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
 
 import torch
@@ -15,10 +15,10 @@ from torchsparse_ts.estimation.infer.double_selection import contrast_covariance
 from torchsparse_ts.estimation.options import Options
 from torchsparse_ts.estimation.refit import Refit, refit, refit_non_negative
 from torchsparse_ts.estimation.score import WeightedScore
-from torchsparse_ts.estimation.select.automatic import select
+from torchsparse_ts.estimation.select.automatic import CONFIRMED, select
 from torchsparse_ts.estimation.select.cross_validation import fold_labels
 from torchsparse_ts.estimation.select.levels import whole_blocks
-from torchsparse_ts.estimation.select.pruning import ranked
+from torchsparse_ts.estimation.select.pruning import Rule, prune, ranked
 from torchsparse_ts.estimation.select.support import choose_support
 from torchsparse_ts.estimation.terms import Terms
 from torchsparse_ts.estimation.variances.choice import as_variance_model
@@ -59,77 +59,129 @@ def _fit_part(
     model: VarianceModel,
     stage_done: Callable[[], object],
 ) -> dict[str, Tensor]:
-    (score, second_score, origin), terms = design.scores(), design.terms
-    start = shift_intercept(design.theta_init, origin).expand(*design.batch, -1)
-    first, chosen = choose_support(score, terms, options, start, folds)
-    support, theta, converged, whole = chosen.support, chosen.theta, chosen.converged, design
-    if whole.gaps is not None:
+    terms, state = design.terms, _State.of(design, family, model, options)
+    first, chosen = choose_support(state.score, terms, options, state.theta, folds)
+    state = replace(state, support=chosen.support, theta=chosen.theta, converged=chosen.converged)
+    if design.gaps is not None:
         # Other terms make up for a selected one where it was filled in, so select again without those rows.
-        design = whole.complete_for(theta * support)
-        score, second_score, _ = design.scores()
-        fewer = (design.frequency != whole.frequency).any(-1, keepdim=True)
-        if options.is_automatic and fewer.any():
-            support, theta, settled = _selected_again(fewer, score, terms, options, theta, support)
-            converged = converged & settled
+        state = state.on_complete_rows(design)
+        state = state.selected_again((state.design.frequency != design.frequency).any(-1, True), state.score)
     stage_done()
 
-    def fit_variance(score: WeightedScore) -> tuple[Pilot, Tensor, Tensor]:
-        pilot = Pilot(
-            design, family, shift_intercept(theta, -origin), score.mean(theta), support, options.solver
-        )
-        h = model.fit(pilot)
-        return pilot, h, model.at(pilot, h, design.features, pilot.mean)
-
-    def second_step(weighting: Tensor) -> Refit:
-        weighted = second_score.weighted(weighting, theta)
-        return refit_non_negative(weighted, ranked(support, terms.kept), theta, terms.positive)
-
-    pilot, h, variance = fit_variance(score)
+    variance = state.variance(state.score)
     if options.is_automatic:
         # Where the variance rises with the mean, as with counts, selection gains from a weighted round.
-        weighted = score.weighted(variance, theta)
+        weighted = state.score.weighted(variance.rows, state.theta)
         uneven = weighted.precision.amax(-1, keepdim=True) > 1.001 * weighted.precision.amin(-1, keepdim=True)
-        again = uneven & model.follows_mean(pilot, h) & (support & ~terms.kept).any(-1, keepdim=True)
-        if again.any():
-            support, theta, settled = _selected_again(again, weighted, terms, options, theta, support)
-            converged = converged & settled
-            pilot, h, variance = fit_variance(score)
+        again = uneven & variance.follows_mean & (state.support & ~terms.kept).any(-1, keepdim=True)
+        if (later := state.selected_again(again, weighted)) is not state:
+            state, variance = later, later.variance(later.score)
     stage_done()
 
-    if whole.gaps is not None:
-        design = whole.complete_for(theta * support)
-        second_score = design.scores()[1]
+    state, variance, final, power = _second_step(state.on_complete_rows(design), variance)
+    origin, regression = state.origin, final.regression
+    finite = design.response.isfinite().all(-1, keepdim=True) & first.bound.isfinite().all(-1, keepdim=True)
+    variances = contrast_covariance(regression, origin, options.cov_type).diagonal(dim1=-2, dim2=-1)
+    stage_done()
+    return ({} if design.gaps is None else {"frequency": state.design.frequency}) | {
+        "theta": torch.where(finite, shift_intercept(final.theta, -origin), torch.nan),
+        "theta_stderr": torch.where(finite, regression.spread(variances.sqrt()), torch.nan),
+        "active": regression.support | (final.theta != 0) & finite,
+        "dantzig_theta": shift_intercept(first.theta, -origin),
+        "bound": first.bound,
+        "variance": variance.rows,
+        "h": variance.h,
+        "power": power,
+        "steps_converged": torch.cat([state.converged & first.converged & finite, final.converged], -1),
+    }
+
+
+@dataclass(frozen=True, eq=False)
+class _Variance:
+    pilot: Pilot
+    h: Tensor
+    rows: Tensor
+    follows_mean: Tensor
+
+
+@dataclass(frozen=True, eq=False)
+class _State:
+    """The rows in use, the scores of both steps, and the support and centred θ so far."""
+
+    design: Design
+    family: Family
+    model: VarianceModel
+    options: Options
+    score: WeightedScore
+    second_score: WeightedScore
+    origin: Tensor
+    theta: Tensor
+    support: Tensor
+    converged: Tensor
+
+    @classmethod
+    def of(cls, design: Design, family: Family, model: VarianceModel, options: Options) -> "_State":
+        scores, kept = design.scores(), design.terms.kept
+        theta = shift_intercept(design.theta_init, scores[2]).expand(*design.batch, -1)
+        return cls(design, family, model, options, *scores, theta, kept, kept[..., :1])
+
+    def on_complete_rows(self, whole: Design) -> "_State":
+        if whole.gaps is None:
+            return self
+        design = whole.complete_for(self.theta * self.support)
+        score = replace(self.score, frequency=design.frequency)
+        second = (
+            score
+            if self.second_score is self.score
+            else replace(self.second_score, frequency=design.frequency)
+        )
+        return replace(self, design=design, score=score, second_score=second)
+
+    def selected_again(self, again: Tensor, score: WeightedScore) -> "_State":
+        """After a second search, from the first, where `again` is true."""
+        if not (self.options.is_automatic and again.any()):
+            return self
+        found = _selected_again(again, score, self.design.terms, self.options, self.theta, self.support)
+        return replace(self, support=found[0], theta=found[1], converged=self.converged & found[2])
+
+    def variance(self, score: WeightedScore) -> _Variance:
+        theta, mean = shift_intercept(self.theta, -self.origin), score.mean(self.theta)
+        pilot = Pilot(self.design, self.family, theta, mean, self.support, self.options.solver)
+        h = self.model.fit(pilot)
+        rows = self.model.at(pilot, h, self.design.features, mean)
+        return _Variance(pilot, h, rows, self.model.follows_mean(pilot, h))
+
+    def refitted(self, weighting: Tensor) -> Refit:
+        terms, weighted = self.design.terms, self.second_score.weighted(weighting, self.theta)
+        return refit_non_negative(weighted, ranked(self.support, terms.kept), self.theta, terms.positive)
+
+
+def _second_step(state: _State, variance: _Variance) -> tuple[_State, _Variance, Refit, Tensor]:
+    """The last state and variance, the refit, and the power of that variance by which rows were divided."""
+    terms, options, score = state.design.terms, state.options, state.second_score
+    if score is not state.score and options.is_automatic:
+        # The first score's bias lets false terms in, and more of them the more rows there are.
+        rule = Rule(terms.kept, terms.positive, terms.preferred, torch.full_like(state.theta, CONFIRMED))
+        support = prune(state.refitted(variance.rows).regression, rule, options.cov_type).support
+        state = replace(state, support=support | terms.kept)
     revise = partial(whole_blocks, options.cov_type) if terms.block.max() >= 0 else options.revise
     if revise:
-        support = revise(refit(second_score.weighted(variance, theta), support, theta).regression, terms)
-    final = second_step(variance)
-    if revise or second_score is not score:
+        weighted = score.weighted(variance.rows, state.theta)
+        state = replace(state, support=revise(refit(weighted, state.support, state.theta).regression, terms))
+    final = state.refitted(variance.rows)
+    if revise or score is not state.score:
         # The pilot had other terms or another score, so its residuals were a poor guide to the variance.
-        theta = final.theta
-        pilot, h, variance = fit_variance(second_score)
-        final = second_step(variance)
-    power = torch.ones_like(pilot.level)
+        state = replace(state, theta=final.theta)
+        variance = state.variance(score)
+        final = state.refitted(variance.rows)
+    power = torch.ones_like(variance.pilot.level)
     for lower in (0.5, 0.0) if options.variance == "auto" else ():
-        overshoots = model.follows_mean(pilot, h) & _overshoots(pilot, second_score.mean(final.theta))
+        overshoots = variance.follows_mean & _overshoots(variance.pilot, score.mean(final.theta))
         if not overshoots.any():
             break
         power = power.masked_fill(overshoots, lower)
-        final = second_step(variance**power)
-
-    finite = design.response.isfinite().all(-1, keepdim=True) & first.bound.isfinite().all(-1, keepdim=True)
-    variances = contrast_covariance(final.regression, origin, options.cov_type).diagonal(dim1=-2, dim2=-1)
-    stage_done()
-    return ({} if whole.gaps is None else {"frequency": design.frequency}) | {
-        "theta": torch.where(finite, shift_intercept(final.theta, -origin), torch.nan),
-        "theta_stderr": torch.where(finite, final.regression.spread(variances.sqrt()), torch.nan),
-        "active": final.regression.support | (final.theta != 0) & finite,
-        "dantzig_theta": shift_intercept(first.theta, -origin),
-        "bound": first.bound,
-        "variance": variance,
-        "h": h,
-        "power": power,
-        "steps_converged": torch.cat([converged & first.converged & finite, final.converged], -1),
-    }
+        final = state.refitted(variance.rows**power)
+    return state, variance, final, power
 
 
 def _selected_again(

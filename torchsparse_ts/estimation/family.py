@@ -17,6 +17,8 @@ WHOLE = 1e-3
 # From row to row, counts change by a mean square of at least their mean. Whole numbers that change by under
 # this share of it, such as prices in cents, are measurements.
 LEAST_DISPERSION = 0.25
+# A count's least mean is judged as if this many more rows had none, so that a few rows cannot set it.
+EMPTY_ROWS = 10
 
 
 class Family:
@@ -42,6 +44,10 @@ class Family:
 
     def within_range(self, values: Tensor) -> Tensor:
         return values.clamp_min(self.lower).clamp_max(self.upper)
+
+    def least_mean(self, response: Tensor, mean: Tensor, frequency: Tensor) -> Tensor | float:
+        """Where predicted means stop, (..., 1), given the fitted ones."""
+        return -math.inf
 
     def nearest(self, values: Tensor) -> Tensor:
         """The nearest values that the response can take."""
@@ -91,6 +97,16 @@ class Counts(Family):
 
     def cdf(self, value: Tensor, mean: Tensor, variance: Tensor) -> Tensor:
         return self._evaluated(stats.nbinom.cdf, value, mean, variance)
+
+    def least_mean(self, response: Tensor, mean: Tensor, frequency: Tensor) -> Tensor:
+        """The average count in the rows that it raises, and half a count in the whole record."""
+
+        def average_up_to(level: Tensor | float) -> Tensor:
+            rows = frequency * (mean <= level)
+            return (rows * response).sum(-1, keepdim=True) / (rows.sum(-1, keepdim=True) + EMPTY_ROWS)
+
+        at_zero = average_up_to(0.0)
+        return at_zero.minimum(average_up_to(at_zero)) + 0.5 / frequency.sum(-1, keepdim=True)
 
     def _evaluated(self, function: Any, value: Tensor, mean: Tensor, variance: Tensor) -> Tensor:
         size = self._size(mean, variance)
@@ -149,6 +165,9 @@ class Mixed(Family):
 
     def cdf(self, value: Tensor, mean: Tensor, variance: Tensor) -> Tensor:
         return self._each("cdf", value, mean, variance)
+
+    def least_mean(self, response: Tensor, mean: Tensor, frequency: Tensor) -> Tensor:
+        return self._each("least_mean", response, mean, frequency)
 
     def nearest(self, values: Tensor) -> Tensor:
         return self._each("nearest", values)

@@ -165,8 +165,18 @@ class Fit:
         """With every standard error multiplied by `factor` (..., 1)."""
         return replace(self, theta_stderr=self.theta_stderr * factor, widening=factor)
 
-    def mean_at(self, features: Rows) -> Tensor:
-        return self.family.within_range(self.design.mean(features, self.theta))
+    def mean_at(self, features: Rows, offset: Tensor | float = 0.0) -> Tensor:
+        return self.within_range(self.design.mean(features, self.theta) + offset)
+
+    def within_range(self, mean: Tensor) -> Tensor:
+        return self.family.within_range(mean).clamp_min(self.least_mean)
+
+    @cached_property
+    def least_mean(self) -> Tensor | float:
+        """A drift that may fall to zero must not rule out a count."""
+        if self.design.drift.lower == 0:
+            return 0.0
+        return self.family.least_mean(self.design.response, self.fitted.mean, self.design.frequency)
 
     @with_autograd
     def variance_at(self, features: Rows, mean: Tensor) -> Tensor:
@@ -181,7 +191,7 @@ class Fit:
 
     def moments(self) -> tuple[Tensor, Tensor]:
         """Each row's mean and variance, (..., n). The mean is NaN in rows that were left out."""
-        mean = self.family.within_range(self.fitted.mean).masked_fill(self.design.frequency == 0, torch.nan)
+        mean = self.within_range(self.fitted.mean).masked_fill(self.design.frequency == 0, torch.nan)
         return mean, self.variance / self.design.duration
 
     def residuals(self, standardised: bool = False) -> Tensor:

@@ -43,11 +43,11 @@ def refit(score: WeightedScore, rank: Tensor, theta: Tensor) -> Refit:
         moving = moving & ~converged & distance.isfinite()
         if not moving.any():
             break
-        if score.end_features is None:
+        if score.is_gradient:
             step = _newton_step(score, theta, regression, gradient, fallback=step)
             theta, moving = descend(score.loss, theta, regression.spread(step), moving)
         else:
-            # The trapezoid score is the gradient of no loss, but the regression has its Jacobian.
+            # There is no loss to descend, but the regression has the score's Jacobian.
             theta = torch.where(moving, theta + regression.spread(step), theta)
     return Refit(theta, regression, converged)
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import cached_property, wraps
+from functools import cached_property, partial, wraps
 from typing import Any, ParamSpec, TypeVar
 
 import torch
@@ -36,7 +36,8 @@ class WeightedScore:
 
     `frequency` f (..., n) is how many observations a row stands for, 0 if it is left out, and n is its
     sum. `precision` w (..., n or 1) weights an observation without adding to n. With `end_features`,
-    the S in the residual is its average over both ends of the step: the trapezoid rule.
+    the S in the residual is its average over both ends of the step: the trapezoid rule. With `instruments`,
+    ∂S is taken at those features. An `offset` (..., n) is a known part of the mean.
     """
 
     drift: Drift
@@ -45,15 +46,23 @@ class WeightedScore:
     frequency: Tensor
     precision: Tensor
     end_features: Rows | None = None
+    instruments: Rows | None = None
+    offset: Tensor | None = None
+
+    @property
+    def is_gradient(self) -> bool:
+        """Whether the score is minus the gradient of `loss`."""
+        return self.end_features is None and self.instruments is None
 
     @property
     def weight(self) -> Tensor:
         return self.frequency * self.precision / self.frequency.sum(-1, keepdim=True)
 
     def __call__(self, theta: Tensor, unit_variance: bool = True) -> Tensor:
-        start, pull_back = vjp(lambda point: self.drift.mean(self.features, point), theta)[:2]
+        start, pull_back = vjp(partial(self.drift.mean, self.instruments or self.features), theta)[:2]
+        start = self.drift.mean(self.features, theta) if self.instruments else start
         weight = self.weight / self.drift.unit_variance(start) if unit_variance else self.weight
-        return pull_back(weight * (self.response - self._averaged(start, theta)))[0]
+        return pull_back(weight * (self.response - self._completed(start, theta)))[0]
 
     def jacobian_rows(self, theta: Tensor, directions: Tensor, unit_variance: bool = True) -> Tensor:
         """dᵀVₙ(θ) for each d in `directions` (..., m, p)."""
@@ -70,7 +79,7 @@ class WeightedScore:
         return take(self.jacobian_rows(theta, directions), columns.unsqueeze(-2))
 
     def mean(self, theta: Tensor) -> Tensor:
-        return self._averaged(self.drift.mean(self.features, theta), theta)
+        return self._completed(self.drift.mean(self.features, theta), theta)
 
     def loss(self, theta: Tensor) -> Tensor:
         return (self.weight * self.drift.loss(self.response, self.mean(theta))).sum(-1, keepdim=True)
@@ -93,20 +102,22 @@ class WeightedScore:
         if self.end_features is not None:
             instruments, at_end = slopes, self.drift.slopes(self.end_features, theta).read()
             slopes = slopes.map(_midpoint, at_end)
+        if self.instruments is not None:
+            instruments = self.drift.slopes(self.instruments, theta)
         if self.drift.is_linear:
-            return Linearised(slopes, self.response, self.frequency, self.precision, instruments)
+            response = self.response if self.offset is None else self.response - self.offset
+            return Linearised(slopes, response, self.frequency, self.precision, instruments)
         mean = self.mean(theta)
         precision = self.precision / self.drift.unit_variance(mean)
         return Linearised(
             slopes, self.response - mean + slopes.times(theta), self.frequency, precision, instruments
         )
 
-    def _averaged(self, start: Tensor, theta: Tensor) -> Tensor:
-        return (
-            start
-            if self.end_features is None
-            else _midpoint(start, self.drift.mean(self.end_features, theta))
-        )
+    def _completed(self, start: Tensor, theta: Tensor) -> Tensor:
+        """The response's mean, from the drift at `features`."""
+        if self.end_features is not None:
+            start = _midpoint(start, self.drift.mean(self.end_features, theta))
+        return start if self.offset is None else start + self.offset
 
 
 def _midpoint(start: Tensor, end: Tensor) -> Tensor:

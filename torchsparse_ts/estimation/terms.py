@@ -13,6 +13,7 @@ import torch
 from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
+from torchsparse_ts.linalg.checks import broadcast
 from torchsparse_ts.linalg.devices import CPU
 
 
@@ -23,7 +24,8 @@ class Group(IntEnum):
     OTHER = 1  # a regression's column, a basis function, or a parameter of the user's drift
     EXOG = 2
     DETERMINISTIC = 3
-    INTERCEPT = 4
+    BACKGROUND = 4  # what the library found by itself, and keeps out of the tables
+    INTERCEPT = 5
 
 
 @dataclass(frozen=True, eq=False)
@@ -84,12 +86,17 @@ class Terms:
         return len(self.name)
 
     def __add__(self, other: "Terms") -> "Terms":
-        """These terms, then `other`, which are the same for every target."""
+        """These terms, then `other`."""
         return Terms(*(_joined(getattr(self, f.name), getattr(other, f.name)) for f in fields(self)))
 
     @property
     def n_main(self) -> int:
         return int((self.group < Group.EXOG).sum())
+
+    @cached_property
+    def shown(self) -> np.ndarray:
+        """Where the terms are that users see, and whose positions they count."""
+        return np.flatnonzero(self.group != Group.BACKGROUND)
 
     @cached_property
     def source(self) -> np.ndarray:
@@ -145,12 +152,12 @@ class Terms:
         """Where the terms are, given by position, by a mask, by name, or by the name of a whole tensor."""
         if terms is None:
             return []
-        count, terms = len(self), terms.tolist() if isinstance(terms, Tensor | np.ndarray) else terms
+        count, terms = len(self.shown), terms.tolist() if isinstance(terms, Tensor | np.ndarray) else terms
         terms = list(terms) if isinstance(terms, Iterable) and not isinstance(terms, str) else [terms]
         if terms and all(isinstance(term, bool | np.bool_) for term in terms):
             if len(terms) != count:
                 raise ValueError(f"{argument} is a mask of length {len(terms)}, but there are {count} terms.")
-            return [position for position, wanted in enumerate(terms) if wanted]
+            return self.shown[terms].tolist()
         where: dict[str, list[int]] = {}
         for position, name in enumerate(self.name):
             for key in {name, name.partition("[")[0]}:
@@ -160,7 +167,7 @@ class Terms:
             if isinstance(term, Integral) and str(term) in where:
                 found += where[str(term)]  # as in pandas, a label comes before a position
             elif isinstance(term, Integral) and -count <= int(term) < count:
-                found.append(int(term) % count)
+                found.append(int(self.shown[int(term)]))
             elif term in where:
                 found += where[term]
             else:
@@ -174,4 +181,5 @@ class Terms:
 def _joined(first: Any, second: Any) -> Any:
     if isinstance(first, np.ndarray):
         return np.concatenate([first, second])
-    return torch.cat([first, second.expand(*first.shape[:-1], -1)], -1)
+    batch = broadcast(first.shape[:-1], second.shape[:-1])
+    return torch.cat([first.expand(*batch, -1), second.expand(*batch, -1)], -1)

@@ -7,8 +7,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from torchsparse_ts.design.background.parts import Background
 from torchsparse_ts.design.increments import Increments
 from torchsparse_ts.design.run import Run
+from torchsparse_ts.design.run_levels import RunLevels
 from torchsparse_ts.estimation.fit import Fit
 from torchsparse_ts.forecast.paths import Process, is_plain
 from torchsparse_ts.linalg.draws import matrix_root
@@ -28,7 +30,14 @@ class DiffusionProcess(Process):
     noise_covariance: Tensor
 
     @classmethod
-    def of(cls, fit: Fit, increments: Increments, rates: np.ndarray) -> "DiffusionProcess":
+    def of(
+        cls,
+        fit: Fit,
+        increments: Increments,
+        background: Background,
+        levels: RunLevels | None,
+        rates: np.ndarray,
+    ) -> "DiffusionProcess":
         residuals = torch.atleast_2d(fit.residuals() * fit.design.duration.sqrt())
         known = (~residuals.isnan()).double()
         shocks, noise = (residuals / fit.variance.sqrt()).nan_to_num(0.0), residuals.nan_to_num(0.0)
@@ -36,11 +45,26 @@ class DiffusionProcess(Process):
         # Each pair of series is compared on the steps that both have.
         correlation = unit(shocks) @ unit(shocks).T * shared.diag().outer(shared.diag()).sqrt() / shared
         pace = max(1 / increments.usual_step, rates.max())
-        return cls(fit, 1, increments, pace, unit(matrix_root(correlation)), noise @ noise.T / shared)
+        return cls(
+            fit,
+            1,
+            background,
+            levels,
+            increments,
+            pace,
+            unit(matrix_root(correlation)),
+            noise @ noise.T / shared,
+        )
+
+    @property
+    def rows(self) -> slice:
+        return slice(None, -1)
 
     def one_step_means(self, run: Run) -> Tensor:
         gap, whole = self.increments.is_gap(run.steps), run.filled()
-        means = self._advance(whole.values[:-1], whole.covariates, run.steps.masked_fill(gap, 0.0), None)
+        means = self._advance(
+            whole.values[:-1], whole.covariates, run.steps.masked_fill(gap, 0.0), run.home[:-1], None
+        )
         missing = self.needs_missing(self.increments.features(run.values[:-1], run.covariates[:-1]))
         return means.T.masked_fill(missing | run.values[:-1].isnan().T | gap, torch.nan)
 
@@ -48,12 +72,21 @@ class DiffusionProcess(Process):
         self, past: Tensor, run: Run, now: int, generator: torch.Generator | None
     ) -> tuple[Tensor, Tensor]:
         drawn = self._advance(
-            past[:, 0], run.covariates[now - 1 : now + 1], run.steps[now - 1 : now], generator
+            past[:, 0],
+            run.covariates[now - 1 : now + 1],
+            run.steps[now - 1 : now],
+            run.home[now, None],
+            generator,
         )
         return drawn, drawn
 
     def _advance(
-        self, states: Tensor, covariates: Tensor, steps: Tensor, generator: torch.Generator | None
+        self,
+        states: Tensor,
+        covariates: Tensor,
+        steps: Tensor,
+        home: Tensor,
+        generator: torch.Generator | None,
     ) -> Tensor:
         """States (n, series) after `steps` (n or 1,), between consecutive rows of `covariates`."""
         count, width = max(1, math.ceil(SUBSTEPS * float(steps.max()) * self.pace - 1e-6)), states.shape[1]
@@ -62,15 +95,13 @@ class DiffusionProcess(Process):
             start, end = (
                 increments.along(covariates[:-1], covariates[1:], at / count) for at in (part, part + 1)
             )
-            features = increments.features(states, start)
-            drift = fit.mean_at(features)
+            drift, features = self.mean_at(increments.features(states, start), home)
             moved = states + step * drift.reshape(width, -1).T
             if generator is not None:
                 spread = (step * fit.variance_at(features, drift).reshape(width, -1).T).sqrt()
                 moved += spread * (torch.empty_like(states).normal_(generator=generator) @ self.mixing.T)
-            states = (
-                moved + step * (fit.mean_at(increments.features(moved, end)) - drift).reshape(width, -1).T / 2
-            )
+            at_end = self.mean_at(increments.features(moved, end), home)[0]
+            states = moved + step * (at_end - drift).reshape(width, -1).T / 2
         return states
 
 

@@ -1,13 +1,16 @@
 """A fitted autoregression, run forward."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from torchsparse_ts.design.background.parts import Background
 from torchsparse_ts.design.lags import Lags
 from torchsparse_ts.design.run import Run
+from torchsparse_ts.design.run_levels import RunLevels
 from torchsparse_ts.estimation.fit import Fit
 from torchsparse_ts.estimation.means.drift import Exponential
 from torchsparse_ts.forecast.paths import Process, is_plain
@@ -27,7 +30,9 @@ class LagProcess(Process):
     ceiling: Tensor | None
 
     @classmethod
-    def of(cls, fit: Fit, lags: Lags, resample: bool) -> "LagProcess":
+    def of(
+        cls, fit: Fit, lags: Lags, background: Background, levels: RunLevels | None, resample: bool
+    ) -> "LagProcess":
         shocks = ceiling = None
         if resample:
             shocks = torch.atleast_2d(fit.residuals(standardised=True)).T
@@ -40,15 +45,14 @@ class LagProcess(Process):
         if isinstance(fit.design.drift, Exponential) and lags.basis is None:
             # The exponential of a series' own value feeds on itself once a path passes what was seen.
             ceiling = torch.atleast_2d(fit.design.response).amax(1)
-        return cls(fit, lags.max_lag, lags, shocks, ceiling)
+        return cls(fit, lags.max_lag, background, levels, lags, shocks, ceiling)
 
+    @cached_property
     def spectral_radius(self) -> float:
-        if not is_plain(self.fit):
-            return np.nan
-        return spectral_radius(self.fit.design.terms.arranged(np.atleast_2d(self.fit.theta.numpy())))
+        return spectral_radius(self.feedback()) if is_plain(self.fit) else np.nan
 
     def one_step_means(self, run: Run) -> Tensor:
-        means = self.fit.mean_at(self.lags.features(run.filled()))
+        means = self.mean_at(self.lags.features(run.filled()), run.home[self.rows])[0]
         return torch.atleast_2d(means).masked_fill(self.needs_missing(self.lags.features(run)), torch.nan)
 
     def step(
@@ -57,7 +61,8 @@ class LagProcess(Process):
         if self.ceiling is not None:
             past = past.minimum(self.ceiling.fmax(run.values[now - self.memory : now]))
         features = self.lags.after(past.flatten(1), run.covariates[now, None]).stored_if_small()
-        drawn = mean = self.fit.mean_at(features)
+        mean, features = self.mean_at(features, run.home[now, None])
+        drawn = mean
         if generator is not None:
             family, variance = self.fit.family, self.fit.variance_at(features, mean)
             if self.shocks is None:

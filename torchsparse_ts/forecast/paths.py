@@ -6,7 +6,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from torchsparse_ts.design.background.parts import Background
 from torchsparse_ts.design.run import Run
+from torchsparse_ts.design.run_levels import RunLevels
 from torchsparse_ts.estimation.design import lacks_any
 from torchsparse_ts.estimation.fit import Fit
 from torchsparse_ts.estimation.terms import Group
@@ -18,10 +20,35 @@ N_PATHS = 2000  # puts about 50 paths beyond each end of a 95% interval
 
 @dataclass(frozen=True, eq=False)
 class Process:
-    """A fit as a rule that takes the last `memory` rows to the next."""
+    """A fit as a rule that takes the last `memory` rows to the next. Runs hold the `background`'s columns."""
 
     fit: Fit
     memory: int
+    background: Background
+    levels: RunLevels | None
+
+    @property
+    def rows(self) -> slice:
+        """The times of a run whose covariates the design's rows hold."""
+        return slice(self.memory, None)
+
+    def mean_at(self, features: Rows, home: Tensor) -> tuple[Tensor, Rows]:
+        """The drift in the fitted runs `home` (n or 1,), and the features as the fit knows them."""
+        if self.levels is None:
+            return self.fit.mean_at(features), features
+        features = self.levels.centred(features, home)
+        return self.fit.mean_at(features, self.levels.response[..., home]), features
+
+    def feedback(self) -> np.ndarray:
+        """A plain fit's coefficients (lag, target, source), with what passes through the factors."""
+        theta, loadings = np.atleast_2d(self.fit.theta.numpy()), self.background.loadings
+        direct = theta[:, : self.fit.design.terms.n_main].reshape(len(theta), self.memory, -1)
+        if loadings is not None:
+            on_factors = theta[:, -1 - self.memory * loadings.shape[1] : -1].reshape(
+                len(theta), self.memory, -1
+            )
+            direct = direct + on_factors @ loadings.numpy().T
+        return direct.transpose(1, 0, 2)
 
     def one_step_means(self, run: Run) -> Tensor:
         """(series, time), from the first time that has a full history; NaN where that is missing."""

@@ -6,11 +6,9 @@ from typing import Any, Self
 
 from torchsparse_ts.data.runs import Runs
 from torchsparse_ts.design.lags import Lags
-from torchsparse_ts.estimation.family import family_of
 from torchsparse_ts.estimation.score import with_autograd
-from torchsparse_ts.forecast.lags import LagProcess
 from torchsparse_ts.models import series
-from torchsparse_ts.models.base import TwoStepModel, fitted
+from torchsparse_ts.models.base import TwoStepModel
 from torchsparse_ts.models.lag_result import Prepared
 
 
@@ -29,8 +27,11 @@ class Autoregression(TwoStepModel):
         The start of your drift's θ: by default, one zero for each feature.
     basis : callable, optional
         φ, from lags (n, max_lag × series) to terms (n, q); for example `Polynomial(3)`.
-    deterministic : optional
-        Unpenalised terms: "trend", a seasonal period in steps, a pair (period, harmonics), or a list.
+    deterministic : "auto", None or list
+        By default, the seasons, trend, shifts and levels of runs that pass a test. Or just these unpenalised
+        terms: "trend", a seasonal period in steps, a pair (period, harmonics), or a list of them.
+    factors : "auto" or None
+        By default, the common factors of ten or more series that pass a test.
     outliers : "auto" or None
         By default, cells that were recorded wrongly are treated as missing. Real shocks stay.
     keep : names, positions or "own", optional
@@ -66,10 +67,12 @@ class Autoregression(TwoStepModel):
         The recording errors: any run, `time`, `series`, `value`, and the value that was `expected`.
     spectral_radius_ : float
         Below 1 if a linear fit is stationary; NaN for other fits.
+    background_ : DataFrame
+        What was found: its `kind`, any `period`, `harmonics` or `time`, its `size`, and in which `series`.
     intercept_ : float or ndarray (target,)
         The constant term. Zero for a drift of your own.
     exog_coef_ : ndarray (covariates,) or (target, covariates)
-        For `exog`, then for the deterministic terms.
+        For `exog`, then for the deterministic terms that you named.
     variance_model_, h_ : str, ndarray
         The variance model that was used, and its parameters.
     terms_ : list of str
@@ -94,7 +97,8 @@ class Autoregression(TwoStepModel):
     theta_init: Any = None
     _: KW_ONLY
     basis: Any = None
-    deterministic: Any = None
+    deterministic: Any = "auto"
+    factors: str | None = "auto"
     outliers: str | None = "auto"
     h_init: Any = None
     self_weight: Any = False
@@ -107,15 +111,11 @@ class Autoregression(TwoStepModel):
         Several runs are a list of tables, a 3-D array (run, time, series), or a table indexed by (run, time).
         """
         data = Prepared.of(self._read(x, exog), self.deterministic, self.outliers)
-        lags, options = Lags(self.max_lag, self.basis), self._options(x)
-        design = lags.design(data.run, options)
-        family = family_of(design.response, design.drift)
-        # A drift that is made for counts or for 0/1 data brings their law with it.
-        has_law = family.discrete and design.drift.lower == 0
-        process = LagProcess.of(fitted(design, family, options), lags, resample=not has_law)
-        return self._adopt(**data.results(process))
+        return self._adopt(
+            **data.results(self, Lags(self.max_lag, self.basis), self._options(x), counts=False)
+        )
 
     _read = staticmethod(partial(Runs.of, name="x"))
     predict, forecast, simulate = series.predict, series.forecast, series.simulate
-    residuals, diagnostics = series.residuals, series.diagnostics
+    residuals, diagnostics, decompose = series.residuals, series.diagnostics, series.decompose
     edges, granger = series.edges, series.granger

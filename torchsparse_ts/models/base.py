@@ -131,8 +131,9 @@ class TwoStepModel(BaseEstimator):
     def summary(self, alpha: float = 0.05, method: str = "double") -> Summary:
         """The selected terms by name, with intervals and p-values. Its `table` is a DataFrame."""
         result = self._fitted()
-        candidates = (~result.terms.kept | result.terms.tentative).expand_as(result.fit.active)
+        terms = result.terms
+        candidates = (~terms.kept | terms.tentative).expand_as(result.fit.active).numpy()[..., terms.shown]
         selected = (
-            f"{int((result.fit.active & candidates).sum()):,} of {int(candidates.sum()):,} candidate terms"
+            f"{(result.listed[:, terms.shown] & candidates).sum():,} of {candidates.sum():,} candidate terms"
         )
         return result.summary(type(self).__name__, result.selected(alpha, method), selected, alpha, method)

@@ -1,15 +1,19 @@
 """Diffusions with any drift, observed at discrete times (section 4.1)."""
 
 from dataclasses import KW_ONLY, dataclass, replace
-from typing import Any, Self
+from functools import partial
+from typing import Any, Self, cast
 
 import numpy as np
 import torch
 
 from torchsparse_ts.data.runs import Runs
 from torchsparse_ts.design import coarse_steps
+from torchsparse_ts.design.background.parts import Background
 from torchsparse_ts.design.increments import Increments
 from torchsparse_ts.design.run import Run
+from torchsparse_ts.design.run_levels import RunLevels
+from torchsparse_ts.estimation.design import Design
 from torchsparse_ts.estimation.family import Gaussian
 from torchsparse_ts.estimation.infer.estimates import TREND_LEAN, WALK_LEAN
 from torchsparse_ts.estimation.options import Options
@@ -18,6 +22,7 @@ from torchsparse_ts.forecast.diffusion import DiffusionProcess, reversion_rates
 from torchsparse_ts.forecast.paths import is_plain
 from torchsparse_ts.models import series
 from torchsparse_ts.models.base import TwoStepModel, fitted
+from torchsparse_ts.models.series_fit import SeriesFit
 from torchsparse_ts.models.series_result import SeriesResult, as_run
 from torchsparse_ts.models.warning import warn
 
@@ -26,9 +31,16 @@ def read_path(x: Any, exog: Any, dt: Any = None, name: str = "x") -> Runs:
     return Runs.of(x, exog, name, free=dt is None or np.iterable(dt))
 
 
-def fitted_path(run: Run, increments: Increments, options: Options) -> DiffusionProcess:
+def fitted_path(
+    basis: Any, scheme: str, options: Options, run: Run, background: Background
+) -> DiffusionProcess:
     """Fit with the steps as they are and, if the rates show those to be coarse, again with corrected ones."""
-    design = increments.design(run, options, run.steps)
+    increments = Increments.of(run, basis, scheme, background.loadings)
+
+    def designed(duration: torch.Tensor) -> tuple[Design, RunLevels | None]:
+        return RunLevels.absorbed(increments.design(run, options, duration), run, 1, background.run_levels)
+
+    design, levels = designed(run.steps)
     family = Gaussian(design.drift.lower, design.drift.upper)
     fit = fitted(design, family, options)
     rates = reversion_rates(fit, increments, run)
@@ -41,12 +53,12 @@ def fitted_path(run: Run, increments: Increments, options: Options) -> Diffusion
                 "at least about the fitted one. Observe it more often, or fit an Autoregression.",
                 UserWarning,
             )
-        design = increments.design(run, options, run.steps.new_tensor(durations))
+        design, levels = designed(run.steps.new_tensor(durations))
         fit = fitted(design, family, options).widened(torch.from_numpy(widening).squeeze(0))
     if is_plain(fit):
         lean = TREND_LEAN if "trend" in run.covariate_terms.name else WALK_LEAN
         fit = replace(fit, lean=lean, record=float((design.frequency * design.duration).sum(-1).mean()))
-    return DiffusionProcess.of(fit, increments, rates)
+    return DiffusionProcess.of(fit, increments, background, levels, rates)
 
 
 @dataclass(eq=False, repr=False)
@@ -64,8 +76,11 @@ class Diffusion(TwoStepModel):
         φ, from states (n, series) to terms (n, q); for example `Polynomial(3)`.
     scheme : {"trapezoid", "euler"}
         The second step's score. Euler's is the paper's, and is biased unless steps are very short.
-    deterministic : optional
-        Unpenalised terms: "trend", a seasonal period in steps, a pair (period, harmonics), or a list.
+    deterministic : "auto", None or list
+        By default, the seasons, trend, shifts and levels of runs that pass a test. Or just these unpenalised
+        terms: "trend", a seasonal period in steps, a pair (period, harmonics), or a list of them.
+    factors : "auto" or None
+        By default, the common factors of ten or more series that pass a test.
     keep : names, positions or "own", optional
         Terms that are never penalised or dropped. "own" keeps each target's terms in its own past.
     lam : "auto", "cv", float or list of floats
@@ -95,10 +110,12 @@ class Diffusion(TwoStepModel):
         The first step, and the bound that each of its scores meets.
     noise_covariance_ : ndarray (series, series)
         Of σ dW, per unit of time, averaged over the data.
+    background_ : DataFrame
+        What was found: its `kind`, any `period`, `harmonics` or `time`, its `size`, and in which `series`.
     intercept_ : float or ndarray (target,)
         The constant term. Zero for a drift of your own.
     exog_coef_ : ndarray (covariates,) or (target, covariates)
-        For `exog`, then for the deterministic terms.
+        For `exog`, then for the deterministic terms that you named.
     variance_model_, h_ : str, ndarray
         The variance model that was used, and its parameters.
     terms_ : list of str
@@ -123,7 +140,8 @@ class Diffusion(TwoStepModel):
     _: KW_ONLY
     basis: Any = None
     scheme: str = "trapezoid"
-    deterministic: Any = None
+    deterministic: Any = "auto"
+    factors: str | None = "auto"
     h_init: Any = None
     self_weight: Any = False
 
@@ -135,14 +153,14 @@ class Diffusion(TwoStepModel):
         """
         data = self._read(x, exog, dt)
         run = as_run(data, self.deterministic, dt)
-        increments = Increments.of(run, self.basis, self.scheme)
-        process = fitted_path(run, increments, self._options(x))
-        result = SeriesResult.of(
-            data, self.deterministic, process, {}, usual_step=increments.usual_step, timed=dt is None
-        )
+        options = self._options(x)
+        fits = SeriesFit.of(partial(fitted_path, self.basis, self.scheme, options), data, run, self, options)
+        process = cast(DiffusionProcess, fits.process)
+        timing = {"usual_step": process.increments.usual_step, "timed": dt is None}
+        result = SeriesResult.of(data, run, self.deterministic, fits, {}, **timing)
         return self._adopt(result, noise_covariance_=process.noise_covariance.numpy())
 
     _read = staticmethod(read_path)
     predict, forecast, simulate = series.predict_over_steps, series.forecast, series.simulate
-    residuals, diagnostics = series.residuals, series.diagnostics
+    residuals, diagnostics, decompose = series.residuals, series.diagnostics, series.decompose
     edges, granger = series.edges, series.granger

@@ -6,11 +6,9 @@ from typing import Any, Self
 
 from torchsparse_ts.data.runs import Runs
 from torchsparse_ts.design.lags import Lags
-from torchsparse_ts.estimation.family import Counts
 from torchsparse_ts.estimation.score import with_autograd
-from torchsparse_ts.forecast.lags import LagProcess
 from torchsparse_ts.models import series
-from torchsparse_ts.models.base import TwoStepModel, fitted
+from torchsparse_ts.models.base import TwoStepModel
 from torchsparse_ts.models.lag_result import Prepared
 
 
@@ -18,15 +16,17 @@ from torchsparse_ts.models.lag_result import Prepared
 class INAR(TwoStepModel):
     """Find the few lags, of one count series or of a panel, that raise the next count.
 
-    Lag coefficients are never negative. Nor is the intercept, unless there are covariates, which may
-    have either sign; predicted means are then cut off at zero.
+    Lag coefficients are never negative, and predicted means are always positive.
 
     Parameters
     ----------
     max_lag : int
         The longest candidate lag. Be generous: only the lags that matter are kept.
-    deterministic : optional
-        Unpenalised terms: "trend", a seasonal period in steps, a pair (period, harmonics), or a list.
+    deterministic : "auto", None or list
+        By default, the seasons, trend, shifts and levels of runs that pass a test. Or just these unpenalised
+        terms: "trend", a seasonal period in steps, a pair (period, harmonics), or a list of them.
+    factors : "auto" or None
+        By default, the common factors of ten or more series that pass a test.
     outliers : "auto" or None
         By default, cells that were recorded wrongly are treated as missing. Real shocks stay.
     keep : names, positions or "own", optional
@@ -61,10 +61,12 @@ class INAR(TwoStepModel):
         The recording errors: any run, `time`, `series`, `value`, and the value that was `expected`.
     spectral_radius_ : float
         Below 1 if the fit is stationary.
+    background_ : DataFrame
+        What was found: its `kind`, any `period`, `harmonics` or `time`, its `size`, and in which `series`.
     intercept_ : float or ndarray (target,)
         The constant term.
     exog_coef_ : ndarray (covariates,) or (target, covariates)
-        For `exog`, then for the deterministic terms.
+        For `exog`, then for the deterministic terms that you named.
     variance_model_, h_ : str, ndarray
         The variance model that was used, and its parameters.
     terms_ : list of str
@@ -87,7 +89,8 @@ class INAR(TwoStepModel):
 
     max_lag: int
     _: KW_ONLY
-    deterministic: Any = None
+    deterministic: Any = "auto"
+    factors: str | None = "auto"
     outliers: str | None = "auto"
     h_init: Any = None
     self_weight: Any = False
@@ -100,12 +103,9 @@ class INAR(TwoStepModel):
         Several runs are a list of tables, a 3-D array (run, time, series), or a table indexed by (run, time).
         """
         data = Prepared.of(self._read(counts, exog), self.deterministic, self.outliers)
-        lags, options = Lags(self.max_lag), self._options(counts)
-        design = lags.design(data.run, options, positive=True)
-        process = LagProcess.of(fitted(design, Counts(), options), lags, resample=False)
-        return self._adopt(**data.results(process))
+        return self._adopt(**data.results(self, Lags(self.max_lag), self._options(counts), counts=True))
 
     _read = staticmethod(partial(Runs.of, name="counts", counts=True))
     predict, forecast, simulate = series.predict, series.forecast, series.simulate
-    residuals, diagnostics = series.residuals, series.diagnostics
+    residuals, diagnostics, decompose = series.residuals, series.diagnostics, series.decompose
     edges, granger = series.edges, series.granger

@@ -1,6 +1,6 @@
 """How `INAR` and `Autoregression` prepare their data, and what they report of a fitted process."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -8,10 +8,17 @@ import pandas as pd
 import torch
 
 from torchsparse_ts.data.runs import Runs
+from torchsparse_ts.design.background.parts import Background
+from torchsparse_ts.design.lags import Lags
 from torchsparse_ts.design.recording_errors import recording_errors
 from torchsparse_ts.design.run import Run
+from torchsparse_ts.design.run_levels import RunLevels
+from torchsparse_ts.estimation.family import Counts, family_of
+from torchsparse_ts.estimation.options import Options
 from torchsparse_ts.estimation.terms import Group
 from torchsparse_ts.forecast.lags import LagProcess
+from torchsparse_ts.models.base import fitted
+from torchsparse_ts.models.series_fit import SeriesFit, is_auto
 from torchsparse_ts.models.series_result import SeriesResult, as_run
 
 
@@ -27,11 +34,9 @@ class Prepared:
 
     @classmethod
     def of(cls, data: Runs, deterministic: Any, outliers: Any) -> "Prepared":
-        if outliers is not None and not (isinstance(outliers, str) and outliers == "auto"):
-            raise ValueError(f"outliers must be 'auto' or None; got {outliers!r}.")
         run, table = as_run(data, deterministic), data.values
         values, row, column, expected = run.values.numpy(), *np.zeros((2, 0), dtype=int), np.zeros(0)
-        if outliers:
+        if is_auto(outliers, "outliers"):
             exog = run.covariates[:, torch.from_numpy(run.covariate_terms.group == Group.EXOG)].numpy()
             counts = ~((values < 0) | (values > np.floor(values))).any(0)
             guesses = recording_errors(values, exog, run.age.numpy(), counts)
@@ -44,8 +49,24 @@ class Prepared:
         cleaned = data.without(wrong)
         return cls(data, deterministic, cleaned, as_run(cleaned, deterministic), errors)
 
-    def results(self, process: LagProcess) -> dict[str, Any]:
-        radius = process.spectral_radius()
+    def results(self, model: Any, lags: Lags, options: Options, counts: bool) -> dict[str, Any]:
+        """Of the `model`'s fit. For `counts`, no lag is negative, and paths follow their law."""
+
+        def fit(run: Run, background: Background) -> LagProcess:
+            own = replace(lags, loadings=background.loadings)
+            design = own.design(run, options, positive=counts)
+            design, levels = RunLevels.absorbed(design, run, lags.max_lag, background.run_levels)
+            family = Counts() if counts else family_of(design.response, design.drift)
+            # A drift that is made for counts or for 0/1 data brings their law with it.
+            has_law = counts or (family.discrete and design.drift.lower == 0)
+            return LagProcess.of(
+                fitted(design, family, options), own, background, levels, resample=not has_law
+            )
+
+        fits = SeriesFit.of(fit, self.cleaned, self.run, model, options)
+        process = fits.process
+        assert isinstance(process, LagProcess)
+        radius = process.spectral_radius
         facts: dict[str, object] = {}
         if len(self.errors):
             facts["Recording errors"] = f"{len(self.errors):,} left out, and listed in outliers_"
@@ -56,5 +77,5 @@ class Prepared:
             "may not hold and forecasts may grow without bound. Try deterministic='trend' or differences."
         )
         others = {"instability": note if radius >= 1 else "", "cleaned": self.cleaned}
-        result = SeriesResult.of(self.data, self.deterministic, process, facts, **others)
+        result = SeriesResult.of(self.data, self.run, self.deterministic, fits, facts, **others)
         return {"result": result, "spectral_radius_": radius, "outliers_": self.errors}

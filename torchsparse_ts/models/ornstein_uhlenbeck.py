@@ -2,17 +2,18 @@
 
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, Self
+from typing import Any, Self, cast
 
 import numpy as np
 
 from torchsparse_ts.data.runs import Runs
-from torchsparse_ts.design.increments import Increments
+from torchsparse_ts.design.run import Run
 from torchsparse_ts.estimation.score import with_autograd
 from torchsparse_ts.forecast.diffusion import DiffusionProcess
 from torchsparse_ts.models import series
 from torchsparse_ts.models.base import TwoStepModel
 from torchsparse_ts.models.diffusion import fitted_path, read_path
+from torchsparse_ts.models.series_fit import SeriesFit
 from torchsparse_ts.models.series_result import SeriesResult, as_run
 
 
@@ -27,8 +28,11 @@ class OrnsteinUhlenbeck(TwoStepModel):
         reversion.
     scheme : {"trapezoid", "euler"}
         The second step's score. Euler's is the paper's, and is biased unless steps are very short.
-    deterministic : optional
-        Unpenalised terms: "trend", a seasonal period in steps, a pair (period, harmonics), or a list.
+    deterministic : "auto", None or list
+        By default, the seasons, trend, shifts and levels of runs that pass a test. Or just these unpenalised
+        terms: "trend", a seasonal period in steps, a pair (period, harmonics), or a list of them.
+    factors : "auto" or None
+        By default, the common factors of ten or more series that pass a test.
     lam : "auto", "cv", float or list of floats
         A number bounds the score of standardised columns. "cv" and a list choose by cross-validation.
     threshold : "auto" or float
@@ -55,18 +59,20 @@ class OrnsteinUhlenbeck(TwoStepModel):
     dantzig_coef_, lam_ : ndarray, shaped like coef_
         The first step, and the bound that each of its scores meets.
     mean_ : ndarray (series,)
-        μ, with any covariates at zero. NaN if the fit is not stationary, and for a series whose rate's
-        interval includes zero, or that such a series drives.
+        μ at the last level, with any covariates at zero. NaN if the fit is not stationary, and for a series
+        whose rate's interval includes zero, or that such a series drives.
     half_lives_ : ndarray (series,)
         The time in which each series' own entry halves a deviation; infinite if it does not.
     eigenvalues_ : ndarray (series,)
-        Of A, slowest first. The fit is stationary if all have negative real parts.
+        Of A and any factors, slowest first. The fit is stationary if all have negative real parts.
     noise_covariance_ : ndarray (series, series)
         Of σ dW, per unit of time, averaged over the data.
+    background_ : DataFrame
+        What was found: its `kind`, any `period`, `harmonics` or `time`, its `size`, and in which `series`.
     intercept_ : float or ndarray (target,)
         The constant term.
     exog_coef_ : ndarray (covariates,) or (target, covariates)
-        For `exog`, then for the deterministic terms.
+        For `exog`, then for the deterministic terms that you named.
     variance_model_, h_ : str, ndarray
         The variance model that was used, and its parameters.
     terms_ : list of str
@@ -87,7 +93,8 @@ class OrnsteinUhlenbeck(TwoStepModel):
 
     keep: Any = "own"
     scheme: str = "trapezoid"
-    deterministic: Any = None
+    deterministic: Any = "auto"
+    factors: str | None = "auto"
     variance: Any = "constant"
     h_init: Any = None
     self_weight: Any = False
@@ -100,20 +107,24 @@ class OrnsteinUhlenbeck(TwoStepModel):
         """
         data = self._read(Y, exog, dt)
         run = as_run(data, self.deterministic, dt)
-        increments = Increments.of(run, None, self.scheme)
-        process = fitted_path(run, increments, self._options(Y))
-        return self._adopt(**_described(data, self.deterministic, process, timed=dt is None))
+        options = self._options(Y)
+        fits = SeriesFit.of(partial(fitted_path, None, self.scheme, options), data, run, self, options)
+        return self._adopt(**_described(data, run, self.deterministic, fits, timed=dt is None))
 
     _read = staticmethod(partial(read_path, name="Y"))
     predict, forecast, simulate = series.predict_over_steps, series.forecast, series.simulate
-    residuals, diagnostics = series.residuals, series.diagnostics
+    residuals, diagnostics, decompose = series.residuals, series.diagnostics, series.decompose
     edges, granger = series.edges, series.granger
 
 
-def _described(data: Runs, deterministic: Any, process: DiffusionProcess, timed: bool) -> dict[str, Any]:
+def _described(data: Runs, run: Run, deterministic: Any, fits: SeriesFit, timed: bool) -> dict[str, Any]:
+    process = cast(DiffusionProcess, fits.process)
     theta, noise = np.atleast_2d(process.fit.theta.numpy()), process.noise_covariance.numpy()
     moving = np.flatnonzero(np.diagonal(noise) > 0)
-    matrix, mean = np.nan_to_num(theta[np.ix_(moving, moving)]), data.values.mean().to_numpy(copy=True)
+    matrix, mean = (
+        np.nan_to_num(process.feedback()[0][np.ix_(moving, moving)]),
+        data.values.mean().to_numpy(copy=True),
+    )
     eigenvalues = -np.sort(-np.linalg.eigvals(matrix))
     growth = eigenvalues.real.max(initial=-np.inf)
     mean[moving] = np.nan if growth >= 0 else np.linalg.solve(matrix, -theta[moving, -1])
@@ -130,8 +141,9 @@ def _described(data: Runs, deterministic: Any, process: DiffusionProcess, timed:
     )
     result = SeriesResult.of(
         data,
+        run,
         deterministic,
-        process,
+        fits,
         {"Slowest half-life": f"{_half_lives(np.array(growth)):.4g}{unit}"},
         instability=note if growth >= 0 else "",
         by_target=True,

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from torchsparse_ts.estimation.fit import Fit
 from torchsparse_ts.estimation.infer.estimates import Estimates
-from torchsparse_ts.estimation.terms import Terms
+from torchsparse_ts.estimation.terms import Group, Terms
 from torchsparse_ts.report.summary import Summary
 
 INTERVAL_NOTES = {
@@ -42,6 +42,11 @@ class Result:
     def terms(self) -> Terms:
         return self.fit.design.terms
 
+    @property
+    def listed(self) -> np.ndarray:
+        """The support (targets, terms), less the background."""
+        return np.atleast_2d(self.fit.active.numpy()) & (self.terms.group != Group.BACKGROUND)
+
     def arranged(self, values: Any) -> np.ndarray:
         """From (..., terms) to the shape of `coef_`."""
         return self.terms.arranged(np.array(np.asarray(values), ndmin=2 if self.by_target else 1))
@@ -50,13 +55,15 @@ class Result:
         """What every two-step estimator shows of its fit."""
         fit, names = self.fit, ("coef", "stderr", "support", "dantzig_coef", "lam")
         return {f"{name}_": self.arranged(getattr(fit, name)) for name in names} | {
-            "exog_coef_": fit.coef[..., self.terms.n_main :].numpy().copy(),
+            "exog_coef_": fit.theta.numpy()[
+                ..., np.isin(self.terms.group, (Group.EXOG, Group.DETERMINISTIC))
+            ],
             "intercept_": fit.intercept.numpy().copy()[()],
             "h_": fit.h.numpy().copy(),
             "variance_model_": fit.variance_model.name,
             "n_obs_": fit.n_rows.numpy()[()],
             "converged_": bool(fit.converged.all()),
-            "terms_": list(self.terms.name),
+            "terms_": list(self.terms.name[self.terms.shown]),
         }
 
     def summary(self, title: str, table: pd.DataFrame, selected: str, alpha: float, method: str) -> Summary:
@@ -79,7 +86,7 @@ class Result:
 
     def selected(self, alpha: float, method: str) -> pd.DataFrame:
         """The terms of the support: the sparse model's `coef`, and all of a refit by `method`."""
-        cells = np.flatnonzero(self.fit.active.numpy())
+        cells = np.flatnonzero(self.listed)
         table = self._table(cells, alpha, method)
         table.insert(0, "coef", self.fit.theta.numpy().flat[cells])
         return table
@@ -89,7 +96,11 @@ class Result:
         cells = np.arange(self.fit.theta.numel()).reshape(self.fit.theta.shape)
         if terms is not None:
             return self._table(cells[..., self.terms.positions(terms, "terms")].ravel(), alpha, method)
-        return self._table(np.append(self.arranged(cells), cells[..., self.terms.n_main :].T), alpha, method)
+        return self._table(
+            np.append(self.arranged(cells), cells[..., self.terms.shown[self.terms.n_main :]].T),
+            alpha,
+            method,
+        )
 
     def combinations(self, weights: Any, alpha: float, method: str) -> pd.DataFrame:
         estimate, covariance = self.fit.contrasts(self.weight_rows(weights), method)
@@ -103,12 +114,13 @@ class Result:
         given = weights.tolist() if isinstance(weights, Tensor | np.ndarray) else weights
         single = isinstance(given, Mapping | pd.Series) or np.isscalar(given[0])
         rows, n_main = np.zeros((1 if single else len(given), len(self.terms))), self.terms.n_main
+        shown = self.terms.shown
         for row, entries in zip(rows, [given] if single else given, strict=True):
             if isinstance(entries, Mapping | pd.Series):
                 for term, weight in entries.items():
                     row[self.terms.positions(term, "weights")] = weight
-            elif len(entries) in (n_main, self.fit.coef.shape[-1], len(row)):
-                row[: len(entries)] = entries
+            elif len(entries) in (n_main, len(shown) - self.fit.design.has_intercept, len(shown)):
+                row[shown[: len(entries)]] = entries
             else:
                 raise ValueError(f"weights has {len(entries)} entries, but there are {n_main} coefficients.")
         return rows

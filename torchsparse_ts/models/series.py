@@ -98,6 +98,22 @@ def diagnostics(self: TwoStepModel, lags: int = DEFAULT_LAGS, random_state: int 
     return diagnose(shocks, uniform.mask(shocks.isna()), lags)
 
 
+def decompose(self: TwoStepModel, series: Any = None) -> pd.DataFrame:
+    """Each fitted `value` of one `series`, beside its `background`: its level with no links and no noise.
+
+    That is the least-squares fit of the values on what `background_` lists for the series, and on any
+    deterministic terms that you named.
+    """
+    result = self._fitted()
+    values = result.data.values
+    if series not in values.columns and (series is not None or values.shape[1] > 1):
+        raise ValueError(f"Pass series=, such as {values.columns[0]!r}, to pick one of the panel.")
+    number = 0 if series is None else values.columns.get_loc(series)
+    return pd.DataFrame(
+        {"value": values.iloc[:, number], "background": result.described.regressed(number)[0]}
+    )
+
+
 def edges(
     self: TwoStepModel, alpha: float = 0.05, fdr: float | None = 0.05, method: str = "double"
 ) -> pd.DataFrame:
@@ -110,7 +126,7 @@ def edges(
     terms, series = result.terms, result.data.values.columns
     if Group.LINK not in terms.group:
         raise ValueError("With a basis or a drift of your own a term is not one edge; see granger().")
-    target, term = np.nonzero(np.atleast_2d(result.fit.active.numpy()))
+    target, term = np.nonzero(result.listed)
     ends = {"source": series[terms.source[term]], "target": series[target]}
     table = pd.DataFrame(ends | ({"lag": terms.lag[term]} if terms.lag.any() else {}))
     table = table.join(result.selected(alpha, method).reset_index(drop=True))[terms.group[term] == Group.LINK]

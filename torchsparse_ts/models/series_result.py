@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from copy import deepcopy
 from dataclasses import dataclass, replace
-from itertools import repeat
+from itertools import count, repeat
 from typing import Any
 
 import numpy as np
@@ -21,31 +21,38 @@ from torchsparse_ts.design.run import Run
 from torchsparse_ts.estimation.terms import Group, Terms
 from torchsparse_ts.forecast.paths import Process, require_room, seeded
 from torchsparse_ts.linalg.devices import CPU
+from torchsparse_ts.models.background import Described
 from torchsparse_ts.models.result import Result, rows_used
+from torchsparse_ts.models.series_fit import SeriesFit, is_auto
 from torchsparse_ts.simulate.arguments import time_steps
 
 # From paths (n_paths, steps, series) and their labelled mean to a table.
 Tabulate = Callable[[Tensor, Any], Any]
 
 
-def as_run(data: Runs, deterministic: Any, dt: Any = 1.0, clock: Clock | None = None) -> Run:
-    """The data with their trends and seasons, which count from the origin of `clock` or of their own.
+def as_run(
+    data: Runs, deterministic: Any, dt: Any = 1.0, clock: Clock | None = None, homes: list[int] | None = None
+) -> Run:
+    """The data with their given trends and seasons, which count from the origin of `clock` or of their own.
 
-    If `dt` is None, the steps come from the index.
+    If `dt` is None, the steps come from the index. `homes` numbers the runs as the fit does.
     """
+    deterministic = None if is_auto(deterministic) else deterministic
     if deterministic not in (None, "trend") and data.model.zone_lost:
         raise ValueError(
             "The times change their offset from UTC, and seasons need the local clock. Name its zone: "
             "pd.to_datetime(index, utc=True).tz_convert(zone)."
         )
-    parts = zip(data.parts, each_run(dt, data.labels, "dt") if np.iterable(dt) else repeat(dt), strict=False)
-    run = Run.joined([_one_run(part, deterministic, steps, clock or data.clock) for part, steps in parts])
+    steps = each_run(dt, data.labels, "dt") if np.iterable(dt) else repeat(dt)
+    parts = zip(data.parts, steps, homes or count(), strict=False)
+    run = Run.joined([_one_run(*part, deterministic, clock or data.clock) for part in parts])
     return replace(run, covariate_terms=run.covariate_terms.in_blocks(blocks_of(data.levels)))
 
 
-def _one_run(data: SeriesData, deterministic: Any, dt: Any, clock: Clock) -> Run:
+def _one_run(data: SeriesData, dt: Any, home: int, deterministic: Any, clock: Clock) -> Run:
     index = data.values.index
-    known = {} if deterministic is None else deterministic_terms(deterministic, clock.positions(index))
+    position = clock.positions(index)
+    known = deterministic_terms(deterministic, position)
     terms = Terms.of(list(data.exog.columns), Group.EXOG) + Terms.of(list(known), Group.DETERMINISTIC)
     covariates = as_tensor(np.column_stack([data.exog, *known.values()]))
     if dt is None:
@@ -57,7 +64,16 @@ def _one_run(data: SeriesData, deterministic: Any, dt: Any, clock: Clock) -> Run
     else:
         steps = time_steps(dt, len(index), CPU)
     age = torch.arange(len(index))
-    return Run(as_tensor(data.values), covariates, steps, age, column_names(data.values), terms)
+    return Run(
+        as_tensor(data.values),
+        covariates,
+        steps,
+        age,
+        as_tensor(position),
+        torch.full_like(age, home),
+        column_names(data.values),
+        terms,
+    )
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -69,33 +85,50 @@ class SeriesResult(Result):
     cleaned: Runs | None = None
     deterministic: Any
     process: Process
+    # The fit with no background, for rows whose time or run is not known.
+    plain: Process
+    described: Described
+    found: pd.DataFrame
     usual_step: float = 1.0
     timed: bool = False
 
     @classmethod
     def of(
-        cls, data: Runs, deterministic: Any, process: Process, facts: dict[str, object], **others: Any
+        cls,
+        data: Runs,
+        run: Run,
+        deterministic: Any,
+        fits: SeriesFit,
+        facts: dict[str, object],
+        **others: Any,
     ) -> "SeriesResult":
-        fit, series = process.fit, data.values.columns
-        rows = _row_facts(others.get("cleaned") or data, process)
+        process, series, cleaned = fits.process, data.values.columns, others.get("cleaned") or data
+        described = Described(process, run, cleaned.values, fits.calendar)
+        rows, found = _row_facts(cleaned, process), described.found()
         if isinstance(data.clock.step, pd.offsets.BaseOffset):
             rows["Time step"] = str(data.clock)
         targets = series if len(series) > 1 else None
         return cls(
-            fit,
+            process.fit,
             targets,
-            rows | facts,
+            rows | described.facts(found) | facts,
             data=data,
             deterministic=deepcopy(deterministic),
             process=process,
+            plain=fits.plain,
+            described=described,
+            found=found,
             **others,
         )
 
+    def attributes(self) -> dict[str, Any]:
+        return super().attributes() | {"background_": self.found.copy()}
+
     def predicted(self, X: Any, exog: Any, dt: Any = None) -> Any:
         data, memory = self._like_fit(X, "X").with_exog(exog), self.process.memory
-        means, run = np.full(data.values.shape, np.nan), self._as_run(data, dt)
+        means, (process, run) = np.full(data.values.shape, np.nan), self._placed(data, self._homes(data), dt)
         if len(means) > memory:
-            means[memory:] = self.process.one_step_means(run).numpy().T
+            means[memory:] = process.one_step_means(run).numpy().T
         means[run.age.numpy() < memory] = np.nan
         return data.as_given(np.split(means, data.starts[1:]), X)
 
@@ -106,11 +139,12 @@ class SeriesResult(Result):
         series, generator, tables = self.data.values.columns, seeded(random_state), []
         require_room(len(steps) if isinstance(steps, pd.Index) else steps, n_paths, len(series))
         runs = (self.cleaned or self.data) if history is None else self._like_fit(history, "history")
-        for past, covariates in zip(runs.parts, runs.covariates(exog), strict=True):
+        homes = list(range(len(runs.parts))) if history is None else self._homes(runs)
+        for number, (past, covariates) in enumerate(zip(runs.parts, runs.covariates(exog), strict=True)):
             fitted = past if history is None else self.data.model
             data, future = fitted.continued(past, steps, covariates, self.process.memory)
-            run = self._as_run(replace(runs, parts=[data], labels=None))
-            paths, mean = self.process.paths(run, len(future), n_paths, generator)
+            process, run = self._placed(replace(runs, parts=[data], labels=None), homes and [homes[number]])
+            paths, mean = process.paths(run, len(future), n_paths, generator)
             tables.append(tabulate(paths, labelled(mean.numpy(), future, series)))
         return runs.joined(tables)
 
@@ -127,15 +161,30 @@ class SeriesResult(Result):
         memory = self.process.memory
         return np.concatenate([np.arange(len(part.values)) for part in self.data.parts])[memory:] >= memory
 
-    def _as_run(self, data: Runs, dt: Any = None) -> Run:
+    def _placed(self, data: Runs, homes: list[int] | None, dt: Any = None) -> tuple[Process, Run]:
+        """The process that suits the data, and the data as it takes them."""
         if dt is None and not (self.timed and data.clock is self.data.clock):
             dt = self.usual_step
-        return as_run(data, self.deterministic, dt, self.data.clock)
+        process, clock = self.plain if homes is None else self.process, self.data.clock
+        same_kind = data.model.values.index.dtype.kind == self.data.model.values.index.dtype.kind
+        run = as_run(data, self.deterministic, dt, clock if same_kind else None, homes)
+        return process, process.background.added_to(run)
+
+    def _homes(self, data: Runs) -> list[int] | None:
+        """The fitted run of each run, or None if the background needs a time or a run that is not known."""
+        background = self.process.background
+        if not background.needs_time:
+            return [0] * len(data.parts)
+        return self.data.homes_of(data, by_run=background.run_levels)
 
     def _like_fit(self, x: Any, name: str) -> Runs:
-        data, fitted = self.data.like(x, name), self.data.values
-        needs_time = self.deterministic is not None and data.clock is not self.data.clock
-        if needs_time and not fitted.iloc[: len(data.values)].equals(data.values.iloc[: len(fitted)]):
+        data = self.data.like(x, name)
+        needs_time = (
+            self.deterministic is not None
+            and not is_auto(self.deterministic)
+            and data.clock is not self.data.clock
+        )
+        if needs_time and self.data.homes_of(data, by_run=False) is None:
             raise ValueError(
                 f"The trend and seasons need each row's time. Index {name} like the fitted data; "
                 "an array will do only after a fit to an array, and if it starts with the same rows."

@@ -25,6 +25,8 @@ PILOT_MAX_ITER = 50
 OVERFIT_WEIGHT = 2.0
 # Scores are limited to this many median absolute values (2.7 σ), so that a few rows are no evidence.
 SCORE_CLIP = 4.0
+# The shares of columns with a loading that are tried, and the log-likelihood that all of them may lose by.
+LOADED_SHARES, DENSE_ALLOWANCE = (1.0, 0.8, 0.6, 0.4, 0.2, 0.1, 0.03, 0.01), 2.0
 
 
 class Pilot(NamedTuple):
@@ -45,11 +47,16 @@ def find_pilot(panel: Panel, start: Tensor | None = None, size: int | None = Non
     if start is not None:
         return _best_from(unit(start)[None], panel, size)
     pilot = _best_from(_starts(panel, _promising_groups(panel)), panel, size)
-    if panel.p <= SMALL_GROUP or (pilot.evidence > 0 and _shows_in_variances(pilot, panel)):
+    if panel.p <= SMALL_GROUP:
         return pilot
-    # This start costs as much as all the others, so it is kept for when they were a poor guide.
-    starts = torch.cat([pilot.direction[None], _starts(panel, [_tightest_group(panel)])])
-    return _best_from(starts, panel, size)
+    if not (pilot.evidence > 0 and _shows_in_variances(pilot, panel)):
+        # This start costs as much as all the others, so it is kept for when they were a poor guide.
+        starts = torch.cat([pilot.direction[None], _starts(panel, [_tightest_group(panel)])])
+        pilot = _best_from(starts, panel, size)
+    if size is None and pilot.evidence > 0 and _looks_dense(pilot, panel):
+        whole = assess(panel, _iterate(panel, pilot.direction[None], panel.p)[0])
+        return whole._replace(evidence=pilot.evidence)
+    return pilot
 
 
 def assess(panel: Panel, directions: Tensor) -> Pilot:
@@ -89,6 +96,22 @@ def _promising_groups(panel: Panel) -> list[Tensor | slice]:
 def _shows_in_variances(pilot: Pilot, panel: Panel) -> Tensor:
     """Whether most of the pilot lies on the columns of highest variance."""
     return pilot.direction[_ranking(panel.variances)[:MEDIUM_GROUP]].square().sum() > 1 / 2
+
+
+def _looks_dense(pilot: Pilot, panel: Panel) -> Tensor:
+    """Whether the columns' covariances with the scores are one normal sample, well above their noise.
+
+    The rival is a mixture in which only some columns have a loading. Without that spike at zero, a threshold
+    loses more signal than noise.
+    """
+    scores = panel.scores(pilot.direction)
+    own_noise = (panel.variances - pilot.variance * pilot.direction.square()).clamp_min(0)
+    squares = (scores @ panel.data / panel.n - own_noise * pilot.direction).square() / pilot.noise_level
+    signal, shares = squares.mean() - 1, squares.new_tensor(LOADED_SHARES).unsqueeze(1)
+    slab = 1 + signal / shares
+    mixed = torch.logaddexp(shares.log() - (slab.log() + squares / slab) / 2, (-shares).log1p() - squares / 2)
+    likelihood = mixed.sum(1)
+    return (signal > 1) & (likelihood[0] + DENSE_ALLOWANCE >= likelihood.max())
 
 
 def _starts(panel: Panel, groups: list[Tensor | slice]) -> Tensor:

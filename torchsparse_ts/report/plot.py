@@ -14,6 +14,7 @@ if TYPE_CHECKING:
 
 __all__ = [
     "autocorrelation",
+    "background",
     "coefficients",
     "forecast",
     "kernels",
@@ -192,6 +193,19 @@ def forecast(
         from matplotlib.dates import ConciseDateFormatter
 
         ax.xaxis.set_major_formatter(ConciseDateFormatter(ax.xaxis.get_major_locator()))
+    return ax
+
+
+def background(model: Any, series: Any = None, ax: "Axes | None" = None) -> "Axes":
+    """The background of `decompose()` over the data. Name the `series` of a panel. Runs lie end to end."""
+    table, ax = model if isinstance(model, pd.DataFrame) else model.decompose(series), _axes(ax)
+    times = _times(table.index) if table.index.nlevels == 1 else np.arange(len(table))
+    thin = 0.9 if len(table) < 1000 else 0.3
+    lines = ax.plot(times, table["value"], color=MUTED, linewidth=thin)
+    lines += ax.plot(times, table["background"], color=POSITIVE, linewidth=1.5 * thin)
+    _legend(ax, lines, ["data", "background"])
+    if series is not None:
+        ax.set_title(str(series), parse_math=False)
     return ax
 
 

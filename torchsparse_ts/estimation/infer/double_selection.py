@@ -19,6 +19,7 @@ from torchsparse_ts.estimation.infer.many_refits import refit_groups
 from torchsparse_ts.estimation.infer.neighbours import neighbours
 from torchsparse_ts.estimation.linearised import Linearised, Regression
 from torchsparse_ts.estimation.sandwich import classical_covariance, covariance
+from torchsparse_ts.estimation.score import WeightedScore
 from torchsparse_ts.estimation.select.candidates import MAX_SHARE_OF_ROWS, largest
 from torchsparse_ts.linalg.compiler import on_threads
 from torchsparse_ts.linalg.rows import apply, take
@@ -109,7 +110,7 @@ class _Local:
         """They take no account of the variance, so that one search serves all targets of a linear drift."""
         design, keep = self.design, self.keep.reshape(-1, len(self.design.terms)).all(0)
         frequency = design.frequency.reshape(-1, design.features.n_rows).amax(0)
-        score = replace(self.score, frequency=frequency, precision=design.precision, end_features=None)
+        score = WeightedScore(design.drift, self.score.features, frequency, frequency, design.precision)
         columns = replace(score.linearised(self.theta), response=frequency)
         return neighbours(columns, keep, self.origin, terms, self.fit.solver)
 

@@ -1,0 +1,32 @@
+"""The seasons that a calendar suggests."""
+
+import numpy as np
+import pandas as pd
+
+from torchsparse_ts.data.clock import on_wall
+
+YEAR, LEAST_MONTH = 365.25, 28  # days
+SAMPLED_ROWS = 500
+
+
+def calendar_periods(index: pd.Index, position: np.ndarray) -> dict[float, str]:
+    """The day, week and year in steps, for times at these positions on their clock."""
+    if not isinstance(index, pd.DatetimeIndex | pd.PeriodIndex) or len(index) < 2:
+        return {}
+    times = on_wall(index.to_timestamp() if isinstance(index, pd.PeriodIndex) else index)
+    steps_a_day = (position[-1] - position[0]) / ((times[-1] - times[0]) / pd.Timedelta(days=1))
+    if steps_a_day * LEAST_MONTH <= 1:
+        periods = {"year": 12 / round(12 / YEAR / steps_a_day)}
+    else:
+        # Closed hours and days take no steps, so count those between a time and the same time a week on.
+        periods = {"day": _steps_in(1, times, position), "week": _steps_in(7, times, position)}
+        periods["year"] = YEAR * (periods["week"] / 7 or steps_a_day)
+    return {float(period): name for name, period in reversed(periods.items()) if period >= 2}
+
+
+def _steps_in(days: int, times: pd.DatetimeIndex, position: np.ndarray) -> float:
+    rows = np.arange(0, len(times), max(1, len(times) // SAMPLED_ROWS))
+    later = times[rows] + pd.Timedelta(days=days)
+    found = times.searchsorted(later).clip(max=len(times) - 1)
+    steps = (position[found] - position[rows])[times[found] == later]
+    return float(np.median(steps)) if len(steps) else 0.0

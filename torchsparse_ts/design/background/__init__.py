@@ -1,0 +1,1 @@
+"""What is not a link: seasons, trends, shifts, levels and factors, found by testing them against a fit."""

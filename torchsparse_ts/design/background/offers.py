@@ -1,0 +1,177 @@
+"""The groups of background terms that are worth a test."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+from itertools import islice
+
+import numpy as np
+import torch
+from scipy.optimize import minimize_scalar
+from torch import Tensor
+
+from torchsparse_ts.design.background.evidence import WANDER, Evidence, price
+from torchsparse_ts.design.background.parts import Background, Part, Season, Shift, Trend
+from torchsparse_ts.design.background.probe import Probe
+from torchsparse_ts.design.background.scans import LEAST_CYCLES, Grid, step_gains, wave_gains
+from torchsparse_ts.design.factors import KEPT_LAGS, factors_of
+from torchsparse_ts.design.run import Run
+from torchsparse_ts.design.run_levels import earlier_means
+
+LEAST_CALENDAR_CYCLES = 2
+# A season is looked for in its first few harmonics, and then gets as many as it needs, each at this −log p.
+FIRST_HARMONICS, MAX_HARMONICS, HARMONIC_PRICE = 3, 24, 2.0
+ROWS_PER_HARMONIC = 10
+# A peak may be a harmonic of a whole period. There are few of those, so one is this much easier to believe.
+MAX_MULTIPLE, WHOLE_DISCOUNT = 4, 3.0
+# A peak within so many cycles over the record of a known harmonic only says that its height varies.
+SIDEBAND = 3.0
+
+
+@dataclass(frozen=True, eq=False)
+class Offer:
+    """`columns` (m, n) or (d, m, n), the −log p that they cost, and how to add them for a mask of targets.
+
+    The `allowance` comes off each target's gain. Targets share the group by their `scope`: "some" that show
+    it; "each" that passes alone, with columns of its own; "all" or none.
+    """
+
+    columns: Tensor
+    price: float
+    added: Callable[[Background, np.ndarray], Background]
+    allowance: float = 0.0
+    scope: str = "some"
+    rising: bool = False  # only a positive coefficient counts
+    replaces_links: bool = False
+
+
+@dataclass(frozen=True, eq=False)
+class Setting:
+    """The `run`, whose rows from `memory` on were fitted, at these `position`s; and what to look for."""
+
+    run: Run
+    memory: int
+    position: np.ndarray
+    calendar: tuple[float, ...]
+    in_time: bool
+    run_levels: bool
+    factors: bool
+
+    @cached_property
+    def grid(self) -> Grid:
+        return Grid.of(self.position)
+
+    @cached_property
+    def values(self) -> Tensor:
+        return self.run.filled().values
+
+    @cached_property
+    def _factors(self) -> tuple[list[Tensor], Iterator[Tensor]]:
+        return [], factors_of(self.values)
+
+    def factor(self, number: int) -> Tensor | None:
+        """Each is extracted only once those before it have passed."""
+        known, more = self._factors
+        known += islice(more, number + 1 - len(known))
+        return known[number] if number < len(known) else None
+
+    def offer(self, part: Part, cost: float, allowance: float = 0.0) -> Offer:
+        columns = torch.from_numpy(np.stack(list(part.columns(self.position).values())))
+        return Offer(columns, cost, lambda found, targets: found.with_part(part, targets), allowance)
+
+
+def offers(probe: Probe, setting: Setting, found: Background) -> Iterator[Offer]:
+    if setting.in_time:
+        yield setting.offer(Trend(setting.position.min(), setting.position.max()), price(1), WANDER)
+        yield from _shifts(probe, setting)
+        yield from _seasons(probe, setting, [part for part in found.parts if isinstance(part, Season)])
+    if setting.run_levels and not found.run_levels:
+        # If runs differ in level, the mean of a run so far predicts its next value.
+        past = earlier_means(setting.values - setting.values.mean(0), setting.run.home, 1.0)
+        columns = past[setting.memory :].T.unsqueeze(1)
+        yield Offer(columns, price(1), lambda old, _: replace(old, run_levels=True), 0.0, "all", rising=True)
+    if setting.factors and (weights := setting.factor(found.n_factors)) is not None:
+        scores, memory = (setting.values - setting.values.mean(0)) @ weights, setting.memory
+        columns = torch.stack([scores[memory - lag : -lag] for lag in range(1, 1 + min(memory, KEPT_LAGS))])
+        yield Offer(
+            columns, price(1), lambda old, _: old.with_factor(weights), scope="all", replaces_links=True
+        )
+
+
+def _shifts(probe: Probe, setting: Setting) -> Iterator[Offer]:
+    """The step that serves all targets best, and the best of each."""
+    gains, grid, position = step_gains(probe, setting.grid), setting.grid, setting.position
+    cost, (best, cells) = price(grid.size), gains.max(1)
+    if best.max() <= WANDER:
+        return
+    shared = gains.sub_(WANDER).clamp_min_(0).sum(0)
+    times = np.unique(position)
+    edges = grid.first + (np.append(cells, shared.argmax()) + 0.5) * grid.width
+    *own, common = times[times.searchsorted(edges).clip(max=len(times) - 1)]
+    yield setting.offer(Shift(common), cost, WANDER)
+
+    def added(found: Background, targets: np.ndarray) -> Background:
+        for time in np.unique(np.array(own)[targets]):
+            found = found.with_part(Shift(time), targets & (own == time))
+        return found
+
+    if len(own) > 1 and float(probe.ratio(best.unsqueeze(1)).max()) > cost + WANDER:
+        columns = torch.from_numpy(
+            (position < np.array(own)[:, None, None]) & (best > 0).numpy()[:, None, None]
+        )
+        yield Offer(columns.double(), cost, added, WANDER, "each")
+
+
+def _seasons(probe: Probe, setting: Setting, known: list[Season]) -> Iterator[Offer]:
+    span, season = setting.grid.span, partial(_season, probe, setting)
+    periods = {period for period in setting.calendar if LEAST_CALENDAR_CYCLES * period <= span}
+    for period in sorted(periods | {each.period for each in known}):
+        yield from season(period, price(max(1, len(periods))), FIRST_HARMONICS)
+    cost = price(setting.grid.n_fourier)
+    for frequency in _peaks(probe, setting, known, cost):
+        yield from season(1 / frequency, cost)
+        for multiple in range(1, MAX_MULTIPLE + 1):
+            period = round(multiple / frequency)
+            if abs(multiple / period - frequency) * span < 0.5 and period * LEAST_CYCLES <= span:
+                yield from season(float(period), cost - WHOLE_DISCOUNT)
+
+
+def _season(
+    probe: Probe, setting: Setting, period: float, cost: float, first: int = MAX_HARMONICS
+) -> Iterator[Offer]:
+    """With the best number of harmonics, if the `first` show any."""
+    most = max(1, min(int(period / 2), MAX_HARMONICS, len(setting.position) // ROWS_PER_HARMONIC))
+    effects = probe.effects(setting.offer(Season(period, min(first, most)), cost).columns)
+    ends = [*range(1, effects.shape[1] - 1, 2), effects.shape[1] - 1]
+    gains = probe.ratio(effects.nan_to_num(0.0).square().cumsum(1))[:, ends].numpy()
+    strength = Evidence(gains, (~effects.isnan()).cumsum(1)[:, ends].numpy()).strength(probe.dependence)
+    if strength.max() <= cost:
+        return
+    if first < most:
+        yield from _season(probe, setting, period, cost)
+    else:
+        best = int((strength - HARMONIC_PRICE * np.arange(len(ends))).argmax())
+        yield setting.offer(Season(period, best + 1), cost + HARMONIC_PRICE * best)
+
+
+def _peaks(probe: Probe, setting: Setting, known: list[Season], cost: float) -> Iterator[float]:
+    """The frequencies, in cycles a step, of the highest peak of any target and of all together."""
+    gains, grid = wave_gains(probe, setting.grid), setting.grid
+    spacing = 1 / (grid.n_fourier * grid.width)
+    for each in known:
+        for centre in np.arange(1, int(each.period / 2) + 1)[: each.harmonics] / each.period:
+            low, high = (round((centre + side * SIDEBAND / grid.span) / spacing) for side in (-1, 1))
+            gains[:, max(low, 0) : high + 1] = 0.0
+    for peak in {int(gains.amax(0).argmax()), int(gains.sum(0).argmax())}:
+        heights = probe.ratio(gains[:, peak, None].double())[:, 0].numpy()
+        evidence = Evidence(heights, np.full(len(heights), 2))
+        if evidence.strength(probe.dependence) <= cost - 2 * WHOLE_DISCOUNT:
+            continue
+        strong = probe.only(torch.from_numpy(heights >= heights.max() / 4))
+
+        def loss(offset: float, strong: Probe = strong, peak: int = peak) -> float:
+            angle = torch.from_numpy(2 * np.pi * (peak + offset) * spacing * setting.position)
+            return -float(strong.effects(torch.stack([angle.cos(), angle.sin()])).square().nansum())
+
+        bounds = -1, min(1, 0.5 / spacing - peak)
+        yield (peak + minimize_scalar(loss, bounds=bounds, options={"xatol": 1e-4}).x) * spacing

@@ -1,0 +1,115 @@
+"""The background of a fit, and its terms."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from torchsparse_ts.design.deterministic import harmonics_of
+from torchsparse_ts.design.run import Run
+from torchsparse_ts.estimation.terms import Group, Terms
+
+# Beyond the record a trend flattens out, and in all goes on for this share of the record's length.
+TREND_REACH = 0.2
+
+
+@dataclass(frozen=True)
+class Season:
+    period: float
+    harmonics: int
+
+    def columns(self, position: np.ndarray) -> dict[str, np.ndarray]:
+        return harmonics_of(self.period, self.harmonics, position)
+
+
+@dataclass(frozen=True)
+class Trend:
+    """It is zero at the `last` fitted position."""
+
+    first: float
+    last: float
+
+    def columns(self, position: np.ndarray) -> dict[str, np.ndarray]:
+        inside, reach = position.clip(self.first, self.last), TREND_REACH * (self.last - self.first)
+        beyond = position - inside
+        return {"trend": inside - self.last - np.sign(beyond) * reach * np.expm1(-np.abs(beyond) / reach)}
+
+
+@dataclass(frozen=True)
+class Shift:
+    """It is −1 before `position`, so that the intercept is the last level."""
+
+    position: float
+
+    def columns(self, position: np.ndarray) -> dict[str, np.ndarray]:
+        return {f"shift at step {self.position:.12g}": -1.0 * (position < self.position)}
+
+
+Part = Season | Trend | Shift
+
+
+@dataclass(frozen=True, eq=False)
+class Background:
+    """Functions of time, each with a mask of the targets that keep it; factors; and a level for each run.
+
+    A factor is the series times a column of `loadings` (series, factors).
+    """
+
+    parts: dict[Part, np.ndarray]
+    loadings: Tensor | None = None
+    run_levels: bool = False
+
+    def __bool__(self) -> bool:
+        return self.needs_time or self.loadings is not None
+
+    @property
+    def needs_time(self) -> bool:
+        return bool(self.parts) or self.run_levels
+
+    @property
+    def n_factors(self) -> int:
+        return 0 if self.loadings is None else self.loadings.shape[1]
+
+    def with_factor(self, weights: Tensor) -> "Background":
+        earlier = () if self.loadings is None else self.loadings.T
+        return replace(self, loadings=torch.stack([*earlier, weights], 1))
+
+    def with_part(self, part: Part, targets: np.ndarray) -> "Background":
+        """A season takes over any other all of whose harmonics it has, and grows to match its twin."""
+        parts = dict(self.parts)
+        for other in self.parts:
+            if isinstance(part, Season) and isinstance(other, Season) and other.period == part.period:
+                part = replace(part, harmonics=max(part.harmonics, other.harmonics))
+            if other == part or _holds(part, other):
+                targets = targets | parts.pop(other)
+        return replace(self, parts=parts | {part: targets})
+
+    def added_to(self, run: Run) -> Run:
+        """With the functions of time as its last covariates."""
+        if not self.parts:
+            return run
+        named = [part.columns(run.position.numpy()) for part in self.parts]
+        kept = [targets for targets, own in zip(self.parts.values(), named, strict=True) for _ in own]
+        terms = Terms.of([name for own in named for name in own], Group.BACKGROUND)
+        masks = torch.from_numpy(np.stack(kept, 1))
+        terms = replace(terms, kept=masks[0] if (masks == masks[0]).all() else masks)
+        columns = torch.from_numpy(np.column_stack([column for own in named for column in own.values()]))
+        return replace(
+            run,
+            covariates=torch.cat([run.covariates, columns], 1),
+            covariate_terms=run.covariate_terms + terms,
+        )
+
+    def spans(self, terms: Terms) -> dict[Part, slice]:
+        """Where each part's terms are."""
+        sizes = [len(part.columns(np.zeros(1))) for part in self.parts]
+        ends = int((terms.group < Group.BACKGROUND).sum()) + np.cumsum(sizes, dtype=int)
+        return {part: slice(end - size, end) for part, size, end in zip(self.parts, sizes, ends, strict=True)}
+
+
+def _holds(part: Part, other: Part) -> bool:
+    if not (isinstance(part, Season) and isinstance(other, Season)):
+        return False
+    ratio = part.period / other.period
+    return abs(ratio - round(ratio)) < 1e-9 and round(ratio) * other.harmonics <= part.harmonics

@@ -1,0 +1,180 @@
+"""What columns would gain if they were added to a fit, with its own terms free to move."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn.functional import pad
+
+from torchsparse_ts.design.background.evidence import Dependence
+from torchsparse_ts.estimation.batches import in_parts
+from torchsparse_ts.estimation.design import Design, shift_intercept
+from torchsparse_ts.estimation.fit import Fit
+from torchsparse_ts.estimation.linearised import Linearised
+from torchsparse_ts.estimation.terms import Group
+from torchsparse_ts.linalg.matrix import padded
+from torchsparse_ts.linalg.power import irregular, power_iteration
+from torchsparse_ts.linalg.rows import CACHED_ELEMENTS, CHUNK_ELEMENTS
+
+# A column of which the fit leaves less than this share adds nothing but rounding.
+SPANNED = 1e-8
+ROWS_PER_COVARIATE = 10
+POWER_STEPS, SAMPLED_TARGETS = 6, 64
+
+
+@dataclass(frozen=True, eq=False)
+class Probe:
+    """A weighted regression for each of d targets. Its rows are multiplied by `root` (d, n).
+
+    `basis` (d, k, n) spans its terms with vectors that are orthonormal or zero. The `residual` (d, n) has a
+    sum of squares of `freedom` (d, 1), or is zero if the fit is exact.
+    """
+
+    root: Tensor
+    basis: Tensor
+    residual: Tensor
+    freedom: Tensor
+
+    @classmethod
+    def of(cls, fit: Fit, links: bool = True) -> "Probe":
+        """With or without the `links` that were selected between series.
+
+        The user's covariates are in, selected or not, so that no background stands in for one.
+        """
+        terms = fit.design.terms
+        covariates, main = (
+            torch.from_numpy(mask) for mask in (terms.group == Group.EXOG, terms.group < Group.EXOG)
+        )
+        rank = fit.active if links else fit.active & (~main | terms.preferred | terms.kept)
+        rank = rank | covariates & (ROWS_PER_COVARIATE * covariates.sum() <= fit.n_rows.min())
+        slots = int(rank.sum(-1).max())
+
+        def work(design: Design, theta: Tensor, weighting: Tensor, rank: Tensor) -> dict[str, Tensor]:
+            score, _, origin = design.scores()
+            theta = shift_intercept(theta, origin).nan_to_num(0.0)
+            probe = cls.regressing(score.weighted(weighting, theta).linearised(theta), rank)
+            basis = pad(probe.basis, (0, 0, 0, slots - probe.basis.shape[1])).flatten(1)
+            return {name: part.squeeze(0) for name, part in (vars(probe) | {"basis": basis}).items()}
+
+        parts = in_parts(work, fit.design, fit.theta, fit.variance**fit.power, rank)
+        root, basis, residual, freedom = map(torch.atleast_2d, parts.values())
+        return cls(root, basis.unflatten(1, (slots, -1)), residual, freedom)
+
+    @classmethod
+    def regressing(cls, model: Linearised, rank: Tensor) -> "Probe":
+        fit, n = model.regress(rank), model.slopes.n_rows
+        root = model.weight.sqrt().expand_as(fit.residual)
+        factor = torch.linalg.cholesky_ex(padded(fit.gram, fit.used)).L
+        basis = (_inverse(factor) * fit.used.unsqueeze(-2)) @ fit.slopes.read().mT
+        informative = fit.mean_square > 2 * model.rounding
+        residual = root * fit.residual * (fit.degrees_of_freedom / fit.mean_square).sqrt()
+        return cls(
+            root.reshape(-1, n),
+            basis.mul_(root.unsqueeze(-2)).nan_to_num_(0.0).reshape(-1, basis.shape[-2], n),
+            residual.where(informative, 0.0).reshape(-1, n),
+            fit.degrees_of_freedom.expand_as(informative).reshape(-1, 1),
+        )
+
+    def only(self, targets: Any) -> "Probe":
+        return Probe(*(part[targets] for part in (self.root, self.basis, self.residual, self.freedom)))
+
+    def by_targets(self, work: Callable[["Probe", slice], Tensor], width: int) -> Tensor:
+        """`work` on so few targets at a time that `width` vectors for each stay in cache."""
+        step = max(1, CACHED_ELEMENTS // (width * self.root.shape[1]))
+        spans = [slice(start, start + step) for start in range(0, len(self.root), step)]
+        return torch.cat([work(self.only(span), span) for span in spans])
+
+    @cached_property
+    def dependence(self) -> Dependence:
+        count = len(self.root)
+        if count == 1:
+            return Dependence(1.0, 1.0)
+        shocks = self.residual / self.freedom.sqrt()
+        top = power_iteration(
+            lambda v: shocks @ (v @ shocks), irregular(self.freedom[:, 0]), POWER_STEPS
+        ).norm()
+        sample = shocks[:: math.ceil(count / SAMPLED_TARGETS)]
+        squares = (sample @ shocks.T).square().sum() * count / len(sample) - count**2 / self.freedom.mean()
+        return Dependence(max(1.0, float(top)), max(count, float(squares), float(top) ** 2))
+
+    def effects(self, columns: Tensor) -> Tensor:
+        """The t of each of `columns` (m, n) or (d, m, n) after those before it; NaN if those span it."""
+
+        def work(probe: Probe, span: slice) -> Tensor:
+            return probe._swept(columns if columns.ndim == 2 else columns[span])[0]
+
+        return self.by_targets(work, columns.shape[-2])
+
+    def ratio(self, squares: Tensor) -> Tensor:
+        """The likelihood ratio of a fall in the sum of squares, (d, ...)."""
+        return -self.freedom * (-(squares / self.freedom).clamp_max(1 - SPANNED)).log1p()
+
+    def inflation(self, columns: Tensor) -> Tensor:
+        """By what factors (d, 2) uneven and serially dependent noise overstate the gain of `columns`."""
+
+        def work(probe: Probe, span: slice) -> Tensor:
+            effects, directions = probe._directions(columns if columns.ndim == 2 else columns[span])
+            fitted = (effects.unsqueeze(1) @ directions)[:, 0]
+            both = torch.stack([fitted, probe.residual - fitted])
+            both = both / both.norm(dim=-1, keepdim=True)
+            uneven = both.prod(0).square().sum(-1) * (probe.root > 0).sum(-1)
+            # Bartlett's window, on the products of the two autocorrelations.
+            n = fitted.shape[1]
+            reach = min(n - 1, round(2 * n ** (1 / 3)))
+            shared = torch.fft.irfft(torch.fft.rfft(both, 2 * n).abs().square())[..., 1 : reach + 1].prod(0)
+            serial = 1 + 2 * shared @ (1 - torch.arange(1, reach + 1).double() / (reach + 1))
+            return torch.stack([uneven, serial], 1).nan_to_num(1.0)
+
+        return self.by_targets(work, columns.shape[-2])
+
+    def absorbing(self, columns: Tensor, targets: Tensor) -> "Probe":
+        """With `columns` added for the `targets` (d,)."""
+        effects, directions = self.only(targets)._directions(
+            columns if columns.ndim == 2 else columns[targets]
+        )
+        basis = pad(self.basis, (0, 0, 0, columns.shape[-2]))
+        basis[targets, self.basis.shape[1] :] = directions
+        residual, freedom = self.residual.clone(), self.freedom.clone()
+        left = residual[targets] - (effects.unsqueeze(1) @ directions)[:, 0]
+        freedom[targets] = (freedom[targets] - effects.count_nonzero(1).unsqueeze(1)).clamp_min(1)
+        share = left.square().sum(1, keepdim=True) / freedom[targets]
+        residual[targets] = torch.where(share > SPANNED, left / share.sqrt(), 0.0)
+        return replace(self, basis=_packed(basis), residual=residual, freedom=freedom)
+
+    def _swept(self, columns: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """The effects, the matrix that makes the columns orthonormal, and their overlap with the basis."""
+        m, sums = columns.shape[-2], 0.0
+        for start in range(0, columns.shape[-1], step := max(1, CHUNK_ELEMENTS // m)):
+            rows = slice(start, start + step)
+            weighted = columns[..., rows] * self.root[:, None, rows]
+            others = weighted, self.basis[..., rows], self.residual[:, None, rows]
+            sums = sums + torch.cat([weighted @ other.mT for other in others], -1)  # type: ignore[assignment]
+        gram, overlap, score = torch.as_tensor(sums).split([m, self.basis.shape[1], 1], -1)
+        unit = gram.diagonal(dim1=1, dim2=2).rsqrt().nan_to_num(0.0, 0.0)
+        left = (gram - overlap @ overlap.mT) * unit.unsqueeze(1) * unit.unsqueeze(2)
+        factor = torch.linalg.cholesky_ex(padded(left, unit > 0, SPANNED / 100)).L
+        used = (unit > 0) & (factor.diagonal(dim1=1, dim2=2).square() > SPANNED)
+        if not used.all():
+            factor = torch.linalg.cholesky_ex(padded(left, used)).L
+        change = _inverse(factor) * (unit * used).unsqueeze(1)
+        return (change @ score)[..., 0].masked_fill(~used, torch.nan), change, overlap
+
+    def _directions(self, columns: Tensor) -> tuple[Tensor, Tensor]:
+        effects, change, overlap = self._swept(columns)
+        directions = change @ (columns * self.root.unsqueeze(1) - overlap @ self.basis)
+        return effects.nan_to_num(0.0), directions.nan_to_num_(0.0)
+
+
+def _inverse(lower: Tensor) -> Tensor:
+    return torch.linalg.solve_triangular(lower, torch.eye(lower.shape[-1], dtype=lower.dtype), upper=False)
+
+
+def _packed(basis: Tensor) -> Tensor:
+    """Without the zero vectors that every target can spare."""
+    used = basis.norm(dim=-1) > 0
+    order = used.char().topk(max(1, int(used.sum(1).max()))).indices
+    return basis if order.shape[1] == basis.shape[1] else basis[torch.arange(len(basis)).unsqueeze(1), order]

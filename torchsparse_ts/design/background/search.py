@@ -1,0 +1,101 @@
+"""Add the best group of background terms that passes its test against a fit, and look again."""
+
+from dataclasses import replace
+from functools import reduce
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from torchsparse_ts.design.background.evidence import Evidence
+from torchsparse_ts.design.background.offers import Offer, Setting, offers
+from torchsparse_ts.design.background.parts import Background, Season
+from torchsparse_ts.design.background.probe import Probe
+from torchsparse_ts.estimation.fit import Fit
+from torchsparse_ts.estimation.select.automatic import CONFIRMED
+
+MAX_GROUPS = 12  # between two fits
+# A group must leave a target this many degrees of freedom for each of its terms.
+ROWS_PER_TERM = 5
+NEEDLESS_T = 2.0
+
+
+def extended(found: Background, fit: Fit, setting: Setting) -> Background:
+    """With each group that passes, best first. It is `found` itself if none does."""
+    probe, unlinked = Probe.of(fit), None
+    taken: list[tuple[Tensor, Tensor]] = []
+    for _ in range(MAX_GROUPS):
+        judged = []
+        for offer in offers(probe, setting, found):
+            if offer.replaces_links and unlinked is None:
+                unlinked = reduce(lambda old, new: old.absorbing(*new), taken, Probe.of(fit, links=False))
+            judged.append((*_judged(offer, probe, unlinked if offer.replaces_links else None), offer))
+        if not any(merit > 0 for merit, *_ in judged):
+            break
+        _, targets, best = max(judged, key=lambda each: each[0])
+        found, had_levels = best.added(found, targets), found.run_levels
+        if found.run_levels != had_levels:
+            break  # Their column was only a sign of them, so the probe cannot stand in for a refit.
+        taken.append((best.columns, torch.from_numpy(targets)))
+        probe, unlinked = probe.absorbing(*taken[-1]), unlinked and unlinked.absorbing(*taken[-1])
+    return found
+
+
+def pruned(found: Background, fit: Fit) -> Background:
+    """Without the trends and shifts that later ones made needless. It is `found` itself if there are none."""
+    t, parts = np.atleast_2d((fit.theta / fit.theta_stderr).abs().nan_to_num(0.0).numpy()), dict(found.parts)
+    spans = {
+        part: span for part, span in found.spans(fit.design.terms).items() if not isinstance(part, Season)
+    }
+    if not spans:
+        return found
+    sizes = np.column_stack([np.where(parts[part], t[:, span.start], np.inf) for part, span in spans.items()])
+    # Two that stand in for each other are both weak, so each target loses only its weakest.
+    weakest = np.where(sizes.min(1) < NEEDLESS_T, sizes.argmin(1), -1)
+    for number, part in enumerate(spans):
+        parts[part] = parts[part] & (weakest != number)
+    kept = {part: targets for part, targets in parts.items() if targets.any()}
+    return replace(found, parts=kept) if weakest.max() >= 0 else found
+
+
+def _gain(offer: Offer, probe: Probe) -> tuple[Tensor, Tensor]:
+    """Each target's likelihood ratio, and its degrees of freedom."""
+    effects = probe.effects(offer.columns)
+    count = (~effects.isnan()).sum(1)
+    counts = (ROWS_PER_TERM * count <= probe.freedom[:, 0]) & ((effects[:, 0] > 0) | (not offer.rising))
+    return probe.ratio(effects.square().nansum(1, keepdim=True))[:, 0] * counts, count
+
+
+def _gain_over_links(offer: Offer, gain: Tensor, probe: Probe, unlinked: Probe) -> Tensor:
+    """A few links stand in well for a factor, so it may also win by saving the price of selecting them."""
+    explained = (probe.basis @ unlinked.residual.unsqueeze(-1)).square().sum(1)
+    worth = (unlinked.ratio(explained) - CONFIRMED**2 * (unlinked.freedom - probe.freedom))[:, 0]
+    return torch.maximum(worth + gain, _gain(offer, unlinked)[0]) - worth.clamp_min(0)
+
+
+def _judged(offer: Offer, probe: Probe, unlinked: Probe | None) -> tuple[float, np.ndarray]:
+    """By how much −log p exceeds the price, and the targets that would keep the group."""
+    gain, count = _gain(offer, probe)
+    gain = gain if unlinked is None else _gain_over_links(offer, gain, probe, unlinked)
+
+    def verdict(inflation: Tensor) -> tuple[float, Evidence]:
+        # Each target's inflation is noisy, which costs a sum of weak gains more than the mean one does.
+        own, mean = (
+            Evidence(
+                (gain / factors.clamp_min(1).prod(-1) - offer.allowance).clamp_min(0).numpy(), count.numpy()
+            )
+            for factors in (inflation, inflation.mean(0))
+        )
+        each = own.each() - offer.price
+        together = max(float(one.together(probe.dependence)) for one in (own, mean)) - offer.price
+        if offer.scope == "each":
+            return max(each.max(), each.clip(0).sum() / probe.dependence.largest), own
+        return together if offer.replaces_links else max(each.max(), together), own
+
+    if verdict(torch.ones(len(gain), 2).double())[0] <= 0:
+        return 0.0, np.zeros(len(gain), dtype=bool)
+    merit, evidence = verdict(probe.inflation(offer.columns))
+    if offer.scope == "all":
+        return merit, np.ones(len(gain), dtype=bool)
+    targets = evidence.each() > offer.price if offer.scope == "each" else evidence.showing()
+    return merit * targets.any(), targets

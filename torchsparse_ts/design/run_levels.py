@@ -1,0 +1,88 @@
+"""A level for each run, without the bias that a dummy for each would give to the lags.
+
+A short run's mean holds its later shocks, so a lag less that mean correlates with the noise (Nickell, 1981).
+The instruments here sum to zero in each run, which removes its level, and yet use only earlier rows.
+"""
+
+from dataclasses import dataclass, replace
+
+import torch
+from torch import Tensor
+
+from torchsparse_ts.design.run import Run
+from torchsparse_ts.estimation.design import Design
+from torchsparse_ts.linalg.checks import require_memory
+from torchsparse_ts.linalg.rows import Rows
+
+COPIES = 8  # of the features, while the instruments are made
+
+
+@dataclass(frozen=True, eq=False)
+class RunLevels:
+    """How far each run's mean features (runs, d) and responses (..., runs) lie from those of all runs."""
+
+    features: Tensor
+    response: Tensor
+
+    @classmethod
+    def absorbed(
+        cls, design: Design, run: Run, memory: int, wanted: bool
+    ) -> tuple[Design, "RunLevels | None"]:
+        """The design within runs, if that is `wanted`. Its rows are those of `run` from `memory` on."""
+        if not wanted:
+            return design, None
+        n, d, home = design.features.n_rows, design.features.n_columns, run.home[memory:]
+        count, first = int(home.max()) + 1, design.terms.n_main
+        outside = (torch.arange(d) >= first) & (torch.arange(d) < first + run.covariates.shape[1])
+        require_memory(COPIES * n * d, f"A level for each run, with {n:,} × {d:,} features,", home.device)
+        used = (design.frequency.reshape(-1, n) > 0).any(0)
+        features, weight = design.features.read(), design.frequency * design.duration
+        levels = cls(
+            _run_means(features.T, used.double(), home, count).T,
+            _run_means(design.response, weight, home, count),
+        )
+        within = features - levels.features[home]
+        instruments, mean = torch.zeros_like(within), within.mean(0)
+        instruments[used] = _from_earlier_rows(within[used], home[used])
+        design = replace(
+            design,
+            features=Rows((within,)),
+            end_features=design.end_features and levels.centred(design.end_features, home),
+            instruments=Rows((torch.where(outside, within, instruments + mean),)),
+            offset=levels.response[..., home],
+        )
+        return design, levels
+
+    def centred(self, features: Rows, home: Tensor) -> Rows:
+        return features.map(torch.sub, self.features[home])
+
+
+def earlier_means(values: Tensor, home: Tensor, more_rows: float = 0.0) -> Tensor:
+    """The mean of the rows of `values` (n, q) before each in its run, after `more_rows` of zero."""
+    age = torch.arange(len(home)) - torch.searchsorted(home, home)
+    return _earlier_sums(values, home) / (age + more_rows).clamp_min(1).unsqueeze(1)
+
+
+def _earlier_sums(values: Tensor, home: Tensor) -> Tensor:
+    sums = values.cumsum(0) - values
+    return sums - sums[torch.searchsorted(home, home)]
+
+
+def _from_earlier_rows(values: Tensor, home: Tensor) -> Tensor:
+    """Each row less the mean of earlier ones, times the transpose of forward orthogonal deviations."""
+    rows = torch.arange(len(home))
+    age = (rows - torch.searchsorted(home, home)).unsqueeze(1)
+    later = (torch.searchsorted(home, home, right=True) - 1 - rows).unsqueeze(1).double()
+    news = (values - earlier_means(values, home)) * (age > 0) * later / (later + 1)
+    return news - _earlier_sums(news / later.clamp_min(1), home)
+
+
+def _run_means(values: Tensor, weight: Tensor, home: Tensor, count: int) -> Tensor:
+    """(..., runs), less the mean of all. A run with no rows gets zero."""
+    weight = weight.expand_as(values)
+    centred = values - (values * weight).sum(-1, keepdim=True) / weight.sum(-1, keepdim=True)
+    sums, sizes = (
+        values.new_zeros(*values.shape[:-1], count).index_add_(-1, home, part)
+        for part in (centred * weight, weight)
+    )
+    return (sums / sizes).nan_to_num(0.0)

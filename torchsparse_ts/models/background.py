@@ -1,0 +1,130 @@
+"""What a fit found beside its links, in the data's own terms."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from torchsparse_ts.data.tables import listed
+from torchsparse_ts.design.background.parts import Part, Season, Shift
+from torchsparse_ts.design.run import Run
+from torchsparse_ts.estimation.terms import Group
+from torchsparse_ts.forecast.paths import Process
+
+COLUMNS = ["kind", "period", "harmonics", "time", "size", "series"]
+MAX_LINES = 6  # of one kind, in a summary
+
+
+@dataclass(frozen=True, eq=False)
+class Described:
+    """The background of a `process` that was fitted to `run`, whose rows and columns `table` labels."""
+
+    process: Process
+    run: Run
+    table: pd.DataFrame
+    calendar: dict[float, str]
+
+    @cached_property
+    def pieces(self) -> list[tuple[dict[str, Any], np.ndarray, np.ndarray]]:
+        """For each thing found: what it is, its columns (T, m), and a mask of the series that have it."""
+        found, fit, run = self.process.background, self.process.fit, self.run
+        active, position = np.atleast_2d(fit.active.numpy()), run.position.numpy()
+        pieces: list[Any] = [
+            (
+                self._named(part),
+                np.column_stack(list(part.columns(position).values())),
+                active[:, span].any(1),
+            )
+            for part, span in found.spans(fit.design.terms).items()
+        ]
+        for weights in () if found.loadings is None else found.loadings.T:
+            scores = (run.filled().values @ weights).numpy()[:, None]
+            pieces.append(({"kind": "factor"}, scores, (weights != 0).numpy()))
+        pieces = [piece for piece in pieces if piece[2].any()]
+        return sorted(pieces, key=lambda piece: (piece[0]["kind"], piece[0].get("order", 0)))
+
+    def regressed(self, series: int) -> tuple[np.ndarray, dict[int, np.ndarray]]:
+        """A series' level apart from its links, by least squares on the data; and each piece's coefficients.
+
+        The model's own coefficients say what is added at a step, before the lags pass it on.
+        """
+        values, home = self.run.values[:, series].numpy(), self.run.home.numpy()
+        own = {number: piece[1] for number, piece in enumerate(self.pieces) if piece[2][series]}
+        given = self.run.covariates.numpy()[:, self.run.covariate_terms.group == Group.DETERMINISTIC]
+        whole = np.column_stack([values, *own.values(), given])
+        known, runs = ~np.isnan(values), home * self.process.background.run_levels
+        sums = np.column_stack([np.bincount(runs, np.where(known, column, 0.0)) for column in whole.T])
+        means = (sums / np.bincount(runs, known).clip(1)[:, None])[runs]
+        within = whole - means
+        coef = np.linalg.lstsq(within[known, 1:], within[known, 0])[0]
+        ends = np.cumsum([columns.shape[1] for columns in own.values()], dtype=int)
+        return means[:, 0] + within[:, 1:] @ coef, dict(zip(own, np.split(coef, ends), strict=False))
+
+    def found(self) -> pd.DataFrame:
+        """`size` is the median over the series of a row's: see `_size`."""
+        names, sizes = self.table.columns, [list[float]() for _ in self.pieces]
+        for series in np.flatnonzero(np.any([piece[2] for piece in self.pieces], 0)).tolist():
+            for number, coef in self.regressed(series)[1].items():
+                sizes[number].append(
+                    _size(*self.pieces[number][:2], coef, self.table.iloc[:, series].to_numpy())
+                )
+        rows = [
+            named | {"size": np.median(own), "series": tuple(names[mask])}
+            for (named, _, mask), own in zip(self.pieces, sizes, strict=True)
+        ]
+        if self.process.background.run_levels:
+            spread = self.table.groupby(self.run.home.numpy()).mean().std().median()
+            rows.append({"kind": "run levels", "size": spread, "series": tuple(names)})
+        return pd.DataFrame(rows, columns=COLUMNS)
+
+    def facts(self, found: pd.DataFrame) -> dict[str, object]:
+        """A line for each row that was `found`."""
+        facts: dict[str, object] = {}
+        for kind, rows in found.groupby("kind", sort=False):
+            widest = rows["series"].map(len).nlargest(MAX_LINES).sort_index().index
+            for number, row in enumerate(rows.loc[widest].itertuples(), 1):
+                facts[f"{kind.capitalize()}{f' {number}' * (len(rows) > 1)}"] = self._line(row)
+            if len(rows) > MAX_LINES:
+                facts[f"Other {kind}s"] = f"{len(rows) - MAX_LINES:,}, listed in background_"
+        return facts
+
+    def _named(self, part: Part) -> dict[str, Any]:
+        if isinstance(part, Season):
+            return {
+                "kind": "season",
+                "period": part.period,
+                "harmonics": part.harmonics,
+                "order": part.period,
+            }
+        if isinstance(part, Shift):
+            row = int((self.run.position.numpy() == part.position).argmax())
+            return {
+                "kind": "shift",
+                "time": self.table.index.get_level_values(-1)[row],
+                "order": part.position,
+            }
+        return {"kind": "trend"}
+
+    def _line(self, row: Any) -> str:
+        if row.kind == "season":
+            name = f" (a {self.calendar[row.period]})" if row.period in self.calendar else ""
+            text = f"every {row.period:.5g} steps{name}, {row.size:.3g} from trough to peak"
+        else:
+            text = {
+                "shift": f"{row.size:+.3g} from {str(row.time).removesuffix(' 00:00:00')} on",
+                "trend": f"{row.size:+.3g} a step, damped in forecasts",
+                "factor": f"{row.size:.0%} of the variance",
+                "run levels": f"with a standard deviation of {row.size:.3g}",
+            }[row.kind]
+        count, total = len(row.series), self.table.shape[1]
+        where = listed(row.series) if count <= 2 else f"{count:,} of {total:,} series"
+        return text if total == 1 else f"{text}, in {where}"
+
+
+def _size(named: dict[str, Any], columns: np.ndarray, coef: np.ndarray, values: np.ndarray) -> float:
+    """A season's range, a factor's share of the variance, a shift's height, a trend's slope."""
+    if named["kind"] == "season":
+        return float(np.ptp(columns @ coef))
+    return float((columns @ coef).var() / np.nanvar(values) if named["kind"] == "factor" else coef[0])
