@@ -10,7 +10,7 @@ from experiments.two_step.background import filtered
 from torchsparse_ts.design.background.evidence import surprise
 from torchsparse_ts.design.background.probe import Probe
 from torchsparse_ts.design.background.scans import Grid, step_gains, wave_gains
-from torchsparse_ts.design.run_levels import _from_earlier_rows
+from torchsparse_ts.design.run_levels import from_earlier_rows
 
 TIME = np.arange(2, 300.0)
 
@@ -56,8 +56,8 @@ def test_surprise_keeps_rising_where_probabilities_underflow():
 
 def test_instruments_sum_to_zero_in_each_run_and_never_look_ahead(generator):
     values, home = torch.randn(12, 2, generator=generator).double(), torch.tensor([0] * 7 + [2] * 5)
-    found = _from_earlier_rows(values, home)
+    found = from_earlier_rows(values, home)
     torch.testing.assert_close(found[:7].sum(0), found[7:].sum(0))
     assert found[7:].sum(0).abs().max() < 1e-12 < found[7:].abs().max()
     values[4:7] += 1
-    torch.testing.assert_close(_from_earlier_rows(values, home)[:4], found[:4])
+    torch.testing.assert_close(from_earlier_rows(values, home)[:4], found[:4])

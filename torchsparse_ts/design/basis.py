@@ -2,7 +2,7 @@
 
 import itertools
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from math import comb
 from typing import Any
@@ -51,13 +51,29 @@ class Polynomial:
         return [[(j,) * degree for j in range(width)] for degree in degrees]
 
 
+@dataclass(frozen=True)
+class Columns:
+    """The user's basis on any device, as a matrix, also if it returns a dict of named columns."""
+
+    basis: Any
+
+    def __call__(self, inputs: Tensor) -> Tensor:
+        made = Following(self.basis)(inputs)
+        if not isinstance(made, Mapping):
+            return made
+        if wrong := [name for name, column in made.items() if np.shape(column) != inputs.shape[:1]]:
+            raise ValueError(f"The term {wrong[0]!r} of basis must be a tensor with one value a row.")
+        return torch.stack([column.to(inputs) for column in made.values()], -1)
+
+
 def expanded_terms(inputs: Rows, basis: Any, terms: Terms) -> Terms:
     """The terms that `basis` makes of the inputs' `terms`. It must map each row to finite numbers."""
     if basis is None:
         return terms
     if not callable(basis):
         raise TypeError(f"basis must be a function of a tensor, such as ts.Polynomial(3); got {basis!r}.")
-    sample, name, basis = inputs.read(slice(0, 3)), getattr(basis, "names", None), Following(basis)
+    sample, name = inputs.read(slice(0, 3)), getattr(basis, "names", None)
+    given, basis = Following(basis)(sample), Columns(basis)
     made = basis(sample)
     if (
         not isinstance(made, Tensor)
@@ -65,10 +81,14 @@ def expanded_terms(inputs: Rows, basis: Any, terms: Terms) -> Terms:
         or len(made) != len(sample)
         or made.dtype != sample.dtype
     ):
-        raise ValueError("basis must map a float64 tensor (n, inputs) to a float64 tensor (n, terms).")
+        raise ValueError(
+            "basis must map a float64 tensor (n, inputs) to a float64 tensor (n, terms), "
+            "or to a dict of named columns."
+        )
     if not torch.allclose(made[-1:], basis(sample[-1:]), rtol=1e-9, atol=0.0, equal_nan=True):
         raise ValueError("basis mixes rows: a row's terms must depend on that row alone.")
-    names = name(list(terms.name)) if name else [f"basis[{j}]" for j in range(made.shape[1])]
+    names = list(map(str, given)) if isinstance(given, Mapping) else name and name(list(terms.name))
+    names = names or [f"basis[{j}]" for j in range(made.shape[1])]
     undefined = inputs.map(basis).total(lambda _, chunk: (~chunk.isfinite()).sum(-2))
     if undefined.any():
         raise ValueError(f"basis gives NaN or infinity for the term {names[int(undefined.argmax())]}.")

@@ -26,7 +26,7 @@ class Increments:
 
     Over a step, a covariate moves the share `continuity` (q,) of the way to its next value. That is its
     autocorrelation: a continuous path moves all the way, and one that jumps at every row is held, since the
-    trapezoid rule would double its coefficient.
+    trapezoid rule would double its coefficient. If the states are `noisy`, older ones are the instruments.
     """
 
     basis: Any
@@ -34,6 +34,7 @@ class Increments:
     usual_step: float
     continuity: Tensor
     loadings: Tensor | None
+    noisy: bool = False
 
     @classmethod
     def of(cls, run: Run, basis: Any, scheme: str, loadings: Tensor | None = None) -> "Increments":
@@ -51,12 +52,12 @@ class Increments:
             gaps = self.features(
                 run.values[:-1] + (0 * run.values[1:] if self.trapezoid else 0), run.covariates[:-1]
             )
-        run = run.filled()
+        usable, run = usable & (run.age[:-1] >= self.noisy), run.filled()
         states, start, end = run.values, run.covariates[:-1], run.covariates[1:]
         terms = Terms.of(run.series, Group.LINK, np.arange(len(run.series))[:, None])
         terms = expanded_terms(Rows((states,)), self.basis, terms) + run.covariate_terms
         terms += factor_terms(self.loadings, 1)
-        return Design.of(
+        design = Design.of(
             self.features(states[:-1], start),
             (states.diff(dim=0).T / duration).squeeze(0).contiguous(),
             terms.preferring_own(len(run.series)),
@@ -66,6 +67,7 @@ class Increments:
             gaps=gaps,
             end_features=self.features(states[1:], self.along(start, end, 1.0)) if self.trapezoid else None,
         )
+        return design.with_instruments(self.features(states.roll(1, 0)[:-1], start)) if self.noisy else design
 
     def features(self, states: Tensor, covariates: Tensor) -> Rows:
         return features_of(Rows((states,)), self.basis, covariates, self.loadings)

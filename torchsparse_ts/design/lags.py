@@ -42,7 +42,7 @@ class Lags:
         names = [f"{prefix}lag {lag + 1}" for lag in range(self.max_lag) for prefix in prefixes]
         lag, source = np.divmod(np.arange(len(names)), width)
         terms = Terms.of(names, Group.LINK, source[:, None], lag + 1, positive)
-        terms = expanded_terms(self._lags(self._windows(run)), self.basis, terms) + run.covariate_terms
+        terms = expanded_terms(self._lags(self.windows(run)), self.basis, terms) + run.covariate_terms
         terms = (terms + factor_terms(self.loadings, self.max_lag, positive)).preferring_own(width)
         bounded = positive and bool(terms.positive.all()) and not _is_far_from_zero(run.values)
         return Design.of(
@@ -57,13 +57,13 @@ class Lags:
 
     def features(self, run: Run) -> Rows:
         """A row for each time that has a full history."""
-        return self.after(self._windows(run), run.covariates[self.max_lag :])
+        return self.after(self.windows(run), run.covariates[self.max_lag :])
 
     def after(self, windows: Tensor, covariates: Tensor) -> Rows:
         """The features that follow `windows` (n, max_lag × series), which run forward in time."""
         return features_of(self._lags(windows), self.basis, covariates, self.loadings)
 
-    def _windows(self, run: Run) -> Tensor:
+    def windows(self, run: Run) -> Tensor:
         width = run.values.shape[1]
         return run.values.flatten()[:-width].unfold(0, self.max_lag * width, width)
 

@@ -8,8 +8,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from torchsparse_ts.design.basis import Columns
 from torchsparse_ts.estimation.terms import Terms
-from torchsparse_ts.linalg.following import Following
 from torchsparse_ts.linalg.rows import Rows
 
 MIN_ROWS = 5
@@ -31,6 +31,7 @@ class Run:
     home: Tensor
     series: list[str]
     covariate_terms: Terms
+    exposure: Tensor | None = None
 
     @classmethod
     def joined(cls, runs: list["Run"]) -> "Run":
@@ -78,7 +79,7 @@ def features_of(
     """The inputs or their `basis`; the covariates; and each lag of the factors with these `loadings`."""
     if loadings is not None:
         return inputs.map(partial(_with_factors, basis, loadings.shape), covariates, loadings.reshape(1, -1))
-    terms = inputs if basis is None else inputs.map(Following(basis))
+    terms = inputs if basis is None else inputs.map(Columns(basis))
     return terms.map(_beside, covariates) if covariates.shape[-1] else terms
 
 
@@ -110,7 +111,7 @@ def _with_factors(
 ) -> Tensor:
     # One missing series of many leaves a factor as good as known.
     factors = inputs.nan_to_num(0.0).unflatten(-1, (-1, shape[0])) @ loadings.view(shape)
-    terms = inputs if basis is None else Following(basis)(inputs)
+    terms = inputs if basis is None else Columns(basis)(inputs)
     return torch.cat([terms, covariates.expand(len(terms), -1), factors.flatten(-2)], -1)
 
 

@@ -42,8 +42,9 @@ class RunLevels:
             _run_means(design.response, weight, home, count),
         )
         within = features - levels.features[home]
+        older = within if design.instruments is None else design.instruments.read()
         instruments, mean = torch.zeros_like(within), within.mean(0)
-        instruments[used] = _from_earlier_rows(within[used], home[used])
+        instruments[used] = from_earlier_rows(older[used], home[used])
         design = replace(
             design,
             features=Rows((within,)),
@@ -68,7 +69,7 @@ def _earlier_sums(values: Tensor, home: Tensor) -> Tensor:
     return sums - sums[torch.searchsorted(home, home)]
 
 
-def _from_earlier_rows(values: Tensor, home: Tensor) -> Tensor:
+def from_earlier_rows(values: Tensor, home: Tensor) -> Tensor:
     """Each row less the mean of earlier ones, times the transpose of forward orthogonal deviations."""
     rows = torch.arange(len(home))
     age = (rows - torch.searchsorted(home, home)).unsqueeze(1)

@@ -10,6 +10,7 @@ from torch.nn.functional import pad
 from torchsparse_ts.estimation.means.drift import Drift, UserDrift
 from torchsparse_ts.estimation.means.drift_check import check_drift
 from torchsparse_ts.estimation.means.parameters import as_drift
+from torchsparse_ts.estimation.means.vector import Apart, repeated, with_outputs
 from torchsparse_ts.estimation.options import Options
 from torchsparse_ts.estimation.score import WeightedScore
 from torchsparse_ts.estimation.self_weights import self_weights
@@ -21,6 +22,7 @@ from torchsparse_ts.linalg.rows import Rows
 # A problem holds about this many columns of its own at a time: refits, weights and residuals.
 WORKING_COLUMNS = 32
 RESULT_COLUMNS = 6
+STACKED_COPIES = 4  # of a vector drift's features and slopes
 # A fit needs this many rows beyond one for each kept term.
 SPARE_ROWS = 4
 # Filled-in values bias a fit a little. Losing more than this share of its rows would harm it more.
@@ -83,12 +85,12 @@ class Design:
             as_drift(options.drift, options.theta_init, features.first),
             response.device,
         )
+        drift = with_outputs(drift, features, theta)
         if isinstance(drift, UserDrift):
             check_drift(drift, features, theta)
             terms = replace(columns, group=np.full(len(columns), Group.OTHER), lag=0 * columns.lag)
-            if (
-                names or options.theta_init is not None
-            ):  # These parameters need not pair off with the features.
+            # These parameters need not pair off with the features.
+            if names or options.theta_init is not None or drift.outputs > 1:
                 names = names or [f"theta[{j}]" for j in range(theta.shape[-1])]
                 terms = Terms.of(names, positive=bool(columns.positive.all()), device=device)
             terms = terms.keeping(options.keep)
@@ -112,18 +114,50 @@ class Design:
             drift, features, response, terms, frequency, precision, duration, theta, end_features, gaps
         )
         n, p, count = features.n_rows, len(terms), design.batch.numel()
+        if drift.outputs > 1:
+            what = f"A drift with {count:,} × {n:,} values and {p:,} parameters"
+            require_memory(STACKED_COPIES * count * n * (p + features.n_columns), what, device)
+            return design._stacked()
         numbers = (n + p) * (RESULT_COLUMNS * count + WORKING_COLUMNS)
         require_memory(numbers, f"Fitting {count:,} × {n:,} rows with {p:,} terms", device)
         return design
 
     @property
     def has_intercept(self) -> bool:
-        return not isinstance(self.drift, UserDrift)
+        return not isinstance(self.drift, UserDrift | Apart)
 
     @property
     def batch(self) -> torch.Size:
         tensors = (self.response, self.frequency, self.precision, self.theta_init, self.terms.kept)
         return broadcast(self.features.batch, *(tensor.shape[:-1] for tensor in tensors))
+
+    def with_instruments(self, instruments: Rows) -> "Design":
+        outputs = self.drift.outputs
+        return replace(self, instruments=repeated(instruments, outputs) if outputs > 1 else instruments)
+
+    def _stacked(self) -> "Design":
+        k, response = self.drift.outputs, self.response
+        if (targets := response.shape[-2] if response.ndim > 1 else 1) != k:
+            raise ValueError(f"The drift returns {k} values a row, but there are {targets} series.")
+        weights = self.frequency, self.precision, self.duration
+        frequency, precision, duration = (part.expand_as(response).flatten(-2) for part in weights)
+        at_end, gaps = (each and repeated(each, k) for each in (self.end_features, self.gaps))
+        rows = repeated(self.features, k), response.flatten(-2), self.terms, frequency, precision, duration
+        return Design(self.drift, *rows, self.theta_init, at_end, gaps)
+
+    def apart(self) -> "Design":
+        """A vector drift's design, with a target for each output."""
+        assert isinstance(self.drift, UserDrift)
+        k, vectors = self.drift.outputs, (self.response, self.frequency, self.precision, self.duration)
+        response, frequency, precision, duration = (part.unflatten(-1, (k, -1)) for part in vectors)
+
+        def once(features: Rows) -> Rows:
+            rows = features.read(slice(0, response.shape[-1]))
+            return Rows((rows.unsqueeze(-3) if features.batch else rows,))
+
+        rows = once(self.features), response, self.terms, frequency, precision, duration
+        at_end = self.end_features and once(self.end_features)
+        return Design(Apart(self.drift.function, k), *rows, self.theta_init.unsqueeze(-2), at_end)
 
     def complete_for(self, theta: Tensor) -> "Design":
         """Without the rows in which a feature that the mean uses at θ was filled in, if most rows remain."""
@@ -154,6 +188,7 @@ class Design:
         score = WeightedScore(
             self.drift, features.stored_if_small(), self.response, *weights, offset=self.offset
         )
+        score = score.balanced() if self.drift.outputs > 1 else score
         second = (
             replace(score, end_features=at_end, instruments=instruments) if at_end or instruments else score
         )

@@ -21,12 +21,14 @@ from torchsparse_ts.estimation.select.levels import whole_blocks
 from torchsparse_ts.estimation.select.pruning import Rule, prune, ranked
 from torchsparse_ts.estimation.select.support import choose_support
 from torchsparse_ts.estimation.terms import Terms
+from torchsparse_ts.estimation.variances.by_output import ByOutput
 from torchsparse_ts.estimation.variances.choice import as_variance_model
 from torchsparse_ts.estimation.variances.models import Parametric, VarianceModel
 from torchsparse_ts.estimation.variances.pilot import Pilot
 from torchsparse_ts.linalg.nested import Remainder
 
 STAGES = 3  # selection, the variance, the refit
+TRAPEZOID_ROUNDS = 3
 
 
 def fit_design(
@@ -35,12 +37,16 @@ def fit_design(
     """Fit every problem of the batch, telling `progress` the share of the work that each stage did."""
     model = as_variance_model(options.variance, options.h_init, design, family)
     folded = options.lam_rule == "cv"
-    folds = fold_labels(design.frequency, options.folds, options.generator) if folded else design.frequency
+    parametric, outputs, folds = isinstance(model, Parametric), design.drift.outputs, design.frequency
+    if folded:
+        by_time = design.frequency.unflatten(-1, (outputs, -1)).sum(-2)
+        folds = fold_labels(by_time, options.folds, options.generator).tile(outputs)
+    model = ByOutput(model, outputs) if outputs > 1 else model
 
     def work(part: Design, family: Family, folds: Tensor) -> dict[str, Tensor]:
         share = part.batch.numel() / design.batch.numel() / STAGES
         # Where autograd has nothing to do, inference mode makes each small operation cheaper.
-        with torch.inference_mode(part.drift.is_linear and not isinstance(model, Parametric)):
+        with torch.inference_mode(part.drift.is_linear and not parametric):
             results = _fit_part(part, family, options, folds, model, partial(progress, share))
         return {name: value.clone() for name, value in results.items()}
 
@@ -92,7 +98,9 @@ def _fit_part(
         "variance": variance.rows,
         "h": variance.h,
         "power": power,
-        "steps_converged": torch.cat([state.converged & first.converged & finite, final.converged], -1),
+        "steps_converged": torch.cat(
+            [state.converged & first.converged & finite, final.converged, ~first.collapsed], -1
+        ),
     }
 
 
@@ -160,10 +168,7 @@ def _second_step(state: _State, variance: _Variance) -> tuple[_State, _Variance,
     """The last state and variance, the refit, and the power of that variance by which rows were divided."""
     terms, options, score = state.design.terms, state.options, state.second_score
     if score is not state.score and options.is_automatic:
-        # The first score's bias lets false terms in, and more of them the more rows there are.
-        rule = Rule(terms.kept, terms.positive, terms.preferred, torch.full_like(state.theta, CONFIRMED))
-        support = prune(state.refitted(variance.rows).regression, rule, options.cov_type).support
-        state = replace(state, support=support | terms.kept)
+        state = _under_second_score(state, variance.rows)
     revise = partial(whole_blocks, options.cov_type) if terms.block.max() >= 0 else options.revise
     if revise:
         weighted = score.weighted(variance.rows, state.theta)
@@ -182,6 +187,30 @@ def _second_step(state: _State, variance: _Variance) -> tuple[_State, _Variance,
         power = power.masked_fill(overshoots, lower)
         final = state.refitted(variance.rows**power)
     return state, variance, final, power
+
+
+def _under_second_score(state: _State, variance: Tensor) -> _State:
+    """The first score's bias hides true terms, and lets in more false ones the more rows there are."""
+    terms, score = state.design.terms, state.second_score
+    rule = Rule(terms.kept, terms.positive, terms.preferred, torch.full_like(state.theta, CONFIRMED))
+
+    def pruned(state: _State) -> _State:
+        fit = prune(state.refitted(variance).regression, rule, state.options.cov_type)
+        return replace(
+            state, support=fit.support | terms.kept, theta=fit.theta if score.drift.is_linear else state.theta
+        )
+
+    state = pruned(state)
+    if score.end_features is None or score.instruments is not None or not score.drift.is_linear:
+        return state
+    again = torch.ones_like(state.converged)
+    for _ in range(TRAPEZOID_ROUNDS):
+        # With the trapezoid rule's correction as a known part of the mean, Euler's score is unbiased.
+        corrected = replace(state.score, offset=score.mean(state.theta) - state.score.mean(state.theta))
+        before, state = state.support, pruned(state.selected_again(again, corrected))
+        if not (again := (state.support != before).any(-1, keepdim=True)).any():
+            break
+    return state
 
 
 def _selected_again(

@@ -9,7 +9,7 @@ from scipy import stats
 from torch import Tensor
 
 from torchsparse_ts.estimation.means.drift import Drift
-from torchsparse_ts.linalg.draws import MAX_COUNT, negative_binomial
+from torchsparse_ts.linalg.draws import MAX_COUNT, negative_binomial, negative_binomial_quantile
 
 POISSON_SIZE = 1e9  # a negative binomial law of this size is Poisson for every purpose
 # Numbers this close to whole ones are whole, so that a rounding error cannot change the family.
@@ -40,6 +40,9 @@ class Family:
         raise NotImplementedError
 
     def cdf(self, value: Tensor, mean: Tensor, variance: Tensor) -> Tensor:
+        raise NotImplementedError
+
+    def quantile(self, share: Tensor, mean: Tensor, variance: Tensor) -> Tensor:
         raise NotImplementedError
 
     def within_range(self, values: Tensor) -> Tensor:
@@ -79,6 +82,9 @@ class Gaussian(Family):
     def cdf(self, value: Tensor, mean: Tensor, variance: Tensor) -> Tensor:
         return torch.special.ndtr((value - mean) / variance.sqrt())
 
+    def quantile(self, share: Tensor, mean: Tensor, variance: Tensor) -> Tensor:
+        return self.nearest(mean + variance.sqrt() * torch.special.ndtri(share))
+
 
 class Counts(Family):
     """Negative binomial, or Poisson where the fitted variance is no more than the mean."""
@@ -97,6 +103,10 @@ class Counts(Family):
 
     def cdf(self, value: Tensor, mean: Tensor, variance: Tensor) -> Tensor:
         return self._evaluated(stats.nbinom.cdf, value, mean, variance)
+
+    def quantile(self, share: Tensor, mean: Tensor, variance: Tensor) -> Tensor:
+        counts = negative_binomial_quantile(share, mean.nan_to_num(MAX_COUNT), self._size(mean, variance))
+        return counts.masked_fill(~(counts < MAX_COUNT / 2), torch.inf)
 
     def least_mean(self, response: Tensor, mean: Tensor, frequency: Tensor) -> Tensor:
         """The average count in the rows that it raises, and half a count in the whole record."""
@@ -136,6 +146,9 @@ class Binary(Family):
     def cdf(self, value: Tensor, mean: Tensor, variance: Tensor) -> Tensor:
         return torch.where(value > 0.5, 1.0, 1 - mean)
 
+    def quantile(self, share: Tensor, mean: Tensor, variance: Tensor) -> Tensor:
+        return (share > 1 - mean).to(mean.dtype)
+
 
 @dataclass(frozen=True, eq=False)
 class Mixed(Family):
@@ -166,6 +179,9 @@ class Mixed(Family):
     def cdf(self, value: Tensor, mean: Tensor, variance: Tensor) -> Tensor:
         return self._each("cdf", value, mean, variance)
 
+    def quantile(self, share: Tensor, mean: Tensor, variance: Tensor) -> Tensor:
+        return self._each("quantile", share, mean, variance)
+
     def least_mean(self, response: Tensor, mean: Tensor, frequency: Tensor) -> Tensor:
         return self._each("least_mean", response, mean, frequency)
 
@@ -186,4 +202,5 @@ def family_of(response: Tensor, drift: Drift) -> Family:
     if drift.upper == 1:
         return Binary() if whole.all() else measured
     counts = whole & (change >= LEAST_DISPERSION * response.mean(-1, keepdim=True))
+    counts = counts.all() if drift.outputs > 1 else counts
     return Counts() if counts.all() else Mixed(counts, measured) if counts.any() else measured

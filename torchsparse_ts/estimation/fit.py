@@ -19,6 +19,7 @@ from torchsparse_ts.estimation.infer.double_selection import (
 )
 from torchsparse_ts.estimation.infer.estimates import Estimates
 from torchsparse_ts.estimation.score import with_autograd
+from torchsparse_ts.estimation.variances.by_output import ByOutput
 from torchsparse_ts.estimation.variances.models import VarianceModel
 from torchsparse_ts.estimation.variances.pilot import Pilot
 from torchsparse_ts.linalg.devices import nearest_present
@@ -73,6 +74,8 @@ class Fit:
     record: float = 0.0
     # Where inference runs, if the fit was made on a GPU and is stored on the CPU.
     workplace: torch.device | None = None
+    # In `by_output`, the fit that holds the one θ.
+    joint: "Fit | None" = None
 
     @property
     def coef(self) -> Tensor:
@@ -109,6 +112,10 @@ class Fit:
     @property
     def feasible(self) -> Tensor:
         return self.steps_converged[..., 0]
+
+    @property
+    def collapsed(self) -> Tensor:
+        return ~self.steps_converged[..., 2]
 
     @property
     def converged(self) -> Tensor:
@@ -160,6 +167,15 @@ class Fit:
         return estimate.to(self.dtype), (covariance.flatten(-2) * self.widening**2).view_as(covariance).to(
             self.dtype
         )
+
+    def by_output(self) -> "Fit":
+        """For means, variances and residuals: a vector drift's fit as a batch of targets."""
+        if not isinstance(model := self.variance_model, ByOutput):
+            return self
+        variance, h = (part.unflatten(-1, (model.outputs, -1)) for part in (self.variance, self.h))
+        theta, active = self.theta.unsqueeze(-2), self.active.unsqueeze(-2)
+        apart = replace(self, design=self.design.apart(), variance_model=model.each, joint=self)
+        return replace(apart, theta=theta, active=active, variance=variance, h=h)
 
     def widened(self, factor: Tensor) -> "Fit":
         """With every standard error multiplied by `factor` (..., 1)."""

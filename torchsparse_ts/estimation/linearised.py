@@ -20,13 +20,17 @@ ROUNDING, RESOLUTION = 1e-11, 4e-15
 
 @dataclass(frozen=True, eq=False)
 class Linearised:
-    """The score (1/n) Σ f w z (response − xᵀθ), with x from `slopes` and z from `instruments` or x."""
+    """The score (1/n) Σ f w z (response − xᵀθ), with x from `slopes` and z from `instruments` or x.
+
+    The rows are those of several `outputs`, end to end, whose errors at one time may be correlated.
+    """
 
     slopes: Rows
     response: Tensor
     frequency: Tensor
     precision: Tensor
     instruments: Rows | None = None
+    outputs: int = 1
 
     @cached_property
     def n(self) -> Tensor:

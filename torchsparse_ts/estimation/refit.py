@@ -16,6 +16,8 @@ MAX_NEWTON_STEPS = 60
 NEWTON_TOLERANCE = 1e-6
 MAX_HALVINGS = 60  # an exponential mean started at 1 may need its first step cut by its whole size
 LOSS_ROUNDING = 1e-13
+# Damped steps end once they are all but undamped, and gain less than this likelihood ratio.
+DAMPING_STEP, LEAST_DAMPING, LEAST_GAIN = 5.0, 1e-6, 0.01
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,6 +52,24 @@ def refit(score: WeightedScore, rank: Tensor, theta: Tensor) -> Refit:
             # There is no loss to descend, but the regression has the score's Jacobian.
             theta = torch.where(moving, theta + regression.spread(step), theta)
     return Refit(theta, regression, converged)
+
+
+def approached(score: WeightedScore, rank: Tensor, theta: Tensor) -> Tensor:
+    """Levenberg–Marquardt steps, which keep nearly dependent terms from flying apart as Newton's let them."""
+    damping, loss = torch.ones_like(theta[..., :1]), score.loss(theta)
+    for _ in range(MAX_NEWTON_STEPS):
+        fit = score.linearised(theta).regress(rank)
+        scale = fit.gram.diagonal(dim1=-2, dim2=-1)
+        damped = padded(fit.gram + torch.diag_embed(damping * scale), scale > 0)
+        free = take((rank > 0).expand_as(theta), fit.index)
+        gradient = (take(score(theta), fit.index) * free).unsqueeze(-1)
+        trial = theta + fit.spread(torch.linalg.solve_ex(damped, gradient).result.squeeze(-1) * free)
+        gain = (loss - (tried := score.loss(trial))) / loss * fit.model.n
+        theta, loss = trial.where(gain > 0, theta), tried.where(gain > 0, loss)
+        damping = torch.where(gain > 0, damping / DAMPING_STEP, damping * DAMPING_STEP)
+        if ((gain.abs() < LEAST_GAIN) & (damping < LEAST_DAMPING)).all():
+            break
+    return theta
 
 
 def refit_non_negative(score: WeightedScore, rank: Tensor, theta: Tensor, positive: Tensor) -> Refit:

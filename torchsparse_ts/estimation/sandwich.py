@@ -15,8 +15,10 @@ MAX_AUTOCORRELATION, BARTLETT = 0.97, 1.1447
 
 def covariance(fit: Regression, cov_type: str = "hc3") -> Tensor:
     """The covariance of `fit.coef`, (..., k, k): HC3, or HC3 with its autocovariances added."""
-    if cov_type == "hac":
-        return _long_run(fit.instruments.rowwise(lambda *chunk: _influence(fit, *chunk), dim=-2), fit.used)
+    if _needs_all_rows(fit, cov_type):
+        influence = fit.instruments.rowwise(lambda *chunk: _influence(fit, *chunk), dim=-2)
+        by_time = influence.unflatten(-2, (fit.model.outputs, -1)).sum(-3)
+        return _long_run(by_time, fit.used) if cov_type == "hac" else by_time.mT @ by_time
 
     def outer(span: slice, chunk: Tensor) -> Tensor:
         influence = _influence(fit, span, chunk)
@@ -35,10 +37,14 @@ def variances(fit: Regression, cov_type: str) -> Tensor:
     if cov_type not in fit.variances:
         fit.variances[cov_type] = (
             covariance(fit, cov_type).diagonal(dim1=-2, dim2=-1)
-            if cov_type == "hac"
+            if _needs_all_rows(fit, cov_type)
             else fit.instruments.total(lambda *chunk: _influence(fit, *chunk).norm(dim=-2).square())
         )
     return fit.variances[cov_type]
+
+
+def _needs_all_rows(fit: Regression, cov_type: str) -> bool:
+    return cov_type == "hac" or fit.model.outputs > 1
 
 
 def _influence(fit: Regression, span: slice, instruments: Tensor) -> Tensor:

@@ -12,6 +12,7 @@ from torch.func import vjp, vmap
 from torchsparse_ts.estimation.linearised import Linearised
 from torchsparse_ts.estimation.means.drift import Drift
 from torchsparse_ts.estimation.means.parameters import as_drift
+from torchsparse_ts.estimation.means.vector import repeated, with_outputs
 from torchsparse_ts.linalg.checks import common_float, require_broadcast
 from torchsparse_ts.linalg.rows import STORED_ELEMENTS, Rows, take
 
@@ -48,6 +49,7 @@ class WeightedScore:
     end_features: Rows | None = None
     instruments: Rows | None = None
     offset: Tensor | None = None
+    spread: Tensor | None = None  # by which `balanced` divided the precision
 
     @property
     def is_gradient(self) -> bool:
@@ -87,7 +89,15 @@ class WeightedScore:
     def weighted(self, variance: Tensor, theta: Tensor) -> "WeightedScore":
         """Ψₙ: the score whose rows have weight 1 / `variance` at θ."""
         unit = self.drift.unit_variance(self.mean(theta))
-        return replace(self, precision=self.precision * unit / variance)
+        unit = unit if self.spread is None else unit * self.spread
+        return replace(self, precision=self.precision * unit / variance, spread=None)
+
+    def balanced(self) -> "WeightedScore":
+        """Until a vector drift's outputs have their variances, their spreads keep units from mattering."""
+        outputs = self.response.unflatten(-1, (self.drift.outputs, -1))
+        spread = outputs.var(-1, keepdim=True).expand_as(outputs).flatten(-2)
+        spread = spread.where(spread > 0, spread.amax(-1, keepdim=True))
+        return replace(self, precision=self.precision / spread, spread=spread)
 
     def linearised(self, theta: Tensor) -> Linearised:
         """The linear regression that has the same score at θ, and the same expected Jacobian."""
@@ -109,9 +119,8 @@ class WeightedScore:
             return Linearised(slopes, response, self.frequency, self.precision, instruments)
         mean = self.mean(theta)
         precision = self.precision / self.drift.unit_variance(mean)
-        return Linearised(
-            slopes, self.response - mean + slopes.times(theta), self.frequency, precision, instruments
-        )
+        response = self.response - mean + slopes.times(theta)
+        return Linearised(slopes, response, self.frequency, precision, instruments, self.drift.outputs)
 
     def _completed(self, start: Tensor, theta: Tensor) -> Tensor:
         """The response's mean, from the drift at `features`."""
@@ -124,8 +133,16 @@ def _midpoint(start: Tensor, end: Tensor) -> Tensor:
     return (start + end) / 2
 
 
-def as_data(features: Any, response: Any) -> tuple[Tensor, Tensor]:
+def as_data(features: Any, response: Any, outputs: int = 1) -> tuple[Tensor, Tensor]:
+    """The response (..., n, k) of a drift with several `outputs` becomes (..., k, n), a batch of targets."""
     features, response = common_float(features=features, response=response)
+    if outputs > 1:
+        if response.shape[-2:] != (features.shape[-2], outputs):
+            raise ValueError(
+                f"The drift returns {outputs} values a row, so the response must be "
+                f"(..., {features.shape[-2]}, {outputs}); got {tuple(response.shape)}."
+            )
+        features, response = features.unsqueeze(-3), response.mT
     if (
         features.ndim < 2
         or response.ndim < 1
@@ -151,15 +168,15 @@ class Score:
         quasi-likelihood score.
     features : Tensor (..., n, d)
     response : Tensor (..., n)
+        Or (..., n, k), for a drift that returns [n, k]. The score is then the mean over all n·k values.
     """
 
     @with_autograd
     def __init__(self, drift: Any, features: Tensor, response: Tensor) -> None:
-        features, response = as_data(features, response)
-        ones = response.new_ones(response.shape[-1])
-        self._score = WeightedScore(
-            as_drift(drift, None, features)[0], Rows((features,)), response, ones, ones
-        )
+        self._drift, self._data = drift, common_float(features=features, response=response)
+        as_drift(drift, None, self._data[0])
+        if self._data[1].shape[-2:-1] != self._data[0].shape[-2:-1]:
+            as_data(features, response)
 
     @with_autograd
     def __call__(self, theta: Tensor, variance: Tensor | None = None) -> Tensor:
@@ -175,13 +192,20 @@ class Score:
         return score.jacobian_rows(theta, identity, unit_variance=variance is None)
 
     def _at(self, theta: Tensor, variance: Tensor | None) -> tuple[WeightedScore, Tensor]:
-        score, like = self._score, self._score.response
+        like = self._data[1]
         theta = torch.as_tensor(theta, dtype=like.dtype, device=like.device)
+        drift = with_outputs(as_drift(self._drift, None, self._data[0])[0], Rows((self._data[0],)), theta)
+        features, like = as_data(self._data[0], like, drift.outputs)
+        rows, precision = Rows((features,)), like.new_ones(1)
         if variance is not None:
             variance = torch.as_tensor(variance, dtype=like.dtype, device=like.device)
             if (variance <= 0).any():
                 raise ValueError("variance must be positive.")
-            score = replace(score, precision=1 / variance)
+            precision = 1 / variance
+        if drift.outputs > 1:
+            precision = (precision + torch.zeros_like(like.mT)).mT.flatten(-2)
+            rows, like = repeated(rows, drift.outputs), like.flatten(-2)
+        score = WeightedScore(drift, rows, like, like.new_ones(like.shape[-1]), precision)
         shapes = {"theta": theta.shape[:-1], "features": score.features.batch}
         batch = require_broadcast(
             {**shapes, "response": like.shape[:-1], "variance": score.precision.shape[:-1]}

@@ -10,10 +10,12 @@ from torchsparse_ts.estimation.design import Design
 from torchsparse_ts.estimation.engine import fit_design
 from torchsparse_ts.estimation.family import family_of
 from torchsparse_ts.estimation.fit import Fit
+from torchsparse_ts.estimation.means.parameters import as_drift
+from torchsparse_ts.estimation.means.vector import with_outputs
 from torchsparse_ts.estimation.options import Options
 from torchsparse_ts.estimation.score import as_data, with_autograd
 from torchsparse_ts.estimation.terms import Terms
-from torchsparse_ts.linalg.checks import broadcast, converted, unexpanded
+from torchsparse_ts.linalg.checks import broadcast, common_float, converted, unexpanded
 from torchsparse_ts.linalg.rows import Rows
 
 
@@ -42,7 +44,8 @@ def two_step(
     ----------
     features : Tensor (..., n, d)
     response : Tensor (..., n)
-        Leading dimensions broadcast and are fitted as one batch. The work is done in float64.
+        Leading dimensions broadcast and are fitted as one batch. The work is done in float64. For a drift
+        that returns [n, k] it is (..., n, k), and errors are clustered by row.
     drift : None, "exponential", "logistic", callable or torch.nn.Module
         The conditional mean. None is linear. The ready drifts have an intercept; your own,
         `drift(features[n, d], theta[p]) -> [n]`, has only the one that you write.
@@ -88,7 +91,8 @@ def two_step(
         folds,
         generator,
     )
-    features, response = as_data(features, response)
+    features, response = common_float(features=features, response=response)
+    features, response = as_data(features, response, _outputs(features, options))
     rows = Rows((converted(unexpanded(features, own_dims=2), features.device, torch.float64),))
     batch = broadcast(features.shape[:-2], response.shape[:-1])
     columns = Terms.of([f"x{j}" for j in range(rows.n_columns)], positive=positive, device=features.device)
@@ -96,3 +100,11 @@ def two_step(
     return replace(
         fit_design(design, family_of(design.response, design.drift), options), dtype=response.dtype
     )
+
+
+def _outputs(features: Tensor, options: Options) -> int:
+    if not callable(options.drift) or features.ndim < 2 or not features.numel():
+        return 1
+    sample = features[..., :2, :].double()
+    drift, theta, _ = as_drift(options.drift, options.theta_init, sample)
+    return with_outputs(drift, Rows((sample,)), theta).outputs

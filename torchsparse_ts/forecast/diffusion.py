@@ -9,6 +9,7 @@ from torch import Tensor
 
 from torchsparse_ts.design.background.parts import Background
 from torchsparse_ts.design.increments import Increments
+from torchsparse_ts.design.measurement_noise import noise_share
 from torchsparse_ts.design.run import Run
 from torchsparse_ts.design.run_levels import RunLevels
 from torchsparse_ts.estimation.fit import Fit
@@ -22,10 +23,15 @@ SAMPLED_ROWS = 2000
 
 @dataclass(frozen=True, eq=False)
 class DiffusionProcess(Process):
-    """`mixing` gives independent noise the residuals' correlation. `pace` is the fastest rate to follow."""
+    """`mixing` gives independent noise the residuals' correlation. `rates` are those of reversion.
+
+    The share `blur` of a series' residual variance is noise of measurement, of standard deviation `error`.
+    """
 
     increments: Increments
-    pace: float
+    rates: Tensor
+    blur: Tensor
+    error: Tensor
     mixing: Tensor
     noise_covariance: Tensor
 
@@ -44,17 +50,11 @@ class DiffusionProcess(Process):
         shared = (known @ known.T).clamp_min(1)
         # Each pair of series is compared on the steps that both have.
         correlation = unit(shocks) @ unit(shocks).T * shared.diag().outer(shared.diag()).sqrt() / shared
-        pace = max(1 / increments.usual_step, rates.max())
-        return cls(
-            fit,
-            1,
-            background,
-            levels,
-            increments,
-            pace,
-            unit(matrix_root(correlation)),
-            noise @ noise.T / shared,
-        )
+        blur = noise_share(residuals) * increments.noisy
+        covariance, left = noise @ noise.T / shared, (1 - blur).sqrt()
+        error = (covariance.diag() * blur * increments.usual_step / 2).sqrt()
+        spread = blur, error, unit(matrix_root(correlation)), covariance * left.outer(left)
+        return cls(fit, 1, background, levels, increments, torch.from_numpy(rates), *spread)
 
     @property
     def rows(self) -> slice:
@@ -67,6 +67,20 @@ class DiffusionProcess(Process):
         )
         missing = self.needs_missing(self.increments.features(run.values[:-1], run.covariates[:-1]))
         return means.T.masked_fill(missing | run.values[:-1].isnan().T | gap, torch.nan)
+
+    def one_step_variances(self, run: Run, mean: Tensor) -> Tensor:
+        run = run.filled()
+        drift, features = self.mean_at(
+            self.increments.features(run.values[:-1], run.covariates[:-1]), run.home[:-1]
+        )
+        # As for one linear series, reversion forgets some of the noise within the step.
+        decay = (2 * self.rates.unsqueeze(1) * run.steps).clamp_min(1e-9)
+        return self.fit.variance_at(features, drift) * run.steps * -(-decay).expm1() / decay
+
+    def blurred(self, values: Tensor, generator: torch.Generator) -> Tensor:
+        if not self.increments.noisy:
+            return values
+        return values + self.error * torch.empty_like(values).normal_(generator=generator)
 
     def step(
         self, past: Tensor, run: Run, now: int, generator: torch.Generator | None
@@ -89,7 +103,8 @@ class DiffusionProcess(Process):
         generator: torch.Generator | None,
     ) -> Tensor:
         """States (n, series) after `steps` (n or 1,), between consecutive rows of `covariates`."""
-        count, width = max(1, math.ceil(SUBSTEPS * float(steps.max()) * self.pace - 1e-6)), states.shape[1]
+        pace = max(1 / self.increments.usual_step, float(self.rates.max()))
+        count, width = max(1, math.ceil(SUBSTEPS * float(steps.max()) * pace - 1e-6)), states.shape[1]
         step, fit, increments = steps.unsqueeze(1) / count, self.fit, self.increments
         for part in range(count):
             start, end = (
@@ -98,7 +113,9 @@ class DiffusionProcess(Process):
             drift, features = self.mean_at(increments.features(states, start), home)
             moved = states + step * drift.reshape(width, -1).T
             if generator is not None:
-                spread = (step * fit.variance_at(features, drift).reshape(width, -1).T).sqrt()
+                spread = (
+                    step * (1 - self.blur) * fit.variance_at(features, drift).reshape(width, -1).T
+                ).sqrt()
                 moved += spread * (torch.empty_like(states).normal_(generator=generator) @ self.mixing.T)
             at_end = self.mean_at(increments.features(moved, end), home)[0]
             states = moved + step * (at_end - drift).reshape(width, -1).T / 2

@@ -39,6 +39,11 @@ class Process:
         features = self.levels.centred(features, home)
         return self.fit.mean_at(features, self.levels.response[..., home]), features
 
+    def having_parts(self) -> list[np.ndarray]:
+        """For each part of the background, a mask of the series whose means use it."""
+        active = np.atleast_2d(self.fit.active.numpy())
+        return [active[:, span].max(1) for span in self.background.spans(self.fit.design.terms).values()]
+
     def feedback(self) -> np.ndarray:
         """A plain fit's coefficients (lag, target, source), with what passes through the factors."""
         theta, loadings = np.atleast_2d(self.fit.theta.numpy()), self.background.loadings
@@ -54,6 +59,19 @@ class Process:
         """(series, time), from the first time that has a full history; NaN where that is missing."""
         raise NotImplementedError
 
+    def log_densities(self, run: Run) -> Tensor:
+        """Of the values that `one_step_means` predicts."""
+        mean = self.one_step_means(run)
+        variance = self.fit.family.variance(mean, self.one_step_variances(run, mean.nan_to_num(1.0)))
+        return self.fit.family.log_density(run.values[self.memory :].T, mean, variance)
+
+    def one_step_variances(self, run: Run, mean: Tensor) -> Tensor:
+        raise NotImplementedError
+
+    def blurred(self, values: Tensor, generator: torch.Generator) -> Tensor:
+        """With any noise of measurement added."""
+        return values
+
     def step(
         self, past: Tensor, run: Run, now: int, generator: torch.Generator | None
     ) -> tuple[Tensor, Tensor]:
@@ -66,6 +84,7 @@ class Process:
     def paths(self, run: Run, steps: int, n_paths: int, generator: torch.Generator) -> tuple[Tensor, Tensor]:
         """Draw the NaN of `run`. Return its last rows (n_paths, steps, series), and their mean."""
         paths, means = run.values.repeat(n_paths, 1, 1), run.values.clone()
+        paths[:, :-steps] = self.blurred(paths[:, :-steps], generator)
         for now in range(self.memory, len(means)):
             past, unknown = slice(now - self.memory, now), means[now].isnan()
             expected, drawn = self.step(paths[:, past], run, now, generator)
@@ -77,7 +96,7 @@ class Process:
             raise ValueError(
                 f"Simulated paths explode at step {first}: the fit is not stationary. Ask for fewer steps."
             )
-        return paths[:, -steps:], means[-steps:]
+        return self.blurred(paths[:, -steps:], generator), means[-steps:]
 
     def needs_missing(self, features: Rows) -> Tensor:
         """(series, time): whether a feature that the target's mean depends on is NaN."""

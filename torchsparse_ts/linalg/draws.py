@@ -1,11 +1,13 @@
 """What simulators and forecasts both draw with."""
 
 import torch
+from scipy import special
 from torch import Tensor
 
 # Beyond 2⁵³ a float64 no longer counts in ones, and only an explosive process gets there.
 MAX_COUNT = 2.0**53
 MAX_GPU_RATE = 2.0**30  # CUDA's Poisson counts stop at 2³². Here their law has long been normal.
+SUMMED_MEAN, SUMMED_COUNT = 40, 200
 
 
 def negative_binomial(mean: Tensor, size: Tensor | None, generator: torch.Generator | None) -> Tensor:
@@ -16,6 +18,26 @@ def negative_binomial(mean: Tensor, size: Tensor | None, generator: torch.Genera
         return counts
     normal = rate + rate.sqrt() * torch.empty_like(rate).normal_(generator=generator)
     return torch.where(rate > MAX_GPU_RATE, normal.round(), counts)
+
+
+def negative_binomial_quantile(share: Tensor, mean: Tensor, size: Tensor) -> Tensor:
+    """On the CPU. Small counts add up their probabilities, and larger ones follow a gamma law."""
+    shape, (share, mean, size) = mean.shape, (part.flatten() for part in (share, mean, size))
+    mass, counts = (-size * (mean / size).log1p()).exp(), torch.zeros_like(mean)
+    at = ((share > mass) & (mean < SUMMED_MEAN)).nonzero()[:, 0]
+    state = torch.stack([share - mass, mass, size, mean / (mean + size)])[:, at]
+    for count in range(1, SUMMED_COUNT):
+        if not len(at):
+            break
+        counts[at] = count
+        state[1] *= (count - 1 + state[2]) / count * state[3]
+        state[0] -= state[1]
+        at, state = at[more := state[0] > 0], state[:, more]
+    large = torch.cat([at, (mean >= SUMMED_MEAN).nonzero()[:, 0]])
+    scale = 1 + mean[large] / size[large]
+    found = scale * torch.from_numpy(special.gammaincinv((mean[large] / scale).numpy(), share[large].numpy()))
+    counts[large] = found.round().maximum(counts[large])
+    return counts.view(shape)
 
 
 def gamma(shape: Tensor, generator: torch.Generator | None) -> Tensor:

@@ -9,7 +9,7 @@ from torchsparse_ts.design.lags import Lags
 from torchsparse_ts.estimation.score import with_autograd
 from torchsparse_ts.models import series
 from torchsparse_ts.models.base import TwoStepModel
-from torchsparse_ts.models.lag_result import Prepared
+from torchsparse_ts.models.lag_result import lag_results
 
 
 @dataclass(eq=False, repr=False)
@@ -22,11 +22,18 @@ class Autoregression(TwoStepModel):
         The longest candidate lag. Be generous: only the lags that matter are kept.
     drift : None, "exponential", "logistic", callable or torch.nn.Module
         The conditional mean; None is linear. Yours is `drift(features[n, d], theta[p]) -> [n]`, with only
-        the intercept that you write. Its features are the lags, from lag 1 up, then the covariates.
+        the intercept that you write. Its features are the lags, from lag 1 up, then the covariates. If it
+        returns [n, series], all series share θ.
     theta_init : array (p,) or dict of arrays, optional
         The start of your drift's θ: by default, one zero for each feature.
     basis : callable, optional
         φ, from lags (n, max_lag × series) to terms (n, q); for example `Polynomial(3)`.
+    shared : bool
+        Fit one set of coefficients for all series of a panel: on their own lags, their neighbours' mean, the
+        mean of all, and the covariates. `coef_` then holds the sparse links on top, and the variance is
+        constant for each series.
+    neighbours : DataFrame, array (target, source) or dict of lists, optional
+        Weights, such as 1 for adjacent districts, matched by label. It needs `shared`.
     deterministic : "auto", None or list
         By default, the seasons, trend, shifts and levels of runs that pass a test. Or just these unpenalised
         terms: "trend", a seasonal period in steps, a pair (period, harmonics), or a list of them.
@@ -63,6 +70,8 @@ class Autoregression(TwoStepModel):
         basis or your own drift, (p,) or (target, p).
     dantzig_coef_, lam_ : ndarray, shaped like coef_
         The first step, and the bound that each of its scores meets.
+    shared_coef_ : Series
+        With `shared`, the shared coefficients by name.
     outliers_ : DataFrame
         The recording errors: any run, `time`, `series`, `value`, and the value that was `expected`.
     spectral_radius_ : float
@@ -97,6 +106,8 @@ class Autoregression(TwoStepModel):
     theta_init: Any = None
     _: KW_ONLY
     basis: Any = None
+    shared: bool = False
+    neighbours: Any = None
     deterministic: Any = "auto"
     factors: str | None = "auto"
     outliers: str | None = "auto"
@@ -110,12 +121,9 @@ class Autoregression(TwoStepModel):
 
         Several runs are a list of tables, a 3-D array (run, time, series), or a table indexed by (run, time).
         """
-        data = Prepared.of(self._read(x, exog), self.deterministic, self.outliers)
-        return self._adopt(
-            **data.results(self, Lags(self.max_lag, self.basis), self._options(x), counts=False)
-        )
+        return self._adopt(**lag_results(self, x, exog, None, Lags(self.max_lag, self.basis), counts=False))
 
     _read = staticmethod(partial(Runs.of, name="x"))
     predict, forecast, simulate = series.predict, series.forecast, series.simulate
     residuals, diagnostics, decompose = series.residuals, series.diagnostics, series.decompose
-    edges, granger = series.edges, series.granger
+    edges, granger, log_likelihood = series.edges, series.granger, series.log_likelihood

@@ -29,15 +29,10 @@ class Described:
     @cached_property
     def pieces(self) -> list[tuple[dict[str, Any], np.ndarray, np.ndarray]]:
         """For each thing found: what it is, its columns (T, m), and a mask of the series that have it."""
-        found, fit, run = self.process.background, self.process.fit, self.run
-        active, position = np.atleast_2d(fit.active.numpy()), run.position.numpy()
+        found, run, position = self.process.background, self.run, self.run.position.numpy()
         pieces: list[Any] = [
-            (
-                self._named(part),
-                np.column_stack(list(part.columns(position).values())),
-                active[:, span].any(1),
-            )
-            for part, span in found.spans(fit.design.terms).items()
+            (self._named(part), np.column_stack(list(part.columns(position).values())), series)
+            for part, series in zip(found.parts, self.process.having_parts(), strict=True)
         ]
         for weights in () if found.loadings is None else found.loadings.T:
             scores = (run.filled().values @ weights).numpy()[:, None]

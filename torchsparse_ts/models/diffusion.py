@@ -11,10 +11,12 @@ from torchsparse_ts.data.runs import Runs
 from torchsparse_ts.design import coarse_steps
 from torchsparse_ts.design.background.parts import Background
 from torchsparse_ts.design.increments import Increments
+from torchsparse_ts.design.measurement_noise import is_noisy
 from torchsparse_ts.design.run import Run
 from torchsparse_ts.design.run_levels import RunLevels
 from torchsparse_ts.estimation.design import Design
 from torchsparse_ts.estimation.family import Gaussian
+from torchsparse_ts.estimation.fit import Fit
 from torchsparse_ts.estimation.infer.estimates import TREND_LEAN, WALK_LEAN
 from torchsparse_ts.estimation.options import Options
 from torchsparse_ts.estimation.score import with_autograd
@@ -43,9 +45,13 @@ def fitted_path(
     design, levels = designed(run.steps)
     family = Gaussian(design.drift.lower, design.drift.upper)
     fit = fitted(design, family, options)
-    rates = reversion_rates(fit, increments, run)
+    if increments.trapezoid and options.lam_rule == "auto" and _is_noisy(fit.by_output(), run):
+        increments, options = replace(increments, noisy=True), replace(options, cov_type="hac")
+        design, levels = designed(run.steps)
+        fit = fitted(design, family, options)
+    rates = reversion_rates(fit.by_output(), increments, run)
     if increments.trapezoid and rates.max() * increments.usual_step > coarse_steps.COARSE:
-        used = np.atleast_2d(fit.design.frequency.numpy())
+        used = np.atleast_2d(fit.by_output().design.frequency.numpy())
         rates, durations, widening, too_fast = coarse_steps.corrected(rates, run.steps.numpy(), used)
         if too_fast.any():
             warn(
@@ -54,11 +60,21 @@ def fitted_path(
                 UserWarning,
             )
         design, levels = designed(run.steps.new_tensor(durations))
-        fit = fitted(design, family, options).widened(torch.from_numpy(widening).squeeze(0))
+        widening = widening if design.batch else widening.mean(0)
+        fit = fitted(design, family, options).widened(torch.from_numpy(widening))
     if is_plain(fit):
         lean = TREND_LEAN if "trend" in run.covariate_terms.name else WALK_LEAN
         fit = replace(fit, lean=lean, record=float((design.frequency * design.duration).sum(-1).mean()))
-    return DiffusionProcess.of(fit, increments, background, levels, rates)
+    return DiffusionProcess.of(fit.by_output(), increments, background, levels, rates)
+
+
+def noise_facts(process: DiffusionProcess) -> dict[str, object]:
+    share = f"up to {float(process.blur.max()):.0%} of a step's variance; older states are the instruments"
+    return {"Measurement noise": share} if process.increments.noisy else {}
+
+
+def _is_noisy(fit: Fit, run: Run) -> bool:
+    return is_noisy(torch.atleast_2d(fit.residuals() * fit.design.duration), run.filled().values.T)
 
 
 @dataclass(eq=False, repr=False)
@@ -69,7 +85,8 @@ class Diffusion(TwoStepModel):
     ----------
     drift : None, "exponential", "logistic", callable or torch.nn.Module
         The conditional mean; None is linear. Yours is `drift(features[n, d], theta[p]) -> [n]`, with only
-        the intercept that you write. Its features are φ(X), then the covariates.
+        the intercept that you write. Its features are φ(X), then the covariates. If it returns [n, series],
+        all series share θ.
     theta_init : array (p,) or dict of arrays, optional
         The start of your drift's θ: by default, one zero for each feature.
     basis : callable, optional
@@ -157,10 +174,10 @@ class Diffusion(TwoStepModel):
         fits = SeriesFit.of(partial(fitted_path, self.basis, self.scheme, options), data, run, self, options)
         process = cast(DiffusionProcess, fits.process)
         timing = {"usual_step": process.increments.usual_step, "timed": dt is None}
-        result = SeriesResult.of(data, run, self.deterministic, fits, {}, **timing)
+        result = SeriesResult.of(data, run, self.deterministic, fits, noise_facts(process), **timing)
         return self._adopt(result, noise_covariance_=process.noise_covariance.numpy())
 
     _read = staticmethod(read_path)
     predict, forecast, simulate = series.predict_over_steps, series.forecast, series.simulate
     residuals, diagnostics, decompose = series.residuals, series.diagnostics, series.decompose
-    edges, granger = series.edges, series.granger
+    edges, granger, log_likelihood = series.edges, series.granger, series.log_likelihood_over_steps

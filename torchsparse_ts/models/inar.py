@@ -9,7 +9,7 @@ from torchsparse_ts.design.lags import Lags
 from torchsparse_ts.estimation.score import with_autograd
 from torchsparse_ts.models import series
 from torchsparse_ts.models.base import TwoStepModel
-from torchsparse_ts.models.lag_result import Prepared
+from torchsparse_ts.models.lag_result import lag_results
 
 
 @dataclass(eq=False, repr=False)
@@ -22,6 +22,12 @@ class INAR(TwoStepModel):
     ----------
     max_lag : int
         The longest candidate lag. Be generous: only the lags that matter are kept.
+    shared : bool
+        Fit one set of coefficients for all series of a panel: on their own lags, their neighbours' mean, the
+        total, and the covariates. `coef_` then holds the sparse links on top, and the variance is
+        that of one negative binomial law.
+    neighbours : DataFrame, array (target, source) or dict of lists, optional
+        Weights, such as 1 for adjacent districts, matched by label. It needs `shared`.
     deterministic : "auto", None or list
         By default, the seasons, trend, shifts and levels of runs that pass a test. Or just these unpenalised
         terms: "trend", a seasonal period in steps, a pair (period, harmonics), or a list of them.
@@ -57,6 +63,8 @@ class INAR(TwoStepModel):
         The second step, its sandwich error given the support, and the support. Entry i is lag i + 1.
     dantzig_coef_, lam_ : ndarray, shaped like coef_
         The first step, and the bound that each of its scores meets.
+    shared_coef_ : Series
+        With `shared`, the shared coefficients by name.
     outliers_ : DataFrame
         The recording errors: any run, `time`, `series`, `value`, and the value that was `expected`.
     spectral_radius_ : float
@@ -89,6 +97,8 @@ class INAR(TwoStepModel):
 
     max_lag: int
     _: KW_ONLY
+    shared: bool = False
+    neighbours: Any = None
     deterministic: Any = "auto"
     factors: str | None = "auto"
     outliers: str | None = "auto"
@@ -97,15 +107,16 @@ class INAR(TwoStepModel):
     cov_type: str = "hc3"
 
     @with_autograd
-    def fit(self, counts: Any, exog: Any = None) -> Self:
+    def fit(self, counts: Any, exog: Any = None, *, exposure: Any = None) -> Self:
         """Fit counts (T,) or (T, series). The row of `exog` at time t enters the mean of the count at t.
 
         Several runs are a list of tables, a 3-D array (run, time, series), or a table indexed by (run, time).
+        With `shared`, the background is in proportion to `exposure`, which is a number for each series or a
+        table of them by time; and `exog` may be a dict in which a covariate is a table like the counts.
         """
-        data = Prepared.of(self._read(counts, exog), self.deterministic, self.outliers)
-        return self._adopt(**data.results(self, Lags(self.max_lag), self._options(counts), counts=True))
+        return self._adopt(**lag_results(self, counts, exog, exposure, Lags(self.max_lag), counts=True))
 
     _read = staticmethod(partial(Runs.of, name="counts", counts=True))
     predict, forecast, simulate = series.predict, series.forecast, series.simulate
     residuals, diagnostics, decompose = series.residuals, series.diagnostics, series.decompose
-    edges, granger = series.edges, series.granger
+    edges, granger, log_likelihood = series.edges, series.granger, series.log_likelihood

@@ -12,7 +12,7 @@ from torchsparse_ts.estimation.score import with_autograd
 from torchsparse_ts.forecast.diffusion import DiffusionProcess
 from torchsparse_ts.models import series
 from torchsparse_ts.models.base import TwoStepModel
-from torchsparse_ts.models.diffusion import fitted_path, read_path
+from torchsparse_ts.models.diffusion import fitted_path, noise_facts, read_path
 from torchsparse_ts.models.series_fit import SeriesFit
 from torchsparse_ts.models.series_result import SeriesResult, as_run
 
@@ -114,7 +114,7 @@ class OrnsteinUhlenbeck(TwoStepModel):
     _read = staticmethod(partial(read_path, name="Y"))
     predict, forecast, simulate = series.predict_over_steps, series.forecast, series.simulate
     residuals, diagnostics, decompose = series.residuals, series.diagnostics, series.decompose
-    edges, granger = series.edges, series.granger
+    edges, granger, log_likelihood = series.edges, series.granger, series.log_likelihood_over_steps
 
 
 def _described(data: Runs, run: Run, deterministic: Any, fits: SeriesFit, timed: bool) -> dict[str, Any]:
@@ -144,7 +144,7 @@ def _described(data: Runs, run: Run, deterministic: Any, fits: SeriesFit, timed:
         run,
         deterministic,
         fits,
-        {"Slowest half-life": f"{_half_lives(np.array(growth)):.4g}{unit}"},
+        {"Slowest half-life": f"{_half_lives(np.array(growth)):.4g}{unit}"} | noise_facts(process),
         instability=note if growth >= 0 else "",
         by_target=True,
         usual_step=process.increments.usual_step,

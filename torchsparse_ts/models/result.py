@@ -108,7 +108,9 @@ class Result:
         index = pd.RangeIndex(estimate.shape[-1], name="combination")
         if self.targets is not None:
             index = pd.MultiIndex.from_product([self.targets.rename("target"), index])
-        return pd.DataFrame({name: values.ravel() for name, values in _columns(found, alpha).items()}, index)
+        return pd.DataFrame(
+            {name: values.ravel() for name, values in columns_of(found, alpha).items()}, index
+        )
 
     def weight_rows(self, weights: Any) -> np.ndarray:
         given = weights.tolist() if isinstance(weights, Tensor | np.ndarray) else weights
@@ -138,7 +140,7 @@ class Result:
         if self.targets is not None:
             labels = pd.MultiIndex.from_arrays([self.targets[target].rename("target"), labels])
         return pd.DataFrame(
-            {name: values[target, slot] for name, values in _columns(found, alpha).items()}, labels
+            {name: values[target, slot] for name, values in columns_of(found, alpha).items()}, labels
         )
 
 
@@ -147,7 +149,7 @@ def rows_used(fit: Fit) -> dict[str, object]:
     return {"Rows used": f"{most:,}" if fewest == most else f"{fewest:,} to {most:,}"}
 
 
-def _columns(found: Estimates, alpha: float) -> dict[str, np.ndarray]:
+def columns_of(found: Estimates, alpha: float) -> dict[str, np.ndarray]:
     lower, upper = found.conf_int(alpha)
     columns = {
         "estimate": found.estimate,

@@ -17,9 +17,12 @@ from torchsparse_ts.report.forecast import require_level, with_intervals
 
 
 @with_autograd
-def predict(self: TwoStepModel, X: Any, exog: Any = None) -> pd.Series | pd.DataFrame | np.ndarray:
+def predict(
+    self: TwoStepModel, X: Any, exog: Any = None, *, exposure: Any = None
+) -> pd.Series | pd.DataFrame | np.ndarray:
     """One-step-ahead means, row for row with `X`; NaN where the history that they need is missing."""
-    return self._fitted().predicted(X, exog)
+    result, exog = self._fitted().given(exog, exposure)
+    return result.predicted(X, exog)
 
 
 @with_autograd
@@ -30,12 +33,33 @@ def predict_over_steps(
     return self._fitted().predicted(X, exog, dt)
 
 
+@with_autograd
+def log_likelihood(
+    self: TwoStepModel, X: Any, exog: Any = None, *, exposure: Any = None
+) -> pd.Series | pd.DataFrame | np.ndarray:
+    """The log density of each value given the past, shaped like `predict`. For counts, a log probability.
+
+    The law is negative binomial for counts, Bernoulli for the logistic drift on 0/1 data, and else normal.
+    """
+    result, exog = self._fitted().given(exog, exposure)
+    return result.predicted(X, exog, densities=True)
+
+
+@with_autograd
+def log_likelihood_over_steps(
+    self: TwoStepModel, X: Any, exog: Any = None, dt: Any = None
+) -> pd.Series | pd.DataFrame | np.ndarray:
+    """The normal log density of each value given the row before, shaped like `predict`."""
+    return self._fitted().predicted(X, exog, dt, densities=True)
+
+
 def forecast(
     self: TwoStepModel,
     steps: Any,
     level: float = 0.95,
     *,
     exog: Any = None,
+    exposure: Any = None,
     history: Any = None,
     n_paths: int = N_PATHS,
     random_state: int | None = 0,
@@ -50,6 +74,8 @@ def forecast(
         The interval's probability. Its ends are quantiles of simulated paths.
     exog : array (steps, covariates), optional
         The future covariates, needed if the fit had any.
+    exposure : optional
+        As in `INAR.fit`, for the future. By default the last one stays.
     history : optional
         Data like those fitted, to continue instead of them. The model is not refitted.
     n_paths : int
@@ -62,9 +88,8 @@ def forecast(
         Columns `mean`, `lower` and `upper`, indexed by any run, the time, and for a panel the series.
     """
     require_level(level)
-    return self._fitted().drawn(
-        steps, n_paths, exog, history, random_state, partial(with_intervals, level=level)
-    )
+    result, exog = self._fitted().given(exog, exposure)
+    return result.drawn(steps, n_paths, exog, history, random_state, partial(with_intervals, level=level))
 
 
 def simulate(
@@ -76,13 +101,14 @@ def simulate(
         labelled.iloc[:] = paths[0].reshape(labelled.shape).numpy()
         return labelled
 
-    return self._fitted().drawn(steps, 1, exog, None, random_state, as_drawn)
+    result, exog = self._fitted().given(exog, None)
+    return result.drawn(steps, 1, exog, None, random_state, as_drawn)
 
 
 def residuals(self: TwoStepModel, standardised: bool = False) -> pd.Series | pd.DataFrame:
     """The response minus its fitted mean, optionally over its fitted standard deviation. NaN in gaps."""
     result = self._fitted()
-    return result.by_time(result.fit.residuals(standardised))[result.has_history].squeeze(axis=1)
+    return result.by_time(result.process.fit.residuals(standardised))[result.has_history].squeeze(axis=1)
 
 
 def diagnostics(self: TwoStepModel, lags: int = DEFAULT_LAGS, random_state: int | None = 0) -> Diagnostics:
@@ -91,7 +117,7 @@ def diagnostics(self: TwoStepModel, lags: int = DEFAULT_LAGS, random_state: int 
     For counts the transform is randomised, by `random_state`, so that it is uniform under the model.
     """
     result = self._fitted()
-    fit, response = result.fit, result.fit.design.response
+    fit, response = result.process.fit, result.process.fit.design.response
     jitter = torch.from_numpy(np.random.default_rng(random_state).random(response.shape))
     parts = fit.residuals(standardised=True), fit.family.uniform(response, *fit.moments(), jitter)
     shocks, uniform = (result.by_time(part).reset_index(drop=True) for part in parts)

@@ -1,21 +1,18 @@
 """Fit a series model, look for its background, and fit again with what is found."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
-
-import torch
 
 from torchsparse_ts.data.periods import calendar_periods
 from torchsparse_ts.data.runs import Runs
 from torchsparse_ts.design.background.offers import Setting
 from torchsparse_ts.design.background.parts import Background
-from torchsparse_ts.design.background.search import extended, pruned
+from torchsparse_ts.design.background.probe import Probe
+from torchsparse_ts.design.background.search import settled
 from torchsparse_ts.design.run import Run
 from torchsparse_ts.estimation.options import Options
 from torchsparse_ts.forecast.paths import Process
-
-MAX_REFITS = 3
 
 
 def is_auto(value: Any, name: str | None = None) -> bool:
@@ -42,19 +39,24 @@ class SeriesFit:
         cls, fit: Callable[[Run, Background], Process], data: Runs, run: Run, model: Any, options: Options
     ) -> "SeriesFit":
         in_time, factors = is_auto(model.deterministic), is_auto(model.factors, "factors")
-        process = plain = fit(run, Background({}))
+        plain = fit(run, Background({}))
         design = plain.fit.design
         if options.lam_rule != "auto" or not design.has_intercept or not (in_time or factors):
             return cls(plain, plain, {})
-        longest = next(number for number, part in enumerate(data.parts) if part is data.model)
-        calendar = calendar_periods(data.model.values.index, run.position[run.home == longest].numpy())
+        setting, calendar = setting_of(data, run, plain.memory, plain.rows)
         levels = in_time and len(data.parts) > 1 and design.drift.is_linear
-        position = run.position[plain.rows].numpy()
-        setting = Setting(run, plain.memory, position, tuple(calendar), in_time, levels, factors)
-        for _ in range(MAX_REFITS):
-            with torch.no_grad():
-                found = extended(pruned(process.background, process.fit), process.fit, setting)
-            if found is process.background:
-                break
-            process = fit(found.added_to(run), found) if found else plain
+        _, process = settled(
+            plain,
+            lambda found, _: fit(found.added_to(run), found),
+            replace(setting, in_time=in_time, run_levels=levels, factors=factors),
+            lambda each, links: Probe.of(each.fit, links),
+            lambda each: (each.fit.design.terms, each.fit.theta / each.fit.theta_stderr),
+        )
         return cls(process, plain, calendar)
+
+
+def setting_of(data: Runs, run: Run, memory: int, rows: slice) -> tuple[Setting, dict[float, str]]:
+    """For functions of time alone; and the calendar's periods."""
+    longest = next(number for number, part in enumerate(data.parts) if part is data.model)
+    calendar = calendar_periods(data.model.values.index, run.position[run.home == longest].numpy())
+    return Setting(run.position[rows].numpy(), tuple(calendar), run, memory), calendar

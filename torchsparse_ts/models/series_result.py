@@ -28,6 +28,7 @@ from torchsparse_ts.simulate.arguments import time_steps
 
 # From paths (n_paths, steps, series) and their labelled mean to a table.
 Tabulate = Callable[[Tensor, Any], Any]
+NO_EXPOSURE = "An exposure needs INAR(shared=True). For other models, pass it as a covariate."
 
 
 def as_run(
@@ -107,9 +108,9 @@ class SeriesResult(Result):
         rows, found = _row_facts(cleaned, process), described.found()
         if isinstance(data.clock.step, pd.offsets.BaseOffset):
             rows["Time step"] = str(data.clock)
-        targets = series if len(series) > 1 else None
+        targets = series if len(series) > 1 and process.fit.joint is None else None
         return cls(
-            process.fit,
+            process.fit.joint or process.fit,
             targets,
             rows | described.facts(found) | facts,
             data=data,
@@ -124,13 +125,20 @@ class SeriesResult(Result):
     def attributes(self) -> dict[str, Any]:
         return super().attributes() | {"background_": self.found.copy()}
 
-    def predicted(self, X: Any, exog: Any, dt: Any = None) -> Any:
+    def given(self, exog: Any, exposure: Any) -> tuple["SeriesResult", Any]:
+        """The result and the covariates for a request that comes with these."""
+        if exposure is not None:
+            raise ValueError(NO_EXPOSURE)
+        return self, exog
+
+    def predicted(self, X: Any, exog: Any, dt: Any = None, densities: bool = False) -> Any:
+        """One-step means, or log `densities`, in the form of `X`."""
         data, memory = self._like_fit(X, "X").with_exog(exog), self.process.memory
-        means, (process, run) = np.full(data.values.shape, np.nan), self._placed(data, self._homes(data), dt)
-        if len(means) > memory:
-            means[memory:] = process.one_step_means(run).numpy().T
-        means[run.age.numpy() < memory] = np.nan
-        return data.as_given(np.split(means, data.starts[1:]), X)
+        table, (process, run) = np.full(data.values.shape, np.nan), self._placed(data, self._homes(data), dt)
+        if len(table) > memory:
+            table[memory:] = (process.log_densities if densities else process.one_step_means)(run).numpy().T
+        table[run.age.numpy() < memory] = np.nan
+        return data.as_given(np.split(table, data.starts[1:]), X)
 
     def drawn(
         self, steps: Any, n_paths: int, exog: Any, history: Any, random_state: int | None, tabulate: Tabulate
@@ -143,7 +151,9 @@ class SeriesResult(Result):
         for number, (past, covariates) in enumerate(zip(runs.parts, runs.covariates(exog), strict=True)):
             fitted = past if history is None else self.data.model
             data, future = fitted.continued(past, steps, covariates, self.process.memory)
-            process, run = self._placed(replace(runs, parts=[data], labels=None), homes and [homes[number]])
+            process, run = self._placed(
+                replace(runs, parts=[data], labels=None), homes and [homes[number]], None, future
+            )
             paths, mean = process.paths(run, len(future), n_paths, generator)
             tables.append(tabulate(paths, labelled(mean.numpy(), future, series)))
         return runs.joined(tables)
@@ -161,8 +171,10 @@ class SeriesResult(Result):
         memory = self.process.memory
         return np.concatenate([np.arange(len(part.values)) for part in self.data.parts])[memory:] >= memory
 
-    def _placed(self, data: Runs, homes: list[int] | None, dt: Any = None) -> tuple[Process, Run]:
-        """The process that suits the data, and the data as it takes them."""
+    def _placed(
+        self, data: Runs, homes: list[int] | None, dt: Any = None, rows: pd.Index | None = None
+    ) -> tuple[Process, Run]:
+        """The process that suits the data, and the data as it takes them. Only `rows` may be asked for."""
         if dt is None and not (self.timed and data.clock is self.data.clock):
             dt = self.usual_step
         process, clock = self.plain if homes is None else self.process, self.data.clock

@@ -47,15 +47,15 @@ class Offer:
 
 @dataclass(frozen=True, eq=False)
 class Setting:
-    """The `run`, whose rows from `memory` on were fitted, at these `position`s; and what to look for."""
+    """The `position` of each fitted row, and what to look for. Levels and factors need the rows' `run`."""
 
-    run: Run
-    memory: int
     position: np.ndarray
     calendar: tuple[float, ...]
-    in_time: bool
-    run_levels: bool
-    factors: bool
+    run: Run
+    memory: int
+    in_time: bool = True
+    run_levels: bool = False
+    factors: bool = False
 
     @cached_property
     def grid(self) -> Grid:

@@ -1,7 +1,9 @@
 """Add the best group of background terms that passes its test against a fit, and look again."""
 
+from collections.abc import Callable
 from dataclasses import replace
-from functools import reduce
+from functools import partial, reduce
+from typing import TypeVar
 
 import numpy as np
 import torch
@@ -11,24 +13,48 @@ from torchsparse_ts.design.background.evidence import Evidence
 from torchsparse_ts.design.background.offers import Offer, Setting, offers
 from torchsparse_ts.design.background.parts import Background, Season
 from torchsparse_ts.design.background.probe import Probe
-from torchsparse_ts.estimation.fit import Fit
 from torchsparse_ts.estimation.select.automatic import CONFIRMED
+from torchsparse_ts.estimation.terms import Terms
 
-MAX_GROUPS = 12  # between two fits
+MAX_REFITS, MAX_GROUPS = 3, 12  # and so many groups between two fits
 # A group must leave a target this many degrees of freedom for each of its terms.
 ROWS_PER_TERM = 5
 NEEDLESS_T = 2.0
+Fitted = TypeVar("Fitted")
 
 
-def extended(found: Background, fit: Fit, setting: Setting) -> Background:
+def settled(
+    plain: Fitted,
+    refit: Callable[[Background, Fitted], Fitted],
+    setting: Setting,
+    probe: Callable[[Fitted, bool], Probe],
+    statistics: Callable[[Fitted], tuple[Terms, Tensor]],
+) -> tuple[Background, Fitted]:
+    """The background, and the fit with it, from the `plain` fit with none.
+
+    `refit` is given the last fit. `probe` probes a fit, with or without its links, and `statistics` gives its
+    terms and their t.
+    """
+    found, fit = Background({}), plain
+    for _ in range(MAX_REFITS):
+        with torch.no_grad():
+            kept = _pruned(found, *statistics(fit)) if found.parts else found
+            more = _extended(kept, partial(probe, fit), setting)
+        if more is found:
+            break
+        found, fit = more, refit(more, fit) if more else plain
+    return found, fit
+
+
+def _extended(found: Background, probed: Callable[[bool], Probe], setting: Setting) -> Background:
     """With each group that passes, best first. It is `found` itself if none does."""
-    probe, unlinked = Probe.of(fit), None
+    probe, unlinked = probed(True), None
     taken: list[tuple[Tensor, Tensor]] = []
     for _ in range(MAX_GROUPS):
         judged = []
         for offer in offers(probe, setting, found):
             if offer.replaces_links and unlinked is None:
-                unlinked = reduce(lambda old, new: old.absorbing(*new), taken, Probe.of(fit, links=False))
+                unlinked = reduce(lambda old, new: old.absorbing(*new), taken, probed(False))
             judged.append((*_judged(offer, probe, unlinked if offer.replaces_links else None), offer))
         if not any(merit > 0 for merit, *_ in judged):
             break
@@ -41,12 +67,10 @@ def extended(found: Background, fit: Fit, setting: Setting) -> Background:
     return found
 
 
-def pruned(found: Background, fit: Fit) -> Background:
+def _pruned(found: Background, terms: Terms, statistics: Tensor) -> Background:
     """Without the trends and shifts that later ones made needless. It is `found` itself if there are none."""
-    t, parts = np.atleast_2d((fit.theta / fit.theta_stderr).abs().nan_to_num(0.0).numpy()), dict(found.parts)
-    spans = {
-        part: span for part, span in found.spans(fit.design.terms).items() if not isinstance(part, Season)
-    }
+    t, parts = np.atleast_2d(statistics.abs().nan_to_num(0.0).numpy()), dict(found.parts)
+    spans = {part: span for part, span in found.spans(terms).items() if not isinstance(part, Season)}
     if not spans:
         return found
     sizes = np.column_stack([np.where(parts[part], t[:, span.start], np.inf) for part, span in spans.items()])

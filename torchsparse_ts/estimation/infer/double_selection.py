@@ -153,6 +153,7 @@ class _Local:
             and self.fit.cov_type == "hc3"
             and model.slopes.is_stored
             and not model.instruments
+            and model.outputs == 1
         )
 
     def compiled(self, groups: Tensor, table: Tensor, digest: Digest) -> Tensor:

@@ -34,6 +34,7 @@ class Drift:
     opaque = True  # a user's function keeps its own tensors
     lower, upper = -math.inf, math.inf  # of the response
     requirement = ""
+    outputs = 1  # for so many outputs, which lie end to end, errors are clustered by time
 
     def mean(self, features: Rows, theta: Tensor) -> Tensor:
         raise NotImplementedError

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from torchsparse_ts.estimation.means.drift import UserDrift
+from torchsparse_ts.linalg.power import irregular
 from torchsparse_ts.linalg.rows import Rows
 
 SAMPLE_ROWS = 61
@@ -22,6 +23,8 @@ TORCH_ONLY = (
 
 def check_drift(drift: UserDrift, features: Rows, theta: Tensor, role: str = "drift") -> None:
     """Raise a ValueError that says what is wrong with the function and how to mend it."""
+    if drift.outputs > 1:
+        drift = UserDrift(partial(_blend, drift.function))
     start = "theta_init" if role == "drift" else "h_init"
     first = features.with_sources(lambda part: part[(0,) * (part.ndim - 2)])
     rows = first.read(slice(None, None, max(1, features.n_rows // SAMPLE_ROWS)))
@@ -34,7 +37,8 @@ def check_drift(drift: UserDrift, features: Rows, theta: Tensor, role: str = "dr
     if not isinstance(mean, Tensor) or mean.shape != rows.shape[:1]:
         got = f"shape {tuple(mean.shape)}" if isinstance(mean, Tensor) else type(mean).__name__
         raise ValueError(
-            f"The {role} must return a tensor of shape ({len(rows)},), one value a row; got {got}."
+            f"The {role} must return a tensor of shape ({len(rows)},), one value a row"
+            f"{', or a column for each series' * (role == 'drift')}; got {got}."
         )
     if not mean.isfinite().all():
         raise ValueError(f"The {role} is NaN or infinite at {start}. Start where it is defined on every row.")
@@ -76,6 +80,12 @@ def check_drift(drift: UserDrift, features: Rows, theta: Tensor, role: str = "dr
             f"The {role}'s gradient is zero at {start}, as for squares and products of parameters at zero, "
             f"so a fit could never leave it. Pass a {start} away from that point."
         )
+
+
+def _blend(function: Callable[[Tensor, Tensor], Tensor], rows: Tensor, theta: Tensor) -> Tensor:
+    """One value a row, in which no output's fault can hide."""
+    means = function(rows, theta)
+    return (means * irregular(means[0].detach())).sum(-1)
 
 
 def _attempt(role: str, call: Callable[[], Any], hint: str) -> Any:

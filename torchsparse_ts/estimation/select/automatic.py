@@ -143,8 +143,8 @@ def _confirmed(search: _Search, options: Options) -> _Search:
     )
     fit = search.pruned(lenient, strict, options)
     doubtful = search.seen[-1] & ~search.keep & ~fit.support
-    # λ takes no account of serial dependence, so with it the full λ confirms nothing.
-    if options.cov_type == "hac" or not doubtful.any():
+    # λ takes no account of dependence between rows, so with it the full λ confirms nothing.
+    if options.cov_type == "hac" or fit.model.outputs > 1 or not doubtful.any():
         return replace(search, fit=fit)
     again = doubtful.any(-1, keepdim=True)
     lam = torch.where(again, search.lam_from(fit), lam)

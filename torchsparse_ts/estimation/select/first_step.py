@@ -23,11 +23,19 @@ MAX_RELINEARISATIONS = 8  # at a vertex they converge quadratically; elsewhere t
 
 @dataclass(frozen=True, eq=False)
 class FirstStep:
-    """θ̂ (..., p), the bound on each |ψⱼ| in the user's units, and whether θ̂ is within it (..., 1)."""
+    """θ̂ (..., p), the bound on each |ψⱼ| in the user's units, and whether θ̂ is within it (..., 1).
+
+    `lost` says where selection ended at a point from which the drift cannot see its better fits.
+    """
 
     theta: Tensor
     bound: Tensor
     converged: Tensor
+    lost: Tensor | None = None
+
+    @property
+    def collapsed(self) -> Tensor:
+        return torch.zeros_like(self.converged) if self.lost is None else self.lost
 
 
 def first_step(

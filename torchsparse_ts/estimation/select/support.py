@@ -7,7 +7,7 @@ from scipy import special
 from torch import Tensor
 
 from torchsparse_ts.estimation.options import Options
-from torchsparse_ts.estimation.refit import refit
+from torchsparse_ts.estimation.refit import approached, refit
 from torchsparse_ts.estimation.score import WeightedScore
 from torchsparse_ts.estimation.select.automatic import (
     FALSE_ALARM,
@@ -46,8 +46,8 @@ def choose_support(
     if not options.is_automatic:
         support, theta = _thresholded(score, terms, options, problem, first.theta)
         return first, Selection(support, theta, problem, lam, first.theta * problem.scale, converged)
-    converged = converged & ~_collapsed(score, start, theta, (problem.scale == 0) & ~keep)
-    return first, replace(chosen, converged=converged)
+    blind = (problem.scale == 0) & ~problem.kept.support
+    return replace(first, lost=_collapsed(score, start, theta, blind)), chosen
 
 
 def _start(score: WeightedScore, keep: Tensor, theta: Tensor) -> Tensor:
@@ -58,7 +58,7 @@ def _start(score: WeightedScore, keep: Tensor, theta: Tensor) -> Tensor:
     for wider in (keep | moved, keep | moved.any(-1, keepdim=True)):
         affordable = 2 * wider.sum(-1, keepdim=True) <= score.frequency.sum(-1, keepdim=True)
         free = torch.where(affordable, wider, free)
-    return refit(score, free, theta).theta
+    return refit(score, free, approached(score, free, theta) if moved.any() else theta).theta
 
 
 def _collapsed(score: WeightedScore, start: Tensor, end: Tensor, blind: Tensor) -> Tensor:

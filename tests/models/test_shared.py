@@ -1,0 +1,133 @@
+"""Coefficients that all series share."""
+
+import numpy as np
+import pandas as pd
+import pytest
+import statsmodels.api as sm
+import torch
+from scipy import optimize, stats
+
+import torchsparse_ts as ts
+from experiments.two_step.districts import LINKS, NEIGHBOURS, SERIES, SHARED, WEEKS, network
+from torchsparse_ts.estimation.variances.power_law import PowerLaw
+from torchsparse_ts.linalg.draws import negative_binomial_quantile
+
+NAMES, TIMES = [f"d{j}" for j in range(SERIES)], pd.date_range("2010-01-03", periods=WEEKS, freq="W")
+W = pd.DataFrame(NEIGHBOURS, NAMES, NAMES)
+CLOSED = pd.DataFrame(1.0 * (np.arange(WEEKS)[:, None] > 100 + 5 * np.arange(SERIES)), TIMES, NAMES)
+
+
+@pytest.fixture(scope="module")
+def case():
+    counts, exposure = network(np.random.default_rng(0), -0.5 * CLOSED.to_numpy())
+    counts, exposure = pd.DataFrame(counts, TIMES, NAMES), pd.Series(exposure, NAMES)
+    model = ts.INAR(2, shared=True, neighbours=W).fit(counts, {"closed": CLOSED}, exposure=exposure)
+    return model, counts, exposure
+
+
+def test_shared_coefficients_links_and_an_intervention_are_recovered(case):
+    model = case[0]
+    np.testing.assert_allclose(model.shared_coef_[list(SHARED)], list(SHARED.values()), atol=0.05)
+    assert model.exog_coef_ == pytest.approx([-0.5], abs=0.1)
+    np.testing.assert_array_equal(model.support_[0], LINKS)
+    assert len(model.edges()) == model.granger()["p_value"].lt(1e-5).sum() == 5
+    assert model.background_["kind"].tolist() == ["season"]
+    assert model.summary().table.loc["(all)"].index.equals(model.shared_coef_.index)
+    assert model.conf_int(terms=["closed", "d3 lag 1"]).shape == (1 + SERIES, 2)
+
+
+def test_predictions_and_densities_follow_the_formula(case):
+    _, counts, exposure = case
+    model = ts.INAR(1, shared=True, neighbours=W, deterministic=None).fit(counts, exposure=exposure)
+    (own, near, total, level), past = model.shared_coef_, counts.to_numpy()[:-1]
+    first = (
+        own * np.eye(SERIES) + near * NEIGHBOURS / 2 + total * (exposure / exposure.sum()).to_numpy()[:, None]
+    )
+    mean = past @ (first + model.coef_[0]).T + np.exp(level) * exposure.to_numpy()
+    np.testing.assert_allclose(model.predict(counts)[1:], mean)
+    np.testing.assert_allclose(model.residuals(), counts[1:] - mean, atol=1e-10)
+    size = mean ** (2 - model.h_[1]) / model.h_[0]
+    expected = stats.nbinom.logpmf(counts[1:], size, size / (size + mean))
+    np.testing.assert_allclose(model.log_likelihood(counts)[1:], expected)
+    assert model.spectral_radius_ == pytest.approx(np.abs(np.linalg.eigvals(first + model.coef_[0])).max())
+
+
+def test_labels_are_matched_in_any_order_and_form(case):
+    model, counts, exposure = case
+    lists = {name: W.columns[W.loc[name] > 0] for name in NAMES}
+    wide = pd.concat({"closed": CLOSED.iloc[::-1, ::-1]}, axis=1)
+    for neighbours, sizes in [(W.iloc[::-1], exposure[::-1].to_frame()), (lists, dict(exposure))]:
+        other = ts.INAR(2, shared=True, neighbours=neighbours).fit(counts, wide, exposure=sizes)
+        pd.testing.assert_series_equal(other.shared_coef_, model.shared_coef_)
+
+
+def test_exposure_may_vary_in_time(rng):
+    exposure = pd.DataFrame(rng.uniform(1, 9, (8, 5)), TIMES[::50], NAMES[:5])
+    counts = pd.DataFrame(rng.poisson(2 * exposure.reindex(TIMES, method="ffill")), TIMES, NAMES[:5])
+    model = ts.INAR(1, shared=True).fit(counts, exposure=exposure)
+    assert np.exp(model.shared_coef_["log background"]) == pytest.approx(2, rel=0.1)
+    np.testing.assert_allclose(model.forecast(1)["mean"], 2 * exposure.iloc[-1], rtol=0.1)
+    later = model.forecast(2, exposure=np.full((2, 5), 50.0))["mean"]
+    np.testing.assert_allclose(later, 100, rtol=0.1)
+    with pytest.raises(ValueError, match="these rows have no time"):
+        model.predict(counts.to_numpy()[100:])
+
+
+def test_other_series_share_too_with_a_level_each(rng):
+    x, common = np.zeros((60, 200)), rng.normal(size=60)
+    for now in range(1, 60):
+        x[now] = 0.5 * x[now - 1] + 0.2 * np.roll(x[now - 1], 1) + common[now] + rng.normal(size=200)
+    x[rng.random(x.shape) < 0.01] = np.nan
+    levels, near = 10 * rng.normal(size=200), np.roll(np.eye(200), -1, 1)
+    model = ts.Autoregression(1, shared=True, neighbours=near, deterministic=[12]).fit(x + levels)
+    np.testing.assert_allclose(model.shared_coef_[:2], [0.5, 0.2], atol=0.025)
+    assert np.corrcoef(model.forecast(30, n_paths=20)["mean"].loc[89], levels)[0, 1] > 0.99
+    # The common shock makes the mean's coefficient as uncertain as one series of 60 rows would.
+    assert model.summary().table.loc[("(all)", "mean lag 1"), "stderr"] > 0.07
+
+
+@pytest.mark.parametrize(
+    ("options", "data", "message"),
+    [
+        ({"neighbours": W}, {}, "needs shared=True"),
+        ({}, {"exposure": np.ones(SERIES)}, "needs INAR"),
+        ({"shared": True, "neighbours": W.iloc[1:, 1:]}, {}, "nothing for the series 'd0'"),
+        ({"shared": True, "neighbours": -W}, {}, "must not be negative"),
+        ({"shared": True}, {"exposure": np.zeros(SERIES)}, "must be positive"),
+        ({"shared": True}, {"exposure": np.ones(3)}, "is for 3 series"),
+        ({"shared": True}, {"exposure": 1 + CLOSED[5:]}, "indexed like the data"),
+    ],
+)
+def test_bad_input_is_named(options, data, message, case):
+    with pytest.raises(ValueError, match=message):
+        ts.INAR(1, **options).fit(case[1], **data)
+
+
+def test_the_background_alone_is_a_poisson_regression(rng):
+    exog = pd.Series(rng.normal(size=600), name="z")
+    counts = rng.poisson(np.exp(0.8 * exog.to_numpy())[:, None] * [1, 2, 3])
+    model = ts.INAR(1, shared=True).fit(counts, exog, exposure=[1, 2, 3])
+    peer = sm.Poisson(
+        counts[1:].ravel(), sm.add_constant(exog[1:].repeat(3).to_numpy()), exposure=[1, 2, 3] * 599
+    ).fit(disp=0)
+    np.testing.assert_allclose(model.shared_coef_[["log background", "z"]], peer.params, atol=0.03)
+
+
+def test_the_power_law_is_the_likeliest(rng):
+    mean = rng.uniform(0.1, 20, 3000)
+    counts = rng.negative_binomial(size := mean**0.6 / 2, size / (size + mean))
+
+    def loss(h):
+        size = mean ** (2 - h[1]) / h[0]
+        return -stats.nbinom.logpmf(counts, size, size / (size + mean)).sum()
+
+    found = PowerLaw.best(*(torch.tensor(part, dtype=torch.float64) for part in (counts, mean, mean * 0 + 1)))
+    np.testing.assert_allclose(found, optimize.minimize(loss, [2, 1.4], method="Nelder-Mead").x, rtol=2e-3)
+
+
+def test_count_quantiles(rng):
+    share, mean, size = rng.random(2000), np.exp(rng.uniform(-5, 7, 2000)), np.exp(rng.uniform(-1, 9, 2000))
+    found = negative_binomial_quantile(*map(torch.from_numpy, (share, mean, size)))
+    expected = stats.nbinom.ppf(share, size, size / (size + mean))
+    np.testing.assert_allclose(found, expected, atol=2, rtol=0.02)
+    np.testing.assert_array_equal(found[mean < 10], expected[mean < 10])

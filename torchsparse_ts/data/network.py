@@ -1,0 +1,102 @@
+"""What a user knows of each series of a panel: its neighbours, its exposure, and covariates of its own."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from torchsparse_ts.data.runs import Runs
+from torchsparse_ts.data.tables import as_table, column_names, listed, refuse_cells
+from torchsparse_ts.data.times import row_times
+
+
+def neighbour_weights(neighbours: Any, series: pd.Index) -> np.ndarray:
+    """(target, source), with rows that sum to 1 or 0, and no series its own neighbour."""
+    if isinstance(neighbours, Mapping):
+        pairs = [(str(target), str(source)) for target, sources in neighbours.items() for source in sources]
+        names = series.astype(str)
+        if unknown := sorted({name for pair in pairs for name in pair} - set(names)):
+            raise ValueError(f"neighbours names {listed(unknown)}, which the data do not have.")
+        neighbours = pd.DataFrame(0.0, names, names)
+        for pair in pairs:
+            neighbours.loc[pair] = 1.0
+    table = as_table(neighbours.toarray() if hasattr(neighbours, "toarray") else neighbours, "neighbours")
+    refuse_cells(table, table.to_numpy() < 0, "neighbours", "weights must not be negative")
+    labelled = isinstance(neighbours, pd.DataFrame)
+    rows, columns = (_places(labels, series, labelled, "neighbours") for labels in table.axes)
+    weights = table.to_numpy()[np.ix_(rows, columns)] * (1 - np.eye(len(series)))
+    return np.divide(weights, weights.sum(1, keepdims=True), out=np.zeros_like(weights), where=weights > 0)
+
+
+@dataclass(frozen=True, eq=False)
+class Exposure:
+    """A row of `values` (times, series) holds from its time on. With no `times`, the one row always does."""
+
+    values: np.ndarray
+    times: pd.Index | None = None
+
+    @classmethod
+    def of(cls, exposure: Any, data: Runs, rows: pd.Index) -> "Exposure":
+        """An array with a row for each time belongs to `rows`."""
+        series, labelled = data.values.columns, isinstance(exposure, Mapping | pd.Series | pd.DataFrame)
+        table = as_table(
+            pd.Series(exposure) if isinstance(exposure, Mapping) else exposure, "exposure", allow_1d=True
+        )
+        refuse_cells(table, table.to_numpy() <= 0, "exposure", "it must be positive")
+        if table.shape[1] == 1:
+            return cls(table.to_numpy().T[:, _places(table.index, series, labelled, "exposure")])
+        if not labelled and len(table) != len(rows):
+            raise ValueError(
+                f"exposure has {len(table):,} rows, and {len(rows):,} are needed: one for each time."
+            )
+        table = table.set_axis(row_times(table.index, "exposure") if labelled else rows).sort_index()
+        if table.index.dtype.kind != rows.dtype.kind or table.index[0] > rows.min():
+            raise ValueError(
+                f"exposure must be indexed like the data, from {rows.min()} on; got {table.index[0]}."
+            )
+        return cls(table.to_numpy()[:, _places(table.columns, series, labelled, "exposure")], table.index)
+
+    def at(self, times: pd.Index) -> np.ndarray:
+        rows = (
+            np.zeros(len(times), dtype=int)
+            if self.times is None
+            else self.times.searchsorted(times, "right") - 1
+        )
+        return self.values[rows.clip(0)]
+
+
+def flat_covariates(exog: Any, series: pd.Index) -> Any:
+    """A dict of covariates, or columns (covariate, series), with a column "covariate[series]" for each."""
+    if isinstance(exog, Mapping) and all(
+        isinstance(part, pd.Series | pd.DataFrame) for part in exog.values()
+    ):
+        parts = dict(exog)
+    elif isinstance(exog, pd.DataFrame) and exog.columns.nlevels == 2:
+        parts = {name: exog[name].squeeze(axis=1) for name in exog.columns.unique(0)}
+    else:
+        return exog
+    columns = [
+        part.rename(str(name))
+        if isinstance(part, pd.Series)
+        else part.iloc[:, _places(part.columns, series, True, f"The covariate {name!r}")].set_axis(
+            [f"{name}[{each}]" for each in column_names(pd.DataFrame(columns=series))], axis=1
+        )
+        for name, part in parts.items()
+    ]
+    return pd.concat(columns, axis=1)
+
+
+def _places(labels: pd.Index, series: pd.Index, labelled: bool, name: str) -> np.ndarray:
+    """Where each series is: by label if both sides have labels, as text, since files have only that."""
+    if labelled and not any(each.equals(pd.RangeIndex(len(each))) for each in (labels, series)):
+        labels, wanted = labels.astype(str), series.astype(str)
+        if labels.has_duplicates:
+            raise ValueError(f"{name} names {listed(labels[labels.duplicated()])} more than once.")
+        if len(absent := wanted.difference(labels)):
+            raise ValueError(f"{name} has nothing for the series {listed(absent)}; it has {listed(labels)}.")
+        return labels.get_indexer(wanted)
+    if len(labels) != len(series):
+        raise ValueError(f"{name} is for {len(labels):,} series, but the data have {len(series):,}.")
+    return np.arange(len(series))

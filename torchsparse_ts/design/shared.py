@@ -1,0 +1,94 @@
+"""A mean whose coefficients all series share: on their own lags, their neighbours', and the total's."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from torchsparse_ts.design.run import Run
+from torchsparse_ts.estimation.terms import Group, Terms
+
+
+@dataclass(frozen=True, eq=False)
+class Sharing:
+    """The rows of `neighbours` (target, source) sum to 1, or to 0 for a series that has none.
+
+    For `counts`, a series gets its exposure's share of the total, and a background of exposure times the
+    exponential of its covariates. Other series get the mean of all, and add their covariates. A covariate
+    that differs by series has a column "name[series]" for each.
+    """
+
+    max_lag: int
+    neighbours: Tensor | None
+    counts: bool
+
+    @property
+    def kinds(self) -> list[str]:
+        return ["own", *["neighbours"] * (self.neighbours is not None), "total" if self.counts else "mean"]
+
+    def terms(self, run: Run) -> Terms:
+        """The lags, by kind; the covariates; and for counts the background's level."""
+        names = [f"{kind} lag {lag + 1}" for kind in self.kinds for lag in range(self.max_lag)]
+        terms, layout = Terms.of(names, positive=self.counts), self.layout(run)
+        for name, columns in layout.items():
+            terms += Terms.of([name], run.covariate_terms.group[columns[0]])
+        return terms + Terms.of(["log background"] * self.counts, Group.INTERCEPT)
+
+    @staticmethod
+    def layout(run: Run) -> dict[str, list[int]]:
+        """For each covariate, the column that each series has."""
+        where = {name: column for column, name in enumerate(run.covariate_terms.name)}
+        ending, layout = f"[{run.series[0]}]", {}
+        for stem in [name.removesuffix(ending) for name in where if name.endswith(ending)]:
+            if all(f"{stem}[{series}]" in where for series in run.series):
+                layout[stem] = [where.pop(f"{stem}[{series}]") for series in run.series]
+        return layout | {name: [column] * len(run.series) for name, column in where.items()}
+
+    def lag_features(self, windows: Tensor, run: Run, rows: slice) -> Tensor:
+        """(kinds × lags, series, n)."""
+        own = windows.unflatten(1, (self.max_lag, -1)).flip(1).permute(1, 2, 0)
+        near = [] if self.neighbours is None else [self.neighbours @ own]
+        return torch.cat([own, *near, own.sum(1, keepdim=True) * self.shares(run, rows)])
+
+    def covariates(self, run: Run, rows: slice) -> Tensor:
+        """(covariates, series, n or 1), which for counts end with ones."""
+        columns = torch.tensor(list(self.layout(run).values()), dtype=torch.long).view(-1, len(run.series))
+        values = run.covariates[rows].T[columns]
+        return torch.cat([values, values.new_ones(int(self.counts), *values.shape[1:])])
+
+    def shares(self, run: Run, rows: slice) -> Tensor:
+        exposure = self.exposure(run, rows)
+        return exposure / exposure.sum(0)
+
+    def exposure(self, run: Run, rows: slice) -> Tensor:
+        return torch.ones_like(run.values[rows].T) if run.exposure is None else run.exposure[rows].T
+
+    def lacking(self, run: Run) -> Tensor:
+        """(series, time): whether a target's own lags or covariates are missing. Others are filled in."""
+        own = run.values[:-1].isnan().unfold(0, self.max_lag, 1).any(-1).T
+        return own | self.covariates(run, slice(self.max_lag, None)).isnan().any(0)
+
+
+@dataclass(frozen=True, eq=False)
+class SharedMean:
+    """θ follows `Sharing.terms`. `shares` (series,) are the last fitted ones."""
+
+    sharing: Sharing
+    theta: Tensor
+    shares: Tensor
+
+    def at(self, windows: Tensor, run: Run, rows: slice) -> Tensor:
+        """(series, n)."""
+        lags, covariates = self.sharing.lag_features(windows, run, rows), self.sharing.covariates(run, rows)
+        rest = torch.tensordot(self.theta[len(lags) :], covariates, 1)
+        rest = self.sharing.exposure(run, rows) * rest.exp() if self.sharing.counts else rest
+        return torch.tensordot(self.theta[: len(lags)], lags, 1) + rest
+
+    def feedback(self) -> np.ndarray:
+        """(lag, target, source)."""
+        count, sharing = len(self.shares), self.sharing
+        near = [] if sharing.neighbours is None else [sharing.neighbours]
+        patterns = torch.stack([torch.eye(count).double(), *near, self.shares.unsqueeze(1).expand(-1, count)])
+        lags = self.theta[: len(patterns) * sharing.max_lag].view(len(patterns), -1)
+        return torch.tensordot(lags.T, patterns, 1).numpy()

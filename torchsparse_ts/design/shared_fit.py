@@ -1,0 +1,148 @@
+"""Fit the shared mean to all series at once, with any links of single pairs beside it."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import torch
+from torch import Tensor
+
+from torchsparse_ts.design.background.probe import Probe
+from torchsparse_ts.design.lags import Lags
+from torchsparse_ts.design.run import Run, held
+from torchsparse_ts.design.run_levels import from_earlier_rows
+from torchsparse_ts.design.shared import SharedMean, Sharing
+from torchsparse_ts.estimation.endemic import Endemic
+from torchsparse_ts.estimation.linearised import Linearised, Regression
+from torchsparse_ts.estimation.sandwich import covariance
+from torchsparse_ts.estimation.terms import Terms
+from torchsparse_ts.estimation.variances.power_law import PowerLaw
+from torchsparse_ts.linalg.checks import require_memory
+from torchsparse_ts.linalg.rows import Rows
+
+COPIES = 8  # of the features
+
+
+@dataclass(frozen=True, eq=False)
+class SharedFit:
+    """θ holds the `links` (count, 2), each a target and a position among its lags, and then the `terms`.
+
+    `model` is the regression linearised there, with the series end to end. `mean` and `variance` are (series,
+    n), and so is `reach`, the change in the mean for a unit of covariate. Series other than counts have a
+    `level` each, and their h is their variance.
+    """
+
+    shared: SharedMean
+    terms: Terms
+    links: Tensor
+    theta: Tensor
+    h: Tensor
+    model: Linearised
+    mean: Tensor
+    variance: Tensor
+    reach: Tensor
+    level: Tensor
+    converged: bool
+
+    @classmethod
+    def of(
+        cls, sharing: Sharing, run: Run, links: Tensor | None = None, near: "SharedFit | None" = None
+    ) -> "SharedFit":
+        """A fit that is `near` gives the start."""
+        links, terms = torch.zeros(0, 2, dtype=torch.long) if links is None else links, sharing.terms(run)
+        rows, count, size = slice(sharing.max_lag, None), len(run.series), len(links) + len(terms)
+        require_memory(COPIES * run.values.numel() * size, f"A shared fit of {size:,} terms", links.device)
+        frequency = (run.usable(sharing.max_lag) & ~sharing.lacking(run)).double()
+        response, run = held(run.values)[rows].T, run.filled()
+        windows = Lags(sharing.max_lag).windows(run)
+        single = response.new_zeros(len(links), *response.shape)
+        lag, source = links[:, 1] // count, links[:, 1] % count
+        single[torch.arange(len(links)), links[:, 0]] = windows.T[
+            (sharing.max_lag - 1 - lag) * count + source
+        ]
+        lags = torch.cat([single, sharing.lag_features(windows, run, rows)])
+        data = lags, sharing.covariates(run, rows), response, frequency
+        if sharing.counts:
+            names = [*map(str, links.tolist()), *terms.name]
+            theta, *rest = _counts(*data, sharing.exposure(run, rows), names, near)
+        else:
+            theta, *rest = _measurements(*data)
+        shared = SharedMean(sharing, theta[len(links) :], sharing.shares(run, rows)[:, -1])
+        return cls(shared, terms, links, theta, *rest)
+
+    @cached_property
+    def regression(self) -> Regression:
+        """One step beyond θ with no bounds, so that intervals hold at a bound too."""
+        return self.model.regress(torch.ones_like(self.theta, dtype=torch.bool))
+
+    @cached_property
+    def stderr(self) -> Tensor:
+        """Clustered by time. NaN for a term that the data cannot identify."""
+        errors = self.regression.spread(covariance(self.regression).diagonal().sqrt())
+        return errors.where(self.regression.support, torch.nan)
+
+    def probe(self) -> Probe:
+        """For functions of time. Each time is one row, so that correlated series do not count many times."""
+        model, count = self.model, len(self.mean)
+        pull = model.weight.view(count, -1) * self.reach
+        information = (pull * self.reach).sum(0)
+        columns = torch.cat([model.slopes.read().T, self.reach.flatten()[None], model.response[None]])
+        by_time = ((columns.view(len(columns), count, -1) * pull).sum(1) / information).nan_to_num(0.0)
+        used = (information > 0).double()
+        model = Linearised(Rows((by_time[:-1].T,)), by_time[-1], used, information.where(used > 0, 1.0))
+        return Probe.regressing(model, torch.cat([self.theta != 0, torch.tensor([True])]))
+
+
+def _counts(
+    lags: Tensor,
+    covariates: Tensor,
+    response: Tensor,
+    frequency: Tensor,
+    exposure: Tensor,
+    names: list[str],
+    near: SharedFit | None,
+) -> tuple:
+    problem = Endemic(*(part.flatten(-2) for part in (lags, covariates, exposure, response, frequency)))
+    if near is None:
+        theta, h, converged = problem.fitted(problem.start())
+    else:
+        known = dict(
+            zip([*map(str, near.links.tolist()), *near.terms.name], near.theta.tolist(), strict=True)
+        )
+        theta, h, converged = problem.fitted(
+            response.new_tensor([known.get(name, 0) for name in names]), near.h
+        )
+    mean, slopes = problem.mean(theta), problem.slopes(theta)
+    variance, working = PowerLaw.variance(h, mean), problem.response - mean + theta @ slopes
+    model = Linearised(Rows((slopes.T,)), working, problem.frequency, 1 / variance, None, len(response))
+    by_series = (part.view_as(response) for part in (mean, variance, problem.background(theta)))
+    return theta, h, model, *by_series, response.new_zeros(len(response)), converged
+
+
+def _measurements(lags: Tensor, covariates: Tensor, response: Tensor, frequency: Tensor) -> tuple:
+    """Each series is a run with a level of its own, so its lags need the instruments of `RunLevels`."""
+    columns, share = torch.cat([lags, covariates, response[None]]), frequency / frequency.sum(1, keepdim=True)
+    centres = (columns * share).sum(-1, keepdim=True)
+    within, used = (columns - centres).flatten(1).T, frequency.flatten() > 0
+    instruments, series = (
+        within[:, :-1].clone(),
+        torch.arange(len(response)).repeat_interleave(share.shape[1]),
+    )
+    instruments[used, : len(lags)] = from_earlier_rows(within[used, : len(lags)], series[used])
+    residual, every = columns[-1] - centres[-1], torch.ones(len(columns) - 1, dtype=torch.bool)
+    for _ in range(2):
+        h = (residual.square() * share).sum(1, keepdim=True)
+        precision = (1 / h).nan_to_num(0.0, 0.0).expand_as(response).flatten()
+        weights = frequency.flatten(), precision, Rows((instruments,)), len(response)
+        fit = Linearised(Rows((within[:, :-1],)), within[:, -1], *weights).regress(every)
+        residual = fit.residual.view_as(response)
+    level, h = centres[-1, :, 0] - fit.theta @ centres[:-1, :, 0], h.masked_fill(h == 0, 1.0)
+    return (
+        fit.theta,
+        h,
+        fit.model,
+        response - residual,
+        h.expand_as(response),
+        torch.ones_like(response),
+        level,
+        True,
+    )

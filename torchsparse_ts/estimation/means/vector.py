@@ -1,0 +1,82 @@
+"""A drift that maps (n, d) features to (n, k) means with one θ.
+
+The engine fits one response, so the k outputs lie end to end in k·n rows, and the features are repeated.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+from torch.func import grad, jacrev, vmap
+
+from torchsparse_ts.estimation.means.drift import Drift, UserDrift, over_batch
+from torchsparse_ts.linalg.rows import CHUNK_ELEMENTS, Rows
+
+
+@dataclass(frozen=True)
+class Stacked(UserDrift):
+    """Of k·n rows."""
+
+    outputs: int = 1
+
+    def mean(self, features: Rows, theta: Tensor) -> Tensor:
+        return over_batch(self.function, self._once(features), theta).mT.flatten(-2)
+
+    def slopes(self, features: Rows, theta: Tensor) -> Rows:
+        one_row = jacrev(lambda row, parameters: self.function(row.unsqueeze(0), parameters)[0], argnums=1)
+        rows = self._once(features)
+        at_once = max(1, CHUNK_ELEMENTS // (self.outputs * theta.numel()))
+        parts = [over_batch(vmap(one_row, (0, None)), part, theta) for part in rows.split(at_once, -2)]
+        return Rows((torch.cat([part.transpose(-3, -1) for part in parts], -1).flatten(-2).mT,))
+
+    def columns_used(self, features: Rows, theta: Tensor) -> Tensor:
+        return _depends(self.function, self.outputs, self._once(features), theta).any(-2)
+
+    def _once(self, features: Rows) -> Tensor:
+        return features.read(slice(0, features.n_rows // self.outputs))
+
+
+@dataclass(frozen=True)
+class Apart(Drift):
+    """As a batch of k targets. Features are (..., 1, n, d) or (n, d), and θ (..., k, p) repeats itself."""
+
+    function: Callable[[Tensor, Tensor], Tensor]
+    count: int
+
+    def mean(self, features: Rows, theta: Tensor) -> Tensor:
+        return over_batch(self.function, _shared(features), theta[..., 0, :]).mT
+
+    def columns_used(self, features: Rows, theta: Tensor) -> Tensor:
+        return _depends(self.function, self.count, _shared(features), theta[..., 0, :])
+
+
+def _shared(features: Rows) -> Tensor:
+    return features.read().squeeze(-3) if features.batch else features.read()
+
+
+def _depends(function: Callable[[Tensor, Tensor], Tensor], k: int, rows: Tensor, theta: Tensor) -> Tensor:
+    """(..., k, d): which features each output depends on."""
+    each = (
+        grad(lambda y, parameters, output=output: function(y, parameters)[:, output].sum())
+        for output in range(k)
+    )
+    return torch.stack([over_batch(slope, rows, theta).abs().sum(-2) for slope in each], -2) != 0
+
+
+def with_outputs(drift: Drift, features: Rows, theta: Tensor) -> Drift:
+    """`Stacked` if the user's function returns a matrix. One that fails is left for `check_drift`."""
+    if not isinstance(drift, UserDrift):
+        return drift
+    rows = features.read(slice(0, 2))
+    try:
+        means = drift.function(rows[(0,) * (rows.ndim - 2)], theta[(0,) * (theta.ndim - 1)])
+    except (RuntimeError, IndexError, TypeError, ValueError, KeyError):
+        return drift
+    is_matrix = isinstance(means, Tensor) and means.ndim == 2 and len(means) == rows.shape[-2]
+    return Stacked(drift.function, means.shape[1]) if is_matrix and means.shape[1] > 1 else drift
+
+
+def repeated(features: Rows, outputs: int) -> Rows:
+    rows = _shared(features) if features.batch[-1:] == (1,) else features.read()
+    return Rows((torch.cat([rows] * outputs, -2),))

@@ -1,0 +1,58 @@
+"""One negative binomial law for many count series, whose size is a power of the mean."""
+
+import torch
+from scipy.optimize import minimize
+from torch import Tensor
+
+from torchsparse_ts.estimation.variances.models import VarianceModel
+from torchsparse_ts.estimation.variances.pilot import Pilot
+from torchsparse_ts.linalg.rows import Rows
+
+LOG_EXCESS, POWERS = (-12.0, 12.0), (0.5, 2.0)
+MAX_ROWS = 100_000  # enough for two parameters
+
+
+class PowerLaw(VarianceModel):
+    """σ² = S + h₀ S^h₁."""
+
+    name = "power"
+
+    def at(self, pilot: Pilot, h: Tensor, features: Rows, mean: Tensor) -> Tensor:
+        return self.variance(h, mean)
+
+    @staticmethod
+    def variance(h: Tensor, mean: Tensor) -> Tensor:
+        return mean + h[..., :1] * mean ** h[..., 1:]
+
+    @staticmethod
+    def size(h: Tensor, mean: Tensor) -> Tensor:
+        return mean ** (2 - h[..., 1:]) / h[..., :1]
+
+    @staticmethod
+    def best(response: Tensor, mean: Tensor, frequency: Tensor, start: Tensor | None = None) -> Tensor:
+        """h (2,) by maximum likelihood, from rows (n,)."""
+        rows = frequency.nonzero()[:: 1 + len(frequency) // MAX_ROWS, 0]
+        response, mean = response[rows], mean[rows]
+        logs = mean.log()
+        centre = float(logs.mean())  # At the typical mean, the two parameters hardly correlate.
+
+        def loss(point: list[float]) -> tuple[float, list[float]]:
+            size = (logs - point[0] + (1 - point[1]) * (logs - centre)).exp()
+            gammas = (response + size).lgamma() - size.lgamma()
+            slope = size.digamma() - (response + size).digamma() + (mean / size).log1p()
+            slope = size * (slope + (response - mean) / (size + mean))
+            value = count_loss(response, mean, size) - gammas + response * size.log()
+            return float(value.mean()), [-float(slope.mean()), -float((slope * (logs - centre)).mean())]
+
+        first = (
+            [0.0, 1.5]
+            if start is None
+            else [float(start[0].log() + (start[1] - 1) * centre), float(start[1])]
+        )
+        excess, power = minimize(loss, first, jac=True, bounds=[LOG_EXCESS, POWERS]).x
+        return torch.stack([mean.new_tensor(excess + (1 - power) * centre).exp(), mean.new_tensor(power)])
+
+
+def count_loss(response: Tensor, mean: Tensor, size: Tensor) -> Tensor:
+    """What depends on the mean in minus the negative binomial's log probability."""
+    return (size + response) * (mean / size).log1p() - torch.xlogy(response, mean)

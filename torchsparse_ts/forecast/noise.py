@@ -1,0 +1,56 @@
+"""The noise of a step. Whole rows of the past are drawn, which keeps the correlation across series."""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from torchsparse_ts.estimation.family import Family
+
+RANKED_ROWS = 1000  # at least; they measure a correlation to 0.03
+
+
+@dataclass(frozen=True, eq=False)
+class Noise:
+    """`rows` (time, series) are standardised residuals, which keep their tails.
+
+    If the family's law is trusted, they are `ranks` instead, and a draw is that law's quantile.
+    """
+
+    family: Family
+    rows: Tensor
+    ranks: bool
+
+    @classmethod
+    def of(cls, family: Family, response: Tensor, mean: Tensor, variance: Tensor, has_law: bool) -> "Noise":
+        """From fitted rows (..., n), with a mean of NaN in those that were left out."""
+        if not has_law:
+            shocks = _complete(torch.atleast_2d((response - mean) / variance.sqrt()).T)
+            return cls(family, shocks - shocks.mean(0), False)
+        if response.ndim == 1:
+            return cls(family, response.new_zeros(1, 1), True)
+        rows = slice(None, None, max(1, response.shape[-1] // RANKED_ROWS))
+        response, mean, variance = (
+            part.expand_as(response)[..., rows] for part in (response, mean, variance)
+        )
+        jitter = torch.rand(response.shape, dtype=mean.dtype, generator=torch.Generator().manual_seed(0))
+        uniform = family.uniform(response, mean, variance, jitter).masked_fill(mean.isnan(), torch.nan)
+        return cls(family, _complete(uniform.T).argsort(0).argsort(0).double(), True)
+
+    def added(self, mean: Tensor, variance: Tensor, generator: torch.Generator) -> Tensor:
+        """A draw for each of `mean` (..., paths)."""
+        if self.rows.numel() == 1:
+            return self.family.sample(mean, variance, generator)
+        drawn = self.rows[torch.randint(len(self.rows), mean.shape[-1:], generator=generator)].T.view_as(mean)
+        if not self.ranks:
+            return self.family.nearest(mean + variance.sqrt() * drawn)
+        uniform = (drawn + torch.empty_like(mean).uniform_(generator=generator)) / len(self.rows)
+        return self.family.quantile(uniform, mean, variance.expand_as(mean))
+
+
+def _complete(rows: Tensor) -> Tensor:
+    """A series that lacks a row repeats its own, so that no other loses that row."""
+    rows = rows[~rows.isnan().all(1)]
+    own = rows.isnan().char().argsort(dim=0, stable=True)
+    turn = torch.arange(len(rows)).unsqueeze(1) % (~rows.isnan()).sum(0).clamp_min(1)
+    return rows.where(~rows.isnan(), rows.gather(0, own.gather(0, turn)))
