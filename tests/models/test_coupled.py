@@ -35,7 +35,7 @@ def test_a_vector_drift_is_stacked_least_squares_with_clustered_errors(data):
     )
     np.testing.assert_allclose(fit.coef, peer.params)
     np.testing.assert_allclose(fit.stderr, peer.bse, rtol=0.03)
-    assert (fit.stderr.numpy() > 1.1 * sm.OLS(y.numpy().ravel(), columns).fit().bse).any()
+    assert not np.allclose(fit.stderr, sm.OLS(y.numpy().ravel(), columns).fit().bse, rtol=0.2)
 
 
 @pytest.mark.parametrize("options", [{}, {"lam": "cv", "threshold": 0.1}, {"cov_type": "hac"}])

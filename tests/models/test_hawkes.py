@@ -27,7 +27,9 @@ def marked():
 @pytest.mark.parametrize("merge", [False, True])
 def test_collapsed_rows_are_the_bins_written_out(rng, merge):
     bins, marks, edges = np.sort(rng.integers(0, 200, 90)), rng.integers(0, 2, 90), np.array([0, 1, 3, 8])
-    collapsed = event_bins.collapse([Events(bins * 0.1, marks, 2.0, 20.0)], 2, 0.1, edges, False, merge)
+    collapsed = event_bins.collapse(
+        [Events(bins * 0.1, marks, 0.0 * marks, 2.0, 20.0)], 2, 0.1, edges, False, merge
+    )
     lags = np.arange(20, 200)[:, None] - bins
     rows = [
         ((lags > low) & (lags <= high) & (marks == mark)).sum(1)

@@ -6,21 +6,25 @@ import numpy as np
 import pandas as pd
 import torch
 
-from torchsparse_ts.data.clock import Clock
-from torchsparse_ts.data.tables import listed, require_same_order
+from torchsparse_ts.data.clock import Clock, on_wall
+from torchsparse_ts.data.tables import as_table, column_names, listed, require_columns, require_same_order
 from torchsparse_ts.data.times import given_times
 
 MAX_MARKS = 500  # the work grows with their square
-# Sorted times on the clock, each mark's position, and the start and end of the window.
-Realisation = tuple[np.ndarray, np.ndarray, float, float]
+# Sorted times on the clock, each mark's position, sizes or zeros, and the start and end of the window.
+Realisation = tuple[np.ndarray, np.ndarray, np.ndarray, float, float]
 
 
 def read_events(
-    times: Any, marks: Any, start: Any, end: Any, like: tuple[Clock, pd.Index] | None = None
+    times: Any, marks: Any, sizes: Any, start: Any, end: Any, like: tuple[Clock, pd.Index] | None = None
 ) -> tuple[list[Realisation], Clock, pd.Index]:
     """Each realisation, the clock and the marks' sorted labels; the last two are a fit's if `like` is."""
     require_same_order(times=times, marks=marks)
-    each_times, each_marks = _realisations(times, marks)
+    require_same_order(times=times, sizes=sizes)
+    (each_times, each_marks), each_sizes = (
+        _realisations(times, marks),
+        _realisations(times, sizes, "sizes")[1],
+    )
     indexes = [given_times(part, "times", like and like[0].in_days) for part in each_times]
     if not any(map(len, indexes)):
         raise ValueError("times holds no events.")
@@ -34,7 +38,7 @@ def read_events(
     if len(labels) > MAX_MARKS:
         raise ValueError(
             f"marks has {len(labels):,} different values, and the limit is {MAX_MARKS}. They must be a "
-            "few kinds of event, not sizes or identifiers."
+            "few kinds of event, not identifiers. Pass magnitudes or amounts as sizes=."
         )
     if like and marks is None and len(labels) > 1:
         raise ValueError(f"The fit used the marks {listed(labels)}, so pass marks.")
@@ -42,15 +46,48 @@ def read_events(
     bounds = (
         _per_realisation(bound, len(indexes), name) for name, bound in {"start": start, "end": end}.items()
     )
-    for index, names, first, last in zip(indexes, labelled, *bounds, strict=True):
+    for index, names, own, first, last in zip(indexes, labelled, each_sizes, *bounds, strict=True):
         codes = np.zeros(len(names), dtype=int) if marks is None else labels.get_indexer(names)
         if (codes < 0).any():
             raise ValueError(f"marks has {listed(pd.unique(names[codes < 0]))}, which the fit did not see.")
-        realisations.append(_windowed(clock.elapsed(index, "times"), codes, clock, first, last))
+        realisations.append(
+            _windowed(clock.elapsed(index, "times"), codes, _as_sizes(own, len(index)), clock, first, last)
+        )
     return realisations, clock, labels
 
 
-def _windowed(times: np.ndarray, marks: np.ndarray, clock: Clock, start: Any, end: Any) -> Realisation:
+def read_covariates(
+    exog: Any, clock: Clock, start: float, fitted: list[str] | None = None
+) -> tuple[list[str], np.ndarray, np.ndarray]:
+    """The names, and each row's time on the clock and its values, which hold from then on."""
+    if exog is None:
+        return [], np.array([start]), np.zeros((1, 0))
+    if not isinstance(exog, pd.Series | pd.DataFrame):
+        raise ValueError("exog must be a Series or a DataFrame, indexed by the time from which a row holds.")
+    table = as_table(exog, "exog", allow_1d=True)
+    names, times = (
+        column_names(table, "exog"),
+        clock.elapsed(given_times(table.index, "exog", clock.in_days), "exog"),
+    )
+    if fitted is not None and (isinstance(exog, pd.DataFrame) or len(fitted) != 1):
+        require_columns(pd.Index(names), pd.Index(fitted), "exog")
+    if times.min() > start:
+        raise ValueError(
+            f"exog starts at {table.index[times.argmin()]}, after the events. Add a row, or pass start."
+        )
+    return names, np.sort(times), table.to_numpy()[times.argsort(stable=True)]
+
+
+def wall_times(clock: Clock, times: np.ndarray) -> np.ndarray:
+    """Times on the clock as a wall clock shows them, which daily habits follow."""
+    if not getattr(clock.origin, "tz", None):
+        return times
+    return np.asarray((on_wall(clock.labels(times)) - on_wall(clock.origin)) / pd.Timedelta(days=1))
+
+
+def _windowed(
+    times: np.ndarray, marks: np.ndarray, sizes: np.ndarray, clock: Clock, start: Any, end: Any
+) -> Realisation:
     if not len(times) and (start is None or end is None):
         raise ValueError("A realisation has no events, so pass start and end.")
     first = (
@@ -63,12 +100,12 @@ def _windowed(times: np.ndarray, marks: np.ndarray, clock: Clock, start: Any, en
         raise ValueError(
             f"The events are observed for no time: from {listed(clock.labels(np.array([first, last])))}."
         )
-    order = np.lexsort((marks, times))
+    order = np.arange(len(times)) if (np.diff(times) > 0).all() else np.lexsort((sizes, marks, times))
     order = order if end is None else order[times[order] < last]
-    return times[order], marks[order], first, last
+    return times[order], marks[order], sizes[order], first, last
 
 
-def _realisations(times: Any, marks: Any) -> tuple[list[Any], list[Any]]:
+def _realisations(times: Any, marks: Any, name: str = "marks") -> tuple[list[Any], list[Any]]:
     times, marks = (
         part.detach().cpu().numpy() if isinstance(part, torch.Tensor) else part for part in (times, marks)
     )
@@ -84,7 +121,7 @@ def _realisations(times: Any, marks: Any) -> tuple[list[Any], list[Any]]:
         return [times], [marks]
     marks = [None] * len(times) if marks is None else marks
     if len(marks) != len(times):
-        raise ValueError(f"times has {len(times)} realisations, and marks has {len(marks)}.")
+        raise ValueError(f"times has {len(times)} realisations, and {name} has {len(marks)}.")
     if isinstance(times, np.ndarray) and times.dtype.kind == "f":
         # The simulator pads short realisations with NaN at their ends.
         lengths = [np.flatnonzero(~np.isnan(row)).max(initial=-1) + 1 for row in times]
@@ -100,6 +137,15 @@ def _per_realisation(bound: Any, count: int, name: str) -> list[Any]:
     if np.ndim(bound) and len(bound) != count:
         raise ValueError(f"{name} must be one time, or one for each of the {count} realisations.")
     return list(bound) if np.ndim(bound) else [bound] * count
+
+
+def _as_sizes(sizes: Any, count: int) -> np.ndarray:
+    if sizes is None:
+        return np.zeros(count)
+    values = as_table(sizes, "sizes", allow_1d=True, min_rows=0).to_numpy()
+    if values.shape != (count, 1):
+        raise ValueError(f"times has {count} events, so sizes needs as many numbers; got {np.shape(sizes)}.")
+    return values[:, 0]
 
 
 def _as_marks(marks: Any, count: int) -> np.ndarray:

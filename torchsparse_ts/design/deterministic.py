@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from torchsparse_ts.linalg.checks import require_memory
+from torchsparse_ts.linalg.checks import require_memory, require_positive_integers
 from torchsparse_ts.linalg.devices import CPU
 
 # A period up to a year of months gets every harmonic, which equals a level for each season. A longer one is
@@ -37,8 +37,7 @@ def deterministic_terms(wanted: Any, positions: np.ndarray) -> dict[str, np.ndar
             raise ValueError(
                 f"A period of {period:g} has 1 to {int(period / 2)} harmonics; got {harmonics!r}."
             )
-        if (harmonics := int(harmonics)) > MAX_HARMONICS:
-            raise ValueError(f"A season has at most {MAX_HARMONICS:,} harmonics; got {harmonics:,}.")
+        require_harmonics(harmonics := int(harmonics))
         require_memory(
             4 * harmonics * len(positions), f"{harmonics:,} harmonics of {len(positions):,} rows", CPU
         )
@@ -46,10 +45,19 @@ def deterministic_terms(wanted: Any, positions: np.ndarray) -> dict[str, np.ndar
     return terms
 
 
-def harmonics_of(period: float, harmonics: int, positions: np.ndarray) -> dict[str, np.ndarray]:
+def require_harmonics(harmonics: int) -> None:
+    require_positive_integers(harmonics=harmonics)
+    if harmonics > MAX_HARMONICS:
+        raise ValueError(f"A season has at most {MAX_HARMONICS:,} harmonics; got {harmonics:,}.")
+
+
+def harmonics_of(
+    period: float, harmonics: int, positions: np.ndarray, sampled: bool = True
+) -> dict[str, np.ndarray]:
+    """At positions that are `sampled` a step apart, a wave of two steps has no sine."""
     terms, turn = {}, np.exp(2j * np.pi * (positions % period) / period)
     for harmonic, wave in enumerate(accumulate(repeat(turn, harmonics), np.multiply), 1):
         terms[f"cos({harmonic}/{period:g})"] = wave.real
-        if 2 * harmonic < period:
+        if 2 * harmonic < period or not sampled:
             terms[f"sin({harmonic}/{period:g})"] = wave.imag
     return terms

@@ -26,13 +26,14 @@ NUMBERS_PER_CHANGE = 8  # held at once while the changes are sorted
 
 
 class Events(NamedTuple):
-    """One realisation: sorted times, each mark's position, and the window from `start` to `end`.
+    """One realisation: sorted times, each mark's position, sizes or zeros, and the window.
 
     Events before `start` are history. Those from `end` on are gone, unless the last event set `end`.
     """
 
     times: np.ndarray
     marks: np.ndarray
+    sizes: np.ndarray
     start: float
     end: float
 
@@ -85,7 +86,9 @@ def _rough_divisor(gaps: np.ndarray, guess: float) -> float | None:
     unit, short = guess, gaps[gaps < (SHORT_GAP + 0.5) * guess]
     for longest in (3.5, SHORT_GAP + 0.5):
         used = short[short < longest * guess]
-        unit = used.sum() / (used / unit).round().sum()
+        if not (multiples := (used / unit).round().sum()):
+            return None
+        unit = used.sum() / multiples
     multiples = (short / unit).round()
     whole = (multiples > 0) & (np.abs(short / unit - multiples) < ROUGHNESS)
     if len(short) < FIRST_BLOCK_GAPS or whole.mean() < 1 - ROUGHNESS:
@@ -109,7 +112,7 @@ def collapse(
 
     `rounded` says that the times lie on the bins, or nearly. `merge` joins equal rows that lie apart.
     """
-    bins, marks, windows = _on_one_axis(realisations, width, int(edges[-1]), rounded)
+    bins, marks, windows = on_one_axis(realisations, width, int(edges[-1]), rounded)
     # An event is in its own bin at lag 0, and in block k at the lags above edge k, up to edge k + 1.
     entries = np.append(0, edges + 1)
     n_changes, what = len(bins) * len(entries), f"{len(bins):,} events in {len(edges) - 1:,} blocks"
@@ -143,7 +146,7 @@ def _gaps(realisations: list[Events]) -> np.ndarray:
     return gaps[gaps > 0]
 
 
-def _on_one_axis(
+def on_one_axis(
     realisations: list[Events], width: float, memory: int, rounded: bool
 ) -> tuple[np.ndarray, ...]:
     """Every event's bin and mark, and the windows' ends, with the realisations too far apart to interact."""

@@ -1,21 +1,28 @@
-"""A Hawkes process as a regression of the rate on the counts in blocks of lags (section 3.3)."""
+"""A Hawkes process's rate in terms of the counts in blocks of lags (section 3.3)."""
 
 from dataclasses import dataclass, replace
 from itertools import pairwise
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from torchsparse_ts.design import event_bins
+from torchsparse_ts.design.event_baseline import Varying
 from torchsparse_ts.design.event_bins import Events
 from torchsparse_ts.estimation.design import Design
+from torchsparse_ts.estimation.events.likelihood import Cells
+from torchsparse_ts.estimation.events.record import Record
 from torchsparse_ts.estimation.options import Options
 from torchsparse_ts.estimation.terms import Group, Terms
 from torchsparse_ts.linalg.rows import Rows
 
 MIN_EVENTS = 5
 MAX_TERMS = 100_000
+# Where a signed rate is cut off at zero is seen at this many times for each of a mark's events, or at least
+# so many. Multiples of the golden ratio spread them evenly, yet in step with no rhythm.
+SAMPLES_PER_EVENT, LEAST_SAMPLES, GOLDEN = 5, 20_000, (5**0.5 - 1) / 2
 
 
 @dataclass(frozen=True, eq=False)
@@ -66,16 +73,62 @@ class Blocks:
     def lags(self) -> np.ndarray:
         return self.edges * self.width
 
-    def design(self, events: list[Events], options: Options) -> Design:
-        """Terms run over blocks, then sources. Every mark is a target."""
-        n_marks, merge = len(self.marks), options.lam_rule != "cv"
-        bins = event_bins.collapse(events, n_marks, self.width, self.edges, self.rounded, merge)
-        prefixes = [""] if n_marks == 1 else [f"{mark} " for mark in self.marks]
+    def terms(self, positive: bool) -> Terms:
+        """They run over blocks, then sources."""
+        prefixes = [""] if len(self.marks) == 1 else [f"{mark} " for mark in self.marks]
         names = [
             f"{mark}lag {low:.4g} to {high:.4g}" for low, high in pairwise(self.lags) for mark in prefixes
         ]
-        block, source = np.divmod(np.arange(len(names)), n_marks)
-        terms = Terms.of(names, Group.LINK, source[:, None], block + 1, positive=True)
+        block, source = np.divmod(np.arange(len(names)), len(self.marks))
+        return Terms.of(names, Group.LINK, source[:, None], block + 1, positive)
+
+    def windows(self, events: list[Events]) -> list[Events]:
+        """The events with windows of whole bins, in the middle of which rounded times lie."""
+        bins, _, windows = event_bins.on_one_axis(events, self.width, 0, self.rounded)
+        firsts, moved = np.cumsum([0, *(len(part.times) for part in events)]), []
+        for part, first, (low, high) in zip(events, firsts, windows.reshape(-1, 2), strict=False):
+            start = part.times[0] + (low - bins[first] - 0.5) * self.width if len(part.times) else part.start
+            moved.append(part._replace(start=start, end=start + (high - low) * self.width))
+        return moved
+
+    def rows(
+        self, events: list[Events], varying: Varying, keep: Any, signed: bool
+    ) -> tuple[Record, Cells, Terms]:
+        """For the exact likelihood."""
+        edges = np.append(self.edges, 2 * self.edges[-1])
+        bins, marks, windows = event_bins.on_one_axis(events, self.width, int(edges[-1]), self.rounded)
+        record = Record(
+            bins, marks, np.ones(len(bins)), windows.reshape(-1, 2), edges, self.width, len(self.marks)
+        )
+        spans = self.windows(events)
+        starts, ends = (np.sort([getattr(part, name) for part in spans]) for name in ("start", "end"))
+        breaks = np.unique(np.concatenate([varying.breaks(part.start, part.end) for part in spans]))
+        middles = (breaks[:-1] + breaks[1:]) / 2
+        time = np.diff(breaks) * (starts.searchsorted(middles) - ends.searchsorted(middles))
+
+        def cell_of(at: np.ndarray) -> np.ndarray:
+            window = record.windows[:, 1].searchsorted(at, "right")
+            times = (
+                np.array([part.start for part in spans])[window]
+                + (at - record.windows[window, 0] + 0.5) * self.width
+            )
+            return breaks[1:-1].searchsorted(times)
+
+        lengths = np.diff(record.windows)[:, 0].cumsum()
+        count = signed * max(LEAST_SAMPLES, SAMPLES_PER_EVENT * len(bins) // len(self.marks))
+        passed = np.sort(np.arange(count) * GOLDEN % 1 * lengths[-1]).astype(np.int64)
+        sampled = passed + (record.windows[:, 1] - lengths)[lengths.searchsorted(passed, "right")]
+        cells = Cells(varying.columns(middles), time, cell_of(bins), sampled, cell_of(sampled))
+        terms = (self.terms(not signed) + varying.terms).keeping(keep) + Terms.of(
+            ["intercept"], Group.INTERCEPT
+        )
+        return record, cells, replace(terms, kept=terms.kept | torch.from_numpy(terms.group == Group.EXOG))
+
+    def design(self, events: list[Events], options: Options) -> Design:
+        """For the paper's regression. Every mark is a target."""
+        n_marks, merge = len(self.marks), options.lam_rule != "cv"
+        bins = event_bins.collapse(events, n_marks, self.width, self.edges, self.rounded, merge)
+        terms = self.terms(positive=True)
         if options.revise and not self.literal:
             # A burst can hide a mark's own kernel from a penalised fit, so that kernel enters unpenalised.
             terms = replace(terms, kept=terms.own, tentative=terms.own)

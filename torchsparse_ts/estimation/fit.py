@@ -8,6 +8,7 @@ import torch
 from scipy import special
 from torch import Tensor
 
+from torchsparse_ts.estimation.coefficients import Coefficients
 from torchsparse_ts.estimation.design import Design
 from torchsparse_ts.estimation.digests import estimate_and_error, wald
 from torchsparse_ts.estimation.family import Family
@@ -19,6 +20,7 @@ from torchsparse_ts.estimation.infer.double_selection import (
 )
 from torchsparse_ts.estimation.infer.estimates import Estimates
 from torchsparse_ts.estimation.score import with_autograd
+from torchsparse_ts.estimation.terms import Terms
 from torchsparse_ts.estimation.variances.by_output import ByOutput
 from torchsparse_ts.estimation.variances.models import VarianceModel
 from torchsparse_ts.estimation.variances.pilot import Pilot
@@ -30,7 +32,7 @@ METHODS = ("double", "paper")
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Fit:
+class Fit(Coefficients):
     """A batch of two-step fits. Shapes below follow the leading dimensions of the data.
 
     Attributes
@@ -78,48 +80,28 @@ class Fit:
     joint: "Fit | None" = None
 
     @property
-    def coef(self) -> Tensor:
-        return self._slopes(self.theta).to(self.dtype)
+    def terms(self) -> Terms:
+        return self.design.terms
 
     @property
-    def stderr(self) -> Tensor:
-        return self._slopes(self.theta_stderr).to(self.dtype)
+    def has_intercept(self) -> bool:
+        return self.design.has_intercept
 
     @property
-    def support(self) -> Tensor:
-        return self._slopes(self.active)
+    def batch(self) -> torch.Size:
+        return self.design.batch
 
     @property
-    def intercept(self) -> Tensor:
-        return self._intercept(self.theta)
+    def variance_name(self) -> str:
+        return self.variance_model.name
 
     @property
-    def dantzig_coef(self) -> Tensor:
-        return self._slopes(self.dantzig_theta).to(self.dtype)
-
-    @property
-    def dantzig_intercept(self) -> Tensor:
-        return self._intercept(self.dantzig_theta)
-
-    @property
-    def lam(self) -> Tensor:
-        return self._slopes(self.bound).to(self.dtype)
+    def errors(self) -> str:
+        return f"sandwich ({self.cov_type.upper()})"
 
     @property
     def n_rows(self) -> Tensor:
         return self.design.frequency.sum(-1).expand(self.design.batch).round().long()
-
-    @property
-    def feasible(self) -> Tensor:
-        return self.steps_converged[..., 0]
-
-    @property
-    def collapsed(self) -> Tensor:
-        return ~self.steps_converged[..., 2]
-
-    @property
-    def converged(self) -> Tensor:
-        return self.steps_converged.all(-1)
 
     @with_autograd
     def estimates(self, terms: Any = None, method: str = "double") -> Estimates:
@@ -136,7 +118,7 @@ class Fit:
         index = torch.atleast_1d(torch.as_tensor(terms, dtype=torch.long, device=self.theta.device))
         if ((index < 0) | (index >= self.theta.shape[-1])).any():
             raise ValueError(f"terms must be positions from 0 to {self.theta.shape[-1] - 1}.")
-        if _is_papers(method) or not index.shape[-1]:
+        if is_papers(method) or not index.shape[-1]:
             return Estimates(take(self.theta, index), take(self.theta_stderr, index)).to(self.dtype)
         estimate, stderr = self._digested(index.unsqueeze(-1), estimate_and_error).unbind(-1)
         lean = self.lean * take(self.design.terms.own, index).double() if self.record else 0.0
@@ -162,7 +144,7 @@ class Fit:
         if weights.ndim != 2 or weights.shape[1] not in (self.coef.shape[-1], self.theta.shape[-1]):
             raise ValueError(f"weights must be (q, {self.coef.shape[-1]}); got {tuple(weights.shape)}.")
         weights = torch.nn.functional.pad(weights, (0, self.theta.shape[-1] - weights.shape[1]))
-        found = estimate_contrasts(*self._at_work(weights), "paper" if _is_papers(method) else method)
+        found = estimate_contrasts(*self._at_work(weights), "paper" if is_papers(method) else method)
         estimate, covariance = (part.to(self.theta.device) for part in found)
         return estimate.to(self.dtype), (covariance.flatten(-2) * self.widening**2).view_as(covariance).to(
             self.dtype
@@ -236,16 +218,8 @@ class Fit:
         step = SecondStep(self.theta, self.active, self.variance**self.power, self.solver, self.cov_type)
         return moved(self.design, device), moved(step, device), asked.to(device)
 
-    def _slopes(self, values: Tensor) -> Tensor:
-        return values[..., :-1] if self.design.has_intercept else values
 
-    def _intercept(self, theta: Tensor) -> Tensor:
-        return (theta[..., -1] if self.design.has_intercept else torch.zeros_like(theta[..., -1])).to(
-            self.dtype
-        )
-
-
-def _is_papers(method: str) -> bool:
+def is_papers(method: str) -> bool:
     if method not in METHODS:
         raise ValueError(f"method must be one of {METHODS}; got {method!r}.")
     return method == "paper"

@@ -1,63 +1,102 @@
-"""A Hawkes process with stepped kernels: its intensity, the integral of that, and its paths."""
+"""A Hawkes process with stepped kernels: its intensity, and the integral of that."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
-import torch
+from numpy import ndarray
 
+from torchsparse_ts.design.event_baseline import Varying
 from torchsparse_ts.design.event_bins import Events
-from torchsparse_ts.simulate.hawkes import Draws, continued
+from torchsparse_ts.estimation.events.likelihood import bent
 
 # A lag within this share of the longest beyond an edge is taken to lie on it, whatever its rounding.
 ON_EDGE = 1e-9
+# What a signed rate loses by its cut at zero is measured this often for each event, or at least so often.
+SAMPLES_PER_EVENT, LEAST_SAMPLES = 10, 20_000
+
+
+@dataclass(frozen=True, eq=False)
+class Baseline:
+    """The `varying` columns times `coef` (marks, r), bent at the `knee` (marks,), and at `least` so much."""
+
+    varying: Varying
+    coef: ndarray
+    knee: ndarray
+    least: float
+
+    def at(self, times: ndarray) -> ndarray:
+        return bent(self.varying.columns(times) @ self.coef.T, self.knee)[0].clip(self.least)
+
+    def cumulative(self, low: float, high: float) -> tuple[ndarray, ndarray]:
+        """The ends of its cells, and its integral (ends, marks) from `low` to each."""
+        breaks = self.varying.breaks(low, high)
+        areas = self.at((breaks[:-1] + breaks[1:]) / 2) * np.diff(breaks)[:, None]
+        return breaks, np.pad(areas.cumsum(0), ((1, 0), (0, 0)))
 
 
 @dataclass(frozen=True, eq=False)
 class Intensity:
-    """`baseline` (marks,) plus kernels of `heights` (block, target, source) on (edge k, edge k + 1]."""
+    """The `baseline` plus kernels of `heights` (block, target, source) on (edge k, edge k + 1].
 
-    baseline: np.ndarray
-    edges: np.ndarray
-    heights: np.ndarray
+    An event of size m counts exp(`size_effect` × (m − `usual_size`)) times.
+    """
+
+    baseline: Baseline
+    edges: ndarray
+    heights: ndarray
+    size_effect: float = 0.0
+    usual_size: float = 0.0
 
     @property
-    def masses(self) -> np.ndarray:
+    def masses(self) -> ndarray:
         return self.heights * np.diff(self.edges)[:, None, None]
 
-    def draw(self, after: Events, horizon: float, n_paths: int, generator: torch.Generator) -> Draws:
-        """New events, timed from the end of `after`."""
-        recent = after.times >= after.end - self.edges[-1]
-        parts = after.times[recent] - after.end, after.marks[recent], self.baseline, self.masses, self.edges
-        times, marks, baseline, masses, edges = map(torch.from_numpy, parts)
-        return continued(times, marks, baseline, masses, edges, horizon, n_paths, generator)
+    def weights(self, sizes: ndarray) -> ndarray:
+        return np.exp(self.size_effect * (sizes - self.usual_size))
 
-    def kernel(self, lags: np.ndarray) -> np.ndarray:
+    def kernel(self, lags: ndarray) -> ndarray:
         padded = np.pad(self.heights, ((1, 1), (0, 0), (0, 0)))
         return padded[self.edges.searchsorted(lags - ON_EDGE * self.edges[-1] * (lags > self.edges[1]))]
 
-    def at(self, times: np.ndarray, events: Events) -> np.ndarray:
-        """(times, marks), given the events strictly before each time."""
-        nudge = ON_EDGE * self.edges[-1] + 4 * np.spacing(np.abs(times))
-        total = np.tile(self.baseline, (len(times), 1))
-        for own, low, high, height in self._blocks(events):
-            total += np.outer(
-                own.searchsorted(times - low - nudge) - own.searchsorted(times - high - nudge), height
-            )
-        return total
+    def at(self, times: ndarray, events: Events) -> ndarray:
+        """(times, marks), given the events strictly before each time. It stops at the least baseline."""
+        return self._uncut(times, events).clip(self.baseline.least)
 
-    def integral(self, times: np.ndarray, events: Events) -> np.ndarray:
+    def integral(self, times: ndarray, events: Events) -> ndarray:
         """(times, marks), from any one origin."""
-        total = np.outer(times, self.baseline)
-        for own, low, high, height in self._blocks(events):
-            entered, left = own.searchsorted(times - low), own.searchsorted(times - high)
-            sums = np.append(0.0, own.cumsum())
-            inside = (entered - left) * (times - low) - (sums[entered] - sums[left])
-            total += np.outer(left * (high - low) + inside, height)
+        if not len(times):
+            return np.zeros((0, self.heights.shape[1]))
+        low, high = times.min(), times.max()
+        ends = [self.baseline.cumulative(low, high)]
+        if (self.heights < 0).any():
+            grid = np.linspace(low, high, max(LEAST_SAMPLES, SAMPLES_PER_EVENT * len(events.times)))
+            lost = (-self._uncut((grid[:-1] + grid[1:]) / 2, events)).clip(0) * (grid[1] - grid[0])
+            ends.append((grid, np.pad(lost.cumsum(0), ((1, 0), (0, 0)))))
+        total = np.sum([[np.interp(times, at, area) for area in areas.T] for at, areas in ends], 0).T
+        for own, weights, first, last, height in self._blocks(events):
+            entered, left = own.searchsorted(times - first), own.searchsorted(times - last)
+            counts, sums = (np.append(0.0, part.cumsum()) for part in (weights, weights * own))
+            inside = (counts[entered] - counts[left]) * (times - first) - (sums[entered] - sums[left])
+            total += np.outer(counts[left] * (last - first) + inside, height)
         return total
 
-    def _blocks(self, events: Events) -> Iterator[tuple[np.ndarray, float, float, np.ndarray]]:
+    def _uncut(self, times: ndarray, events: Events) -> ndarray:
+        total, nudge = self.baseline.at(times), ON_EDGE * self.edges[-1] + 4 * np.spacing(np.abs(times))
+        for own, weights, first, last, height in self._blocks(events):
+            counts = np.append(0.0, weights.cumsum())
+            inside = (
+                counts[own.searchsorted(times - first - nudge)]
+                - counts[own.searchsorted(times - last - nudge)]
+            )
+            total += np.outer(inside, height)
+        return total
+
+    def _blocks(self, events: Events) -> Iterator[tuple[ndarray, ndarray, float, float, ndarray]]:
         for source, heights in enumerate(self.heights.transpose(2, 0, 1)):
-            own = events.times[events.marks == source]
+            own, weights = (
+                events.times[events.marks == source],
+                self.weights(events.sizes[events.marks == source]),
+            )
             for block in np.flatnonzero(heights.any(1)):
-                yield own, self.edges[block], self.edges[block + 1], heights[block]
+                yield own, weights, self.edges[block], self.edges[block + 1], heights[block]

@@ -24,7 +24,6 @@ class Described:
     process: Process
     run: Run
     table: pd.DataFrame
-    calendar: dict[float, str]
 
     @cached_property
     def pieces(self) -> list[tuple[dict[str, Any], np.ndarray, np.ndarray]]:
@@ -74,17 +73,6 @@ class Described:
             rows.append({"kind": "run levels", "size": spread, "series": tuple(names)})
         return pd.DataFrame(rows, columns=COLUMNS)
 
-    def facts(self, found: pd.DataFrame) -> dict[str, object]:
-        """A line for each row that was `found`."""
-        facts: dict[str, object] = {}
-        for kind, rows in found.groupby("kind", sort=False):
-            widest = rows["series"].map(len).nlargest(MAX_LINES).sort_index().index
-            for number, row in enumerate(rows.loc[widest].itertuples(), 1):
-                facts[f"{kind.capitalize()}{f' {number}' * (len(rows) > 1)}"] = self._line(row)
-            if len(rows) > MAX_LINES:
-                facts[f"Other {kind}s"] = f"{len(rows) - MAX_LINES:,}, listed in background_"
-        return facts
-
     def _named(self, part: Part) -> dict[str, Any]:
         if isinstance(part, Season):
             return {
@@ -102,20 +90,33 @@ class Described:
             }
         return {"kind": "trend"}
 
-    def _line(self, row: Any) -> str:
-        if row.kind == "season":
-            name = f" (a {self.calendar[row.period]})" if row.period in self.calendar else ""
-            text = f"every {row.period:.5g} steps{name}, {row.size:.3g} from trough to peak"
-        else:
-            text = {
-                "shift": f"{row.size:+.3g} from {str(row.time).removesuffix(' 00:00:00')} on",
-                "trend": f"{row.size:+.3g} a step, damped in forecasts",
-                "factor": f"{row.size:.0%} of the variance",
-                "run levels": f"with a standard deviation of {row.size:.3g}",
-            }[row.kind]
-        count, total = len(row.series), self.table.shape[1]
-        where = listed(row.series) if count <= 2 else f"{count:,} of {total:,} series"
+
+def background_facts(
+    found: pd.DataFrame, calendar: dict[float, str], total: int, unit: str = "steps"
+) -> dict[str, object]:
+    """A line for each row that was `found` in a panel of `total` series."""
+
+    def line(row: Any) -> str:
+        name = f" (a {calendar[row.period]})" if row.period in calendar else ""
+        time = f"{row.time:.6g}" if isinstance(row.time, float) else str(row.time).removesuffix(" 00:00:00")
+        text = {
+            "season": f"every {row.period:.5g} {unit}{name}, {row.size:.3g} from trough to peak",
+            "shift": f"{row.size:+.3g} from {time} on",
+            "trend": f"{row.size:+.3g} a {unit.replace('s ', ' ').removesuffix('s')}, damped in forecasts",
+            "factor": f"{row.size:.0%} of the variance",
+            "run levels": f"with a standard deviation of {row.size:.3g}",
+        }[row.kind]
+        where = listed(row.series) if len(row.series) <= 2 else f"{len(row.series):,} of {total:,} series"
         return text if total == 1 else f"{text}, in {where}"
+
+    facts: dict[str, object] = {}
+    for kind, rows in found.groupby("kind", sort=False):
+        widest = rows["series"].map(len).nlargest(MAX_LINES).sort_index().index
+        for number, row in enumerate(rows.loc[widest].itertuples(), 1):
+            facts[f"{kind.capitalize()}{f' {number}' * (len(rows) > 1)}"] = line(row)
+        if len(rows) > MAX_LINES:
+            facts[f"Other {kind}s"] = f"{len(rows) - MAX_LINES:,}, listed in background_"
+    return facts
 
 
 def _size(named: dict[str, Any], columns: np.ndarray, coef: np.ndarray, values: np.ndarray) -> float:

@@ -11,14 +11,15 @@ from torchsparse_ts.data.events import read_events
 from torchsparse_ts.data.times import given_times
 from torchsparse_ts.design.event_bins import Events
 from torchsparse_ts.design.event_blocks import Blocks
-from torchsparse_ts.estimation.family import Gaussian
+from torchsparse_ts.estimation.events.fit import EventFit
 from torchsparse_ts.estimation.score import with_autograd
-from torchsparse_ts.estimation.select.kernels import whole_kernels
-from torchsparse_ts.forecast.paths import N_PATHS, require_room, seeded
-from torchsparse_ts.models.base import TwoStepModel, fitted
+from torchsparse_ts.forecast.paths import N_PATHS, require_room
+from torchsparse_ts.models.base import TwoStepModel
+from torchsparse_ts.models.hawkes_fit import Observed
 from torchsparse_ts.models.hawkes_result import hawkes_result
+from torchsparse_ts.models.warning import warn
 from torchsparse_ts.report.diagnostics import DEFAULT_LAGS, Diagnostics, diagnose
-from torchsparse_ts.report.edges import with_false_discoveries_controlled
+from torchsparse_ts.report.edges import pair_tests, with_false_discoveries_controlled
 from torchsparse_ts.report.forecast import require_level, with_intervals
 from torchsparse_ts.report.summary import Summary
 
@@ -36,10 +37,16 @@ class Hawkes(TwoStepModel):
         allow.
     bin_width : float or duration, optional
         Gives the paper's INAR approximation: counts in bins of this width, with a step for each bin.
+    deterministic : "auto", None or list
+        By default the baseline has the cycles, trend and shifts that pass a test. Or just these: "trend", a
+        period such as "1D", a pair (period, harmonics), or a list of them.
+    signed : bool
+        Allow kernels to be negative. The rate is then cut off at zero.
     keep : names, positions or "own", optional
         Terms that are never penalised or dropped. "own" keeps every block of each mark's kernel on itself.
     lam : "auto", "cv", float or list of floats
-        A number bounds the score of standardised columns. "cv" and a list choose by cross-validation.
+        Any but "auto" gives the paper's regression on narrow bins, which is much slower. So do a `threshold`
+        and another `variance`. A number bounds the score of standardised columns.
     threshold : "auto" or float
         A number selects the first-step coefficients above it; with "auto", a kernel keeps all its blocks up
         to one beyond the last that is significant.
@@ -58,29 +65,33 @@ class Hawkes(TwoStepModel):
         The second step, its sandwich error given the support, and the support. The coefficients are each
         kernel's height on each block.
     dantzig_coef_, lam_ : ndarray, shaped like coef_
-        The first step, and the bound that each of its scores meets.
+        The first step, and its bound: by default, on the score of each kernel's likeliest shape.
     marks_ : Index
         In sorted order, which is that of the arrays.
     baseline_ : ndarray (marks,)
-        Events per unit of time, which is a day if the times are dates.
+        Events per unit of time, on average. The unit is a day if the times are dates.
+    background_ : DataFrame
+        What the baseline was found to vary with, as for a series, with periods in units of time.
+    size_effect_ : float
+        α: an event of size m triggers in proportion to exp(α m). NaN without sizes, or without a kernel.
     branching_matrix_, kernel_support_ : ndarray (target, source)
         Each kernel's integral, and the lag at which it ends (the paper's τ).
     spectral_radius_ : float
-        Of the branching matrix; below 1 if the fit is stationary.
+        Of the branching matrix's positive part; below 1 if the fit is stationary.
     blocks_ : ndarray (blocks + 1,)
         The lags at which blocks start and end.
     n_events_ : int
         The number of events in the window.
     intercept_ : float or ndarray (target,)
-        The constant term.
+        The mean baseline.
     exog_coef_ : ndarray
-        Empty, since this model has no separate covariates.
+        What a unit of each of `exog`, then of the deterministic terms that you named, adds to the baseline.
     variance_model_, h_ : str, ndarray
-        The variance model that was used, and its parameters.
+        By default, h is the variance of the counts over their mean, which ties may raise above 1.
     terms_ : list of str
         The names that `keep`, `conf_int` and `linear_combination` take.
     n_obs_ : int or ndarray (target,)
-        The number of bins used.
+        The number of events used; for the paper's regression, of bins.
     converged_ : bool
         Whether both steps succeeded for every target.
 
@@ -97,47 +108,62 @@ class Hawkes(TwoStepModel):
     _: KW_ONLY
     blocks: Any = None
     bin_width: Any = None
+    deterministic: Any = "auto"
+    signed: bool = False
     variance: Any = "mean"
 
     @with_autograd
-    def fit(self, times: Any, marks: Any = None, end: Any = None, *, start: Any = None) -> Self:
+    def fit(
+        self,
+        times: Any,
+        marks: Any = None,
+        end: Any = None,
+        *,
+        start: Any = None,
+        sizes: Any = None,
+        exog: Any = None,
+    ) -> Self:
         """Fit the events in [start, end), by default from the first to the last.
 
         `times` are numbers or dates, in any order. Several realisations are lists of `times` and of
         `marks`, with one `start` and `end` or a list of each. Events before `start` serve as history.
+        `sizes`, such as magnitudes, go with `times`. Each row of `exog` holds from the time in its index on.
         """
-        realisations, clock, labels = read_events(times, marks, start, end)
+        realisations, clock, labels = read_events(times, marks, sizes, start, end)
+        if labels.dtype.kind == "f" and (labels % 1).any():
+            warn(
+                f"marks holds fractional numbers, which makes {len(labels):,} unrelated kinds of event. If "
+                "they are magnitudes or amounts, pass them as sizes=.",
+                UserWarning,
+            )
         events, max_lag = [Events(*part) for part in realisations], clock.length(self.max_lag, "max_lag")
         edges = (
             None if self.blocks is None else [clock.length(edge, "blocks") for edge in self.blocks if edge]
         )
         width = None if self.bin_width is None else clock.length(self.bin_width, "bin_width")
         blocks = Blocks.of(events, list(map(str, labels)), max_lag, edges, width)
-        options = self._options(times, revise=whole_kernels if self.threshold == "auto" else None)
-        design = blocks.design(events, options)
-        fit = fitted(design, Gaussian(lower=0.0), options)
-        return self._adopt(**hawkes_result(fit, events, clock, labels, blocks, max_lag))
+        observed = Observed(events, clock, labels, blocks, max_lag, sizes is not None)
+        return self._adopt(**hawkes_result(*observed.fitted(self, exog, self._options(times)), observed))
 
     def summary(self, alpha: float = 0.05, method: str = "double") -> Summary:
         """Each selected kernel's integral, and the baselines, with intervals. Its `table` is a DataFrame."""
         result, ratios = self._fitted(), self.branching_matrix_
-        sources = pd.Index(["branching ratio"] if ratios.size == 1 else self.marks_).append(
-            pd.Index(["baseline"])
-        )
+        others = [*self.terms_[result.terms.n_main : -1], "baseline"]
+        sources = pd.Index(["branching ratio"] if ratios.size == 1 else self.marks_).append(pd.Index(others))
         index = sources if ratios.size == 1 else pd.MultiIndex.from_product([self.marks_, sources])
         table = result.sums(alpha, method).set_axis(index)
-        table.insert(
-            0, "support", np.pad(self.kernel_support_, ((0, 0), (0, 1)), constant_values=np.nan).ravel()
-        )
+        support = np.pad(self.kernel_support_, ((0, 0), (0, len(others))), constant_values=np.nan)
+        table.insert(0, "support", support.ravel())
+        table = pd.concat([table[table["coef"] != 0], result.size_table(alpha)])
         selected = f"{np.count_nonzero(ratios):,} of {ratios.size:,} kernels"
-        return result.summary(type(self).__name__, table[table["coef"] > 0], selected, alpha, method)
+        return result.summary(type(self).__name__, table, selected, alpha, method)
 
     def kernel(self, t: Any) -> np.ndarray:
         """The kernels at lags `t`, in the unit of `blocks_` or as durations: (*t.shape, target, source)."""
         result = self._fitted()
         lags = np.asarray(t)
         if lags.dtype.kind not in "iuf":
-            lags = np.reshape([result.clock.length(lag, "t") for lag in lags.ravel()], lags.shape)
+            lags = np.reshape([result.observed.clock.length(lag, "t") for lag in lags.ravel()], lags.shape)
         return result.intensity.kernel(lags.astype(float))
 
     def kernels(self, alpha: float = 0.05, method: str = "double") -> pd.DataFrame:
@@ -146,7 +172,7 @@ class Hawkes(TwoStepModel):
         target, block, source = np.nonzero(self.coef_.transpose(1, 0, 2))
         ends = {"source": self.marks_[source], "target": self.marks_[target]}
         ends |= {"start": self.blocks_[block], "end": self.blocks_[block + 1]}
-        weights = np.eye(len(self.terms_))
+        weights = np.eye(len(result.terms))
         rows = target * len(weights) + block * len(self.marks_) + source
         return pd.DataFrame(ends).join(
             result.combined(weights, alpha, method).iloc[rows].reset_index(drop=True)
@@ -162,28 +188,60 @@ class Hawkes(TwoStepModel):
         target, source = np.nonzero(self.branching_matrix_)
         ends = {"source": self.marks_[source], "target": self.marks_[target]}
         table = pd.DataFrame(ends).assign(support=self.kernel_support_[target, source])
-        sums = result.sums(alpha, method).iloc[target * (len(self.marks_) + 1) + source]
-        table = table.join(sums.reset_index(drop=True))
+        sums = result.sums(alpha, method)
+        table = table.join(
+            sums.iloc[target * (len(sums) // len(self.marks_)) + source].reset_index(drop=True)
+        )
         return with_false_discoveries_controlled(table, self.branching_matrix_.size, fdr)
 
-    def intensity(self, at: Any, times: Any = None, marks: Any = None) -> pd.Series | pd.DataFrame:
+    def granger(self, fdr: float = 0.05) -> pd.DataFrame:
+        """Whether each mark changes the rate of each other one, given the kernels that were selected.
+
+        A row for each ordered pair: `source`, `target`, the `statistic`, its `p_value`, and whether that is
+        `significant` at the false discovery rate `fdr`. The statistic is the z of the whole kernel in its
+        likeliest shape, and for the paper's regression the F of its blocks.
+        """
+        fit = self._fitted().fit
+        if len(self.marks_) < 2:
+            raise ValueError("A Granger test needs at least two marks.")
+        tests = (
+            fit.kernel_tests
+            if isinstance(fit, EventFit)
+            else fit.group_tests(fit.terms.by_source(len(self.marks_)))
+        )
+        return pair_tests(self.marks_, np.asarray(tests[0]), np.asarray(tests[1]), fdr)
+
+    def intensity(
+        self, at: Any, times: Any = None, marks: Any = None, *, sizes: Any = None, exog: Any = None
+    ) -> pd.Series | pd.DataFrame:
         """The rate of each mark at the times `at`, given the earlier events: by default, the fitted ones."""
         result = self._fitted()
-        events = result.events if times is None else result.read(times, marks)
+        events, clock = (
+            result.observed.events if times is None else result.read(times, marks, sizes),
+            result.observed.clock,
+        )
         if len(events) > 1:
             raise ValueError("The intensity belongs to one realisation; pass its times and marks.")
-        points = result.clock.elapsed(given_times(at, "at", result.clock.in_days), "at")
-        return result.labelled(result.intensity.at(points, events[0]), points)
+        points = clock.elapsed(given_times(at, "at", clock.in_days), "at")
+        return result.labelled(result.given(exog).at(points, events[0]), points)
 
-    def score(self, times: Any, marks: Any = None, *, start: Any = None, end: Any = None) -> float:
-        """The log-likelihood per event in [start, end), given all earlier events."""
+    def score(
+        self,
+        times: Any,
+        marks: Any = None,
+        *,
+        start: Any = None,
+        end: Any = None,
+        sizes: Any = None,
+        exog: Any = None,
+    ) -> float:
+        """The log-likelihood per event in [start, end), given all earlier events and their sizes."""
         result, total, count = self._fitted(), 0.0, 0
-        for events in result.read(times, marks, start, end):
-            rates = result.intensity.at(events.times[events.counted], events)
+        intensity = result.given(exog)
+        for events in result.read(times, marks, sizes, start, end):
+            rates = intensity.at(events.times[events.counted], events)
             total += np.log(np.take_along_axis(rates, events.marks[events.counted, None], 1)).sum()
-            total -= np.diff(
-                result.intensity.integral(np.array([events.start, events.end]), events), axis=0
-            ).sum()
+            total -= np.diff(intensity.integral(np.array([events.start, events.end]), events), axis=0).sum()
             count += len(rates)
         if not count:
             raise ValueError("No event lies between start and end.")
@@ -192,36 +250,38 @@ class Hawkes(TwoStepModel):
     def forecast(
         self,
         steps: int,
-        level: float = 0.95,
+        level: Any = 0.95,
         *,
         dt: Any = None,
+        exog: Any = None,
         n_paths: int = N_PATHS,
         random_state: int | None = 0,
     ) -> pd.DataFrame:
         """The number of events in each of the next `steps` periods of length `dt`, by default `max_lag`.
 
-        Rows are labelled by each period's end. With several realisations, the last is continued.
+        Rows are labelled by each period's end. With several realisations, the last is continued. Sizes are
+        drawn from those seen, and covariates keep their last values unless `exog` has later ones.
         """
         result = self._fitted()
         require_level(level)
         require_room(steps, n_paths, len(self.marks_))
-        length = result.max_lag if dt is None else result.clock.length(dt, "dt")
-        draws = result.intensity.draw(result.events[-1], steps * length, n_paths, seeded(random_state))
+        length = result.observed.max_lag if dt is None else result.observed.clock.length(dt, "dt")
+        draws = result.future(steps * length, exog, random_state).draws(n_paths)
         cell = (draws.paths * steps + (draws.times / length).long().clamp_max(steps - 1)) * len(self.marks_)
         counts = (cell + draws.marks).bincount(minlength=n_paths * steps * len(self.marks_))
         counts = counts.view(n_paths, steps, -1).double()
-        ends = result.events[-1].end + length * np.arange(1, steps + 1)
+        ends = result.observed.events[-1].end + length * np.arange(1, steps + 1)
         return with_intervals(counts, result.labelled(counts.mean(0).numpy(), ends), level)
 
-    def simulate(self, horizon: Any, *, random_state: int | None = None) -> pd.DataFrame:
-        """The `time` and `mark` of each event of one path that continues the data for `horizon`."""
+    def simulate(self, horizon: Any, *, exog: Any = None, random_state: int | None = None) -> pd.DataFrame:
+        """The `time`, `mark` and any `size` of each event of a path that continues the data for `horizon`."""
         result = self._fitted()
-        draws = result.intensity.draw(
-            result.events[-1], result.clock.length(horizon, "horizon"), 1, seeded(random_state)
-        )
+        observed = result.observed
+        draws = result.future(observed.clock.length(horizon, "horizon"), exog, random_state).draws(1)
         draws = draws.only(draws.times.argsort())
-        times = result.clock.labels(result.events[-1].end + draws.times.numpy())
-        return pd.DataFrame({"time": times, "mark": self.marks_[draws.marks.numpy()]})
+        times = observed.clock.labels(observed.events[-1].end + draws.times.numpy())
+        table = pd.DataFrame({"time": times, "mark": self.marks_[draws.marks.numpy()]})
+        return table.assign(size=draws.sizes.numpy()) if observed.sized else table
 
     def diagnostics(self, lags: int = DEFAULT_LAGS, random_state: int | None = 0) -> Diagnostics:
         """Time rescaling: the integrated intensity between a mark's events is exponential if the fit holds.
@@ -230,9 +290,11 @@ class Hawkes(TwoStepModel):
         """
         result = self._fitted()
         rng, waits = np.random.default_rng(random_state), []
-        for events in result.events:
+        for events in result.observed.events:
             times, marks = events.times[events.counted], events.marks[events.counted]
-            integral = result.intensity.integral(times - result.blocks.width * rng.random(len(times)), events)
+            integral = result.intensity.integral(
+                times - result.observed.blocks.width * rng.random(len(times)), events
+            )
             waits.append(
                 [np.diff(np.sort(integral[marks == mark, mark])) for mark in range(len(self.marks_))]
             )

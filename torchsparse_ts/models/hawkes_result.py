@@ -1,101 +1,176 @@
 """A fitted Hawkes process with its events and labels, and its tables of kernels."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
+import torch
 
-from torchsparse_ts.data.clock import Clock
-from torchsparse_ts.data.events import read_events
+from torchsparse_ts.data.events import read_covariates, read_events
+from torchsparse_ts.design.background.parts import Season, Shift
 from torchsparse_ts.design.event_bins import Events
-from torchsparse_ts.design.event_blocks import Blocks
+from torchsparse_ts.estimation.events.fit import EventFit
+from torchsparse_ts.estimation.events.likelihood import bent
 from torchsparse_ts.estimation.fit import Fit
+from torchsparse_ts.estimation.infer.estimates import Estimates
+from torchsparse_ts.forecast.events import Future
 from torchsparse_ts.forecast.intensity import Intensity
+from torchsparse_ts.forecast.paths import seeded
 from torchsparse_ts.forecast.stability import spectral_radius
-from torchsparse_ts.models.result import Result
+from torchsparse_ts.models.background import COLUMNS, background_facts
+from torchsparse_ts.models.hawkes_fit import CALENDAR, Observed
+from torchsparse_ts.models.result import Result, columns_of
 
-# The least baseline, in events over the whole window. At zero, one unprovoked event would score −∞.
-LEAST_IMMIGRANTS = 0.5
+BEYOND = 4.0  # the z at which excitation after the longest lag is plain
+SIZE_EFFECT = "size effect"
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class HawkesResult(Result):
-    events: list[Events]
-    clock: Clock
-    marks: pd.Index
-    blocks: Blocks
+    observed: Observed
     intensity: Intensity
-    max_lag: float
 
-    def read(self, times: Any, marks: Any, start: Any = None, end: Any = None) -> list[Events]:
-        return [Events(*part) for part in read_events(times, marks, start, end, (self.clock, self.marks))[0]]
+    def read(self, times: Any, marks: Any, sizes: Any, start: Any = None, end: Any = None) -> list[Events]:
+        if (sizes is None) == self.observed.sized:
+            raise ValueError(
+                "The fit used sizes, so pass sizes." if sizes is None else "The fit used no sizes."
+            )
+        like = self.observed.clock, self.observed.marks
+        return [Events(*part) for part in read_events(times, marks, sizes, start, end, like)[0]]
+
+    def given(self, exog: Any) -> Intensity:
+        """With new covariates from their first time on. Without any, the last fitted ones stay."""
+        if exog is None:
+            return self.intensity
+        varying = self.intensity.baseline.varying
+        _, times, values = read_covariates(exog, self.observed.clock, np.inf, varying.exog_names)
+        earlier = varying.exog_times < times[0]
+        times, values = (
+            np.append(varying.exog_times[earlier], times),
+            np.vstack([varying.exog[earlier], values]),
+        )
+        varying = replace(varying, exog_times=times, exog=values)
+        return replace(self.intensity, baseline=replace(self.intensity.baseline, varying=varying))
+
+    def future(self, horizon: float, exog: Any, random_state: int | None) -> Future:
+        events = self.observed.events
+        return Future(self.given(exog), events[-1], events, horizon, seeded(random_state))
 
     def labelled(self, values: np.ndarray, times: np.ndarray) -> pd.Series | pd.DataFrame:
-        table = pd.DataFrame(values, self.clock.labels(times), self.marks)
+        table = pd.DataFrame(values, self.observed.clock.labels(times), self.observed.marks)
         return table if table.shape[1] > 1 else table.iloc[:, 0].rename(None)
 
     def sums(self, alpha: float, method: str) -> pd.DataFrame:
-        """For each target, a row for each source's integral and a last row for the baseline."""
-        n_marks = len(self.marks)
-        weights = np.zeros((n_marks + 1, len(self.terms)))
-        weights[:-1, :-1], weights[-1, -1] = np.kron(np.diff(self.blocks.lags), np.eye(n_marks)), 1.0
+        """For each target, a row for each source's integral, and then for each other term that is shown."""
+        n_marks, others = len(self.observed.marks), self.terms.shown[self.terms.n_main :]
+        weights = np.zeros((n_marks + len(others), len(self.terms)))
+        weights[:n_marks, : self.terms.n_main] = np.kron(np.diff(self.intensity.edges), np.eye(n_marks))
+        weights[np.arange(n_marks, len(weights)), others] = 1.0
         return self.combined(weights, alpha, method)
 
     def combined(self, weights: np.ndarray, alpha: float, method: str) -> pd.DataFrame:
-        """As in a summary: the sparse model's `coef`, and all of a refit by `method`."""
-        table = self.combinations(weights, alpha, method)
-        table.insert(0, "coef", (self.fit.theta.numpy() @ weights.T).ravel())
-        return table
+        """As in a summary: the sparse model's `coef` and, where that is not zero, a refit by `method`."""
+        coef = np.atleast_2d(self.fit.theta.numpy()) @ weights.T
+        if isinstance(self.fit, EventFit):
+            slots = np.argsort(coef == 0, 1, stable=True)[:, : np.count_nonzero(coef, 1).max()]
+            found = self.fit.contrasts(
+                weights[slots] * np.take_along_axis(coef != 0, slots, 1)[..., None], method
+            )
+        else:
+            slots, found = (
+                np.tile(np.arange(len(weights)), (len(coef), 1)),
+                self.fit.contrasts(weights, method),
+            )
+        table = {"coef": coef}
+        for name, values in columns_of(
+            Estimates(found[0], found[1].diagonal(dim1=-2, dim2=-1).sqrt()), alpha
+        ).items():
+            np.put_along_axis(table.setdefault(name, np.full_like(coef, np.nan)), slots, values, 1)
+        return pd.DataFrame({name: values.ravel() for name, values in table.items()})
+
+    def size_table(self, alpha: float) -> pd.DataFrame:
+        """One row, or none if there are no sizes."""
+        effect = self.fit.size_effect if isinstance(self.fit, EventFit) else (np.nan, np.nan)
+        columns = columns_of(Estimates(*torch.tensor(effect, dtype=torch.float64)), alpha)
+        index = pd.Index([SIZE_EFFECT] if self.targets is None else [("(all)", SIZE_EFFECT)])
+        table = pd.DataFrame(
+            {"coef": effect[0]} | {name: values[0] for name, values in columns.items()}, index
+        )
+        return table[: int(self.observed.sized)]
+
+    def asked_for(self, terms: Any, alpha: float, method: str) -> pd.DataFrame:
+        if self.observed.sized and np.ravel(terms).tolist() == [SIZE_EFFECT]:
+            return self.size_table(alpha).drop(columns="coef")
+        return super().asked_for(terms, alpha, method)
 
 
-def hawkes_result(
-    fit: Fit, events: list[Events], clock: Clock, marks: pd.Index, blocks: Blocks, max_lag: float
-) -> dict[str, Any]:
-    heights, lags = fit.design.terms.arranged(np.atleast_2d(fit.theta.numpy())), blocks.lags
-    least = LEAST_IMMIGRANTS / (float(fit.design.frequency.sum()) * blocks.width)
-    intensity = Intensity(np.atleast_1d(fit.intercept.numpy()).clip(least), lags, heights)
+def hawkes_result(fit: Fit | EventFit, intensity: Intensity, observed: Observed) -> dict[str, Any]:
+    events, lags, heights = observed.events, intensity.edges, intensity.heights
     branching, count = intensity.masses.sum(0), sum(int(part.counted.sum()) for part in events)
-    radius, tied = (
-        spectral_radius(branching[None]),
-        sum(int((np.diff(part.times) == 0).sum()) for part in events),
-    )
+    radius, found = spectral_radius(intensity.masses.clip(0).sum(0)[None]), _found(intensity, observed)
+    unit = "days" if observed.clock.in_days else "units of time"
     facts: dict[str, object] = {
         "Events": f"{count:,}",
-        **({"Unit of time": "day"} if clock.in_days else {}),
+        **({"Unit of time": "day"} if observed.clock.in_days else {}),
         "Blocks": f"{len(heights)}, ending at lags {lags[1]:.4g} to {lags[-1]:.4g}",
+        **background_facts(found, CALENDAR if observed.clock.in_days else {}, len(branching), unit),
         "Spectral radius": f"{radius:.4g}",
     }
-    rows = "Each row is a source's kernel on a target: the lag at which it ends, and its integral."
-    ties = f"Events that share their time with another, and so are not excited by it: {tied:,}."
-    note = (
+    several, tied = len(branching) > 1, sum(int((np.diff(part.times) == 0).sum()) for part in events)
+    notes = [
+        "Each row is a source's kernel on a target: the lag at which it ends, and its integral." * several,
+        f"Events that share their time with another, and so are not excited by it: {tied:,}." * bool(tied),
+    ]
+    if isinstance(fit, EventFit) and observed.blocks.rounded:
+        dispersion = np.average([each.dispersion for each in fit.targets], weights=fit.n_rows.reshape(-1))
+        facts["Ratio between bins"] = f"{radius:.3g}, if the excess variance within a bin is over-dispersion"
+        facts["Ratio with the excess"] = f"{1 - (1 - radius) / dispersion**0.5:.3g}, if it is all excitation"
+        notes.append(
+            f"Times are rounded to {observed.blocks.width:.4g}, and counts cannot tell those two apart."
+        )
+    if isinstance(fit, EventFit) and max(each.beyond for each in fit.targets) > BEYOND:
+        notes.append(
+            "Excitation goes on beyond max_lag, so the branching ratios are too low. Try a longer one."
+        )
+    instability = (
         f"The fit is not stationary: its spectral radius is {radius:.4g}. Look for a "
         "trend in the rate, or for events that were recorded more than once."
-    )
-    several = len(marks) > 1
-    report = (
-        marks if several else None,
-        facts,
-        (rows * several, ties * bool(tied)),
-        note * (radius >= 1),
-        True,
-    )
+    ) * (radius >= 1)
+    report = observed.marks if several else None, facts, tuple(notes), instability, True
     return {
-        "result": HawkesResult(
-            fit,
-            *report,
-            events=events,
-            clock=clock,
-            marks=marks,
-            blocks=blocks,
-            intensity=intensity,
-            max_lag=max_lag,
-        ),
-        "marks_": marks,
+        "result": HawkesResult(fit, *report, observed=observed, intensity=intensity),
+        "marks_": observed.marks,
         "n_events_": count,
         "blocks_": lags,
-        "baseline_": intensity.baseline.copy(),
+        "baseline_": np.atleast_1d(fit.intercept.numpy()).clip(intensity.baseline.least),
+        "background_": found,
+        "size_effect_": fit.size_effect[0] if isinstance(fit, EventFit) else np.nan,
         "branching_matrix_": branching,
-        "kernel_support_": ((heights > 0) * lags[1:, None, None]).max(0),
+        "kernel_support_": ((heights != 0) * lags[1:, None, None]).max(0),
         "spectral_radius_": radius,
     }
+
+
+def _found(intensity: Intensity, observed: Observed) -> pd.DataFrame:
+    """`size` is what a part adds to the baseline, as a rate."""
+    baseline, rows = intensity.baseline, []
+    varying = baseline.varying
+    for (part, marks), span in zip(
+        varying.background.parts.items(), varying.background.spans(varying.terms).values(), strict=True
+    ):
+        coef = baseline.coef[marks, span]
+        row: dict[str, Any] = {"kind": type(part).__name__.lower(), "series": tuple(observed.marks[marks])}
+        if isinstance(part, Season):
+            waves = coef @ np.array(list(part.columns(np.linspace(0, part.period, 500)).values()))
+            sizes = np.ptp(bent(waves + baseline.coef[marks, -1:], baseline.knee[marks, None])[0], axis=1)
+            row |= {"period": float(f"{part.period * varying.step:.12g}"), "harmonics": part.harmonics}
+        elif isinstance(part, Shift):
+            sizes, row["time"] = (
+                coef,
+                observed.clock.labels(np.array([varying.origin + part.position * varying.step]))[0],
+            )
+        else:
+            sizes = coef / varying.step
+        rows.append(row | {"size": np.median(sizes)})
+    return pd.DataFrame(rows, columns=COLUMNS)

@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 from torch import Tensor
 
+from torchsparse_ts.estimation.events.fit import EventFit
 from torchsparse_ts.estimation.fit import Fit
 from torchsparse_ts.estimation.infer.estimates import Estimates
 from torchsparse_ts.estimation.terms import Group, Terms
@@ -31,7 +32,7 @@ class Result:
     `facts` and `notes` go into the summary; `instability` is a sentence if the fit is not stationary.
     """
 
-    fit: Fit
+    fit: Fit | EventFit
     targets: pd.Index | None = None
     facts: dict[str, object] = field(default_factory=dict)
     notes: tuple[str, ...] = ()
@@ -40,7 +41,7 @@ class Result:
 
     @property
     def terms(self) -> Terms:
-        return self.fit.design.terms
+        return self.fit.terms
 
     @property
     def listed(self) -> np.ndarray:
@@ -60,7 +61,7 @@ class Result:
             ],
             "intercept_": fit.intercept.numpy().copy()[()],
             "h_": fit.h.numpy().copy(),
-            "variance_model_": fit.variance_model.name,
+            "variance_model_": fit.variance_name,
             "n_obs_": fit.n_rows.numpy()[()],
             "converged_": bool(fit.converged.all()),
             "terms_": list(self.terms.name[self.terms.shown]),
@@ -68,17 +69,17 @@ class Result:
 
     def summary(self, title: str, table: pd.DataFrame, selected: str, alpha: float, method: str) -> Summary:
         fit = self.fit
-        facts = self.facts | {"Selected": selected, "Variance": fit.variance_model.name}
+        facts = self.facts | {"Selected": selected, "Variance": fit.variance_name}
         if tempered := int((fit.power < 1).sum()):
             where = "" if self.targets is None else f" for {tempered:,} of {len(self.targets):,} series"
             facts["Weights"] = f"flattened{where}, since 1/variance overstated growth"
         facts |= {"Device": str(fit.workplace)} if fit.workplace else {}
         facts |= {
-            "Errors": f"sandwich ({fit.cov_type.upper()})",
+            "Errors": fit.errors,
             "Converged": "yes" if fit.converged.all() else "NO",
         }
         notes = [INTERVAL_NOTES[method].format(level=100 * (1 - alpha)), self.instability, *self.notes]
-        if fit.design.has_intercept and not fit.active[..., -1].all():
+        if fit.has_intercept and not fit.active[..., -1].all():
             notes.append("An intercept that is not shown is held at its bound, zero.")
         if count := int(((table["coef"] < table["lower"]) | (table["coef"] > table["upper"])).sum()):
             notes.append(OUTSIDE_NOTE.format(count=count))
@@ -121,7 +122,7 @@ class Result:
             if isinstance(entries, Mapping | pd.Series):
                 for term, weight in entries.items():
                     row[self.terms.positions(term, "weights")] = weight
-            elif len(entries) in (n_main, len(shown) - self.fit.design.has_intercept, len(shown)):
+            elif len(entries) in (n_main, len(shown) - self.fit.has_intercept, len(shown)):
                 row[shown[: len(entries)]] = entries
             else:
                 raise ValueError(f"weights has {len(entries)} entries, but there are {n_main} coefficients.")
@@ -131,9 +132,7 @@ class Result:
         """`cells` are flat positions in the array (targets, terms)."""
         target, term = np.divmod(cells, len(self.terms))
         slot = pd.Series(target).groupby(target).cumcount().to_numpy()
-        index = np.full(
-            (self.fit.design.batch.numel(), slot.max(initial=-1) + 1), term[0] if len(term) else 0
-        )
+        index = np.full((self.fit.batch.numel(), slot.max(initial=-1) + 1), term[0] if len(term) else 0)
         index[target, slot] = term
         found = self.fit.estimates(index[0] if self.targets is None else index, method)
         labels = pd.Index(self.terms.name[term].tolist(), name="term")

@@ -12,7 +12,7 @@ from torchsparse_ts.estimation.terms import Group
 from torchsparse_ts.forecast.paths import N_PATHS
 from torchsparse_ts.models.base import TwoStepModel
 from torchsparse_ts.report.diagnostics import DEFAULT_LAGS, Diagnostics, diagnose
-from torchsparse_ts.report.edges import discoveries, with_false_discoveries_controlled
+from torchsparse_ts.report.edges import pair_tests, with_false_discoveries_controlled
 from torchsparse_ts.report.forecast import require_level, with_intervals
 
 
@@ -184,7 +184,4 @@ def granger(self: TwoStepModel, fdr: float = 0.05) -> pd.DataFrame:
     if not any(result.terms.sources):
         raise ValueError("The parameters of your drift belong to no one series; test them with wald_test.")
     statistic, p_value = result.fit.group_tests(result.terms.by_source(len(series)))
-    source, target = np.nonzero(~np.eye(len(series), dtype=bool))
-    table = pd.DataFrame({"source": series[source], "target": series[target]})
-    table = table.assign(statistic=statistic.numpy()[target, source], p_value=p_value.numpy()[target, source])
-    return table.assign(significant=discoveries(table["p_value"], len(table), fdr))
+    return pair_tests(series, statistic.numpy(), p_value.numpy(), fdr)

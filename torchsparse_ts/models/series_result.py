@@ -21,7 +21,7 @@ from torchsparse_ts.design.run import Run
 from torchsparse_ts.estimation.terms import Group, Terms
 from torchsparse_ts.forecast.paths import Process, require_room, seeded
 from torchsparse_ts.linalg.devices import CPU
-from torchsparse_ts.models.background import Described
+from torchsparse_ts.models.background import Described, background_facts
 from torchsparse_ts.models.result import Result, rows_used
 from torchsparse_ts.models.series_fit import SeriesFit, is_auto
 from torchsparse_ts.simulate.arguments import time_steps
@@ -104,7 +104,7 @@ class SeriesResult(Result):
         **others: Any,
     ) -> "SeriesResult":
         process, series, cleaned = fits.process, data.values.columns, others.get("cleaned") or data
-        described = Described(process, run, cleaned.values, fits.calendar)
+        described = Described(process, run, cleaned.values)
         rows, found = _row_facts(cleaned, process), described.found()
         if isinstance(data.clock.step, pd.offsets.BaseOffset):
             rows["Time step"] = str(data.clock)
@@ -112,7 +112,7 @@ class SeriesResult(Result):
         return cls(
             process.fit.joint or process.fit,
             targets,
-            rows | described.facts(found) | facts,
+            rows | background_facts(found, fits.calendar, len(series)) | facts,
             data=data,
             deterministic=deepcopy(deterministic),
             process=process,

@@ -18,6 +18,7 @@ class Draws(NamedTuple):
     times: Tensor
     marks: Tensor
     paths: Tensor
+    sizes: Tensor
 
     def only(self, chosen: Tensor) -> "Draws":
         return Draws(*(part[chosen] for part in self))
@@ -25,6 +26,8 @@ class Draws(NamedTuple):
 
 # From each child's block, mark, parent's mark and a uniform number, to the time since its parent.
 Delay = Callable[[Tensor, Tensor, Tensor, Tensor], Tensor]
+# From marks to drawn sizes, and from sizes to how many times the usual number of children each event has.
+Sizing = tuple[Callable[[Tensor], Tensor], Callable[[Tensor], Tensor]]
 
 
 def hawkes(
@@ -82,27 +85,6 @@ def hawkes(
     return times.view(*batch, times.shape[1]), marks.view(*batch, times.shape[1])
 
 
-def continued(
-    times: Tensor,
-    marks: Tensor,
-    baseline: Tensor,
-    mass: Tensor,
-    blocks: Tensor,
-    end: float,
-    n_paths: int,
-    generator: torch.Generator,
-) -> Draws:
-    """The new events on [0, end) of paths with stepped kernels that all follow the same `times` ≤ 0."""
-    require_bounded(len(times) * n_paths, MAX_EVENTS)
-    paths = torch.arange(n_paths, device=times.device).repeat_interleave(len(times))
-    # Just before zero, so that an event at the very end of the data is not counted again.
-    past = Draws(times.clamp_max(-1e-300).repeat(n_paths), marks.repeat(n_paths), paths)
-    parents = Draws(
-        *map(torch.cat, zip(past, immigrants(baseline, end, n_paths, MAX_EVENTS, generator), strict=True))
-    )
-    return with_descendants(parents, mass, stepped(blocks, len(mass)), end, MAX_EVENTS, generator)
-
-
 def stepped(edges: Tensor, n_blocks: int) -> Delay:
     """Delays that are uniform within their block."""
     if edges.shape != (n_blocks + 1,) or edges[0] < 0 or (edges.diff() <= 0).any():
@@ -115,11 +97,22 @@ def immigrants(
 ) -> Draws:
     """The events that have no parent."""
     cell = _repeated((baseline * end).repeat(n_paths), 0, max_events, generator)
-    return Draws(end * _uniform(cell, generator), cell % len(baseline), cell // len(baseline))
+    return Draws(
+        end * _uniform(cell, generator),
+        cell % len(baseline),
+        cell // len(baseline),
+        baseline.new_zeros(len(cell)),
+    )
 
 
 def with_descendants(
-    parents: Draws, mass: Tensor, delay: Delay, end: float, max_events: int, generator: torch.Generator | None
+    parents: Draws,
+    mass: Tensor,
+    delay: Delay,
+    end: float,
+    max_events: int,
+    generator: torch.Generator | None,
+    sizing: Sizing = (torch.zeros_like, torch.ones_like),
 ) -> Draws:
     """The events in [0, end): `parents`, which may come before 0, and all that descend from them.
 
@@ -132,11 +125,13 @@ def with_descendants(
     shares = (shares + torch.arange(len(shares), device=mass.device)[:, None]).flatten()
     generations, count = [parents.only(parents.times >= 0)], len(parents.times)
     while len(parents.times):
-        born = parents.only(_repeated(fertility[parents.marks], count, max_events, generator))
+        born = parents.only(
+            _repeated(fertility[parents.marks] * sizing[1](parents.sizes), count, max_events, generator)
+        )
         kind = torch.searchsorted(shares, born.marks + _uniform(born.marks, generator), right=True) % kinds
         block, target = kind // len(fertility), kind % len(fertility)
         times = born.times + delay(block, target, born.marks, _uniform(kind, generator))
-        parents = Draws(times, target, born.paths).only((times >= 0) & (times < end))
+        parents = Draws(times, target, born.paths, sizing[0](target)).only((times >= 0) & (times < end))
         generations.append(parents)
         count += len(parents.times)
     return Draws(*map(torch.cat, zip(*generations, strict=True)))

@@ -51,11 +51,12 @@ class Setting:
 
     position: np.ndarray
     calendar: tuple[float, ...]
-    run: Run
-    memory: int
+    run: Run | None = None
+    memory: int = 0
     in_time: bool = True
     run_levels: bool = False
     factors: bool = False
+    replacing: bool = False  # whether functions of time may also win in place of the lags
 
     @cached_property
     def grid(self) -> Grid:
@@ -63,6 +64,7 @@ class Setting:
 
     @cached_property
     def values(self) -> Tensor:
+        assert self.run is not None
         return self.run.filled().values
 
     @cached_property
@@ -77,7 +79,13 @@ class Setting:
 
     def offer(self, part: Part, cost: float, allowance: float = 0.0) -> Offer:
         columns = torch.from_numpy(np.stack(list(part.columns(self.position).values())))
-        return Offer(columns, cost, lambda found, targets: found.with_part(part, targets), allowance)
+        return Offer(
+            columns,
+            cost,
+            lambda found, targets: found.with_part(part, targets),
+            allowance,
+            replaces_links=self.replacing and not isinstance(part, Season),
+        )
 
 
 def offers(probe: Probe, setting: Setting, found: Background) -> Iterator[Offer]:
@@ -85,7 +93,7 @@ def offers(probe: Probe, setting: Setting, found: Background) -> Iterator[Offer]
         yield setting.offer(Trend(setting.position.min(), setting.position.max()), price(1), WANDER)
         yield from _shifts(probe, setting)
         yield from _seasons(probe, setting, [part for part in found.parts if isinstance(part, Season)])
-    if setting.run_levels and not found.run_levels:
+    if setting.run and setting.run_levels and not found.run_levels:
         # If runs differ in level, the mean of a run so far predicts its next value.
         past = earlier_means(setting.values - setting.values.mean(0), setting.run.home, 1.0)
         columns = past[setting.memory :].T.unsqueeze(1)

@@ -85,21 +85,27 @@ class Background:
                 targets = targets | parts.pop(other)
         return replace(self, parts=parts | {part: targets})
 
+    def columns(self, position: np.ndarray) -> list[np.ndarray]:
+        return [column for part in self.parts for column in part.columns(position).values()]
+
+    def terms(self) -> Terms:
+        named = [
+            (name, targets) for part, targets in self.parts.items() for name in part.columns(np.zeros(1))
+        ]
+        terms = Terms.of([name for name, _ in named], Group.BACKGROUND)
+        if not named:
+            return terms
+        masks = torch.from_numpy(np.stack([targets for _, targets in named], 1))
+        return replace(terms, kept=masks[0] if (masks == masks[0]).all() else masks)
+
     def added_to(self, run: Run) -> Run:
         """With the functions of time as its last covariates."""
         if not self.parts:
             return run
-        named = [part.columns(run.position.numpy()) for part in self.parts]
-        kept = [targets for targets, own in zip(self.parts.values(), named, strict=True) for _ in own]
-        terms = Terms.of([name for own in named for name in own], Group.BACKGROUND)
-        masks = torch.from_numpy(np.stack(kept, 1))
-        terms = replace(terms, kept=masks[0] if (masks == masks[0]).all() else masks)
-        columns = torch.from_numpy(np.column_stack([column for own in named for column in own.values()]))
-        return replace(
-            run,
-            covariates=torch.cat([run.covariates, columns], 1),
-            covariate_terms=run.covariate_terms + terms,
+        columns = torch.from_numpy(
+            np.column_stack([run.covariates.numpy(), *self.columns(run.position.numpy())])
         )
+        return replace(run, covariates=columns, covariate_terms=run.covariate_terms + self.terms())
 
     def spans(self, terms: Terms) -> dict[Part, slice]:
         """Where each part's terms are."""

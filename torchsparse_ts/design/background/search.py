@@ -114,7 +114,7 @@ def _judged(offer: Offer, probe: Probe, unlinked: Probe | None) -> tuple[float, 
         together = max(float(one.together(probe.dependence)) for one in (own, mean)) - offer.price
         if offer.scope == "each":
             return max(each.max(), each.clip(0).sum() / probe.dependence.largest), own
-        return together if offer.replaces_links else max(each.max(), together), own
+        return together if offer.scope == "all" and offer.replaces_links else max(each.max(), together), own
 
     if verdict(torch.ones(len(gain), 2).double())[0] <= 0:
         return 0.0, np.zeros(len(gain), dtype=bool)

@@ -1,0 +1,1 @@
+"""Point processes by their exact likelihood, whose rows are the events themselves."""

@@ -1,0 +1,246 @@
+"""The fit of all targets of a point process, with its intervals and tests."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from functools import cache, cached_property, partial
+from typing import Any
+
+import numpy as np
+import torch
+from numpy import ndarray
+from scipy.optimize import minimize_scalar
+from torch import Tensor
+
+from torchsparse_ts.estimation.coefficients import Coefficients
+from torchsparse_ts.estimation.events.likelihood import Cells, Point, Target
+from torchsparse_ts.estimation.events.record import Record
+from torchsparse_ts.estimation.events.scores import Scores
+from torchsparse_ts.estimation.events.selection import Selected, Selector
+from torchsparse_ts.estimation.fit import is_papers
+from torchsparse_ts.estimation.infer.estimates import Estimates
+from torchsparse_ts.estimation.terms import Terms
+from torchsparse_ts.linalg.devices import CPU
+
+MAX_SIZE_EFFECT = 3.0  # for each standard deviation of the sizes
+SIZE_STEP, SIZE_ROUNDS = 0.02, 2
+
+
+@dataclass(frozen=True, eq=False)
+class Joint:
+    """Estimates of the terms at `index`, and their covariance."""
+
+    index: ndarray
+    estimate: ndarray
+    covariance: ndarray
+
+
+@dataclass(frozen=True, eq=False)
+class Problem:
+    """`terms` are a record's without its last block. The last one is the baseline's mean over the windows."""
+
+    record: Record
+    cells: Cells
+    terms: Terms
+    signed: bool
+    solver: str
+    device: torch.device
+
+    @cached_property
+    def places(self) -> ndarray:
+        """Where each term is among a `Target`'s."""
+        index = np.arange(len(self.terms))
+        return index + self.record.n_marks * (index >= self.terms.n_main)
+
+    def selectors(self, marks: list[int] | None = None) -> Iterator[Selector]:
+        marks = list(range(self.record.n_marks)) if marks is None else marks
+        kept = self.terms.kept.expand(self.record.n_marks, -1).numpy()
+        for mark, target in zip(marks, Target.each(self.record, self.cells, marks, self.signed), strict=True):
+            yield Selector(target, mark, self.widened(kept[mark]), self.solver, self.device)
+
+    def widened(self, values: ndarray) -> ndarray:
+        return np.insert(values, [self.terms.n_main] * self.record.n_marks, 0)
+
+    def weighted(self, sizes: ndarray, effect: float) -> "Problem":
+        weights = np.exp(effect * (sizes - sizes.max()))
+        return replace(self, record=replace(self.record, weights=weights / weights.mean()))
+
+    def joint(self, point: Point, bounded: bool = False) -> Joint:
+        """With the baseline's mean in place of its constant, by the delta method."""
+        coef, covariance = point.unbounded()
+        terms, change = point.terms, np.eye(len(coef))
+        change[-1, len(point.heights) :] = (terms.time * point.baseline[1]) @ terms.columns / terms.time.sum()
+        at_point = np.append(point.coef[:-1], terms.time @ point.baseline[0] / terms.time.sum())
+        estimate = at_point if bounded else at_point + change @ (coef - point.coef)
+        return Joint(self.places.searchsorted(terms.index), estimate, change @ covariance @ change.T)
+
+
+@dataclass(frozen=True, eq=False)
+class Kernels:
+    """One target's fit. `latent` is a `Target`'s θ, and `whole` has every block of the `sources`."""
+
+    latent: ndarray
+    knee: float
+    sources: ndarray
+    support: Joint
+    whole: Joint
+    first: ndarray
+    bound: ndarray
+    converged: tuple[bool, bool, bool]
+    dispersion: float
+    count: int
+    beyond: float  # the z of its kernels in the block after the last
+
+    @classmethod
+    def of(cls, problem: Problem, selector: Selector, found: Selected) -> "Kernels":
+        point, count, record = found.point, len(found.point.heights), problem.record
+        active = point.theta != 0
+        active[point.terms.index[count:]] = True
+        whole = point.freed(selector.used(found.sources))
+        later = np.zeros(len(active), dtype=bool)
+        later[problem.terms.n_main :][: record.n_marks] = found.sources
+        wider = whole.freed(later)
+        (coef, covariance), asked = wider.unbounded(), later[wider.terms.index]
+        others = 0, len(problem.terms) - problem.terms.n_main
+        return cls(
+            point.theta,
+            point.terms.knee,
+            found.sources,
+            problem.joint(selector.target.at(active | selector.kept, point.theta), bounded=True),
+            problem.joint(whole),
+            np.pad(found.first[:-1].ravel(), others),
+            np.pad(found.bound[:-1].ravel(), others),
+            (found.solved, point.converged, True),
+            point.dispersion,
+            len(point.rates),
+            asked @ coef / np.sqrt(asked @ covariance @ asked) if asked.any() else 0.0,
+        )
+
+
+class EventFit(Coefficients):
+    """A batch of targets, with no batch dimension for one. `size_effect` is an estimate and its error."""
+
+    variance_name = "point process"
+    errors = "the inverse information, times any excess dispersion"
+
+    def __init__(self, problem: Problem, targets: list[Kernels], size_effect: tuple[float, float]) -> None:
+        self.problem, self.targets, self.size_effect, self.terms = (
+            problem,
+            targets,
+            size_effect,
+            problem.terms,
+        )
+        self.workplace = None if problem.device == CPU else problem.device
+        self.theta = self._spread(lambda each: each.support.estimate)
+        self.theta_stderr = self._spread(lambda each: np.sqrt(each.support.covariance.diagonal()))
+        self.active, self.batch = self._spread(lambda each: 1.0) > 0, self.theta.shape[:-1]
+        self.dantzig_theta, self.bound, self.steps_converged, self.h, self.n_rows = (
+            self._stacked([getattr(each, name) for each in targets])
+            for name in ("first", "bound", "converged", "dispersion", "count")
+        )
+        self.h, self.power = self.h.unsqueeze(-1), torch.ones(1)
+
+    @classmethod
+    def of(cls, problem: Problem, sizes: ndarray) -> "EventFit":
+        targets, effect = _selected(problem), (np.nan, np.nan)
+        # The kernels that are found depend on the weights, and the best weights on the kernels.
+        for _ in range(SIZE_ROUNDS if np.ptp(sizes) else 0):
+            effect = _size_effect(problem, targets, sizes)
+            problem = problem.weighted(sizes, np.nan_to_num(effect[0]))
+            targets = _selected(problem)
+        return cls(problem, targets, effect)
+
+    def estimates(self, terms: Any = None, method: str = "double") -> Estimates:
+        index = np.broadcast_to(terms, (len(self.targets), np.shape(terms)[-1]))
+        if is_papers(method):
+            return Estimates(
+                self.theta.gather(-1, self._stacked(index)),
+                self.theta_stderr.gather(-1, self._stacked(index)),
+            )
+        found = np.zeros((2, *index.shape))
+        for mark, point in enumerate(self._points()):
+            n_marks = self.problem.record.n_marks
+            # A kernel's blocks are refitted together.
+            for source in np.unique(
+                own := np.where(index[mark] < self.terms.n_main, index[mark] % n_marks, -1)
+            ):
+                joint = self._joint(mark, index[mark, own == source], point)
+                at = joint.index.searchsorted(index[mark, own == source])
+                found[:, mark, own == source] = joint.estimate[at], np.sqrt(joint.covariance.diagonal()[at])
+        return Estimates(self._stacked(found[0]), self._stacked(found[1]))
+
+    def contrasts(self, weights: Any, method: str = "double") -> tuple[Tensor, Tensor]:
+        """`weights` are (q, p), or (targets, q, p)."""
+        rows, parts = np.broadcast_to(weights, (len(self.targets), *np.shape(weights)[-2:])), []
+        for mark, point in enumerate(self._points()):
+            involved = np.flatnonzero(rows[mark].any(0))
+            joint = self.targets[mark].support if is_papers(method) else self._joint(mark, involved, point)
+            own = rows[mark][:, joint.index]
+            parts.append((own @ joint.estimate, own @ joint.covariance @ own.T))
+        estimate, covariance = map(self._stacked, zip(*parts, strict=True))
+        return estimate, covariance
+
+    @cached_property
+    def kernel_tests(self) -> tuple[ndarray, ndarray]:
+        """z and the p-value (target, source) of each kernel, given all that were selected beside it."""
+        z, p_value = np.zeros((2, len(self.targets), len(self.targets)))
+        for selector, each, row, chances in zip(
+            self.problem.selectors(), self.targets, z, p_value, strict=True
+        ):
+            point = selector.target.fitted(selector.used(each.sources), each.latent)
+            scores = Scores(point, selector.shapes)
+            row[:] = scores.best(selector.signed)[0]
+            for source in np.flatnonzero(
+                each.sources | selector.kept[: self.terms.n_main].reshape(-1, len(z)).any(0)
+            ):
+                row[source] = selector.tested(point, each.sources, int(source))[1]
+            chances[:] = scores.p_value(row, selector.signed)
+        return z, p_value
+
+    def _points(self) -> Iterator[Callable[[], Point]]:
+        """For each target, a way to its fit. Its rows are built again only if that is taken."""
+        for mark, each in enumerate(self.targets):
+            yield cache(partial(self._point, mark, each))
+
+    def _point(self, mark: int, each: Kernels) -> Point:
+        selector = next(self.problem.selectors([mark]))
+        return selector.target.at(selector.used(each.sources), each.latent)
+
+    def _joint(self, mark: int, involved: ndarray, point: Callable[[], Point]) -> Joint:
+        if np.isin(involved, self.targets[mark].whole.index).all():
+            return self.targets[mark].whole
+        more, n_main = np.isin(np.arange(len(self.terms)), involved), self.terms.n_main
+        more[:n_main] = np.isin(self.terms.source[:n_main], self.terms.source[involved])
+        return self.problem.joint(point().freed(self.problem.widened(more)))
+
+    def _spread(self, values: Callable[[Kernels], Any]) -> Tensor:
+        table = np.zeros((len(self.targets), len(self.terms)))
+        for row, each in zip(table, self.targets, strict=True):
+            row[each.support.index] = values(each)
+        return self._stacked(table)
+
+    @staticmethod
+    def _stacked(parts: Any) -> Tensor:
+        return torch.from_numpy(np.array(parts)).squeeze(0)
+
+
+def _selected(problem: Problem) -> list[Kernels]:
+    targets = [Kernels.of(problem, selector, selector.selected()) for selector in problem.selectors()]
+    own = np.array([each.sources[mark] for mark, each in enumerate(targets)])
+    for selector in problem.selectors(np.flatnonzero(~own & own.any()).tolist()):
+        targets[selector.mark] = Kernels.of(problem, selector, replace(selector, usual=own.mean()).selected())
+    return targets
+
+
+def _size_effect(problem: Problem, targets: list[Kernels], sizes: ndarray) -> tuple[float, float]:
+    """By the profile likelihood, and its error by that one's curvature. NaN if no event triggers any."""
+    if not any(each.latent[: problem.terms.n_main].any() for each in targets):
+        return np.nan, np.nan
+
+    def loss(effect: float) -> float:
+        pairs = zip(problem.weighted(sizes, effect / sizes.std()).selectors(), targets, strict=True)
+        points = (one.target.fitted(one.used(each.sources), each.latent) for one, each in pairs)
+        return -sum(point.value / each.dispersion for point, each in zip(points, targets, strict=True))
+
+    best = minimize_scalar(loss, bounds=(-MAX_SIZE_EFFECT, MAX_SIZE_EFFECT), options={"xatol": 1e-3})
+    curvature = (loss(best.x - SIZE_STEP) + loss(best.x + SIZE_STEP) - 2 * best.fun) / SIZE_STEP**2
+    return best.x / sizes.std(), (curvature**-0.5 if curvature > 0 else np.inf) / sizes.std()

@@ -1,0 +1,230 @@
+"""One target's log-likelihood: Σ log λ over its events, less ∫λ, which is linear in the kernels' heights."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+from numpy import ndarray
+from scipy.optimize import nnls
+
+from torchsparse_ts.estimation.events.record import Record
+
+MAX_STEPS, MAX_HALVINGS = 100, 40
+# A fit ends once a step gains less log-likelihood than this. Its next step would gain about the square.
+TOLERANCE, ROUGH = 1e-3, 0.1
+RIDGE, FAR = 1e-10, 1e5  # in standard errors, the bound of a term that has none
+CHUNK_ROWS, PASS_ELEMENTS = 2**16, 2**24
+# The least baseline, in events over the whole window. At zero, one unprovoked event would score −∞.
+LEAST_IMMIGRANTS = 0.5
+# Below this share of the mean rate a varying baseline bends, so as never to reach zero.
+KNEE = 0.05
+# One event may lower a rate by at most this many times its mean. Nothing else bounds a silence.
+DEEPEST = 2.0
+
+
+class Cells(NamedTuple):
+    """Spans of `time` (G,) in which the baseline's `columns` (G, r) are constant. The last column is ones.
+
+    Each event of the record lies in the cell `of_event`. A signed rate is cut off at zero, and the part that
+    is cut off is measured at some `sampled` bins, which lie in the cells `of_sample`.
+    """
+
+    columns: ndarray
+    time: ndarray
+    of_event: ndarray
+    sampled: ndarray
+    of_sample: ndarray
+
+
+def bent(linear: ndarray, knee: ndarray | float) -> tuple[ndarray, ndarray]:
+    """The baseline, which is `linear` above the knee and exponential below; and its slope."""
+    slope = np.exp(np.minimum(linear / knee - 1, 0.0))
+    return np.maximum(linear, knee * slope), slope
+
+
+@dataclass(frozen=True, eq=False)
+class Target:
+    """`sums` (n, q) at its events, and at the sampled bins if its kernels are signed.
+
+    Its terms are the q sums, by block and then source, and then the r columns of the baseline.
+    """
+
+    record: Record
+    cells: Cells
+    sums: ndarray
+    cell: ndarray
+    bins: ndarray
+    sampled: ndarray | None
+
+    @classmethod
+    def each(cls, record: Record, cells: Cells, marks: list[int], signed: bool) -> Iterator["Target"]:
+        """As many share a pass over the record as take little memory."""
+        size = record.exposure.size
+        sampled = record.sums(cells.sampled).reshape(-1, size) if signed and marks else None
+        at_once = max(1, PASS_ELEMENTS * record.n_marks // (size * len(record.bins)))
+        for first in range(0, len(marks), at_once):
+            events = [
+                np.flatnonzero((record.marks == mark) & record.inside)
+                for mark in marks[first : first + at_once]
+            ]
+            sums = record.sums(record.bins[np.concatenate(events)]).reshape(-1, size)
+            for own, rows in zip(
+                events, np.split(sums, np.cumsum([len(own) for own in events])), strict=False
+            ):
+                yield cls(record, cells, rows, cells.of_event[own], record.bins[own], sampled)
+
+    @cached_property
+    def rate(self) -> float:
+        return max(len(self.sums), LEAST_IMMIGRANTS) / self.cells.time.sum()
+
+    @property
+    def n_terms(self) -> int:
+        return self.sums.shape[1] + self.cells.columns.shape[1]
+
+    def at(self, used: ndarray, theta: ndarray) -> "Point":
+        return Point(Chosen(self, np.flatnonzero(used)), theta[used])
+
+    def fitted(self, used: ndarray, theta: ndarray, tolerance: float = TOLERANCE) -> "Point":
+        """The likeliest θ on the `used` terms, by Newton's method within the bounds."""
+        terms = Chosen(self, np.flatnonzero(used))
+        point = Point(terms, theta[terms.index])
+        if not np.isfinite(point.value):
+            point = Point(terms, np.append(np.zeros(len(terms.index) - 1), self.rate))
+        for _ in range(MAX_STEPS):
+            step = point.step()
+            trials = (Point(terms, point.coef + step / 2**halved) for halved in range(MAX_HALVINGS))
+            last, point = point, next((trial for trial in trials if trial.value >= point.value), point)
+            if point.value - last.value < tolerance:
+                return point
+        return Point(terms, point.coef, converged=False)
+
+
+class Chosen:
+    """The columns of the terms at `index`, which end with the constant."""
+
+    def __init__(self, target: Target, index: ndarray) -> None:
+        self.target, self.index, count = target, index, target.sums.shape[1]
+        kernel, others = index[index < count], index[index >= count] - count
+        self.sums, self.columns = target.sums.T[kernel].astype(float), target.cells.columns[:, others]
+        self.exposure = target.record.exposure.ravel()[kernel]
+        self.sampled = None if target.sampled is None else target.sampled[:, kernel].astype(float)
+        self.cell, self.time, self.of_sample = target.cell, target.cells.time, target.cells.of_sample
+        least, varies = LEAST_IMMIGRANTS / self.time.sum(), len(others) > 1
+        if not varies:
+            self.columns, self.time = self.columns[:1], self.time.sum(keepdims=True)
+            self.cell, self.of_sample = 0 * self.cell, 0 * self.of_sample
+        # As if that many events had been spread evenly, so that hours with none do not drive θ without bound.
+        self.prior: float = least * varies
+        self.knee: float = KNEE * target.rate if varies else least
+        deepest = 0.0 if self.sampled is None else -DEEPEST * target.rate
+        self.lower = np.append(
+            np.full(len(kernel), deepest), np.full(len(others), -np.inf if varies else least)
+        )
+
+
+@dataclass(frozen=True, eq=False)
+class Point:
+    terms: Chosen
+    coef: ndarray
+    converged: bool = True
+
+    @property
+    def heights(self) -> ndarray:
+        return self.coef[: len(self.terms.exposure)]
+
+    @property
+    def theta(self) -> ndarray:
+        theta = np.zeros(self.terms.target.n_terms)
+        theta[self.terms.index] = self.coef
+        return theta
+
+    @cached_property
+    def baseline(self) -> tuple[ndarray, ndarray]:
+        return bent(self.terms.columns @ self.coef[len(self.heights) :], self.terms.knee)
+
+    @cached_property
+    def rates(self) -> ndarray:
+        return self.heights @ self.terms.sums + self.baseline[0][self.terms.cell]
+
+    @cached_property
+    def cut_off(self) -> tuple[ndarray, ndarray]:
+        """The sampled bins at which the sum is below zero, and the area that each stands for."""
+        terms = self.terms
+        if terms.sampled is None:
+            return np.zeros(0, dtype=int), np.zeros(0)
+        rates = terms.sampled @ self.heights + self.baseline[0][terms.of_sample]
+        return np.flatnonzero(rates < 0), -rates[rates < 0] * terms.time.sum() / len(rates)
+
+    @cached_property
+    def value(self) -> float:
+        if not (self.rates > 0).all():
+            return -np.inf
+        integral = self.terms.exposure @ self.heights + self.terms.time @ self.baseline[0]
+        linear = self.terms.columns @ self.coef[len(self.heights) :] / self.terms.knee
+        prior = self.terms.prior * self.terms.time @ (np.log(linear.clip(1)) + (linear - 1).clip(max=0))
+        return float(np.log(self.rates).sum() + prior - integral - self.cut_off[1].sum())
+
+    def slopes(self, rows: slice = slice(None)) -> ndarray:
+        """∂ log λ at the events, (k, n)."""
+        terms, count, unit = self.terms, len(self.heights), 1 / self.rates[rows]
+        slopes, cell = np.empty((len(self.coef), len(unit))), terms.cell[rows]
+        np.multiply(terms.sums[:, rows], unit, out=slopes[:count])
+        np.multiply(terms.columns[cell].T, self.baseline[1][cell] * unit, out=slopes[count:])
+        return slopes
+
+    @cached_property
+    def expected(self) -> ndarray:
+        """∂∫λ for all q sums, and then for the baseline's own terms."""
+        terms, (below, _) = self.terms, self.cut_off
+        sums, columns = terms.target.record.exposure.ravel(), (terms.time * self.baseline[1]) @ terms.columns
+        if terms.target.sampled is not None and len(below):
+            share, cell = terms.time.sum() / len(terms.of_sample), terms.of_sample[below]
+            sums = (sums - share * terms.target.sampled[below].sum(0)).clip(0)
+            columns = columns - share * self.baseline[1][cell] @ terms.columns[cell]
+        return np.append(sums, columns)
+
+    @cached_property
+    def newton(self) -> tuple[ndarray, ndarray]:
+        """The score and the information. A block that no event fell in counts as if one had."""
+        terms, count = self.terms, len(self.heights)
+        score = -np.append(self.expected[terms.index[:count]], self.expected[terms.target.sums.shape[1] :])
+        information = np.zeros((len(score), len(score)))
+        for start in range(0, len(self.rates), CHUNK_ROWS):
+            slopes = self.slopes(slice(start, start + CHUNK_ROWS))
+            score, information = score + slopes.sum(1), information + slopes @ slopes.T
+        low = self.baseline[1] < 1
+        score[count:] += terms.prior * terms.time / self.baseline[0].clip(terms.knee) @ terms.columns
+        curvature = (terms.time * self.baseline[1])[low] / terms.knee
+        information[count:, count:] += terms.columns[low].T * curvature @ terms.columns[low]
+        return score, information + np.diag((information.diagonal() == 0) / terms.target.rate**2)
+
+    def step(self) -> ndarray:
+        score, information = self.newton
+        scale = np.sqrt(information.diagonal())
+        root = np.linalg.cholesky(information / scale / scale[:, None] + RIDGE * np.eye(len(scale))).T
+        room = ((self.coef - self.terms.lower) * scale).clip(0, FAR)
+        beyond = nnls(root, np.linalg.solve(root.T, score / scale) + root @ room, maxiter=50 * len(room))[0]
+        return np.where((beyond > 0) | (room == FAR), (beyond - room) / scale, self.terms.lower - self.coef)
+
+    @cached_property
+    def dispersion(self) -> float:
+        """The variance of the counts in bins over their mean, if that is above 1, as ties make it."""
+        counts = np.diff(np.flatnonzero(np.diff(self.terms.target.bins, prepend=-1, append=-1)))
+        excess = counts @ counts - self.rates.sum() * self.terms.target.record.width
+        return max(1.0, float(excess) / max(len(self.rates), 1))
+
+    @cached_property
+    def inverse(self) -> ndarray:
+        scale = np.sqrt(self.newton[1].diagonal())
+        scales = scale * scale[:, None]
+        return np.linalg.inv(self.newton[1] / scales + RIDGE * np.eye(len(scale))) / scales
+
+    def freed(self, used: ndarray) -> "Point":
+        """The same θ, with more terms `used`."""
+        return self.terms.target.at(used | np.isin(np.arange(len(used)), self.terms.index), self.theta)
+
+    def unbounded(self) -> tuple[ndarray, ndarray]:
+        """One Newton step with no bounds, which is normal at a bound too, and its covariance."""
+        return self.coef + self.inverse @ self.newton[0], self.dispersion * self.inverse

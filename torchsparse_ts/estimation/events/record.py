@@ -1,0 +1,98 @@
+"""Events on one axis of whole bins, and the sums of earlier events in each block of lags."""
+
+import math
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from numpy import ndarray
+
+from torchsparse_ts.linalg.checks import require_memory
+from torchsparse_ts.linalg.compiler import entry_point, ready
+from torchsparse_ts.linalg.devices import CPU
+
+SIGNATURE = "(i8[::1], i8[::1], f8[::1], i8[::1], i8[::1], i8[::1], i8[::1], f8[:, ::1], f4[:, :, ::1])"
+ROUNDING = 1e-9  # what a running sum of weights with a mean of 1 may be left with
+
+
+@dataclass(frozen=True, eq=False)
+class Record:
+    """Sorted `bins` of one `width`, observed in `windows` (count, 2). Events outside those are history.
+
+    Block b holds the lags above `edges[b]`, up to `edges[b + 1]`, in bins. The last block lies beyond the
+    model's longest lag, and only serves to check that. An event triggers in proportion to its weight.
+    """
+
+    bins: ndarray
+    marks: ndarray
+    weights: ndarray
+    windows: ndarray
+    edges: ndarray
+    width: float
+    n_marks: int
+
+    @property
+    def n_blocks(self) -> int:
+        return len(self.edges) - 2
+
+    @cached_property
+    def inside(self) -> ndarray:
+        return self.windows.ravel().searchsorted(self.bins, "right") % 2 == 1
+
+    @cached_property
+    def exposure(self) -> ndarray:
+        """The integral of `sums` over the windows, (blocks + 1, marks)."""
+        low, high = (
+            self.windows[self.windows[:, 1].searchsorted(self.bins, "right")] - 1 - self.bins[:, None]
+        ).T
+        reached = (np.minimum(high, edge) - low.clip(0, edge) for edge in self.edges)
+        return self.width * np.diff(
+            [np.bincount(self.marks, each * self.weights, self.n_marks) for each in reached], axis=0
+        )
+
+    def sums(self, at: ndarray) -> ndarray:
+        """(bins, blocks + 1, marks) at these bins, in single precision, which holds counts exactly."""
+        shape = len(at), len(self.edges) - 1, self.n_marks
+        require_memory(2 * math.prod(shape), f"{len(at):,} events with {shape[1] * shape[2]:,} terms", CPU)
+        rows, passed = np.empty(shape, np.float32), np.zeros(len(self.edges), np.int64)
+        running = np.zeros((len(self.edges) + 1, self.n_marks))
+        ready(_fill, SIGNATURE)(
+            self.bins,
+            self.marks,
+            self.weights,
+            self.edges,
+            at,
+            at.argsort(stable=True),
+            passed,
+            running,
+            rows,
+        )
+        return rows
+
+
+@entry_point
+def _fill(
+    bins: ndarray,
+    marks: ndarray,
+    weights: ndarray,
+    edges: ndarray,
+    at: ndarray,
+    order: ndarray,
+    passed: ndarray,
+    running: ndarray,
+    rows: ndarray,
+) -> None:
+    """Each event crosses each edge once, so the work is linear in the events however many are in reach."""
+    for row in order:
+        for edge in range(len(edges)):
+            event = passed[edge]
+            while event < len(bins) and bins[event] < at[row] - edges[edge]:
+                left = running[edge, marks[event]] - weights[event]
+                running[edge, marks[event]] = left if left > ROUNDING else 0.0
+                running[edge + 1, marks[event]] += weights[event]
+                event += 1
+            passed[edge] = event
+        for block in range(rows.shape[1]):
+            sums, into = running[block + 1], rows[row, block]
+            for mark in range(len(into)):
+                into[mark] = sums[mark]

@@ -1,0 +1,124 @@
+"""Paths of a fitted Hawkes process: a generation at a time, or by thinning if some kernel is negative."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from torchsparse_ts.design.event_bins import Events
+from torchsparse_ts.forecast.intensity import Intensity
+from torchsparse_ts.simulate.hawkes import (
+    MAX_EVENTS,
+    Draws,
+    immigrants,
+    require_bounded,
+    stepped,
+    with_descendants,
+)
+
+
+@dataclass(frozen=True, eq=False)
+class Future:
+    """What follows the events `after` for `horizon`, timed from their end. Sizes recur as `seen`."""
+
+    intensity: Intensity
+    after: Events
+    seen: list[Events]
+    horizon: float
+    generator: torch.Generator
+
+    def draws(self, n_paths: int) -> Draws:
+        recent = self.after.times >= self.after.end - self.intensity.edges[-1]
+        require_bounded(int(recent.sum()) * n_paths, MAX_EVENTS)
+        # Just before zero, so that an event at the very end of the data is not counted again.
+        parts = (
+            (self.after.times[recent] - self.after.end).clip(max=-1e-300),
+            self.after.marks[recent],
+            self.after.sizes[recent],
+        )
+        times, marks, sizes = (torch.from_numpy(part).repeat(n_paths) for part in parts)
+        past = Draws(times, marks, torch.arange(n_paths).repeat_interleave(int(recent.sum())), sizes)
+        if (self.intensity.heights < 0).any():
+            return self._thinned(past, n_paths)
+        masses, edges = map(torch.from_numpy, (self.intensity.masses, self.intensity.edges))
+        parents = Draws(*map(torch.cat, zip(past, self._immigrants(n_paths), strict=True)))
+        delay, sizing = stepped(edges, len(masses)), (self._sizes, self._weights)
+        return with_descendants(parents, masses, delay, self.horizon, MAX_EVENTS, self.generator, sizing)
+
+    @cached_property
+    def _baseline(self) -> tuple[np.ndarray, np.ndarray]:
+        breaks, areas = self.intensity.baseline.cumulative(self.after.end, self.after.end + self.horizon)
+        return breaks - self.after.end, areas
+
+    @cached_property
+    def _by_mark(self) -> tuple[Tensor, Tensor]:
+        marks, sizes = (
+            np.concatenate([getattr(part, name) for part in self.seen]) for name in ("marks", "sizes")
+        )
+        return torch.from_numpy(sizes[marks.argsort(stable=True)]), torch.from_numpy(
+            np.bincount(marks, minlength=len(self._baseline[1].T))
+        )
+
+    def _sizes(self, marks: Tensor) -> Tensor:
+        sizes, counts = self._by_mark
+        return sizes[
+            (
+                (counts.cumsum(0) - counts)[marks] + (self._uniform(len(marks)) * counts[marks]).long()
+            ).clamp_max(len(sizes) - 1)
+        ]
+
+    def _weights(self, sizes: Tensor) -> Tensor:
+        return torch.from_numpy(self.intensity.weights(sizes.numpy()))
+
+    def _uniform(self, count: int) -> Tensor:
+        return torch.rand(count, dtype=torch.float64, generator=self.generator)
+
+    def _immigrants(self, n_paths: int) -> Draws:
+        breaks, areas = self._baseline
+        drawn = immigrants(torch.from_numpy(areas[-1]), 1.0, n_paths, MAX_EVENTS, self.generator)
+        for mark, area in enumerate(areas.T):
+            own = drawn.marks == mark
+            drawn.times[own] = torch.from_numpy(np.interp(drawn.times[own].numpy() * area[-1], area, breaks))
+        return drawn._replace(sizes=self._sizes(drawn.marks))
+
+    def _thinned(self, past: Draws, n_paths: int) -> Draws:
+        """Ogata's method for all paths at once. A path's row holds its events within reach, oldest first."""
+        edges, (breaks, areas) = torch.from_numpy(self.intensity.edges), self._baseline
+        heights = torch.from_numpy(np.pad(self.intensity.heights, ((0, 1), (0, 0), (0, 0)))).mT
+        most = heights.clamp_min(0).sum(-1).flip(0).cummax(0).values.flip(0)
+        levels = torch.from_numpy(np.diff(areas, axis=0) / np.diff(breaks)[:, None])
+        times, marks, weights = (
+            part.view(n_paths, -1) for part in (past.times, past.marks, self._weights(past.sizes))
+        )
+        now, paths, found, count = (
+            times.new_zeros(n_paths),
+            torch.arange(n_paths),
+            [past.only(past.times > 0)],
+            0,
+        )
+        while len(paths):
+            blocks = torch.bucketize(now[:, None] - times, edges[1:])
+            bound = levels.sum(1).max() + (most[blocks, marks] * weights).sum(1)
+            now = now - (-self._uniform(len(now))).log1p() / bound
+            rates = (
+                heights[torch.bucketize(now[:, None] - times, edges[1:]), marks] * weights[..., None]
+            ).sum(1)
+            rates = rates + levels[torch.bucketize(now, torch.from_numpy(breaks[1:-1]))]
+            mark = (rates.clamp_min(0).cumsum(1) < (bound * self._uniform(len(now)))[:, None]).sum(1)
+            born, mark = (mark < rates.shape[1]) & (now < self.horizon), mark % rates.shape[1]
+            found.append(new := Draws(now, mark, paths, self._sizes(mark)))
+            found[-1], count = new.only(born), count + len(now)
+            require_bounded(count, MAX_EVENTS)
+            rows = [
+                torch.cat([old, last[:, None]], 1)
+                for old, last in zip(
+                    (times, marks, weights), (now, mark, self._weights(new.sizes) * born), strict=True
+                )
+            ]
+            live = (rows[2] > 0) & (now[:, None] - rows[0] < edges[-1])
+            order = live.char().argsort(dim=1, stable=True)[:, live.shape[1] - int(live.sum(1).max()) :]
+            times, marks, weights = (part.gather(1, order)[now < self.horizon] for part in rows)
+            paths, now = paths[now < self.horizon], now[now < self.horizon]
+        return Draws(*map(torch.cat, zip(*found, strict=True)))

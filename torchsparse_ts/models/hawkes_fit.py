@@ -1,0 +1,103 @@
+"""From a `Hawkes` model and its events to a fit: by the exact likelihood, or by the paper's regression."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from torchsparse_ts.data.clock import Clock
+from torchsparse_ts.data.events import read_covariates, wall_times
+from torchsparse_ts.data.periods import YEAR
+from torchsparse_ts.design.deterministic import require_harmonics
+from torchsparse_ts.design.event_baseline import Varying
+from torchsparse_ts.design.event_bins import Events
+from torchsparse_ts.design.event_blocks import Blocks
+from torchsparse_ts.estimation.events.fit import EventFit, Problem
+from torchsparse_ts.estimation.events.likelihood import LEAST_IMMIGRANTS
+from torchsparse_ts.estimation.family import Gaussian
+from torchsparse_ts.estimation.fit import Fit
+from torchsparse_ts.estimation.options import Options
+from torchsparse_ts.estimation.select.kernels import whole_kernels
+from torchsparse_ts.forecast.intensity import Baseline, Intensity
+from torchsparse_ts.linalg.devices import choose_device
+from torchsparse_ts.models.base import fitted
+from torchsparse_ts.models.series_fit import is_auto
+
+CALENDAR = {1.0: "day", 7.0: "week", YEAR: "year"}
+HARMONICS = 3  # of a period that comes with no number of them
+
+
+@dataclass(frozen=True, eq=False)
+class Observed:
+    """The realisations, their clock and the marks' labels; the blocks, and the longest lag as given."""
+
+    events: list[Events]
+    clock: Clock
+    marks: pd.Index
+    blocks: Blocks
+    max_lag: float
+    sized: bool
+
+    def fitted(self, model: Any, exog: Any, options: Options) -> tuple[Fit | EventFit, Intensity]:
+        unit, n_marks = self.blocks.width * self.blocks.rounded, len(self.marks)
+        windows = self.blocks.windows(self.events)
+        names, times, values = read_covariates(exog, self.clock, min(part.start for part in self.events))
+        known = {
+            "exog_names": names,
+            "exog_times": times,
+            "exog": values,
+            "given": self._given(model.deterministic),
+        }
+        varying = Varying.of(
+            windows, n_marks, unit, self.clock.in_days, wall=partial(wall_times, self.clock), **known
+        )
+        least = LEAST_IMMIGRANTS / sum(part.end - part.start for part in windows)
+        if self.blocks.literal or not options.is_automatic or options.variance != "mean":
+            if len(varying.terms) or self.sized or model.signed:
+                raise ValueError(
+                    "sizes, exog, deterministic terms and signed need the default fit. Leave bin_width, lam, "
+                    "threshold and variance as they are."
+                )
+            options = replace(options, revise=whole_kernels if options.threshold == "auto" else None)
+            literal = fitted(self.blocks.design(self.events, options), Gaussian(lower=0.0), options)
+            levels = literal.intercept.numpy().reshape(-1, 1)
+            return literal, self._intensity(
+                literal, Baseline(varying, levels, np.full(n_marks, least), least)
+            )
+        if is_auto(model.deterministic):
+            varying = varying.searched(
+                windows, n_marks, self.max_lag, list(CALENDAR) * self.clock.in_days, unit
+            )
+        record, cells, terms = self.blocks.rows(self.events, varying, options.keep, model.signed)
+        problem = Problem(
+            record, cells, terms, model.signed, options.solver, choose_device(options.device, None, 0)
+        )
+        sizes = np.concatenate([part.sizes for part in self.events])
+        fit = EventFit.of(problem, sizes)
+        coef = np.array([each.latent[-cells.columns.shape[1] :] for each in fit.targets])
+        intensity = self._intensity(
+            fit, Baseline(varying, coef, np.array([each.knee for each in fit.targets]), least)
+        )
+        if not (effect := np.nan_to_num(fit.size_effect[0])):
+            return fit, intensity
+        usual = sizes.max() + np.log(np.exp(effect * (sizes - sizes.max())).mean()) / effect
+        return fit, replace(intensity, size_effect=effect, usual_size=usual)
+
+    def _intensity(self, fit: Fit | EventFit, baseline: Baseline) -> Intensity:
+        return Intensity(baseline, self.blocks.lags, fit.terms.arranged(np.atleast_2d(fit.theta.numpy())))
+
+    def _given(self, wanted: Any) -> list:
+        """Each "trend", and each season as a pair of its period in units of time and its harmonics."""
+        several = isinstance(wanted, Iterable) and not isinstance(wanted, str | tuple)
+        given: list = []
+        for item in [] if wanted is None or is_auto(wanted) else wanted if several else [wanted]:
+            period, harmonics = item if isinstance(item, tuple) and len(item) == 2 else (item, HARMONICS)
+            require_harmonics(harmonics)
+            is_trend = isinstance(item, str) and item == "trend"
+            given.append(
+                item if is_trend else (self.clock.length(period, "a period in deterministic"), int(harmonics))
+            )
+        return given
