@@ -127,5 +127,10 @@ STUDIES: dict[str, Any] = {
     "neural": neural,
 }
 
+
+def main(argv: list[str] | None = None) -> None:
+    common.tabulate_studies(STUDIES, "coupled", __doc__, 100, argv)
+
+
 if __name__ == "__main__":
-    common.tabulate_studies(STUDIES, "coupled", __doc__, 100, None)
+    main()

@@ -39,5 +39,9 @@ def study(rng: np.random.Generator) -> dict[str, float]:
     }
 
 
+def main(argv: list[str] | None = None) -> None:
+    common.tabulate_studies({"ring": study}, "districts", __doc__, 400, argv)
+
+
 if __name__ == "__main__":
-    common.tabulate_studies({"ring": study}, "districts", __doc__, 400, None)
+    main()

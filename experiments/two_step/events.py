@@ -116,5 +116,10 @@ STUDIES: dict[str, Any] = {
     "sizes": sizes,
 }
 
+
+def main(argv: list[str] | None = None) -> None:
+    common.tabulate_studies(STUDIES, "events", __doc__, 200, argv)
+
+
 if __name__ == "__main__":
-    common.tabulate_studies(STUDIES, "events", __doc__, 200, None)
+    main()

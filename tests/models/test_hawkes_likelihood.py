@@ -91,7 +91,9 @@ def test_larger_events_trigger_more(rng):
     model = ts.Hawkes(8).fit(times, sizes=sizes, end=1500)
     lower, upper = model.summary().table.loc["size effect", ["lower", "upper"]]
     assert 0.5 < lower < 1 < upper < 1.5
-    gain = model.score(times, sizes=sizes, end=1500) - ts.Hawkes(8).fit(times, end=1500).score(times, end=1500)
+    gain = model.score(times, sizes=sizes, end=1500) - ts.Hawkes(8).fit(times, end=1500).score(
+        times, end=1500
+    )
     assert 2 * gain * model.n_events_ > 10  # the likelihood ratio
     other = ts.Hawkes(8).fit(times, sizes=100 + 10 * sizes, end=1500)
     assert 10 * other.size_effect_ == pytest.approx(model.size_effect_)

@@ -133,7 +133,7 @@ def test_the_compiled_refits_equal_those_in_torch(model, seed, monkeypatch):
     ).numpy()
     counts[:, 6], counts[:, 7], counts[40, 0] = counts[:, 5], np.arange(len(counts)) == 70, np.nan
     compiled = model.fit(counts).conf_int(), model.granger()
-    monkeypatch.setattr(double_selection._Local, "suits_compiled", False)
+    monkeypatch.setattr(double_selection.Local, "suits_compiled", False)
     for found, expected in zip(compiled, (model.fit(counts).conf_int(), model.granger()), strict=True):
         pd.testing.assert_frame_equal(found, expected, rtol=1e-5, atol=1e-7)
 

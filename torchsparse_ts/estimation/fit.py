@@ -1,5 +1,6 @@
 """The result of a two-step fit."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -10,15 +11,15 @@ from torch import Tensor
 
 from torchsparse_ts.estimation.coefficients import Coefficients
 from torchsparse_ts.estimation.design import Design
-from torchsparse_ts.estimation.digests import estimate_and_error, wald
+from torchsparse_ts.estimation.digests import estimate_and_error
 from torchsparse_ts.estimation.family import Family
 from torchsparse_ts.estimation.infer.double_selection import (
-    Digest,
     SecondStep,
     estimate_contrasts,
     refit_each_group,
 )
 from torchsparse_ts.estimation.infer.estimates import Estimates
+from torchsparse_ts.estimation.infer.screening import group_statistics
 from torchsparse_ts.estimation.score import with_autograd
 from torchsparse_ts.estimation.terms import Terms
 from torchsparse_ts.estimation.variances.by_output import ByOutput
@@ -120,14 +121,14 @@ class Fit(Coefficients):
             raise ValueError(f"terms must be positions from 0 to {self.theta.shape[-1] - 1}.")
         if is_papers(method) or not index.shape[-1]:
             return Estimates(take(self.theta, index), take(self.theta_stderr, index)).to(self.dtype)
-        estimate, stderr = self._digested(index.unsqueeze(-1), estimate_and_error).unbind(-1)
+        estimate, stderr = self._digested(index.unsqueeze(-1), _estimates).unbind(-1)
         lean = self.lean * take(self.design.terms.own, index).double() if self.record else 0.0
         return Estimates(estimate.clone(), stderr * self.widening, lean, self.record).to(self.dtype)
 
     @with_autograd
     def group_tests(self, groups: Tensor) -> tuple[Tensor, Tensor]:
         """F and the p-value (..., m) for each of `groups` (m, g) of terms being zero. −1 is no term."""
-        statistic, count, freedom = self._digested(groups, wald).cpu().unbind(-1)
+        statistic, count, freedom = self._digested(groups, group_statistics).cpu().unbind(-1)
         statistic = statistic / self.widening**2
         return statistic, torch.as_tensor(special.fdtrc(count.numpy(), freedom.numpy(), statistic.numpy()))
 
@@ -207,16 +208,20 @@ class Fit(Coefficients):
     def _refits(self) -> dict[Any, Tensor]:
         return {}
 
-    def _digested(self, groups: Tensor, digest: Digest) -> Tensor:
+    def _digested(self, groups: Tensor, digest: Callable[[Design, SecondStep, Tensor], Tensor]) -> Tensor:
         key = digest, groups.shape, groups.cpu().numpy().tobytes()
         if key not in self._refits:
-            self._refits[key] = refit_each_group(*self._at_work(groups), digest).to(self.theta.device)
+            self._refits[key] = digest(*self._at_work(groups)).to(self.theta.device)
         return self._refits[key]
 
     def _at_work(self, asked: Tensor) -> tuple[Design, SecondStep, Tensor]:
         device = nearest_present(self.workplace) if self.workplace else self.theta.device
         step = SecondStep(self.theta, self.active, self.variance**self.power, self.solver, self.cov_type)
         return moved(self.design, device), moved(step, device), asked.to(device)
+
+
+def _estimates(design: Design, fit: SecondStep, groups: Tensor) -> Tensor:
+    return refit_each_group(design, fit, groups, estimate_and_error)
 
 
 def is_papers(method: str) -> bool:

@@ -68,6 +68,10 @@ class Process:
     def one_step_variances(self, run: Run, mean: Tensor) -> Tensor:
         raise NotImplementedError
 
+    def for_paths(self, n_paths: int, generator: torch.Generator) -> "Process":
+        """With whatever each path draws once and keeps."""
+        return self
+
     def blurred(self, values: Tensor, generator: torch.Generator) -> Tensor:
         """With any noise of measurement added."""
         return values
@@ -85,9 +89,10 @@ class Process:
         """Draw the NaN of `run`. Return its last rows (n_paths, steps, series), and their mean."""
         paths, means = run.values.repeat(n_paths, 1, 1), run.values.clone()
         paths[:, :-steps] = self.blurred(paths[:, :-steps], generator)
+        drawing = self.for_paths(n_paths, generator)
         for now in range(self.memory, len(means)):
             past, unknown = slice(now - self.memory, now), means[now].isnan()
-            expected, drawn = self.step(paths[:, past], run, now, generator)
+            expected, drawn = drawing.step(paths[:, past], run, now, generator)
             if is_plain(self.fit):  # The path without noise is then the exact mean.
                 expected = self.step(means[None, past], run, now, None)[0]
             paths[:, now, unknown], means[now, unknown] = drawn[:, unknown], expected.mean(0)[unknown]

@@ -179,5 +179,6 @@ class Diffusion(TwoStepModel):
 
     _read = staticmethod(read_path)
     predict, forecast, simulate = series.predict_over_steps, series.forecast, series.simulate
+    forecast_paths = series.forecast_paths
     residuals, diagnostics, decompose = series.residuals, series.diagnostics, series.decompose
     edges, granger, log_likelihood = series.edges, series.granger, series.log_likelihood_over_steps

@@ -7,7 +7,7 @@ from typing import Any, Self
 from torchsparse_ts.data.runs import Runs
 from torchsparse_ts.design.lags import Lags
 from torchsparse_ts.estimation.score import with_autograd
-from torchsparse_ts.models import series
+from torchsparse_ts.models import responses, series
 from torchsparse_ts.models.base import TwoStepModel
 from torchsparse_ts.models.lag_result import lag_results
 
@@ -65,6 +65,8 @@ class INAR(TwoStepModel):
         The first step, and the bound that each of its scores meets.
     shared_coef_ : Series
         With `shared`, the shared coefficients by name.
+    forecast_weights_ : Series or DataFrame
+        The share of each member in the combined predictor. It is worked out on first use.
     outliers_ : DataFrame
         The recording errors: any run, `time`, `series`, `value`, and the value that was `expected`.
     spectral_radius_ : float
@@ -118,5 +120,7 @@ class INAR(TwoStepModel):
 
     _read = staticmethod(partial(Runs.of, name="counts", counts=True))
     predict, forecast, simulate = series.predict, series.forecast, series.simulate
+    forecast_paths, forecast_weights_ = series.forecast_paths, property(series.forecast_weights)
+    impulse_response, connectedness = responses.impulse_response, responses.connectedness
     residuals, diagnostics, decompose = series.residuals, series.diagnostics, series.decompose
     edges, granger, log_likelihood = series.edges, series.granger, series.log_likelihood

@@ -9,19 +9,23 @@ import torch
 
 from torchsparse_ts.estimation.score import with_autograd
 from torchsparse_ts.estimation.terms import Group
+from torchsparse_ts.forecast.combined import MEMBERS, Combined
 from torchsparse_ts.forecast.paths import N_PATHS
 from torchsparse_ts.models.base import TwoStepModel
 from torchsparse_ts.report.diagnostics import DEFAULT_LAGS, Diagnostics, diagnose
 from torchsparse_ts.report.edges import pair_tests, with_false_discoveries_controlled
-from torchsparse_ts.report.forecast import require_level, with_intervals
+from torchsparse_ts.report.forecast import as_columns, require_level, with_intervals
 
 
 @with_autograd
 def predict(
-    self: TwoStepModel, X: Any, exog: Any = None, *, exposure: Any = None
+    self: TwoStepModel, X: Any, exog: Any = None, *, exposure: Any = None, combine: bool = False
 ) -> pd.Series | pd.DataFrame | np.ndarray:
-    """One-step-ahead means, row for row with `X`; NaN where the history that they need is missing."""
-    result, exog = self._fitted().given(exog, exposure)
+    """One-step-ahead means, row for row with `X`; NaN where the history that they need is missing.
+
+    They are the sparse model's, or with `combine` those of the predictor that `forecast` uses.
+    """
+    result, exog = self._fitted().given(exog, exposure, combine)
     return result.predicted(X, exog)
 
 
@@ -35,13 +39,13 @@ def predict_over_steps(
 
 @with_autograd
 def log_likelihood(
-    self: TwoStepModel, X: Any, exog: Any = None, *, exposure: Any = None
+    self: TwoStepModel, X: Any, exog: Any = None, *, exposure: Any = None, combine: bool = False
 ) -> pd.Series | pd.DataFrame | np.ndarray:
     """The log density of each value given the past, shaped like `predict`. For counts, a log probability.
 
     The law is negative binomial for counts, Bernoulli for the logistic drift on 0/1 data, and else normal.
     """
-    result, exog = self._fitted().given(exog, exposure)
+    result, exog = self._fitted().given(exog, exposure, combine)
     return result.predicted(X, exog, densities=True)
 
 
@@ -53,11 +57,13 @@ def log_likelihood_over_steps(
     return self._fitted().predicted(X, exog, dt, densities=True)
 
 
+@with_autograd
 def forecast(
     self: TwoStepModel,
     steps: Any,
-    level: float = 0.95,
+    level: Any = 0.95,
     *,
+    combine: bool = True,
     exog: Any = None,
     exposure: Any = None,
     history: Any = None,
@@ -70,8 +76,11 @@ def forecast(
     ----------
     steps : int or pandas.Index
         How many, or the times themselves, which may skip holidays or, for a diffusion, be uneven.
-    level : float
+    level : float or list of floats
         The interval's probability. Its ends are quantiles of simulated paths.
+    combine : bool
+        Average the sparse model with dense ones, and allow for error in the coefficients. Diffusions and
+        shared fits forecast as they were fitted.
     exog : array (steps, covariates), optional
         The future covariates, needed if the fit had any.
     exposure : optional
@@ -86,10 +95,38 @@ def forecast(
     -------
     DataFrame
         Columns `mean`, `lower` and `upper`, indexed by any run, the time, and for a panel the series.
+        A list of levels gives `lower_80`, `upper_80` and so on.
     """
     require_level(level)
-    result, exog = self._fitted().given(exog, exposure)
+    result, exog = self._fitted().given(exog, exposure, combine)
     return result.drawn(steps, n_paths, exog, history, random_state, partial(with_intervals, level=level))
+
+
+@with_autograd
+def forecast_paths(
+    self: TwoStepModel,
+    steps: Any,
+    *,
+    combine: bool = True,
+    exog: Any = None,
+    exposure: Any = None,
+    history: Any = None,
+    n_paths: int = N_PATHS,
+    random_state: int | None = 0,
+) -> pd.DataFrame:
+    """The paths behind `forecast`, with its rows and a column for each, for totals and other functions."""
+    result, exog = self._fitted().given(exog, exposure, combine)
+    return result.drawn(steps, n_paths, exog, history, random_state, as_columns)
+
+
+@with_autograd
+def forecast_weights(self: TwoStepModel) -> pd.Series | pd.DataFrame:
+    """The share of each member in the combined predictor; for a panel, a row for each series."""
+    result = self._fitted()
+    process, series = result.combined(result.process), result.data.values.columns
+    weights = process.weights.numpy() if isinstance(process, Combined) else np.ones((len(series), 1))
+    table = pd.DataFrame(weights, series, MEMBERS[: weights.shape[1]], copy=True)
+    return table if len(table) > 1 else table.iloc[0].rename(None)
 
 
 def simulate(
@@ -101,7 +138,7 @@ def simulate(
         labelled.iloc[:] = paths[0].reshape(labelled.shape).numpy()
         return labelled
 
-    result, exog = self._fitted().given(exog, None)
+    result, exog = self._fitted().given(exog, None, combine=False)
     return result.drawn(steps, 1, exog, None, random_state, as_drawn)
 
 

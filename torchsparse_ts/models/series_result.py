@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from copy import deepcopy
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from itertools import count, repeat
 from typing import Any
 
@@ -19,6 +19,8 @@ from torchsparse_ts.data.tables import MAX_LISTED_NAMES, as_tensor, column_names
 from torchsparse_ts.design.deterministic import deterministic_terms
 from torchsparse_ts.design.run import Run
 from torchsparse_ts.estimation.terms import Group, Terms
+from torchsparse_ts.forecast.combined import Combined
+from torchsparse_ts.forecast.lags import LagProcess
 from torchsparse_ts.forecast.paths import Process, require_room, seeded
 from torchsparse_ts.linalg.devices import CPU
 from torchsparse_ts.models.background import Described, background_facts
@@ -90,6 +92,9 @@ class SeriesResult(Result):
     plain: Process
     described: Described
     found: pd.DataFrame
+    # Whether requests go to the combined predictors, which are built on first use.
+    combining: bool = False
+    combinations_built: dict[bool, Process] = field(default_factory=dict)
     usual_step: float = 1.0
     timed: bool = False
 
@@ -125,11 +130,23 @@ class SeriesResult(Result):
     def attributes(self) -> dict[str, Any]:
         return super().attributes() | {"background_": self.found.copy()}
 
-    def given(self, exog: Any, exposure: Any) -> tuple["SeriesResult", Any]:
+    def given(self, exog: Any, exposure: Any, combine: bool) -> tuple["SeriesResult", Any]:
         """The result and the covariates for a request that comes with these."""
         if exposure is not None:
             raise ValueError(NO_EXPOSURE)
-        return self, exog
+        return replace(self, combining=bool(combine)), exog
+
+    def fitted_run(self, process: Process) -> Run:
+        return process.background.added_to(self.described.run)
+
+    def combined(self, process: Process) -> Process:
+        """Diffusions have no combination, and nor has a shared fit, which pools its series already."""
+        if type(process) is not LagProcess or not process.fit.theta.isfinite().all():
+            return process
+        if (key := process is self.process) not in self.combinations_built:
+            with torch.no_grad():
+                self.combinations_built[key] = Combined.of(process, self.fitted_run(process))
+        return self.combinations_built[key]
 
     def predicted(self, X: Any, exog: Any, dt: Any = None, densities: bool = False) -> Any:
         """One-step means, or log `densities`, in the form of `X`."""
@@ -180,7 +197,7 @@ class SeriesResult(Result):
         process, clock = self.plain if homes is None else self.process, self.data.clock
         same_kind = data.model.values.index.dtype.kind == self.data.model.values.index.dtype.kind
         run = as_run(data, self.deterministic, dt, clock if same_kind else None, homes)
-        return process, process.background.added_to(run)
+        return self.combined(process) if self.combining else process, process.background.added_to(run)
 
     def _homes(self, data: Runs) -> list[int] | None:
         """The fitted run of each run, or None if the background needs a time or a run that is not known."""

@@ -163,9 +163,9 @@ class SharedResult(SeriesResult):
         rest = [super().asked_for(others, alpha, method)] if others else []
         return pd.concat([shared.iloc[[known.get_loc(name) for name in names if name in known]], *rest])
 
-    def given(self, exog: Any, exposure: Any) -> tuple[SeriesResult, Any]:
+    def given(self, exog: Any, exposure: Any, combine: bool) -> tuple[SeriesResult, Any]:
         if self.exposure is None:
-            super().given(exog, exposure)
+            super().given(exog, exposure, combine)
         return replace(self, asked=exposure), flat_covariates(exog, self.data.values.columns)
 
     def _placed(

@@ -1,6 +1,7 @@
 """Rolling-origin forecasts, beside two baselines that a model should beat."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from numbers import Integral, Real
 from typing import Any
 
@@ -8,11 +9,16 @@ import numpy as np
 import pandas as pd
 from numpy.lib.stride_tricks import sliding_window_view
 from sklearn.base import clone
+from torch import Tensor
 from tqdm.auto import tqdm
 
+from torchsparse_ts.data.network import flat_covariates
+from torchsparse_ts.data.tables import as_tensor
+from torchsparse_ts.estimation.score import with_autograd
+from torchsparse_ts.forecast.paths import is_plain
 from torchsparse_ts.linalg.checks import require_positive_integers
 from torchsparse_ts.models.base import SILENT_SECONDS, TwoStepModel
-from torchsparse_ts.report.forecast import require_level
+from torchsparse_ts.report.forecast import ranked_probability_score, require_level, with_intervals
 from torchsparse_ts.report.summary import Summary
 
 N_PATHS = 1000
@@ -35,6 +41,7 @@ def backtest(
     steps: int = 1,
     train: float = 0.8,
     refit_every: int | None = None,
+    window: int | None = None,
     level: float = 0.95,
     n_paths: int = N_PATHS,
     **fit_params: Any,
@@ -54,61 +61,123 @@ def backtest(
         The share, or the number, of rows in the first fit.
     refit_every : int, optional
         Refit on all earlier rows after this many origins. By default, never.
+    window : int, optional
+        Fit on only this many of the latest rows.
     level, n_paths
         As for `forecast`.
     **fit_params
-        Such as a diffusion's `dt`.
+        Such as a diffusion's `dt`, or an `exposure` for each series or by labelled time.
     """
     if not hasattr(model, "_read"):
         raise TypeError(f"backtest needs a model of a series or a panel; got {type(model).__name__}.")
-    if any(np.ndim(value) for value in fit_params.values()):
+    if np.ndim(fit_params.get("dt", 0)):
         raise ValueError("backtest takes one dt for all rows. For uneven steps, put the times in the index.")
-    require_level(level)
-    require_positive_integers(steps=steps, refit_every=1 if refit_every is None else refit_every)
-    runs = model._read(data, exog, **fit_params)
+    require_level([level])
+    require_positive_integers(
+        steps=steps,
+        **{
+            name: value
+            for name, value in {"refit_every": refit_every, "window": window}.items()
+            if value is not None
+        },
+    )
+    if getattr(model, "shared", False):
+        exog = flat_covariates(exog, model._read(data, None).values.columns)
+    runs = model._read(data, exog, **{name: value for name, value in fit_params.items() if name == "dt"})
     if len(runs.parts) > 1:
         raise ValueError(f"backtest takes one run; got {len(runs.parts)}.")
-    whole = runs.model
-    values, first = whole.values, _first_origin(train, len(whole.values), steps)
-    covariates = whole.exog if whole.exog.shape[1] else None
-    bridged, tables = values.ffill().to_numpy(), []
+    values, first = runs.model.values, _first_origin(train, len(runs.model.values), steps)
+    covariates, tables = runs.model.exog if runs.model.exog.shape[1] else None, []
     for origin in tqdm(range(first, len(values)), desc="backtest", delay=SILENT_SECONDS, leave=False):
-        history, actual = values.iloc[:origin], values.iloc[origin : origin + steps]
         if (origin - first) % (refit_every or len(values)) == 0:
-            fitted = clone(model).fit(
-                history, exog=None if covariates is None else covariates.iloc[:origin], **fit_params
-            )
-            own = _own_lags(history.to_numpy(), getattr(model, "max_lag", 1))
-        known = None if covariates is None else covariates.iloc[: origin + steps]
-        if known is not None and known.loc[actual.index].isna().any(axis=None):
-            continue
-        table = fitted.forecast(
-            actual.index, level, exog=known, history=history, n_paths=n_paths, random_state=origin
-        )
-        index = pd.MultiIndex.from_product(
-            [history.index[-1:], actual.index, values.columns], names=["origin", "time", "series"]
-        )
-        baselines = np.tile(bridged[origin - 1], len(actual)), _continued(own, bridged[:origin], len(actual))
-        tables.append(
-            table.set_axis(index).assign(
-                actual=actual.to_numpy().ravel(),
-                steps=np.arange(1, len(actual) + 1).repeat(values.shape[1]),
-                **dict(zip(BASELINES, baselines, strict=True)),
-            )
-        )
+            start = max(0, origin - (window or origin))
+            known = None if covariates is None else covariates.iloc[start:]
+            fit = _Fitted.of(model, values.iloc[start:], known, origin - start, fit_params)
+        if covariates is None or not covariates.iloc[origin : origin + steps].isna().any(axis=None):
+            tables.append(fit.forecasts(origin - start, steps, level, n_paths))
     if not tables:
         raise ValueError("exog has missing values after every origin, so nothing can be forecast.")
-    forecasts = pd.concat(tables).dropna()
+    forecasts = pd.concat(tables).dropna(subset=["actual", "mean", *BASELINES])
     facts: dict[str, object] = {
         "Model": type(model).__name__,
-        "Rows in the first fit": f"{first:,}",
+        "Rows in the first fit": f"{min(first, window or first):,}",
         "Origins": f"{len(tables):,}",
     }
     notes = (
-        "A row for each number of steps ahead. Errors are root mean squares, over all series. Coverage and "
-        f"width are those of the model's {100 * level:g}% intervals.",
+        "A row for each number of steps ahead. The first four columns are root mean squared errors over all "
+        "series: model is the default forecast, and sparse the fitted model alone. The rest are the model's. "
+        "scaled counts each series in its own root mean squared change in the fitted rows. Coverage and "
+        f"width are those of {100 * level:g}% intervals. Lower CRPS and log score are better.",
     )
     return Backtest("Backtest", facts, _errors(forecasts), notes, forecasts)
+
+
+@dataclass(frozen=True, eq=False)
+class _Fitted:
+    """A `model` and the `own` lags, fitted to the first rows of `values`; and its one-step log scores."""
+
+    model: Any
+    values: pd.DataFrame
+    covariates: pd.DataFrame | None
+    own: np.ndarray
+    scale: np.ndarray
+    log_scores: np.ndarray
+
+    @classmethod
+    def of(
+        cls, model: Any, values: pd.DataFrame, covariates: Any, count: int, fit_params: dict[str, Any]
+    ) -> "_Fitted":
+        history = values.iloc[:count]
+        model = clone(model).fit(
+            history, exog=None if covariates is None else covariates.iloc[:count], **fit_params
+        )
+        result = model._fitted().given(covariates, None, combine=True)[0]
+        own, scale = (
+            _own_lags(history.to_numpy(), getattr(model, "max_lag", 1)),
+            history.diff().pow(2).mean() ** 0.5,
+        )
+        densities = with_autograd(result.predicted)(values, covariates, densities=True)
+        return cls(model, values, covariates, own, scale.where(scale > 0).to_numpy(), -densities.to_numpy())
+
+    @cached_property
+    def bridged(self) -> np.ndarray:
+        return self.values.ffill().to_numpy()
+
+    @with_autograd
+    def forecasts(self, origin: int, steps: int, level: float, n_paths: int) -> pd.DataFrame:
+        history, actual = self.values.iloc[:origin], self.values.iloc[origin : origin + steps]
+        known = None if self.covariates is None else self.covariates.iloc[: origin + steps]
+        result, truth = self.model._fitted().given(known, None, combine=True)[0], actual.to_numpy()
+
+        def scored(paths: Tensor, mean: Any) -> pd.DataFrame:
+            # Beyond the first step, the law is the family's with the paths' mean and variance.
+            centre, family = as_tensor(mean).view(truth.shape).T, result.process.fit.family
+            scores = -family.log_density(
+                as_tensor(truth).T, centre, family.variance(centre, paths.var(0, correction=0).T)
+            ).T.numpy()
+            scores[0] = self.log_scores[origin]
+            crps = ranked_probability_score(paths, truth)
+            return with_intervals(paths, mean, level).assign(crps=crps, **{"log score": scores.ravel()})
+
+        table = result.drawn(actual.index, n_paths, known, history, origin, scored)
+        sparse, process = table["mean"], result.process
+        if result.combined(process) is not process:
+            few = 1 if is_plain(process.fit) else n_paths
+            sparse = self.model.forecast(
+                actual.index, combine=False, exog=known, history=history, n_paths=few, random_state=origin
+            )["mean"]
+        labels = [history.index[-1:], actual.index, actual.columns]
+        baselines = (
+            np.tile(self.bridged[origin - 1], len(actual)),
+            _continued(self.own, self.bridged[:origin], len(actual)),
+        )
+        return table.set_axis(pd.MultiIndex.from_product(labels, names=["origin", "time", "series"])).assign(
+            actual=truth.ravel(),
+            steps=np.arange(1, len(actual) + 1).repeat(actual.shape[1]),
+            sparse=sparse.to_numpy(),
+            scale=np.tile(self.scale, len(actual)),
+            **dict(zip(BASELINES, baselines, strict=True)),
+        )
 
 
 def _first_origin(train: Any, n: int, steps: int) -> int:
@@ -143,9 +212,12 @@ def _continued(fits: np.ndarray, history: np.ndarray, steps: int) -> np.ndarray:
 
 def _errors(forecasts: pd.DataFrame) -> pd.DataFrame:
     actual, by_steps = forecasts["actual"], forecasts["steps"]
-    means = forecasts[["mean", *BASELINES]].rename(columns={"mean": "model"})
+    means = forecasts[["mean", *BASELINES, "sparse"]].rename(columns={"mean": "model"})
     table = means.sub(actual, axis=0).pow(2).groupby(by_steps).mean().pow(0.5)
+    scores = forecasts[["crps", "log score"]].groupby(by_steps).mean().rename(columns={"crps": "CRPS"})
     return table.assign(
+        scaled=((forecasts["mean"] - actual) / forecasts["scale"]).pow(2).groupby(by_steps).mean().pow(0.5),
+        **scores,
         coverage=actual.between(forecasts["lower"], forecasts["upper"]).groupby(by_steps).mean(),
         width=(forecasts["upper"] - forecasts["lower"]).groupby(by_steps).mean(),
         n=by_steps.value_counts(),

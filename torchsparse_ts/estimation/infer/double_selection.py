@@ -47,15 +47,20 @@ def contrast_covariance(fit: Regression, origin: Tensor, cov_type: str) -> Tenso
     return change @ covariance(fit, cov_type) @ change.mT
 
 
-def refit_each_group(design: Design, fit: SecondStep, groups: Tensor, digest: Digest) -> Tensor:
-    """The `digest` of a refit for each group of terms in `groups` (..., m, g), where −1 is no term."""
+def refit_each_group(
+    design: Design, fit: SecondStep, groups: Tensor, digest: Digest, table: Tensor | None = None
+) -> Tensor:
+    """The `digest` of a refit for each group of terms in `groups` (..., m, g), where −1 is no term.
+
+    The `table` of their neighbours may be known.
+    """
     m, g = groups.shape[-2:]
     terms = groups[groups >= 0].unique()
     shared = design.drift.is_linear and design.features.batch.numel() == 1
-    table = _Local(design, fit).neighbours(terms) if shared else None
+    table = Local(design, fit).neighbours(terms) if shared and table is None else table
 
     def work(design: Design, fit: SecondStep, flat: Tensor) -> dict[str, Tensor]:
-        local, groups = _Local(design, fit), flat.expand(*design.batch, -1).unflatten(-1, (m, g))
+        local, groups = Local(design, fit), flat.expand(*design.batch, -1).unflatten(-1, (m, g))
         near = local.neighbours(terms) if table is None else table
         if local.suits_compiled:
             return {"digests": local.compiled(groups, near, digest).flatten(-2)}
@@ -73,7 +78,7 @@ def estimate_contrasts(
     involved = weights.any(0)
 
     def work(design: Design, fit: SecondStep) -> dict[str, Tensor]:
-        local, rank, rows = _Local(design, fit), fit.active, weights * fit.active.unsqueeze(-2)
+        local, rank, rows = Local(design, fit), fit.active, weights * fit.active.unsqueeze(-2)
         if method == "double":
             if ((involved | fit.active).sum(-1, keepdim=True) >= local.model.n).any():
                 raise ValueError("These combinations involve as many terms as there are rows; use fewer.")
@@ -88,7 +93,7 @@ def estimate_contrasts(
     return results["estimate"], results["covariance"].unflatten(-1, (len(weights), len(weights)))
 
 
-class _Local:
+class Local:
     """The second step's score, linearised at its estimate."""
 
     def __init__(self, design: Design, fit: SecondStep) -> None:

@@ -9,6 +9,7 @@ from torchsparse_ts.estimation.variances.pilot import Pilot
 from torchsparse_ts.linalg.rows import Rows
 
 LOG_EXCESS, POWERS = (-12.0, 12.0), (0.5, 2.0)
+SERIES_SPREAD = 1.0  # of the log of their excess variances
 MAX_ROWS = 100_000  # enough for two parameters
 
 
@@ -28,6 +29,19 @@ class PowerLaw(VarianceModel):
     def size(h: Tensor, mean: Tensor) -> Tensor:
         return mean ** (2 - h[..., 1:]) / h[..., :1]
 
+    @classmethod
+    def for_each(cls, response: Tensor, mean: Tensor, frequency: Tensor) -> Tensor:
+        """h (series, 2), from rows (series, n). A series scales the common law as far as its rows show."""
+        h = cls.best(response.flatten(), mean.flatten(), frequency.flatten())
+        rows = slice(None, None, 1 + response.numel() // (10 * MAX_ROWS))
+        response, mean, frequency = response[:, rows], mean[:, rows], frequency[:, rows]
+        steps = torch.linspace(-3, 3, 13, dtype=h.dtype) * SERIES_SPREAD
+        losses = [
+            (_whole_loss(response, mean, cls.size(h, mean) / step.exp()) * frequency).sum(1) for step in steps
+        ]
+        belief = (-torch.stack(losses, 1) - (steps / SERIES_SPREAD).square() / 2).softmax(1)
+        return torch.stack([h[0] * (belief @ steps).exp(), h[1].expand(len(mean))], 1)
+
     @staticmethod
     def best(response: Tensor, mean: Tensor, frequency: Tensor, start: Tensor | None = None) -> Tensor:
         """h (2,) by maximum likelihood, from rows (n,)."""
@@ -38,10 +52,9 @@ class PowerLaw(VarianceModel):
 
         def loss(point: list[float]) -> tuple[float, list[float]]:
             size = (logs - point[0] + (1 - point[1]) * (logs - centre)).exp()
-            gammas = (response + size).lgamma() - size.lgamma()
             slope = size.digamma() - (response + size).digamma() + (mean / size).log1p()
             slope = size * (slope + (response - mean) / (size + mean))
-            value = count_loss(response, mean, size) - gammas + response * size.log()
+            value = _whole_loss(response, mean, size)
             return float(value.mean()), [-float(slope.mean()), -float((slope * (logs - centre)).mean())]
 
         first = (
@@ -51,6 +64,11 @@ class PowerLaw(VarianceModel):
         )
         excess, power = minimize(loss, first, jac=True, bounds=[LOG_EXCESS, POWERS]).x
         return torch.stack([mean.new_tensor(excess + (1 - power) * centre).exp(), mean.new_tensor(power)])
+
+
+def _whole_loss(response: Tensor, mean: Tensor, size: Tensor) -> Tensor:
+    gammas = (response + size).lgamma() - size.lgamma()
+    return count_loss(response, mean, size) - gammas + response * size.log()
 
 
 def count_loss(response: Tensor, mean: Tensor, size: Tensor) -> Tensor:

@@ -1,0 +1,225 @@
+"""The combined predictor: the sparse model and dense ones, each with the same covariates and background."""
+
+import math
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import torch
+from torch import Tensor
+
+from torchsparse_ts.design.background.probe import Probe
+from torchsparse_ts.design.run import Run
+from torchsparse_ts.estimation.family import Counts
+from torchsparse_ts.estimation.select.automatic import FALSE_ALARM
+from torchsparse_ts.estimation.variances.power_law import PowerLaw
+from torchsparse_ts.forecast.lags import LagProcess
+from torchsparse_ts.forecast.members import Samples
+from torchsparse_ts.forecast.noise import Noise
+from torchsparse_ts.forecast.paths import is_plain
+from torchsparse_ts.forecast.stacking import stacked
+from torchsparse_ts.linalg.rows import Rows
+
+MEMBERS = ("sparse", "near lags", "all lags", "pooled")
+MAX_NUMBERS, ROWS_PER_LAG = 2**25, 20  # a longer record is thinned
+MAX_LEVERAGE = 0.9
+# The combination keeps at least this share of the sparse mean's distance from the ends of the range.
+LEAST_SHARE = 0.1
+
+
+@dataclass(frozen=True, eq=False)
+class Inputs:
+    """From a process's windows and features to what the members use.
+
+    Series are measured from `centre` (runs, series) in their `unit`s. Each carries the covariates in its
+    `slots` (series, c − 1) that are `filled`, among the last `n_covariates` features, and a constant.
+    """
+
+    centre: Tensor
+    unit: Tensor
+    n_covariates: int
+    slots: Tensor
+    filled: Tensor
+    origin: Tensor
+
+    @classmethod
+    def of(cls, sparse: LagProcess, run: Run) -> "Inputs":
+        values, home = run.values, run.home * sparse.background.run_levels
+        totals, counts = (
+            values.new_zeros(int(home.max()) + 1, values.shape[1]).index_add_(0, home, part)
+            for part in (values.nan_to_num(0.0), (~values.isnan()).double())
+        )
+        centre = (totals / counts).where(counts > 0, values.nanmean(0))
+        unit = (values - centre[home]).square().nanmean(0).sqrt()
+        count, design = (
+            run.covariates.shape[1] + sparse.memory * sparse.background.n_factors,
+            sparse.fit.design,
+        )
+        used = sparse.fit.fitted.columns.expand(values.shape[1], -1)[:, design.features.n_columns - count :]
+        filled, slots = used.char().topk(int(used.sum(1).max()))
+        origin = design.features.first[0, design.features.n_columns - count :]
+        return cls(
+            centre, unit.where(unit > 1e-14 * centre.abs().amax(0), 0.0), count, slots, filled.bool(), origin
+        )
+
+    def standardised(self, values: Tensor, home: Tensor) -> Tensor:
+        """Of (n, ..., series)."""
+        centre = self.centre[home.clamp_max(len(self.centre) - 1)].view(
+            len(home), *[1] * (values.ndim - 2), -1
+        )
+        return (values - centre) * self.unit.reciprocal().nan_to_num(0.0, 0.0)
+
+    def lags(self, windows: Tensor, home: Tensor) -> Tensor:
+        """(series, n, lags): its own from lag 1 up, and in a panel those of the mean of all."""
+        own = self.standardised(windows.unflatten(1, (-1, len(self.unit))), home).flip(1).permute(2, 0, 1)
+        return own if len(own) == 1 else torch.cat([own, own.mean(0).expand_as(own)], -1)
+
+    def carried(self, features: Rows) -> Tensor:
+        first = features.n_columns - self.n_covariates
+        covariates = features.rowwise(lambda _, chunk: (chunk[:, first:] - self.origin).T)
+        own = (covariates[self.slots] * self.filled.unsqueeze(-1)).mT
+        return torch.nn.functional.pad(own, (0, 1), value=1.0)
+
+
+@dataclass(frozen=True, eq=False)
+class Combined(LagProcess):
+    """`weights` (series, members) make one `coef` on the inputs, beside the share of the `sparse` mean.
+
+    Coefficients err by `root` times standard normals, for a unit of noise. A path keeps its own `errors`,
+    which act on inputs within the `reach` (2, series, 1, inputs) that was seen, so that they cannot make it
+    explode.
+    The variance is the sparse model's times `scale`, or for counts a power law with parameters `h`.
+    """
+
+    sparse: LagProcess
+    inputs: Inputs
+    weights: Tensor
+    coef: Tensor
+    root: Tensor
+    reach: Tensor
+    scale: Tensor
+    h: Tensor | None = None
+    shocks: Noise | None = None
+    errors: Tensor | None = None
+
+    @classmethod
+    def of(cls, sparse: LagProcess, run: Run) -> "Combined":
+        """From the `run` that was fitted."""
+        fit, inputs, memory, count = sparse.fit, Inputs.of(sparse, run), sparse.memory, len(run.series)
+        n, width = len(run.values) - memory, count * (2 * memory + inputs.slots.shape[1] + 1)
+        every = max(1, min(math.ceil(n * width / MAX_NUMBERS), n // (ROWS_PER_LAG * memory)))
+        rows, filled = slice(memory, None, every), run.filled()
+        windows, home = sparse.lags.windows(filled)[::every], run.home[rows]
+        used = fit.design.frequency.expand(count, -1)[:, ::every]
+        mean, features = sparse.expected(windows, filled, rows)
+        response = fit.design.response.expand(count, -1)[:, ::every]
+        parts = inputs.lags(windows, home), inputs.carried(features)
+        weighted = [part * used.unsqueeze(-1) for part in parts]
+        samples = Samples(inputs.standardised(response.T, home).T * used, weighted[0], weighted[1], used)
+        lags = torch.arange(1.0, memory + 1).double()
+        (near, _), (flat, root) = samples.ridge(1 / lags), samples.ridge(torch.ones_like(lags))
+        members = [near, flat, *([samples.pooled()] if count > 1 else [])]
+        errors = [
+            (response - mean) * used,
+            *(samples.residuals(each.coef) * inputs.unit[:, None] for each in members),
+        ]
+        leverages = [_sparse_leverage(sparse)[:, ::every], *(each.leverage for each in members)]
+        held_out = torch.stack(
+            [one / (1 - pull.clamp_max(MAX_LEVERAGE)) for one, pull in zip(errors, leverages, strict=True)],
+            -1,
+        )
+        weights = stacked(held_out.nan_to_num(0.0))
+        coef = torch.einsum("sm,msp->sp", weights[:, 1:], torch.stack([each.coef for each in members]))
+        coef[:, 0] += _lost_persistence(sparse, coef[:, :memory].sum(1), weights[:, 0])
+        coef = torch.cat([coef, samples.on_carried(coef, 1 - weights[:, :1])], 1)
+        seen = torch.cat([parts[0][..., :memory], parts[1]], -1)
+        reach, ones = torch.stack(seen.aminmax(dim=1, keepdim=True)), torch.ones(count, 1).double()
+        process = cls(
+            fit,
+            memory,
+            sparse.background,
+            sparse.levels,
+            sparse.lags,
+            sparse.has_law,
+            sparse,
+            inputs,
+            weights,
+            coef,
+            samples.error_root(root) / every**0.5,
+            reach,
+            ones,
+        )
+        return process._calibrated(response, process.expected(windows, filled, rows)[0], features, used)
+
+    def _calibrated(self, response: Tensor, mean: Tensor, features: Rows, used: Tensor) -> "Combined":
+        """With the variance and the noise of its own residuals."""
+        family, shape = self.fit.family, mean.shape
+        if self.has_law and isinstance(family, Counts):
+            process = replace(self, h=PowerLaw.for_each(response, mean.view_as(response), used))
+        else:
+            squares = ((response - mean).square() / self.fit.variance_at(features, mean) * used).sum(
+                1, keepdim=True
+            )
+            process = replace(self, scale=(squares / used.sum(1, keepdim=True)).clamp_min(1e-12))
+        variance, known = process.variance(features, mean), mean.masked_fill(used.view(shape) == 0, torch.nan)
+        return replace(
+            process, shocks=Noise.of(family, response.reshape(shape), known, variance, self.has_law)
+        )
+
+    @cached_property
+    def noise(self) -> Noise:
+        assert self.shocks is not None
+        return self.shocks
+
+    def expected(self, windows: Tensor, run: Run, rows: slice) -> tuple[Tensor, Rows]:
+        sparse, features = self.sparse.expected(windows, run, rows)
+        home, inputs, share = run.home[rows], self.inputs, self.weights[:, :1]
+        columns = torch.cat([inputs.lags(windows, home), inputs.carried(features)], -1)
+        dense = (columns @ self.coef.unsqueeze(-1))[..., 0] * inputs.unit.unsqueeze(1)
+        mean = share * sparse + (1 - share) * inputs.centre[home.clamp_max(len(inputs.centre) - 1)].T + dense
+        mean = self._bounded(mean.view_as(sparse), sparse)
+        if self.errors is None:
+            return mean, features
+        own = torch.cat([columns[..., : self.memory], columns[..., -1 - inputs.slots.shape[1] :]], -1)
+        own[..., : self.memory] = own[..., : self.memory].clamp(*self.reach[..., : self.memory])
+        error = (own * self.errors).sum(-1).view_as(mean) * self.variance(features, mean).sqrt()
+        return self._bounded(mean + error, mean), features
+
+    def variance(self, features: Rows, mean: Tensor) -> Tensor:
+        if self.h is not None:
+            return PowerLaw.variance(self.h, mean).view_as(mean)
+        return (self.sparse.variance(features, mean) * self.scale).view_as(mean)
+
+    def for_paths(self, n_paths: int, generator: torch.Generator) -> "Combined":
+        draws = torch.randn(
+            len(self.root), n_paths, self.root.shape[-1], dtype=self.root.dtype, generator=generator
+        )
+        return replace(self, errors=draws @ self.root.mT)
+
+    def _bounded(self, mean: Tensor, inside: Tensor) -> Tensor:
+        family = self.fit.family
+        mean = torch.where(torch.as_tensor(family.lower == 0), mean.maximum(LEAST_SHARE * inside), mean)
+        return mean.minimum(1 - LEAST_SHARE * (1 - inside)) if family.upper == 1 else mean
+
+
+def _lost_persistence(sparse: LagProcess, dense: Tensor, share: Tensor) -> Tensor | float:
+    """Least squares understates a sum ρ of own lags by (1 + 3ρ) / n (Kendall, 1954), and so distant bands.
+
+    `dense` is the members' part of that sum. What is given back stops short of making the fit explosive.
+    """
+    if not is_plain(sparse.fit):
+        return 0.0
+    whole = dense + share * torch.from_numpy(sparse.feedback()).diagonal(dim1=1, dim2=2).sum(0)
+    room = 1 - whole if len(whole) == 1 else (1 - whole).clamp_max(1 - sparse.spectral_radius)
+    return ((1 + 3 * whole) / sparse.fit.n_rows).minimum(room).clamp_min(0)
+
+
+def _sparse_leverage(sparse: LagProcess) -> Tensor:
+    """A term that passed its cutoff narrowly fits its own noise much more than its leverage says."""
+    fit = sparse.fit
+    if fit.joint is not None:
+        return torch.zeros_like(fit.design.response)
+    chosen = fit.active & ~fit.terms.kept
+    cutoff = -torch.special.ndtri(torch.tensor(FALSE_ALARM / 2 / len(fit.terms)))
+    excess = (fit.theta / fit.theta_stderr).abs().nan_to_num(0.0) - cutoff
+    more = (cutoff * (-excess.clamp_min(0).square() / 2).exp() * chosen).sum(-1, keepdim=True)
+    return Probe.of(fit).basis.square().sum(1) * (1 + more / fit.active.sum(-1, keepdim=True).clamp_min(1))

@@ -1,0 +1,80 @@
+"""How shocks spread. Sparse coefficients alone would make weak responses exactly zero."""
+
+from dataclasses import replace
+
+import torch
+from torch import Tensor
+
+from torchsparse_ts.design.lags import Lags
+from torchsparse_ts.design.run import MIN_ROWS, Run, frequency_of, held
+from torchsparse_ts.design.run_levels import earlier_means
+from torchsparse_ts.estimation.design import Design
+from torchsparse_ts.estimation.options import Options
+from torchsparse_ts.estimation.terms import Group, Terms
+from torchsparse_ts.forecast.lags import LagProcess
+from torchsparse_ts.linalg.checks import require_memory
+from torchsparse_ts.linalg.devices import CPU
+
+
+def projections(process: LagProcess, run: Run, shock: int, steps: int, options: Options) -> Design:
+    """Each series at 0 to `steps` ahead, on the `shock` series now, which is term 0, and on the past.
+
+    With one more lag than the shock's own news needs, its scores are serially uncorrelated, and HC3 errors
+    hold (Montiel Olea and Plagborg-Møller, 2021).
+    """
+    memory, count = process.memory, len(run.series)
+    n = len(run.values) - memory - steps
+    if n < MIN_ROWS or (inside := run.age[memory + steps :] >= memory + steps).sum() < MIN_ROWS:
+        raise ValueError(f"The data are too short to project {steps} steps ahead from {memory} lags.")
+    require_memory(8 * n * count * (steps + 1), f"{steps + 1:,} projections of {count:,} series", CPU)
+    ahead = [values[memory:].unfold(0, n, 1).flatten(0, 1) for values in (held(run.values), run.values)]
+    usable = inside & ~ahead[1].isnan() & ~run.values[memory : memory + n, shock].isnan()
+    lags, run = Lags(memory, None, process.lags.loadings), run.filled()
+    earlier = lags.after(lags.windows(run)[:n], run.covariates[memory : memory + n])
+    features = earlier.map(
+        lambda chunk, now: torch.cat([now, chunk], -1), run.values[memory : memory + n, shock, None]
+    )
+    if process.background.run_levels:
+        features = features.map(
+            lambda chunk, *more: torch.cat([chunk, *more], -1),
+            earlier_means(run.values, run.home, 1.0)[memory : memory + n],
+        )
+    terms = Terms.of([""] * features.n_columns)
+    known = torch.from_numpy(run.covariate_terms.group == Group.DETERMINISTIC)
+    kept = torch.zeros(len(terms), dtype=torch.bool)
+    kept[0], kept[1 + memory * count :][: len(known)] = True, known
+    kept[1 + shock : 1 + memory * count : count][:1] = True
+    return Design.of(features, ahead[0], replace(terms, kept=kept), options, frequency=frequency_of(usable))
+
+
+def variance_shares(process: LagProcess, run: Run, steps: int) -> Tensor:
+    """(target, source): the generalised decomposition of Pesaran and Shin, with rows scaled to sum to 1."""
+    coef, covariance = _dense(process, run)
+    count, size = len(covariance), covariance.diagonal().sqrt()
+    impacts = [(covariance / size).nan_to_num(0.0)]
+    for _ in range(steps - 1):
+        recent = torch.cat(impacts[: -1 - process.memory : -1])
+        impacts.append(coef[:, : len(recent)] @ recent)
+    squares = sum((impact.square() for impact in impacts), torch.zeros(count, count).double())
+    return squares / squares.sum(1, keepdim=True)
+
+
+def _dense(process: LagProcess, run: Run) -> tuple[Tensor, Tensor]:
+    """A VAR (target, lags × source) and its noise: the fit, and a ridge of its residuals on every lag.
+
+    The penalty is terms² / rows, so a small system gets least squares, and a wide one stays near the fit.
+    """
+    residuals, filled = torch.atleast_2d(process.fit.residuals()).T, run.filled()
+    used, residuals = ~residuals.isnan().all(1), residuals.nan_to_num(0.0)
+    lags = Lags(process.memory)
+    require_memory(4 * residuals.numel() * process.memory, "A dense VAR", CPU)
+    columns = lags.after(lags.windows(filled), filled.covariates[process.rows]).read()[used]
+    columns, residuals = columns - columns.mean(0), residuals[used]
+    spread, (n, p) = columns.std(0), columns.shape
+    columns, size = (columns / spread).nan_to_num(0.0, 0.0, 0.0), process.memory * len(run.series)
+    change = torch.linalg.solve(columns.T @ columns + p**2 / n * torch.eye(p), columns.T @ residuals)
+    residuals = residuals - columns @ change
+    coef = torch.from_numpy(process.feedback()).transpose(0, 1).flatten(1)
+    return coef + (change / spread.unsqueeze(1)).nan_to_num(0.0, 0.0, 0.0)[
+        :size
+    ].T, residuals.T @ residuals / n

@@ -1,0 +1,27 @@
+"""How much to trust each member of a combination."""
+
+import torch
+from torch import Tensor
+
+from torchsparse_ts.linalg.matrix import padded
+
+# Equal weights are hard to beat out of sample. Leaving them costs this much χ² for a unit of squared
+# distance.
+PULL = 20.0
+
+
+def stacked(errors: Tensor) -> Tensor:
+    """Weights (series, members) that are not negative and sum to 1, from errors (series, n, members)."""
+    count, average = errors.shape[-1], errors.mean(-1, keepdim=True)
+    # Where members disagree most, as in outbreaks, the noise is largest too, and the evidence is that much
+    # weaker.
+    disagreement = (errors - average).square().sum(-1, keepdim=True)
+    least = errors.square().mul_(disagreement).sum(1).amin(-1) / disagreement.sum((1, 2))
+    noise = least.nan_to_num(0.0).maximum(1e-9 * average.square().mean((1, 2))).clamp_min(1e-200)
+    matrix = errors.mT @ errors / noise.view(-1, 1, 1) + PULL * torch.eye(count)
+    supports = (torch.arange(1, 2**count).unsqueeze(1) >> torch.arange(count)) % 2 == 1
+    ones = supports.double().expand(len(errors), -1, -1).unsqueeze(-1)
+    solved = torch.linalg.solve_ex(padded(matrix.unsqueeze(1), supports), ones).result[..., 0]
+    best = solved.sum(-1).masked_fill(~(solved >= 0).all(-1), -1.0).argmax(1)
+    weights = solved[torch.arange(len(errors)), best]
+    return weights / weights.sum(1, keepdim=True)

@@ -1,0 +1,22 @@
+"""Plots of results. Each draws on `ax`, or on a new figure, and returns it. They need matplotlib.
+
+Where a table is asked for, the fitted model that gives it will do.
+"""
+
+from torchsparse_ts.report.plot.estimates import coefficients, kernels, loadings, path
+from torchsparse_ts.report.plot.networks import connectedness, impulse_response, network
+from torchsparse_ts.report.plot.series import autocorrelation, background, forecast, uniformity
+
+__all__ = [
+    "autocorrelation",
+    "background",
+    "coefficients",
+    "connectedness",
+    "forecast",
+    "impulse_response",
+    "kernels",
+    "loadings",
+    "network",
+    "path",
+    "uniformity",
+]

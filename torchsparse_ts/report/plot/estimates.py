@@ -1,0 +1,103 @@
+"""Plots of coefficients, kernels and loadings."""
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+
+from torchsparse_ts.report.plot.canvas import (
+    MAX_LABELS,
+    MAX_LEGEND,
+    MUTED,
+    NEGATIVE,
+    POSITIVE,
+    add_legend,
+    as_array,
+    axes_of,
+    label_ticks,
+    table_of,
+)
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+
+def path(solution: Any, lams: Any, names: Sequence[Any] | None = None, ax: "Axes | None" = None) -> "Axes":
+    """The coefficients of one problem of `dantzig_path` against λ. The largest are named."""
+    theta, lams = as_array(solution.theta), as_array(lams)
+    if theta.ndim != 2 or lams.shape != theta.shape[:1]:
+        raise ValueError(
+            f"path draws one problem, with theta (L, p) and lams (L,); got {theta.shape} and {lams.shape}."
+        )
+    ax, order, sizes = axes_of(ax), lams.argsort(), np.nan_to_num(np.abs(theta)).max(0)
+    ranked = np.argsort(-sizes)[: np.count_nonzero(sizes)]
+    ax.plot(lams[order], theta[order][:, ranked[MAX_LEGEND:]], color=MUTED, linewidth=0.6)
+    lines = ax.plot(lams[order], theta[order][:, ranked[:MAX_LEGEND]])
+    add_legend(ax, lines, [j if names is None else list(names)[j] for j in ranked[:MAX_LEGEND]])
+    ax.set(xscale="log" if lams.min() > 0 else "linear", xlabel="λ", ylabel="coefficient")
+    ax.xaxis.set_inverted(True)
+    return ax
+
+
+def coefficients(table: Any, ax: "Axes | None" = None) -> "Axes":
+    """The estimates and intervals of `summary().table`. A model's intercepts are left out."""
+    if not isinstance(table, pd.DataFrame):
+        table = table_of(table, "summary").table
+        table = table[~table.index.get_level_values(-1).isin(["intercept", "baseline"])]
+    ax, rows = axes_of(ax, height=min(1.2 + 0.25 * len(table), 10)), np.arange(len(table))
+    ax.axvline(0, color=MUTED, linewidth=0.8)
+    ax.hlines(rows, table["lower"], table["upper"], color=POSITIVE)
+    ax.plot(table["estimate"], rows, "o", color=POSITIVE, markersize=4)
+    labels = [f"{row[-1]} → {row[0]}" if isinstance(row, tuple) else row for row in table.index]
+    label_ticks(ax.yaxis, labels)
+    ax.set(xlabel="estimate and interval", ylim=(max(len(table), 1) - 0.5, -0.5))
+    return ax
+
+
+def kernels(table: Any, ax: "Axes | None" = None) -> "Axes":
+    """The strongest Hawkes kernels of `kernels()`, with bands. The axes are logarithmic away from zero."""
+    table, ax = table_of(table, "kernels"), axes_of(ax)
+    pairs = sorted(
+        table.groupby(["source", "target"]),
+        key=lambda pair: -pair[1]["estimate"].abs() @ (pair[1]["end"] - pair[1]["start"]),
+    )
+    lines, signed = [], (table["coef"] < 0).any()
+    for _, steps in pairs[:MAX_LEGEND]:
+        edges = np.union1d(0, steps[["start", "end"]])
+        steps = steps.set_index("start")[["estimate", "lower", "upper"]].reindex(edges, fill_value=0.0)
+        steps = steps.clip(lower=None if signed else 0)
+        lines += ax.step(edges, steps["estimate"], where="post")
+        ax.fill_between(
+            edges, steps["lower"], steps["upper"], step="post", color=lines[-1].get_color(), alpha=0.15, lw=0
+        )
+    if len(table) and table["end"].max() > 100 * table["end"].min():
+        ax.set_xscale("symlog", linthresh=10 ** np.floor(np.log10(table["end"].min())), linscale=0.3)
+    if len(table) and not signed and table["estimate"].max() > 1000 * table["estimate"].min():
+        ax.set_yscale(
+            "symlog", linthresh=10 ** np.round(np.log10(table["estimate"].max() / 1000)), linscale=0.5
+        )
+    if len(pairs) > 1:
+        add_legend(ax, lines, [f"{source} → {target}" for (source, target), _ in pairs[:MAX_LEGEND]])
+    ax.set(xlabel="lag", ylabel="added rate", xlim=(0, None), ylim=(None if signed else 0, None))
+    return ax
+
+
+def loadings(table: Any, component: int = 0, ax: "Axes | None" = None) -> "Axes":
+    """One column of `SparsePCA.loadings()`, as bars. If few are not zero, only those are shown."""
+    table = table_of(table, "loadings")
+    if not -table.shape[1] <= component < table.shape[1]:
+        raise ValueError(f"There is no component {component}: the fit has {table.shape[1]}.")
+    values, ax = table.iloc[:, component], axes_of(ax)
+    if 0 < np.count_nonzero(values) <= MAX_LABELS:
+        values = values[values != 0]
+    ax.bar(
+        np.arange(len(values)),
+        values,
+        width=0.8 if len(values) <= MAX_LABELS else 1,
+        color=np.where(values > 0, POSITIVE, NEGATIVE),
+    )
+    ax.axhline(0, color=MUTED, linewidth=0.8)
+    label_ticks(ax.xaxis, list(values.index), rotation=90)
+    ax.set_ylabel("loading")
+    return ax

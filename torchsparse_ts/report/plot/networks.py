@@ -1,0 +1,112 @@
+"""Plots of links between series, and of how shocks spread along them."""
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+from scipy.sparse import coo_array
+from scipy.sparse.csgraph import reverse_cuthill_mckee
+
+from torchsparse_ts.report.plot.canvas import (
+    MAX_LABELS,
+    MUTED,
+    NEGATIVE,
+    POSITIVE,
+    add_legend,
+    axes_of,
+    label_ticks,
+    table_of,
+)
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+MAX_RESPONSES = 6
+
+
+def network(edges: Any, ax: "Axes | None" = None) -> "Axes":
+    """An arrow for each pair in `edges()`, summed over lags: blue if positive, and wider if stronger.
+
+    A node is filled if it acts on itself. Linked nodes lie near each other, and those with no edge are left
+    out.
+    """
+    edges = table_of(edges, "edges")
+    strength = edges.groupby(["source", "target"], sort=False)["estimate"].sum()
+    links = strength[[source != target for source, target in strength.index]] if len(strength) else strength
+    nodes = _in_order(pd.unique(edges[["target", "source"]].to_numpy(object).ravel("F")), links.index)
+    ax, crowd = axes_of(ax, *[min(6.4 + len(nodes) / 40, 12)] * 2), max(1, len(nodes) / MAX_LABELS) ** 0.5
+    angles = dict(zip(nodes, np.linspace(0, 360, len(nodes), endpoint=False), strict=True))
+    places = {node: np.array([np.cos(np.radians(a)), np.sin(np.radians(a))]) for node, a in angles.items()}
+    for (source, target), value in links.items():
+        start, end = places[source], places[target]
+        # Arrows bend inwards, the shorter the more, and the two of a pair by different amounts.
+        turn, chord = np.sign(start[0] * end[1] - start[1] * end[0]) or 1, np.linalg.norm(end - start)
+        bend = -turn * (0.12 + 0.7 * (1 - chord / 2) ** 2) * (1 + 0.3 * turn)
+        arrow = {"arrowstyle": "-|>", "connectionstyle": f"arc3,rad={bend}", "mutation_scale": 12 / crowd}
+        arrow |= {"shrinkA": 4 / crowd, "shrinkB": 4 / crowd, "color": POSITIVE if value > 0 else NEGATIVE}
+        width = (0.4 + 2.2 * abs(value) / links.abs().max()) / crowd
+        ax.annotate("", tuple(end), tuple(start), arrowprops=arrow | {"linewidth": width, "alpha": 0.7})
+    for node, angle in angles.items():
+        fill, left = (
+            [NEGATIVE, "white", POSITIVE][int(np.sign(strength.get((node, node), 0))) + 1],
+            90 < angle < 270,
+        )
+        ax.plot(*places[node], "o", color="black", markerfacecolor=fill, markersize=7 / crowd, mew=0.6)
+        style: dict[str, Any] = {"ha": "right" if left else "left", "va": "center", "parse_math": False}
+        style |= {
+            "rotation": angle - 180 * left,
+            "rotation_mode": "anchor",
+            "fontsize": min(10, 1100 / len(nodes)),
+        }
+        x, y = (1 + 0.06 / crowd) * places[node]
+        ax.text(x, y, str(node), **style)
+    keys = [ax.plot([], [], color=colour)[0] for colour in (POSITIVE, NEGATIVE)]
+    keys += ax.plot([], [], "o", color="black", markerfacecolor=POSITIVE, mew=0.6)
+    add_legend(ax, keys, ["raises (wider: more)", "lowers", "acts on itself"], loc="lower left")
+    margin = 1.15 + 0.35 / crowd
+    ax.set(xlim=(-margin, margin), ylim=(-margin, margin), aspect="equal")
+    ax.set_axis_off()
+    return ax
+
+
+def impulse_response(
+    table: pd.DataFrame, responses: Sequence[Any] | None = None, ax: "Axes | None" = None
+) -> "Axes":
+    """The estimates and bands of `impulse_response()`: by default, the six responses that are clearest."""
+    clarity = (table["estimate"] / (table["upper"] - table["lower"]))[table["step"] > 0] ** 2
+    clearest = clarity.groupby(table["response"], sort=False).sum().nlargest(MAX_RESPONSES).index
+    ax, names, lines = axes_of(ax), list(clearest if responses is None else responses), []
+    ax.axhline(0, color=MUTED, linewidth=0.8)
+    for name in names:
+        if (own := table[table["response"] == name]).empty:
+            raise ValueError(f"There is no response {name!r}.")
+        lines += ax.plot(own["step"], own["estimate"], marker=".")
+        ax.fill_between(
+            own["step"], own["lower"], own["upper"], color=lines[-1].get_color(), alpha=0.12, lw=0
+        )
+    add_legend(ax, lines, names)
+    ax.locator_params(axis="x", integer=True)
+    ax.set(xlabel="steps after the shock", ylabel="response")
+    ax.set_title(table.attrs.get("identification", ""), fontsize="medium", parse_math=False)
+    return ax
+
+
+def connectedness(table: pd.DataFrame, ax: "Axes | None" = None) -> "Axes":
+    """The shares of `connectedness()`. Colours are scaled to those between different series."""
+    ax, between = axes_of(ax, height=5.6), table.to_numpy()[~np.eye(len(table), dtype=bool)]
+    image = ax.imshow(table, cmap="Blues", vmin=0, vmax=np.nanmax(between))
+    ax.figure.colorbar(image, ax=ax, label="share of forecast error variance", extend="max", shrink=0.8)
+    size = min(10, 280 / min(len(table), MAX_LABELS))
+    label_ticks(ax.xaxis, list(table.columns), rotation=90, fontsize=size)
+    label_ticks(ax.yaxis, list(table.index), fontsize=size)
+    ax.set(xlabel="source", ylabel="target")
+    ax.set_title(table.attrs.get("identification", ""), fontsize="medium")
+    return ax
+
+
+def _in_order(nodes: np.ndarray, pairs: pd.Index) -> np.ndarray:
+    if not len(pairs):
+        return nodes
+    ends = [pd.Index(nodes, tupleize_cols=False).get_indexer(pairs.get_level_values(side)) for side in (0, 1)]
+    return nodes[reverse_cuthill_mckee(coo_array((np.ones(len(pairs)), ends), (len(nodes),) * 2).tocsr())]

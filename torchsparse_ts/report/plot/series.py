@@ -1,0 +1,95 @@
+"""Plots over time, and of residuals."""
+
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+
+from torchsparse_ts.report.plot.canvas import (
+    MAX_LABELS,
+    MUTED,
+    POSITIVE,
+    add_legend,
+    as_array,
+    axes_of,
+    plotted_times,
+    table_of,
+)
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+HISTORY_PER_STEP, LEAST_HISTORY = 4, 30
+
+
+def forecast(
+    table: pd.DataFrame, history: Any = None, series: Any = None, ax: "Axes | None" = None
+) -> "Axes":
+    """The mean and band of `forecast()`, after the end of `history`. Name the `series` of a panel.
+
+    Several levels, or a list of tables, make a fan.
+    """
+    ax = axes_of(ax)
+    for band in table if isinstance(table, list) else [table]:
+        if band.index.nlevels > 1:
+            if series not in band.index.levels[1]:
+                raise ValueError(
+                    f"Pass series=, such as {band.index.levels[1][0]!r}, to pick one of the panel."
+                )
+            band = band.xs(series, level=1)
+        for lower in band.filter(like="lower"):
+            bounds = band[lower], band[lower.replace("lower", "upper")]
+            ax.fill_between(plotted_times(band.index), *bounds, color=POSITIVE, alpha=0.2, lw=0)
+    ax.plot(
+        plotted_times(band.index), band["mean"], color=POSITIVE, marker="." if len(band) < MAX_LABELS else ""
+    )
+    if history is not None:
+        past = pd.DataFrame(history if isinstance(history, pd.Series | pd.DataFrame) else as_array(history))
+        past = past[series] if past.shape[1] > 1 else past.iloc[:, 0]
+        if isinstance(band.index, pd.DatetimeIndex):
+            past.index = pd.to_datetime(past.index, format="ISO8601")
+        past = past.sort_index().tail(max(LEAST_HISTORY, HISTORY_PER_STEP * len(band)))
+        ax.plot(plotted_times(past.index), past, color="black", linewidth=0.9)
+    if series is not None:
+        ax.set_title(str(series), parse_math=False)
+    if isinstance(band.index, pd.DatetimeIndex | pd.PeriodIndex):
+        from matplotlib.dates import ConciseDateFormatter
+
+        ax.xaxis.set_major_formatter(ConciseDateFormatter(ax.xaxis.get_major_locator()))
+    return ax
+
+
+def background(model: Any, series: Any = None, ax: "Axes | None" = None) -> "Axes":
+    """The background of `decompose()` over the data. Name the `series` of a panel. Runs lie end to end."""
+    table, ax = model if isinstance(model, pd.DataFrame) else model.decompose(series), axes_of(ax)
+    times = plotted_times(table.index) if table.index.nlevels == 1 else np.arange(len(table))
+    thin = 0.9 if len(table) < 1000 else 0.3
+    lines = ax.plot(times, table["value"], color=MUTED, linewidth=thin)
+    lines += ax.plot(times, table["background"], color=POSITIVE, linewidth=1.5 * thin)
+    add_legend(ax, lines, ["data", "background"])
+    if series is not None:
+        ax.set_title(str(series), parse_math=False)
+    return ax
+
+
+def autocorrelation(diagnostics: Any, ax: "Axes | None" = None) -> "Axes":
+    """The residual autocorrelations of `diagnostics()`, with the band that holds 95% of white noise's."""
+    diagnostics, ax = table_of(diagnostics, "diagnostics"), axes_of(ax)
+    table, bound = diagnostics.autocorrelation, 1.96 / np.sqrt(diagnostics.tests["n"].median())
+    ax.axhspan(-bound, bound, color=MUTED, alpha=0.25, lw=0)
+    ax.vlines(
+        table.index, table.min(axis=1).clip(upper=0), table.max(axis=1).clip(lower=0), color=MUTED, lw=0.8
+    )
+    ax.plot(table, "o", color=POSITIVE, markersize=4, alpha=max(0.3, table.shape[1] ** -0.5))
+    ax.locator_params(axis="x", integer=True)
+    ax.set(xlabel="lag", ylabel="residual autocorrelation")
+    return ax
+
+
+def uniformity(diagnostics: Any, ax: "Axes | None" = None) -> "Axes":
+    """The transformed data of `diagnostics()`, pooled. The histogram is flat if the predicted law holds."""
+    values, ax = table_of(diagnostics, "diagnostics").uniform.stack().dropna(), axes_of(ax)
+    ax.hist(values, bins=10, range=(0, 1), density=True, color=POSITIVE, rwidth=0.95)
+    ax.axhline(1, color="black", linewidth=0.8)
+    ax.set(xlabel="probability integral transform", ylabel="density")
+    return ax
