@@ -11,6 +11,7 @@ from torchsparse_ts.models.autoregression import Autoregression
 from torchsparse_ts.models.diffusion import Diffusion
 from torchsparse_ts.models.hawkes import Hawkes
 from torchsparse_ts.models.inar import INAR
+from torchsparse_ts.models.load import load
 from torchsparse_ts.models.ornstein_uhlenbeck import OrnsteinUhlenbeck
 from torchsparse_ts.models.regressor import TwoStepRegressor
 from torchsparse_ts.models.sparse_pca import SparsePCA
@@ -42,6 +43,7 @@ __all__ = [
     "dantzig_path",
     "datasets",
     "lagged",
+    "load",
     "monte_carlo",
     "plot",
     "simulate",

@@ -10,7 +10,10 @@ import torch
 import torchsparse_ts as ts
 from experiments import designs
 from tests.estimators import CASES, COUNTS, PATH, SERIES, fitted
+from tests.models import saved_cases
+from torchsparse_ts.estimation.infer import screening
 from torchsparse_ts.linalg import devices
+from torchsparse_ts.models.base import TwoStepModel
 
 pytestmark = pytest.mark.cuda
 
@@ -66,6 +69,27 @@ def test_gaps_runs_and_categories(gpu, rng):
     exog = [pd.Series(rng.choice(list("xyz"), len(run)), run.index, name="kind") for run in runs]
     found, expected = (ts.INAR(2, device=device).fit(runs, exog).summary().table for device in (gpu, "cpu"))
     pd.testing.assert_frame_equal(found, expected)
+
+
+@pytest.mark.parametrize(
+    "name", ["factor", "runs", "shared-counts", "vector", "noisy", "marked", "seasonal-counts"]
+)
+@pytest.mark.filterwarnings("ignore::torchsparse_ts.NonStationaryWarning")
+def test_backgrounds_vector_drifts_and_shared_fits(name, gpu, monkeypatch):
+    expected = saved_cases.CASES[name](np.random.default_rng(0)).summary().table
+    options = TwoStepModel._options
+    monkeypatch.setattr(TwoStepModel, "_options", lambda self, data: options(self, data, device=gpu))
+    summary = saved_cases.CASES[name](np.random.default_rng(0)).summary()
+    assert summary.facts["Device"] == str(gpu)
+    pd.testing.assert_frame_equal(summary.table, expected, rtol=1e-4)
+
+
+def test_tests_of_a_wide_panel(gpu, monkeypatch, rng):
+    monkeypatch.setattr(screening, "MAX_REFITTED_WORK", 0)
+    panel = rng.normal(size=(200, 6))
+    pd.testing.assert_frame_equal(
+        *(ts.Autoregression(2, device=at).fit(panel).granger() for at in (gpu, "cpu"))
+    )
 
 
 def test_a_fit_that_runs_out_of_memory_is_halved(gpu, meter, generator):

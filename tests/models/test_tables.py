@@ -11,9 +11,10 @@ from scipy.signal import lfilter
 import torchsparse_ts as ts
 from experiments import designs
 from experiments.two_step import granger
+from experiments.two_step.granger import spread
 from tests.estimators import COUNTS, fitted
 from torchsparse_ts.estimation import fit as fit_module
-from torchsparse_ts.estimation.infer import double_selection
+from torchsparse_ts.estimation.infer import double_selection, screening
 from torchsparse_ts.report.edges import discoveries
 
 
@@ -159,3 +160,15 @@ def test_the_rate_of_a_random_walk_is_judged_by_dickey_and_fullers_law(rng):
     below = sm.tsa.adfuller(walk, 0, autolag=None)[1]
     assert row["p_value"] == pytest.approx(2 * min(below, 1 - below), abs=0.1)
     assert row["lower"] < row["estimate"] < 0 < row["upper"]
+
+
+def test_screened_tests_of_a_wide_panel_agree_with_refits(monkeypatch, generator):
+    path = spread(20, 500, False, generator)[0]
+    refitted = ts.Autoregression(4).fit(path).granger()
+    monkeypatch.setattr(screening, "MAX_REFITTED_WORK", 0)
+    screened = ts.Autoregression(4).fit(path).granger()
+    small = screened["p_value"] < screening.REFITTED_P_VALUE
+    assert 5 < small.sum() < 20
+    pd.testing.assert_frame_equal(screened[small], refitted[small])
+    assert not screened.equals(refitted)
+    assert (screened["p_value"] - refitted["p_value"]).abs().mean() < 0.03

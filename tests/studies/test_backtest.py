@@ -16,8 +16,13 @@ def test_errors_equal_those_computed_apart():
     result = ts.backtest(ts.Autoregression(12), SUNSPOTS, steps=2, n_paths=50)
     values, model = SUNSPOTS.to_numpy(), ts.Autoregression(12).fit(SUNSPOTS.iloc[:247])
     own = AutoReg(values[:247], 12).fit().apply(values).fittedvalues[-62:]
-    means = model.predict(values)[247:], values[246:-1], own
-    np.testing.assert_allclose(result.table.iloc[0, :3], [rmse(mean - values[247:]) for mean in means])
+    means = model.predict(values, combine=True)[247:], values[246:-1], own, model.predict(values)[247:]
+    np.testing.assert_allclose(result.table.iloc[0, :4], [rmse(mean - values[247:]) for mean in means])
+    scores = (
+        -model.log_likelihood(values, combine=True)[247:].mean(),
+        result.table.iloc[0, 0] / rmse(np.diff(values[:247])),
+    )
+    np.testing.assert_allclose(result.table.loc[1, ["log score", "scaled"]], scores)
     assert result.table.loc[2, "last value"] == pytest.approx(rmse(values[248:] - values[246:-2]))
     assert result.table["n"].tolist() == [62, 61]
 
@@ -26,12 +31,18 @@ def test_no_forecast_sees_the_future():
     changed = SUNSPOTS.mask(SUNSPOTS.index > 2000, 0.0)
     first, second = (
         ts.backtest(ts.Autoregression(3), data, train=290, refit_every=4, n_paths=50).forecasts.drop(
-            columns="actual"
+            columns=["actual", "crps", "log score"]
         )
         for data in (SUNSPOTS, changed)
     )
     pd.testing.assert_frame_equal(first.loc[:2000], second.loc[:2000])
     assert not first.equals(second)
+
+
+def test_a_window_rolls():
+    result = ts.backtest(ts.Autoregression(3), SUNSPOTS, train=300, refit_every=4, window=80, n_paths=20)
+    expected = ts.Autoregression(3).fit(SUNSPOTS.iloc[224:304]).forecast(1)["mean"].item()
+    assert result.forecasts["mean"].iloc[4] == pytest.approx(expected)
 
 
 def test_covariates_and_gaps(rng):

@@ -45,9 +45,14 @@ class SharedFit:
 
     @classmethod
     def of(
-        cls, sharing: Sharing, run: Run, links: Tensor | None = None, near: "SharedFit | None" = None
+        cls,
+        sharing: Sharing,
+        run: Run,
+        links: Tensor | None = None,
+        near: "SharedFit | None" = None,
+        known: tuple[Tensor, Tensor, bool] | None = None,
     ) -> "SharedFit":
-        """A fit that is `near` gives the start."""
+        """A fit that is `near` gives the start. For counts, θ, h and their convergence may be `known`."""
         links, terms = torch.zeros(0, 2, dtype=torch.long) if links is None else links, sharing.terms(run)
         rows, count, size = slice(sharing.max_lag, None), len(run.series), len(links) + len(terms)
         require_memory(COPIES * run.values.numel() * size, f"A shared fit of {size:,} terms", links.device)
@@ -63,7 +68,7 @@ class SharedFit:
         data = lags, sharing.covariates(run, rows), response, frequency
         if sharing.counts:
             names = [*map(str, links.tolist()), *terms.name]
-            theta, *rest = _counts(*data, sharing.exposure(run, rows), names, near)
+            theta, *rest = _counts(*data, sharing.exposure(run, rows), names, near, known)
         else:
             theta, *rest = _measurements(*data)
         shared = SharedMean(sharing, theta[len(links) :], sharing.shares(run, rows)[:, -1])
@@ -100,16 +105,19 @@ def _counts(
     exposure: Tensor,
     names: list[str],
     near: SharedFit | None,
+    known: tuple[Tensor, Tensor, bool] | None,
 ) -> tuple:
     problem = Endemic(*(part.flatten(-2) for part in (lags, covariates, exposure, response, frequency)))
-    if near is None:
+    if known:
+        theta, h, converged = known
+    elif near is None:
         theta, h, converged = problem.fitted(problem.start())
     else:
-        known = dict(
+        earlier = dict(
             zip([*map(str, near.links.tolist()), *near.terms.name], near.theta.tolist(), strict=True)
         )
         theta, h, converged = problem.fitted(
-            response.new_tensor([known.get(name, 0) for name in names]), near.h
+            response.new_tensor([earlier.get(name, 0) for name in names]), near.h
         )
     mean, slopes = problem.mean(theta), problem.slopes(theta)
     variance, working = PowerLaw.variance(h, mean), problem.response - mean + theta @ slopes

@@ -60,6 +60,10 @@ class DiffusionProcess(Process):
     def rows(self) -> slice:
         return slice(None, -1)
 
+    @property
+    def opening(self) -> int:
+        return 1 + self.increments.noisy
+
     def one_step_means(self, run: Run) -> Tensor:
         gap, whole = self.increments.is_gap(run.steps), run.filled()
         means = self._advance(

@@ -32,6 +32,11 @@ class Process:
         """The times of a run whose covariates the design's rows hold."""
         return slice(self.memory, None)
 
+    @property
+    def opening(self) -> int:
+        """How many rows of each run serve only as history."""
+        return self.memory
+
     def mean_at(self, features: Rows, home: Tensor) -> tuple[Tensor, Rows]:
         """The drift in the fitted runs `home` (n or 1,), and the features as the fit knows them."""
         if self.levels is None:

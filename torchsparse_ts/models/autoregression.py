@@ -10,6 +10,7 @@ from torchsparse_ts.estimation.score import with_autograd
 from torchsparse_ts.models import responses, series
 from torchsparse_ts.models.base import TwoStepModel
 from torchsparse_ts.models.lag_result import lag_results
+from torchsparse_ts.models.saved.series import restored_lags, stored_series
 
 
 @dataclass(eq=False, repr=False)
@@ -125,6 +126,10 @@ class Autoregression(TwoStepModel):
         """
         return self._adopt(**lag_results(self, x, exog, None, Lags(self.max_lag, self.basis), counts=False))
 
+    def _restore(self, stored: dict[str, Any]) -> Self:
+        return self._adopt(**restored_lags(self, stored, Lags(self.max_lag, self.basis), counts=False))
+
+    _stored = stored_series
     _read = staticmethod(partial(Runs.of, name="x"))
     predict, forecast, simulate = series.predict, series.forecast, series.simulate
     forecast_paths, forecast_weights_ = series.forecast_paths, property(series.forecast_weights)

@@ -1,5 +1,6 @@
 """What every two-step estimator shares: the call to the engine, its one assignment, intervals and tests."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, fields, replace
 from typing import Any, Self, TypeVar
 
@@ -20,11 +21,14 @@ from torchsparse_ts.estimation.fit import Fit
 from torchsparse_ts.estimation.options import Options
 from torchsparse_ts.linalg.devices import CPU, choose_device
 from torchsparse_ts.linalg.nested import moved
+from torchsparse_ts.models import archive
 from torchsparse_ts.models.result import Result
 from torchsparse_ts.models.warning import NonStationaryWarning, warn
 from torchsparse_ts.report.summary import Summary
 
 SILENT_SECONDS = 3.0
+# `fitted`, or what stands in for it when a saved model is opened.
+Engine = Callable[[Design, Family, Options], Fit]
 Estimator = TypeVar("Estimator", bound=BaseEstimator)
 
 
@@ -46,7 +50,11 @@ def fitted(design: Design, family: Family, options: Options) -> Fit:
 
 def adopt(estimator: Estimator, results: dict[str, Any]) -> Estimator:
     """Replace all results in one assignment, so that a fit that fails leaves the last one whole."""
-    estimator.__dict__ = {name: value for name, value in vars(estimator).items() if name[-1] != "_"} | results
+    estimator.__dict__ = (
+        {name: value for name, value in vars(estimator).items() if name[-1] != "_"}
+        | results
+        | {"_fitted_settings": archive.settings_of(estimator)}
+    )
     return estimator
 
 
@@ -61,6 +69,8 @@ class TwoStepModel(BaseEstimator):
     solver: str = "auto"
     folds: int = 5
     device: Any = None
+
+    save = archive.save
 
     def _options(self, data: Any, **others: Any) -> Options:
         own = self.get_params(deep=False)

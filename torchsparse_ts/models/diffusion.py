@@ -1,80 +1,19 @@
 """Diffusions with any drift, observed at discrete times (section 4.1)."""
 
-from dataclasses import KW_ONLY, dataclass, replace
+from dataclasses import KW_ONLY, dataclass
 from functools import partial
 from typing import Any, Self, cast
 
-import numpy as np
-import torch
-
 from torchsparse_ts.data.runs import Runs
-from torchsparse_ts.design import coarse_steps
-from torchsparse_ts.design.background.parts import Background
-from torchsparse_ts.design.increments import Increments
-from torchsparse_ts.design.measurement_noise import is_noisy
 from torchsparse_ts.design.run import Run
-from torchsparse_ts.design.run_levels import RunLevels
-from torchsparse_ts.estimation.design import Design
-from torchsparse_ts.estimation.family import Gaussian
-from torchsparse_ts.estimation.fit import Fit
-from torchsparse_ts.estimation.infer.estimates import TREND_LEAN, WALK_LEAN
-from torchsparse_ts.estimation.options import Options
 from torchsparse_ts.estimation.score import with_autograd
-from torchsparse_ts.forecast.diffusion import DiffusionProcess, reversion_rates
-from torchsparse_ts.forecast.paths import is_plain
+from torchsparse_ts.forecast.diffusion import DiffusionProcess
 from torchsparse_ts.models import series
-from torchsparse_ts.models.base import TwoStepModel, fitted
+from torchsparse_ts.models.base import TwoStepModel
+from torchsparse_ts.models.path_fit import fitted_path, noise_facts, read_path
+from torchsparse_ts.models.saved.series import restored_path, stored_series
 from torchsparse_ts.models.series_fit import SeriesFit
 from torchsparse_ts.models.series_result import SeriesResult, as_run
-from torchsparse_ts.models.warning import warn
-
-
-def read_path(x: Any, exog: Any, dt: Any = None, name: str = "x") -> Runs:
-    return Runs.of(x, exog, name, free=dt is None or np.iterable(dt))
-
-
-def fitted_path(
-    basis: Any, scheme: str, options: Options, run: Run, background: Background
-) -> DiffusionProcess:
-    """Fit with the steps as they are and, if the rates show those to be coarse, again with corrected ones."""
-    increments = Increments.of(run, basis, scheme, background.loadings)
-
-    def designed(duration: torch.Tensor) -> tuple[Design, RunLevels | None]:
-        return RunLevels.absorbed(increments.design(run, options, duration), run, 1, background.run_levels)
-
-    design, levels = designed(run.steps)
-    family = Gaussian(design.drift.lower, design.drift.upper)
-    fit = fitted(design, family, options)
-    if increments.trapezoid and options.lam_rule == "auto" and _is_noisy(fit.by_output(), run):
-        increments, options = replace(increments, noisy=True), replace(options, cov_type="hac")
-        design, levels = designed(run.steps)
-        fit = fitted(design, family, options)
-    rates = reversion_rates(fit.by_output(), increments, run)
-    if increments.trapezoid and rates.max() * increments.usual_step > coarse_steps.COARSE:
-        used = np.atleast_2d(fit.by_output().design.frequency.numpy())
-        rates, durations, widening, too_fast = coarse_steps.corrected(rates, run.steps.numpy(), used)
-        if too_fast.any():
-            warn(
-                "Consecutive rows of a series are all but independent, so its rate is only known to be "
-                "at least about the fitted one. Observe it more often, or fit an Autoregression.",
-                UserWarning,
-            )
-        design, levels = designed(run.steps.new_tensor(durations))
-        widening = widening if design.batch else widening.mean(0)
-        fit = fitted(design, family, options).widened(torch.from_numpy(widening))
-    if is_plain(fit):
-        lean = TREND_LEAN if "trend" in run.covariate_terms.name else WALK_LEAN
-        fit = replace(fit, lean=lean, record=float((design.frequency * design.duration).sum(-1).mean()))
-    return DiffusionProcess.of(fit.by_output(), increments, background, levels, rates)
-
-
-def noise_facts(process: DiffusionProcess) -> dict[str, object]:
-    share = f"up to {float(process.blur.max()):.0%} of a step's variance; older states are the instruments"
-    return {"Measurement noise": share} if process.increments.noisy else {}
-
-
-def _is_noisy(fit: Fit, run: Run) -> bool:
-    return is_noisy(torch.atleast_2d(fit.residuals() * fit.design.duration), run.filled().values.T)
 
 
 @dataclass(eq=False, repr=False)
@@ -172,11 +111,18 @@ class Diffusion(TwoStepModel):
         run = as_run(data, self.deterministic, dt)
         options = self._options(x)
         fits = SeriesFit.of(partial(fitted_path, self.basis, self.scheme, options), data, run, self, options)
+        return self._described(data, run, fits, timed=dt is None)
+
+    def _restore(self, stored: dict[str, Any]) -> Self:
+        return self._described(*restored_path(self, stored, self.basis))
+
+    def _described(self, data: Runs, run: Run, fits: SeriesFit, timed: bool) -> Self:
         process = cast(DiffusionProcess, fits.process)
-        timing = {"usual_step": process.increments.usual_step, "timed": dt is None}
+        timing = {"usual_step": process.increments.usual_step, "timed": timed}
         result = SeriesResult.of(data, run, self.deterministic, fits, noise_facts(process), **timing)
         return self._adopt(result, noise_covariance_=process.noise_covariance.numpy())
 
+    _stored = stored_series
     _read = staticmethod(read_path)
     predict, forecast, simulate = series.predict_over_steps, series.forecast, series.simulate
     forecast_paths = series.forecast_paths

@@ -17,6 +17,7 @@ from torchsparse_ts.forecast.paths import N_PATHS, require_room
 from torchsparse_ts.models.base import TwoStepModel
 from torchsparse_ts.models.hawkes_fit import Observed
 from torchsparse_ts.models.hawkes_result import hawkes_result
+from torchsparse_ts.models.saved.events import restore_events, stored_events
 from torchsparse_ts.models.warning import warn
 from torchsparse_ts.report.diagnostics import DEFAULT_LAGS, Diagnostics, diagnose
 from torchsparse_ts.report.edges import pair_tests, with_false_discoveries_controlled
@@ -144,6 +145,8 @@ class Hawkes(TwoStepModel):
         blocks = Blocks.of(events, list(map(str, labels)), max_lag, edges, width)
         observed = Observed(events, clock, labels, blocks, max_lag, sizes is not None)
         return self._adopt(**hawkes_result(*observed.fitted(self, exog, self._options(times)), observed))
+
+    _stored, _restore = stored_events, restore_events
 
     def summary(self, alpha: float = 0.05, method: str = "double") -> Summary:
         """Each selected kernel's integral, and the baselines, with intervals. Its `table` is a DataFrame."""

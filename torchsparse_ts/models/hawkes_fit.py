@@ -23,7 +23,7 @@ from torchsparse_ts.estimation.options import Options
 from torchsparse_ts.estimation.select.kernels import whole_kernels
 from torchsparse_ts.forecast.intensity import Baseline, Intensity
 from torchsparse_ts.linalg.devices import choose_device
-from torchsparse_ts.models.base import fitted
+from torchsparse_ts.models.base import Engine, fitted
 from torchsparse_ts.models.series_fit import is_auto
 
 CALENDAR = {1.0: "day", 7.0: "week", YEAR: "year"}
@@ -54,40 +54,47 @@ class Observed:
         varying = Varying.of(
             windows, n_marks, unit, self.clock.in_days, wall=partial(wall_times, self.clock), **known
         )
-        least = LEAST_IMMIGRANTS / sum(part.end - part.start for part in windows)
         if self.blocks.literal or not options.is_automatic or options.variance != "mean":
             if len(varying.terms) or self.sized or model.signed:
                 raise ValueError(
                     "sizes, exog, deterministic terms and signed need the default fit. Leave bin_width, lam, "
                     "threshold and variance as they are."
                 )
-            options = replace(options, revise=whole_kernels if options.threshold == "auto" else None)
-            literal = fitted(self.blocks.design(self.events, options), Gaussian(lower=0.0), options)
-            levels = literal.intercept.numpy().reshape(-1, 1)
-            return literal, self._intensity(
-                literal, Baseline(varying, levels, np.full(n_marks, least), least)
-            )
-        if is_auto(model.deterministic):
-            varying = varying.searched(
-                windows, n_marks, self.max_lag, list(CALENDAR) * self.clock.in_days, unit
-            )
-        record, cells, terms = self.blocks.rows(self.events, varying, options.keep, model.signed)
-        problem = Problem(
-            record, cells, terms, model.signed, options.solver, choose_device(options.device, None, 0)
-        )
-        sizes = np.concatenate([part.sizes for part in self.events])
-        fit = EventFit.of(problem, sizes)
-        coef = np.array([each.latent[-cells.columns.shape[1] :] for each in fit.targets])
-        intensity = self._intensity(
-            fit, Baseline(varying, coef, np.array([each.knee for each in fit.targets]), least)
+            fit: Fit | EventFit = self.regression(options, fitted)
+        else:
+            if is_auto(model.deterministic):
+                calendar = list(CALENDAR) * self.clock.in_days
+                varying = varying.searched(windows, n_marks, self.max_lag, calendar, unit)
+            fit = EventFit.of(self.problem(varying, model.signed, options), self.sizes)
+        return fit, self.intensity(fit, varying)
+
+    @property
+    def sizes(self) -> np.ndarray:
+        return np.concatenate([part.sizes for part in self.events])
+
+    def regression(self, options: Options, engine: Engine) -> Fit:
+        options = replace(options, revise=whole_kernels if options.threshold == "auto" else None)
+        return engine(self.blocks.design(self.events, options), Gaussian(lower=0.0), options)
+
+    def problem(self, varying: Varying, signed: bool, options: Options) -> Problem:
+        record, cells, terms = self.blocks.rows(self.events, varying, options.keep, signed)
+        return Problem(record, cells, terms, signed, options.solver, choose_device(options.device, None, 0))
+
+    def intensity(self, fit: Fit | EventFit, varying: Varying) -> Intensity:
+        least = LEAST_IMMIGRANTS / sum(part.end - part.start for part in self.blocks.windows(self.events))
+        kernels = self.blocks.lags, fit.terms.arranged(np.atleast_2d(fit.theta.numpy()))
+        if not isinstance(fit, EventFit):
+            levels = fit.intercept.numpy().reshape(-1, 1)
+            return Intensity(Baseline(varying, levels, np.full(len(levels), least), least), *kernels)
+        coef = np.array([each.latent[-1 - len(varying.terms) :] for each in fit.targets])
+        baseline, sizes = (
+            Baseline(varying, coef, np.array([each.knee for each in fit.targets]), least),
+            self.sizes,
         )
         if not (effect := np.nan_to_num(fit.size_effect[0])):
-            return fit, intensity
+            return Intensity(baseline, *kernels)
         usual = sizes.max() + np.log(np.exp(effect * (sizes - sizes.max())).mean()) / effect
-        return fit, replace(intensity, size_effect=effect, usual_size=usual)
-
-    def _intensity(self, fit: Fit | EventFit, baseline: Baseline) -> Intensity:
-        return Intensity(baseline, self.blocks.lags, fit.terms.arranged(np.atleast_2d(fit.theta.numpy())))
+        return Intensity(baseline, *kernels, effect, usual)
 
     def _given(self, wanted: Any) -> list:
         """Each "trend", and each season as a pair of its period in units of time and its harmonics."""

@@ -10,6 +10,7 @@ from torchsparse_ts.estimation.score import with_autograd
 from torchsparse_ts.models import responses, series
 from torchsparse_ts.models.base import TwoStepModel
 from torchsparse_ts.models.lag_result import lag_results
+from torchsparse_ts.models.saved.series import restored_lags, stored_series
 
 
 @dataclass(eq=False, repr=False)
@@ -118,6 +119,10 @@ class INAR(TwoStepModel):
         """
         return self._adopt(**lag_results(self, counts, exog, exposure, Lags(self.max_lag), counts=True))
 
+    def _restore(self, stored: dict[str, Any]) -> Self:
+        return self._adopt(**restored_lags(self, stored, Lags(self.max_lag), counts=True))
+
+    _stored = stored_series
     _read = staticmethod(partial(Runs.of, name="counts", counts=True))
     predict, forecast, simulate = series.predict, series.forecast, series.simulate
     forecast_paths, forecast_weights_ = series.forecast_paths, property(series.forecast_weights)

@@ -12,7 +12,8 @@ from torchsparse_ts.estimation.score import with_autograd
 from torchsparse_ts.forecast.diffusion import DiffusionProcess
 from torchsparse_ts.models import series
 from torchsparse_ts.models.base import TwoStepModel
-from torchsparse_ts.models.diffusion import fitted_path, noise_facts, read_path
+from torchsparse_ts.models.path_fit import fitted_path, noise_facts, read_path
+from torchsparse_ts.models.saved.series import restored_path, stored_series
 from torchsparse_ts.models.series_fit import SeriesFit
 from torchsparse_ts.models.series_result import SeriesResult, as_run
 
@@ -109,8 +110,12 @@ class OrnsteinUhlenbeck(TwoStepModel):
         run = as_run(data, self.deterministic, dt)
         options = self._options(Y)
         fits = SeriesFit.of(partial(fitted_path, None, self.scheme, options), data, run, self, options)
-        return self._adopt(**_described(data, run, self.deterministic, fits, timed=dt is None))
+        return self._adopt(**_described(self.deterministic, data, run, fits, timed=dt is None))
 
+    def _restore(self, stored: dict[str, Any]) -> Self:
+        return self._adopt(**_described(self.deterministic, *restored_path(self, stored, None)))
+
+    _stored = stored_series
     _read = staticmethod(partial(read_path, name="Y"))
     predict, forecast, simulate = series.predict_over_steps, series.forecast, series.simulate
     forecast_paths = series.forecast_paths
@@ -118,7 +123,7 @@ class OrnsteinUhlenbeck(TwoStepModel):
     edges, granger, log_likelihood = series.edges, series.granger, series.log_likelihood_over_steps
 
 
-def _described(data: Runs, run: Run, deterministic: Any, fits: SeriesFit, timed: bool) -> dict[str, Any]:
+def _described(deterministic: Any, data: Runs, run: Run, fits: SeriesFit, timed: bool) -> dict[str, Any]:
     process = cast(DiffusionProcess, fits.process)
     theta, noise = np.atleast_2d(process.fit.theta.numpy()), process.noise_covariance.numpy()
     moving = np.flatnonzero(np.diagonal(noise) > 0)

@@ -5,6 +5,7 @@ from functools import partial
 from typing import Any, Self
 
 import numpy as np
+import pandas as pd
 from sklearn.base import RegressorMixin
 from sklearn.utils.validation import column_or_1d
 
@@ -25,14 +26,15 @@ from torchsparse_ts.estimation.sandwich import COV_TYPES
 from torchsparse_ts.estimation.score import with_autograd
 from torchsparse_ts.estimation.terms import Terms
 from torchsparse_ts.linalg.rows import Rows
-from torchsparse_ts.models.base import TwoStepModel, fitted
+from torchsparse_ts.models.base import Engine, TwoStepModel, fitted
 from torchsparse_ts.models.result import Result, rows_used
+from torchsparse_ts.models.saved.fits import recalling, stored_fit
 from torchsparse_ts.models.serial_regression import allowing_for_dependence
 
 
-def _fit_rows(columns: Terms, X: np.ndarray, y: np.ndarray, options: Options) -> Fit:
+def _fit_rows(columns: Terms, X: np.ndarray, y: np.ndarray, options: Options, engine: Engine = fitted) -> Fit:
     design = Design.of(Rows((as_tensor(X),)), as_tensor(y), columns, options)
-    return fitted(design, family_of(design.response, design.drift), options)
+    return engine(design, family_of(design.response, design.drift), options)
 
 
 @dataclass(eq=False, repr=False)
@@ -131,6 +133,29 @@ class TwoStepRegressor(RegressorMixin, TwoStepModel):
         return self._adopt(
             Result(fit, facts=rows_used(fit) | facts), _levels=levels, **features_seen(X, table)
         )
+
+    def _stored(self) -> dict[str, Any]:
+        """The rows as they were fitted, which may be differences."""
+        result = self._fitted()
+        design = result.fit.design
+        return {
+            "X": design.features.read().numpy(),
+            "y": design.response.numpy(),
+            "columns": self._fitted_columns,
+            "levels": self._levels,
+            "facts": result.facts,
+            "fit": stored_fit(result.fit),
+        }
+
+    def _restore(self, stored: dict[str, Any]) -> Self:
+        table, levels = pd.DataFrame(stored["X"], columns=stored["columns"]), stored["levels"]
+        columns, options = (
+            Terms.of(column_names(table)).in_blocks(blocks_of(levels)),
+            self._options(None, cov_type="hc3"),
+        )
+        fit = _fit_rows(columns, stored["X"], stored["y"], options, recalling(stored["fit"]))
+        seen = features_seen(None if stored["columns"] is None else table, table)
+        return self._adopt(Result(fit, facts=stored["facts"]), _levels=levels, **seen)
 
     def predict(self, X: Any) -> np.ndarray:
         """The fitted mean of each row of `X`."""

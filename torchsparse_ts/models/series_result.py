@@ -92,6 +92,7 @@ class SeriesResult(Result):
     plain: Process
     described: Described
     found: pd.DataFrame
+    calendar: dict[float, str]
     # Whether requests go to the combined predictors, which are built on first use.
     combining: bool = False
     combinations_built: dict[bool, Process] = field(default_factory=dict)
@@ -124,6 +125,7 @@ class SeriesResult(Result):
             plain=fits.plain,
             described=described,
             found=found,
+            calendar=fits.calendar,
             **others,
         )
 
@@ -224,7 +226,7 @@ class SeriesResult(Result):
 def _row_facts(data: Runs, process: Process) -> dict[str, object]:
     """How many rows each target used, and why the others were left out."""
     used, missing = np.atleast_1d(process.fit.n_rows.numpy()), data.values.isna().sum()
-    opening = sum(min(len(part.values), process.memory) for part in data.parts)
+    opening = sum(min(len(part.values), process.opening) for part in data.parts)
     facts: dict[str, object] = {} if data.labels is None else {"Runs": f"{len(data.parts):,}"}
     facts |= rows_used(process.fit)
     if np.ptp(used):

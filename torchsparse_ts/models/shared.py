@@ -16,6 +16,7 @@ from torchsparse_ts.design.lags import Lags
 from torchsparse_ts.design.run import Run
 from torchsparse_ts.design.shared import Sharing
 from torchsparse_ts.design.shared_fit import SharedFit
+from torchsparse_ts.estimation.design import Design
 from torchsparse_ts.estimation.family import Counts, Gaussian, family_of
 from torchsparse_ts.estimation.fit import Fit
 from torchsparse_ts.estimation.infer.estimates import Estimates
@@ -38,19 +39,17 @@ def shared_fits(
     model: Any, data: Runs, run: Run, exposure: Any, options: Options, counts: bool
 ) -> tuple[SeriesFit, dict[str, Any]]:
     """The fits, and what else a `SharedResult` holds."""
-    series = data.values.columns
-    if len(series) < 2:
+    if data.values.shape[1] < 2:
         raise ValueError("shared=True needs a panel of at least two series.")
     if options.drift is not None or getattr(model, "basis", None) is not None:
         raise ValueError(
             "shared=True is linear in the lags. To share another mean, write a drift that returns all series."
         )
-    weights = None if model.neighbours is None else as_tensor(neighbour_weights(model.neighbours, series))
-    sharing, sizes = Sharing(model.max_lag, weights, counts), None
+    sharing, sizes = sharing_of(model, data, counts), None
     if counts:
         usual = Exposure(((data.values.sum() + 0.5) / data.values.count().clip(lower=1)).to_numpy()[None])
         sizes = usual if exposure is None else Exposure.of(exposure, data, data.model.given)
-        run = replace(run, exposure=as_tensor(sizes.at(data.values.index.get_level_values(-1))))
+    run = exposed(run, data, sizes)
     fit = plain = SharedFit.of(sharing, run)
     found, calendar = Background({}), dict[float, str]()
     if is_auto(model.deterministic) and options.lam_rule == "auto":
@@ -65,7 +64,7 @@ def shared_fits(
     process, fit = _linked(fit, found, run, options)
     # Rows of unknown time are rare, so the fit for them does not look for links of its own.
     without = (
-        _process(SharedFit.of(sharing, run, fit.links, plain), Background({}), run, process.fit)
+        process_of(SharedFit.of(sharing, run, fit.links, plain), Background({}), run, process.fit)
         if found
         else process
     )
@@ -73,22 +72,43 @@ def shared_fits(
     return SeriesFit(process, without, calendar), {"estimate": fit, "exposure": sizes, "facts": facts}
 
 
-def _linked(fit: SharedFit, found: Background, run: Run, options: Options) -> tuple[SharedProcess, SharedFit]:
-    sharing, options = fit.shared.sharing, replace(options, variance="constant")
-    bare = replace(run, covariates=run.covariates[:, :0], covariate_terms=Terms.of([]))
+def sharing_of(model: Any, data: Runs, counts: bool) -> Sharing:
+    weights = None if model.neighbours is None else neighbour_weights(model.neighbours, data.values.columns)
+    return Sharing(model.max_lag, weights if weights is None else as_tensor(weights), counts)
+
+
+def exposed(run: Run, data: Runs, exposure: Exposure | None) -> Run:
+    times = data.values.index.get_level_values(-1)
+    return run if exposure is None else replace(run, exposure=as_tensor(exposure.at(times)))
+
+
+def links_design(fit: SharedFit, found: Background, run: Run, options: Options) -> Design:
+    """Every lag of every series, on top of the shared mean and with its weights."""
+    sharing, bare = (
+        fit.shared.sharing,
+        replace(run, covariates=run.covariates[:, :0], covariate_terms=Terms.of([])),
+    )
     design = Lags(sharing.max_lag).design(bare, options, positive=sharing.counts)
     # A series whose level alone departs from the shared mean needs no link for that.
-    terms, last = design.terms, len(design.terms) - 1
-    terms = replace(terms, positive=terms.positive & (torch.arange(len(terms)) < last))
-    terms.group[last] = Group.BACKGROUND if sharing.counts else Group.INTERCEPT
-    frequency, whole = fit.model.frequency.view_as(fit.mean), found.added_to(run)
+    terms = replace(
+        design.terms, positive=design.terms.positive & torch.from_numpy(design.terms.group == Group.LINK)
+    )
+    terms.group[-1] = Group.BACKGROUND if sharing.counts else Group.INTERCEPT
+    frequency, offset = fit.model.frequency.view_as(fit.mean), _shared_part(fit, found.added_to(run))
+    return replace(
+        design, terms=terms, gaps=None, frequency=frequency, precision=1 / fit.variance, offset=offset
+    )
+
+
+def _linked(fit: SharedFit, found: Background, run: Run, options: Options) -> tuple[SharedProcess, SharedFit]:
     for _ in range(LINK_ROUNDS):
-        weights = {"frequency": frequency, "precision": 1 / fit.variance, "offset": _shared_part(fit, whole)}
-        links = fitted(replace(design, terms=terms, gaps=None, **weights), Gaussian(), options)  # type: ignore[arg-type]
+        links = fitted(
+            links_design(fit, found, run, options), Gaussian(), replace(options, variance="constant")
+        )
         if torch.equal(pairs := links.active[:, :-1].nonzero(), fit.links):
             break
-        fit = SharedFit.of(sharing, whole, pairs, fit)
-    return _process(fit, found, run, links), fit
+        fit = SharedFit.of(fit.shared.sharing, found.added_to(run), pairs, fit)
+    return process_of(fit, found, run, links), fit
 
 
 def _shared_part(fit: SharedFit, run: Run) -> torch.Tensor:
@@ -96,7 +116,7 @@ def _shared_part(fit: SharedFit, run: Run) -> torch.Tensor:
     return fit.shared.at(Lags(max_lag).windows(run), run, slice(max_lag, None))
 
 
-def _process(fit: SharedFit, found: Background, run: Run, links: Fit) -> SharedProcess:
+def process_of(fit: SharedFit, found: Background, run: Run, links: Fit) -> SharedProcess:
     """The fit of the `links` takes their values from the joint one, and its variance."""
     sharing, (theta, stderr) = fit.shared.sharing, torch.zeros(2, *links.theta.shape).double()
     pairs, count = tuple(fit.links.T), len(fit.links)
@@ -183,7 +203,7 @@ class SharedResult(SeriesResult):
             if self.asked is None
             else Exposure.of(self.asked, data, data.model.given if rows is None else rows)
         )
-        return process, replace(run, exposure=as_tensor(sizes.at(data.values.index.get_level_values(-1))))
+        return process, exposed(run, data, sizes)
 
     def _homes(self, data: Runs) -> list[int] | None:
         varies = self.exposure is not None and self.exposure.times is not None

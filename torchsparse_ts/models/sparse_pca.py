@@ -12,6 +12,7 @@ from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, Transfo
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils.validation import check_is_fitted
 
+from torchsparse_ts.data.clock import Clock
 from torchsparse_ts.data.panel_times import PanelTimes
 from torchsparse_ts.data.tables import (
     as_features,
@@ -25,6 +26,7 @@ from torchsparse_ts.data.tables import (
 from torchsparse_ts.design.recording_errors import coded_cells
 from torchsparse_ts.linalg.devices import choose_device
 from torchsparse_ts.linalg.power import unit
+from torchsparse_ts.models import archive
 from torchsparse_ts.models.base import adopt
 from torchsparse_ts.models.warning import warn
 from torchsparse_ts.pca.baseline import Baseline, adjusted_variances, remove_baseline
@@ -33,6 +35,8 @@ from torchsparse_ts.pca.gaps import fill_gaps
 from torchsparse_ts.pca.panel import DEFAULT_CLIP, clip_columns
 from torchsparse_ts.pca.penalised import MAX_ITER, PENALTIES
 from torchsparse_ts.report.summary import Summary
+
+STORED = {"columns": "_fitted_columns", "names": "_names", "varies": "_varies", "facts": "_settings"}
 
 
 @dataclass(eq=False, repr=False)
@@ -176,6 +180,19 @@ class SparsePCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
         table = pd.DataFrame(columns, index=self.get_feature_names_out())
         largest = [f"{name}: {_largest(loadings, top)}" for name, loadings in self.loadings().items()]
         return Summary("Sparse PCA", self._settings, table, (*largest, *self._caveats()))
+
+    save = archive.save
+
+    def _stored(self) -> dict[str, Any]:
+        times = self._times and [self._times.clock.origin, self._times.elapsed, self._times.labelled]
+        results = {name: value for name, value in vars(self).items() if name.endswith("_")}
+        return {"results": results, "times": times} | {name: vars(self)[own] for name, own in STORED.items()}
+
+    def _restore(self, stored: dict[str, Any]) -> Self:
+        times = stored["times"] and PanelTimes(Clock(stored["times"][0]), *stored["times"][1:])
+        return adopt(
+            self, stored["results"] | {"_times": times} | {own: stored[name] for name, own in STORED.items()}
+        )
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()

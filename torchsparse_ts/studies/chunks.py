@@ -9,13 +9,15 @@ from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 from pickle import PicklingError
-from typing import IO, Any
+from typing import Any
 from zipfile import BadZipFile
 
 import cloudpickle
 import numpy as np
 import torch
 from torch import Tensor
+
+from torchsparse_ts.data.files import write_whole
 
 FORMAT = 1
 Results = dict[str, Tensor]
@@ -31,7 +33,7 @@ class ChunkFolder:
         if not record.exists():
             if has_chunks:
                 raise ValueError(f"{self.path} holds chunks but no settings.json; choose another folder.")
-            _write_whole(record, lambda file: file.write(text.encode()))
+            write_whole(record, lambda file: file.write(text.encode()))
         stored, wanted = json.loads(record.read_bytes()), json.loads(text)
         if stored.get("format") != FORMAT:
             raise ValueError(
@@ -74,19 +76,9 @@ class ChunkFolder:
                 f"{self.path} holds the results of another study: this one does not reproduce them. Choose "
                 f"another folder. If it is the same, and its results vary between runs, delete {record.name}."
             )
-        _write_whole(record, lambda file: file.write(mark))
+        write_whole(record, lambda file: file.write(mark))
 
     def write(self, number: int, results: Results) -> None:
         # The prefix keeps a result called "file" from being taken for an argument of savez.
         arrays: dict[str, Any] = {f"result:{name}": values.numpy() for name, values in results.items()}
-        _write_whole(self.path / f"chunk-{number:06d}.npz", lambda file: np.savez(file, **arrays))
-
-
-def _write_whole(path: Path, write: Callable[[IO[bytes]], object]) -> None:
-    """The file appears complete or not at all, even if the process is killed."""
-    partial = path.with_name(f".{uuid.uuid4().hex}.partial")
-    with partial.open("wb") as file:
-        write(file)
-        file.flush()
-        os.fsync(file.fileno())
-    partial.replace(path)
+        write_whole(self.path / f"chunk-{number:06d}.npz", lambda file: np.savez(file, **arrays))

@@ -79,6 +79,7 @@ class Kernels:
     """One target's fit. `latent` is a `Target`'s θ, and `whole` has every block of the `sources`."""
 
     latent: ndarray
+    used: ndarray
     knee: float
     sources: ndarray
     support: Joint
@@ -100,15 +101,15 @@ class Kernels:
         later[problem.terms.n_main :][: record.n_marks] = found.sources
         wider = whole.freed(later)
         (coef, covariance), asked = wider.unbounded(), later[wider.terms.index]
-        others = 0, len(problem.terms) - problem.terms.n_main
         return cls(
             point.theta,
+            np.isin(np.arange(len(active)), point.terms.index),
             point.terms.knee,
             found.sources,
             problem.joint(selector.target.at(active | selector.kept, point.theta), bounded=True),
             problem.joint(whole),
-            np.pad(found.first[:-1].ravel(), others),
-            np.pad(found.bound[:-1].ravel(), others),
+            found.first,
+            found.bound,
             (found.solved, point.converged, True),
             point.dispersion,
             len(point.rates),
@@ -133,9 +134,12 @@ class EventFit(Coefficients):
         self.theta = self._spread(lambda each: each.support.estimate)
         self.theta_stderr = self._spread(lambda each: np.sqrt(each.support.covariance.diagonal()))
         self.active, self.batch = self._spread(lambda each: 1.0) > 0, self.theta.shape[:-1]
-        self.dantzig_theta, self.bound, self.steps_converged, self.h, self.n_rows = (
+        others = 0, len(self.terms) - self.terms.n_main
+        self.dantzig_theta = self._stacked([np.pad(each.first[:-1].ravel(), others) for each in targets])
+        self.bound = self._stacked([np.pad(each.bound[:-1].ravel(), others) for each in targets])
+        self.steps_converged, self.h, self.n_rows = (
             self._stacked([getattr(each, name) for each in targets])
-            for name in ("first", "bound", "converged", "dispersion", "count")
+            for name in ("converged", "dispersion", "count")
         )
         self.h, self.power = self.h.unsqueeze(-1), torch.ones(1)
 

@@ -1,0 +1,1 @@
+"""What each estimator stores of its fit, in plain values, and the way back without fitting again."""
