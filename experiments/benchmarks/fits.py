@@ -43,6 +43,11 @@ def main(argv: list[str] | None = None) -> None:
             partial(lasso, values, 1, args.series),
             1,
         ),
+        ("the network with its edges", "LassoCV, row by row"): (
+            lambda: ts.INAR(1).fit(counts).edges(),
+            partial(lasso, values, 1, args.series),
+            1,
+        ),
         ("a batch of Case 2", "a loop of our fits"): (
             lambda: fit_counts(sample.features, sample.response),
             lambda: list(map(fit_counts, sample.features, sample.response)),

@@ -47,6 +47,10 @@ def fit_batch(counts: np.ndarray) -> None:
     ts.two_step(*ts.lagged(torch.from_numpy(counts), 20), positive=True)
 
 
+def tested(counts: np.ndarray) -> None:
+    ts.INAR(1, device="cpu").fit(counts).granger()
+
+
 def solve_path(X: np.ndarray, y: np.ndarray, lams: np.ndarray) -> None:
     ts.dantzig_path(torch.from_numpy(X), torch.from_numpy(y), lams)
 
@@ -58,8 +62,8 @@ WORK: dict[
     "steps": (long_series, ts.Autoregression(100, device="cpu").fit, (10**5, 10**6, 10**7)),
     "columns": (wide, ts.TwoStepRegressor(device="cpu").fit, (2000, 20_000)),
     "batch": (batch, fit_batch, (500, 5000)),
-    "events": (events, ts.Hawkes(8, device="cpu").fit, (10**5, 10**6)),
-    "series": (panel, ts.INAR(1, device="cpu").fit, (200, 2000)),
+    "events": (events, ts.Hawkes(8, device="cpu").fit, (10**5, 10**6, 10**7)),
+    "series": (panel, tested, (200, 2000)),
     "nonlinear": (lambda p, g: wide(p, g, 10_000), ts.TwoStepRegressor(tanh, device="cpu").fit, (1000,)),
     "huge": (lambda p, g: solver.standardised(*solver.wide(g, 1, 1000, p, 0.05)), solve_path, (50_000,)),
 }

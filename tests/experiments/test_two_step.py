@@ -9,15 +9,21 @@ import pandas as pd
 import pytest
 import statsmodels.api as sm
 import torch
-from statsmodels.tsa.ar_model import ar_select_order
+from statsmodels.tsa.ar_model import AutoReg, ar_select_order
 
 import torchsparse_ts as ts
-from experiments import common, messy_data, rates, real_data
+from experiments import baselines, common, known_graphs, messy_data, rates, real_data
 from experiments.benchmarks import fits, gpu, scaling, solver, tables
+from experiments.benchmarks import hawkes as hawkes_speed
 from experiments.two_step import (
+    background,
+    combination,
+    coupled,
     coverage,
     diffusions,
+    districts,
     efficiency,
+    events,
     forecasts,
     granger,
     hawkes,
@@ -124,8 +130,8 @@ def test_the_solver_benchmark_times_both_sides_and_refuses_answers_that_differ(r
 def test_the_fit_benchmark_gives_the_peer_every_target(run, monkeypatch):
     shapes = []
     monkeypatch.setattr(fits.LassoCV, "fit", lambda _, X, y: shapes.append(X.shape))
-    assert len(run(fits, "fits", *TINY, "--series", 4, "--repeats", 1)) == 3
-    assert shapes == [(1000, 4)] * (4 + 4)
+    assert len(run(fits, "fits", *TINY, "--series", 4, "--repeats", 1)) == 4
+    assert shapes == [(1000, 4)] * 12
 
 
 def test_granger(run):
@@ -150,6 +156,38 @@ def test_messy_data(run):
     table = run(messy_data, "messy_data", *TINY)
     assert table.loc["5% missing, F1", "messy"] > 0.9
     assert table.loc["one error, panel", "cells removed"] == 1
+
+
+def test_background(run):
+    table = run(background, "background", *TINY, "--designs", "season4", "walk")
+    assert table.loc["season4", "false terms without"] > 5 > table.loc["season4", "false terms"]
+    assert table.loc["walk", "any background"] == 0
+
+
+def test_coupled_systems_districts_and_combinations(run):
+    row = run(coupled, "coupled", "--replications", 1, "--designs", "lorenz-sde0.01").iloc[0]
+    np.testing.assert_allclose(row.filter(like="truth"), 1, atol=0.05)
+    assert run(districts, "districts", *TINY).loc["ring", "F1"] > 0.7
+    assert run(combination, "combination", *TINY, "--designs", "responses").loc["responses", "step 1"] > 0.8
+
+
+def test_events_and_their_benchmark(run):
+    assert run(events, "events", *TINY, "--designs", "weak").loc["weak", "found"] > 0.85
+    table = run(hawkes_speed, "hawkes_speed", "--replications", 1, "--marks", 3, "--events", 1000)
+    assert table["F1"].iloc[0] == 1
+
+
+def test_baselines_are_statsmodels(run):
+    values = ts.datasets.load_sunspots().to_numpy()
+    errors = AutoReg(values[:247], 12).fit().apply(values).resid[-62:]
+    assert run(baselines, "baselines").loc["sunspots", "baseline"] == pytest.approx(
+        np.sqrt(np.mean(errors**2))
+    )
+
+
+def test_known_graphs(run):
+    scores = run(known_graphs, "known_graphs", "--peers", "VAR", "--only", "lorenz, F = 4")["AUROC"]
+    assert scores.iloc[0] > 0.95 > scores.iloc[1] > 0.6
 
 
 def test_table_benchmark(run):

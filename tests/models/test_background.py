@@ -59,7 +59,7 @@ def test_a_shift_is_dated_and_its_level_goes_on(shifted):
     (shift,) = model.background_.itertuples()
     assert abs(shift.time - x.index[250]) <= pd.Timedelta("2D")
     assert not model.support_.any()
-    np.testing.assert_allclose(model.forecast(50)["mean"], x[shift.time :].mean(), atol=1e-9)
+    np.testing.assert_allclose(model.forecast(50, combine=False)["mean"], x[shift.time :].mean(), atol=1e-9)
     assert model.conf_int(terms=[-1]).index.tolist() == ["intercept"]
     assert model.linear_combination([0] * 10 + [1])["estimate"].item() == pytest.approx(3, abs=0.6)
     assert model.decompose()["background"].round(9).nunique() == 2

@@ -40,7 +40,7 @@ def test_sunspots_equal_statsmodels_on_the_selected_lags(solver):
     reference = AutoReg(sunspots.to_numpy(), (np.flatnonzero(model.coef_) + 1).tolist(), hold_back=12).fit()
     np.testing.assert_allclose([model.intercept_, *model.coef_[model.support_]], reference.params)
     np.testing.assert_allclose(model.predict(sunspots).iloc[12:], reference.fittedvalues)
-    np.testing.assert_allclose(model.forecast(10)["mean"], reference.forecast(10))
+    np.testing.assert_allclose(model.forecast(10, combine=False)["mean"], reference.forecast(10))
     assert model.forecast(2).index.tolist() == [2009, 2010]
 
 
@@ -64,7 +64,7 @@ def test_every_method_works_on_an_intercept_alone(kind, case, counts, rng):
     assert model.edges().empty
     assert len(model.conf_int()) == 7
     assert len(model.diagnostics().tests) == 1
-    forecast = model.forecast(3)
+    forecast = model.forecast(3, combine=False)
     np.testing.assert_allclose(forecast["mean"], max(data[6:].mean(), 0.5 / len(data[6:])))
     assert forecast.index[0] == data.index[-1] + pd.Timedelta("1D")
     assert (forecast["upper"] > 1).all() == (case != "zeros")
@@ -134,7 +134,7 @@ def test_a_panel_is_a_named_network(panel, solver):
     intervals = model.conf_int(method="paper").iloc[: model.coef_.size]
     np.testing.assert_allclose(intervals.mean(axis=1), model.coef_.ravel(), atol=1e-12)
     expected = var_forecast(panel.to_numpy(), model.coef_, model.intercept_[None], 5, np.ones((5, 1)))
-    np.testing.assert_allclose(model.forecast(5)["mean"].unstack(), expected)
+    np.testing.assert_allclose(model.forecast(5, combine=False)["mean"].unstack(), expected)
 
 
 def test_an_all_zero_series_changes_nothing_else(panel):
@@ -206,7 +206,7 @@ def test_a_nonlinear_drift_is_recovered(generator, solver):
     np.testing.assert_array_equal(model.support_, truth != 0)
     np.testing.assert_allclose(model.coef_, truth, atol=0.1)
     expected = threshold_drift(x[-3:].flip(0)[None], torch.from_numpy(model.coef_)).item()
-    assert model.forecast(1)["mean"].item() == pytest.approx(expected)
+    assert model.forecast(1, combine=False)["mean"].item() == pytest.approx(expected)
 
 
 def test_a_polynomial_basis_names_its_terms(rng):

@@ -7,6 +7,7 @@ The instruments here sum to zero in each run, which removes its level, and yet u
 from dataclasses import dataclass, replace
 
 import torch
+from scipy.signal import lfilter
 from torch import Tensor
 
 from torchsparse_ts.design.run import Run
@@ -62,6 +63,14 @@ def earlier_means(values: Tensor, home: Tensor, more_rows: float = 0.0) -> Tenso
     """The mean of the rows of `values` (n, q) before each in its run, after `more_rows` of zero."""
     age = torch.arange(len(home)) - torch.searchsorted(home, home)
     return _earlier_sums(values, home) / (age + more_rows).clamp_min(1).unsqueeze(1)
+
+
+def recent_means(values: Tensor, home: Tensor, rate: float) -> Tensor:
+    """The same with weights that fall by the share `rate` with each row back."""
+    first = torch.searchsorted(home, home)
+    sums = torch.from_numpy(lfilter([0, rate], [1, rate - 1], values.numpy(), 0))
+    decay = (1 - rate) ** (torch.arange(len(home)) - first).double().unsqueeze(1)
+    return (sums - decay * sums[first]) / (1 - decay).clamp_min(rate)
 
 
 def _earlier_sums(values: Tensor, home: Tensor) -> Tensor:

@@ -16,7 +16,7 @@ from torchsparse_ts.design.background.probe import Probe
 from torchsparse_ts.design.background.scans import LEAST_CYCLES, Grid, step_gains, wave_gains
 from torchsparse_ts.design.factors import KEPT_LAGS, factors_of
 from torchsparse_ts.design.run import Run
-from torchsparse_ts.design.run_levels import earlier_means
+from torchsparse_ts.design.run_levels import earlier_means, recent_means
 
 LEAST_CALENDAR_CYCLES = 2
 # A season is looked for in its first few harmonics, and then gets as many as it needs, each at this −log p.
@@ -26,6 +26,7 @@ ROWS_PER_HARMONIC = 10
 MAX_MULTIPLE, WHOLE_DISCOUNT = 4, 3.0
 # A peak within so many cycles over the record of a known harmonic only says that its height varies.
 SIDEBAND = 3.0
+FORGETTING = 0.4  # the weight of the latest row in a recent mean
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,7 +42,7 @@ class Offer:
     added: Callable[[Background, np.ndarray], Background]
     allowance: float = 0.0
     scope: str = "some"
-    rising: bool = False  # only a positive coefficient counts
+    rising: bool = False  # only the last column counts, and only if its coefficient is positive
     replaces_links: bool = False
 
 
@@ -94,9 +95,11 @@ def offers(probe: Probe, setting: Setting, found: Background) -> Iterator[Offer]
         yield from _shifts(probe, setting)
         yield from _seasons(probe, setting, [part for part in found.parts if isinstance(part, Season)])
     if setting.run and setting.run_levels and not found.run_levels:
-        # If runs differ in level, the mean of a run so far predicts its next value.
-        past = earlier_means(setting.values - setting.values.mean(0), setting.run.home, 1.0)
-        columns = past[setting.memory :].T.unsqueeze(1)
+        # If runs differ in level, the mean of a run so far predicts its next value. So it does where a slow
+        # path is seen through noise, but then no better than recent values.
+        values, home = setting.values - setting.values.mean(0), setting.run.home
+        means = [recent_means(values, home, FORGETTING), earlier_means(values, home, 1.0)]
+        columns = torch.stack(means)[:, setting.memory :].permute(2, 0, 1).contiguous()
         yield Offer(columns, price(1), lambda old, _: replace(old, run_levels=True), 0.0, "all", rising=True)
     if setting.factors and (weights := setting.factor(found.n_factors)) is not None:
         scores, memory = (setting.values - setting.values.mean(0)) @ weights, setting.memory

@@ -85,6 +85,7 @@ def _pruned(found: Background, terms: Terms, statistics: Tensor) -> Background:
 def _gain(offer: Offer, probe: Probe) -> tuple[Tensor, Tensor]:
     """Each target's likelihood ratio, and its degrees of freedom."""
     effects = probe.effects(offer.columns)
+    effects = effects[:, -1:] if offer.rising else effects
     count = (~effects.isnan()).sum(1)
     counts = (ROWS_PER_TERM * count <= probe.freedom[:, 0]) & ((effects[:, 0] > 0) | (not offer.rising))
     return probe.ratio(effects.square().nansum(1, keepdim=True))[:, 0] * counts, count

@@ -22,6 +22,9 @@ from torchsparse_ts.estimation.select.pruning import Rule, prune, ranked
 from torchsparse_ts.estimation.standardised import Standardised
 from torchsparse_ts.estimation.terms import Terms
 
+# Terms that the data cannot identify fit noise better than as many linear ones do.
+OVERFIT = 2.0
+
 
 def choose_support(
     score: WeightedScore, terms: Terms, options: Options, theta: Tensor, folds: Tensor
@@ -67,7 +70,7 @@ def _collapsed(score: WeightedScore, start: Tensor, end: Tensor, blind: Tensor) 
     Such a point meets every constraint, and is no answer.
     """
     deviance = score.frequency.sum(-1, keepdim=True) * (score.loss(end) / score.loss(start)).log()
-    return blind.any(-1, keepdim=True) & (deviance > special.chdtri(end.shape[-1], FALSE_ALARM))
+    return blind.any(-1, keepdim=True) & (deviance > OVERFIT * special.chdtri(end.shape[-1], FALSE_ALARM))
 
 
 def _thresholded(
