@@ -17,6 +17,6 @@ if len(sys.argv) > 1:
     figure = Figure(figsize=(9, 2.8), layout="constrained")
     left, right = figure.subplots(1, 2, width_ratios=(2, 3))
     ts.plot.coefficients(cycle, left).set_title("Sunspots: the lags that matter", loc="left")
-    fan = [cycle.forecast(15, level) for level in (0.5, 0.95)]
+    fan = cycle.forecast(15, [0.5, 0.95])
     ts.plot.forecast(fan, sunspots, ax=right).set_title("Forecast, with 50% and 95% bands", loc="left")
     figure.savefig(sys.argv[1], dpi=110)

@@ -36,6 +36,15 @@ def test_shared_coefficients_links_and_an_intervention_are_recovered(case):
     assert model.conf_int(terms=["closed", "d3 lag 1"]).shape == (1 + SERIES, 2)
 
 
+def test_a_background_that_vanished_without_its_season_comes_back(rng):
+    counts, season = np.zeros((WEEKS, SERIES)), np.cos(2 * np.pi * np.arange(WEEKS) / 52)
+    for now in range(1, WEEKS):
+        mean = 2.5 * np.exp(season[now] - 0.7 * CLOSED.to_numpy()[now]) + 0.6 * counts[now - 1]
+        counts[now] = rng.negative_binomial(5, 5 / (5 + mean))
+    model = ts.INAR(2, shared=True).fit(pd.DataFrame(counts, TIMES, NAMES), {"closed": CLOSED})
+    assert model.exog_coef_ == pytest.approx([-0.7], abs=0.15)
+
+
 def test_predictions_and_densities_follow_the_formula(case):
     _, counts, exposure = case
     model = ts.INAR(1, shared=True, neighbours=W, deterministic=None).fit(counts, exposure=exposure)

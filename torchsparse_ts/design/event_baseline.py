@@ -121,7 +121,7 @@ class Varying:
         )
         found, _ = settled(
             regression(Background({})),
-            lambda background, _: regression(background),
+            regression,
             setting,
             lambda fit, links: Probe.regressing(fit[0], fit[1] & (fit[2] | links)),
             _statistics,

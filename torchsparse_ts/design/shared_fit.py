@@ -52,7 +52,10 @@ class SharedFit:
         near: "SharedFit | None" = None,
         known: tuple[Tensor, Tensor, bool] | None = None,
     ) -> "SharedFit":
-        """A fit that is `near` gives the start. For counts, θ, h and their convergence may be `known`."""
+        """A `near` fit, with the same terms but other links, gives the start. The result may also be `known`.
+
+        A fit with no season is no start for one with it: its background may have vanished for good.
+        """
         links, terms = torch.zeros(0, 2, dtype=torch.long) if links is None else links, sharing.terms(run)
         rows, count, size = slice(sharing.max_lag, None), len(run.series), len(links) + len(terms)
         require_memory(COPIES * run.values.numel() * size, f"A shared fit of {size:,} terms", links.device)

@@ -1,6 +1,7 @@
 """Negative binomial regression with mean aᵀx + exposure × exp(bᵀz), where a ≥ 0."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 import torch
@@ -13,6 +14,7 @@ from torchsparse_ts.estimation.variances.power_law import PowerLaw, count_loss
 MAX_STEPS, STEPS_PER_DISPERSION = 60, 4
 TOLERANCE = 1e-3  # of a step, in squared standard errors
 RIDGE = 1e-10
+PRIOR_COUNT = 0.5  # spread over all rows and put down to the background, which keeps its logarithm finite
 # Where the background has all but vanished, its Newton step is without bound, and is damped down to this.
 MAX_LOG_STEP, DAMPINGS = 2.0, (0.0, *np.logspace(-3, 12, 31))
 # A mean stays above this share of the mean count, so that no row gets all the weight.
@@ -28,6 +30,10 @@ class Endemic:
     exposure: Tensor
     response: Tensor
     frequency: Tensor
+
+    @cached_property
+    def prior(self) -> Tensor:
+        return PRIOR_COUNT * self.frequency / self.frequency.sum()
 
     def background(self, theta: Tensor) -> Tensor:
         return self.exposure * (theta[len(self.lags) :] @ self.covariates).exp()
@@ -59,7 +65,8 @@ class Endemic:
             size = PowerLaw.size(h, mean)
 
             def loss(point: Tensor, size: Tensor = size) -> Tensor:
-                return (self.frequency @ count_loss(self.response, self.mean(point), size))[None]
+                prior = self.prior @ (point[len(self.lags) :] @ self.covariates)
+                return (self.frequency @ count_loss(self.response, self.mean(point), size) - prior)[None]
 
             theta = descend(loss, theta, change, torch.ones(1, dtype=torch.bool))[0]
         assert h is not None
@@ -70,6 +77,8 @@ class Endemic:
         slopes, m = self.slopes(theta), len(self.lags)
         weighted = slopes * (self.frequency / variance)
         gram, score = (weighted @ slopes.T).numpy(), (weighted @ (self.response - mean)).numpy()
+        score[m:] += (self.covariates @ self.prior).numpy()
+        gram[m:, m:] += (self.covariates * self.prior @ self.covariates.T).numpy()
         scale = np.sqrt(np.where(gram.diagonal() > 0, gram.diagonal(), 1.0))
         gram, score = gram / scale / scale[:, None] + RIDGE * np.eye(len(gram)), score / scale
         lower = np.append(-theta[:m].numpy() * scale[:m], np.full(len(gram) - m, -np.inf))

@@ -47,7 +47,7 @@ class SeriesFit:
         levels = in_time and len(data.parts) > 1 and design.drift.is_linear
         _, process = settled(
             plain,
-            lambda found, _: fit(found.added_to(run), found),
+            lambda found: fit(found.added_to(run), found),
             replace(setting, in_time=in_time, run_levels=levels, factors=factors),
             lambda each, links: Probe.of(each.fit, links),
             lambda each: (each.fit.design.terms, each.fit.theta / each.fit.theta_stderr),

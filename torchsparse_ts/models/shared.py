@@ -56,7 +56,7 @@ def shared_fits(
         setting, calendar = setting_of(data, run, sharing.max_lag, slice(sharing.max_lag, None))
         found, fit = settled(
             plain,
-            lambda background, near: SharedFit.of(sharing, background.added_to(run), None, near),
+            lambda background: SharedFit.of(sharing, background.added_to(run)),
             setting,
             lambda each, _: each.probe(),
             lambda each: (each.terms, each.theta / each.stderr),

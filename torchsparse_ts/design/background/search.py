@@ -25,15 +25,14 @@ Fitted = TypeVar("Fitted")
 
 def settled(
     plain: Fitted,
-    refit: Callable[[Background, Fitted], Fitted],
+    refit: Callable[[Background], Fitted],
     setting: Setting,
     probe: Callable[[Fitted, bool], Probe],
     statistics: Callable[[Fitted], tuple[Terms, Tensor]],
 ) -> tuple[Background, Fitted]:
     """The background, and the fit with it, from the `plain` fit with none.
 
-    `refit` is given the last fit. `probe` probes a fit, with or without its links, and `statistics` gives its
-    terms and their t.
+    `probe` probes a fit, with or without its links, and `statistics` gives its terms and their t.
     """
     found, fit = Background({}), plain
     for _ in range(MAX_REFITS):
@@ -42,7 +41,7 @@ def settled(
             more = _extended(kept, partial(probe, fit), setting)
         if more is found:
             break
-        found, fit = more, refit(more, fit) if more else plain
+        found, fit = more, refit(more) if more else plain
     return found, fit
 
 

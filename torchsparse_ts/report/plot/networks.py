@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 from scipy.sparse import coo_array
-from scipy.sparse.csgraph import reverse_cuthill_mckee
+from scipy.sparse.csgraph import depth_first_order
 
 from torchsparse_ts.report.plot.canvas import (
     MAX_LABELS,
@@ -32,20 +32,23 @@ def network(edges: Any, ax: "Axes | None" = None) -> "Axes":
     out.
     """
     edges = table_of(edges, "edges")
-    strength = edges.groupby(["source", "target"], sort=False)["estimate"].sum()
+    strength = edges.groupby(["source", "target"], sort=False)[
+        "coef" if "coef" in edges else "estimate"
+    ].sum()
     links = strength[[source != target for source, target in strength.index]] if len(strength) else strength
     nodes = _in_order(pd.unique(edges[["target", "source"]].to_numpy(object).ravel("F")), links.index)
     ax, crowd = axes_of(ax, *[min(6.4 + len(nodes) / 40, 12)] * 2), max(1, len(nodes) / MAX_LABELS) ** 0.5
     angles = dict(zip(nodes, np.linspace(0, 360, len(nodes), endpoint=False), strict=True))
     places = {node: np.array([np.cos(np.radians(a)), np.sin(np.radians(a))]) for node, a in angles.items()}
-    for (source, target), value in links.items():
+    # Series may have different units, so widths follow the ranks.
+    for ((source, target), value), rank in zip(links.items(), links.abs().rank(pct=True), strict=True):
         start, end = places[source], places[target]
         # Arrows bend inwards, the shorter the more, and the two of a pair by different amounts.
         turn, chord = np.sign(start[0] * end[1] - start[1] * end[0]) or 1, np.linalg.norm(end - start)
         bend = -turn * (0.12 + 0.7 * (1 - chord / 2) ** 2) * (1 + 0.3 * turn)
         arrow = {"arrowstyle": "-|>", "connectionstyle": f"arc3,rad={bend}", "mutation_scale": 12 / crowd}
         arrow |= {"shrinkA": 4 / crowd, "shrinkB": 4 / crowd, "color": POSITIVE if value > 0 else NEGATIVE}
-        width = (0.4 + 2.2 * abs(value) / links.abs().max()) / crowd
+        width = (0.5 + 1.5 * rank) / crowd
         ax.annotate("", tuple(end), tuple(start), arrowprops=arrow | {"linewidth": width, "alpha": 0.7})
     for node, angle in angles.items():
         fill, left = (
@@ -63,7 +66,14 @@ def network(edges: Any, ax: "Axes | None" = None) -> "Axes":
         ax.text(x, y, str(node), **style)
     keys = [ax.plot([], [], color=colour)[0] for colour in (POSITIVE, NEGATIVE)]
     keys += ax.plot([], [], "o", color="black", markerfacecolor=POSITIVE, mew=0.6)
-    add_legend(ax, keys, ["raises (wider: more)", "lowers", "acts on itself"], loc="lower left")
+    add_legend(
+        ax,
+        keys,
+        ["raises (wider: more)", "lowers", "acts on itself"],
+        loc="upper center",
+        bbox_to_anchor=(0.5, 0),
+        ncols=3,
+    )
     margin = 1.15 + 0.35 / crowd
     ax.set(xlim=(-margin, margin), ylim=(-margin, margin), aspect="equal")
     ax.set_axis_off()
@@ -109,4 +119,8 @@ def _in_order(nodes: np.ndarray, pairs: pd.Index) -> np.ndarray:
     if not len(pairs):
         return nodes
     ends = [pd.Index(nodes, tupleize_cols=False).get_indexer(pairs.get_level_values(side)) for side in (0, 1)]
-    return nodes[reverse_cuthill_mckee(coo_array((np.ones(len(pairs)), ends), (len(nodes),) * 2).tocsr())]
+    # A root that touches every node lets one search cover all parts of the network.
+    count = len(nodes)
+    ends = [np.append(ends[0], np.full(count, count)), np.append(ends[1], np.arange(count))]
+    graph = coo_array((np.ones(len(ends[0])), ends), (count + 1,) * 2)
+    return nodes[depth_first_order(graph, count, directed=False)[0][1:]]

@@ -52,11 +52,7 @@ def forecast(
         ax.plot(plotted_times(past.index), past, color="black", linewidth=0.9)
     if series is not None:
         ax.set_title(str(series), parse_math=False)
-    if isinstance(band.index, pd.DatetimeIndex | pd.PeriodIndex):
-        from matplotlib.dates import ConciseDateFormatter
-
-        ax.xaxis.set_major_formatter(ConciseDateFormatter(ax.xaxis.get_major_locator()))
-    return ax
+    return _dated(ax, band.index)
 
 
 def background(model: Any, series: Any = None, ax: "Axes | None" = None) -> "Axes":
@@ -69,7 +65,7 @@ def background(model: Any, series: Any = None, ax: "Axes | None" = None) -> "Axe
     add_legend(ax, lines, ["data", "background"])
     if series is not None:
         ax.set_title(str(series), parse_math=False)
-    return ax
+    return _dated(ax, table.index)
 
 
 def autocorrelation(diagnostics: Any, ax: "Axes | None" = None) -> "Axes":
@@ -92,4 +88,12 @@ def uniformity(diagnostics: Any, ax: "Axes | None" = None) -> "Axes":
     ax.hist(values, bins=10, range=(0, 1), density=True, color=POSITIVE, rwidth=0.95)
     ax.axhline(1, color="black", linewidth=0.8)
     ax.set(xlabel="probability integral transform", ylabel="density")
+    return ax
+
+
+def _dated(ax: "Axes", index: pd.Index) -> "Axes":
+    if isinstance(index, pd.DatetimeIndex | pd.PeriodIndex):
+        from matplotlib.dates import ConciseDateFormatter
+
+        ax.xaxis.set_major_formatter(ConciseDateFormatter(ax.xaxis.get_major_locator()))
     return ax
