@@ -5,6 +5,7 @@ import pandas as pd
 import pytest
 import torch
 from matplotlib.figure import Figure
+from scipy.signal import lfilter
 
 import torchsparse_ts as ts
 from experiments.two_step.background import NONE, factor_panel, filtered, seasonal_counts
@@ -162,3 +163,23 @@ def test_sunspots_have_a_cycle_and_no_season():
 def test_a_bad_choice_is_named(shifted):
     with pytest.raises(ValueError, match="factors must be 'auto' or None"):
         ts.Autoregression(1, factors=2).fit(shifted)
+
+
+@pytest.mark.parametrize("size", [8, 30, 1000])
+def test_a_leap_is_one_shift_and_leaves_the_lag_alone(size, rng, tmp_path):
+    values = lfilter([1], [1, -0.5], rng.normal(size=(2, 600))).T + np.outer(TIME >= 250, [size, 0])
+    for data in (values[:, 0], values):
+        model = ts.Autoregression(2).fit(data)
+        assert model.background_[["kind", "time"]].to_numpy().tolist() == [["shift", 250]]
+        assert model.coef_.flat[0] == pytest.approx(0.5, abs=0.12)
+    model.save(tmp_path / "leap.npz")
+    np.testing.assert_allclose(ts.load(tmp_path / "leap.npz").stderr_, model.stderr_)
+
+
+def test_new_rows_are_read_in_the_fitted_zone(rng):
+    days = pd.date_range("2021-02-01", periods=140, tz="Europe/Berlin")
+    daily = pd.Series(rng.normal(size=140) + 3 * (days.dayofweek == 5), days)
+    model = ts.Autoregression(2).fit(daily)
+    np.testing.assert_allclose(model.predict(daily.tz_convert("UTC")), model.predict(daily))
+    with pytest.raises(ValueError, match="must be dates with a time zone"):
+        model.predict(daily.tz_localize(None))

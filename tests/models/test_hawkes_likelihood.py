@@ -143,3 +143,17 @@ def test_excitation_beyond_the_longest_lag_is_noted(generator):
         True,
         False,
     ]
+
+
+def test_a_text_covariate_and_forecasts_by_the_day(rng):
+    days = pd.date_range("2011-01-01", periods=200)
+    weather = pd.Series(rng.choice(["dry", "wet"], 200, p=[0.7, 0.3]), days, name="weather")
+    times = days.repeat(rng.poisson(np.where(weather == "wet", 15, 5)))
+    times += pd.to_timedelta(rng.uniform(size=len(times)), "D")
+    model = ts.Hawkes("1D").fit(times, exog=weather, end="2011-07-20")
+    assert model.exog_coef_.item() == pytest.approx(10, rel=0.15)
+    ahead = model.forecast(2, dt="1D", exog=pd.Series("wet", [pd.Timestamp("2011-07-20")], name="weather"))
+    assert ahead.index.tolist() == [pd.Timestamp("2011-07-21"), pd.Timestamp("2011-07-22")]
+    np.testing.assert_allclose(ahead["mean"], 15, rtol=0.15)
+    with pytest.raises(ValueError, match="Months and years vary"):
+        model.forecast(2, dt="1MS")

@@ -140,3 +140,25 @@ def test_count_quantiles(rng):
     expected = stats.nbinom.ppf(share, size, size / (size + mean))
     np.testing.assert_allclose(found, expected, atol=2, rtol=0.02)
     np.testing.assert_array_equal(found[mean < 10], expected[mean < 10])
+
+
+def test_numbers_are_labels_too(rng):
+    sizes = pd.Series([1.0, 10.0, 100.0])
+    counts = pd.DataFrame(rng.poisson(sizes, (120, 3)))
+    model = ts.INAR(1, shared=True).fit(counts[[2, 0, 1]], exposure=sizes)
+    other = ts.INAR(1, shared=True).fit(counts, exposure=sizes[::-1])
+    for each in (model, other):
+        np.testing.assert_allclose(each.shared_coef_, 0, atol=0.15)
+
+
+@pytest.mark.parametrize("times", [TIMES, TIMES.to_period("W"), TIMES.tz_localize("Europe/Berlin")])
+def test_yearly_exposure_serves_any_kind_of_dates(times, rng):
+    years = pd.period_range("2009", "2018", freq="Y")
+    exposure = pd.DataFrame(np.outer(np.arange(1, 11), [1, 2, 3]), years, NAMES[:3])
+    counts = pd.DataFrame(rng.poisson(2 * exposure.to_numpy()[TIMES.year - 2009]), times, NAMES[:3])
+    model = ts.INAR(1, shared=True).fit(counts, exposure=exposure)
+    assert np.exp(model.shared_coef_["log background"]) == pytest.approx(2, rel=0.15)
+
+
+def test_no_cases_forecast_none():
+    assert ts.INAR(2, shared=True).fit(np.zeros((120, 6), dtype=int)).forecast(1)["mean"].max().max() < 0.01

@@ -1,5 +1,6 @@
 """The one clock: how far apart times are, the grid that they lie on, and the times that follow."""
 
+import re
 from dataclasses import dataclass
 from numbers import Real
 from typing import Any
@@ -31,15 +32,17 @@ class Clock:
     def in_days(self) -> bool:
         return not isinstance(self.origin, Real)
 
+    def adopted(self, times: pd.Index, name: str) -> pd.Index:
+        """`times` in this clock's zone. They must be of its kind."""
+        wanted, given = (_kind(instants(each)) for each in (pd.Index([self.origin]), times))
+        if given != wanted:
+            raise ValueError(f"{name} must be {wanted}, as the first fitted time is; got {given}.")
+        return times.tz_convert(self.origin.tz) if getattr(times, "tz", None) else times
+
     def elapsed(self, times: pd.Index, name: str) -> np.ndarray:
         if not len(times):
             return np.zeros(0)
-        times, origin = _instants(times), _instants(pd.Index([self.origin]))
-        if _kind(times) != _kind(origin):
-            raise ValueError(
-                f"{name} must be {_kind(origin)}, as the first fitted time is; got {_kind(times)}."
-            )
-        spans = times - origin[0]
+        spans = instants(self.adopted(times, name)) - instants(pd.Index([self.origin]))[0]
         return np.asarray(spans / pd.Timedelta(days=1) if self.in_days else spans, dtype=float)
 
     def length(self, span: Any, name: str) -> float:
@@ -48,6 +51,8 @@ class Clock:
                 raise ValueError(f"The times are dates, so {name} needs a unit, such as '{span}D'.")
             length = float(span)
         elif self.in_days:
+            if re.search(r"[\d\s][MQY][SE]?$", f" {span}"):  # pandas would read "1MS" as a millisecond
+                raise ValueError(f"Months and years vary in length, so give {name} in days; got {span!r}.")
             length = pd.Timedelta(span) / pd.Timedelta(days=1)
         else:
             raise ValueError(
@@ -58,8 +63,11 @@ class Clock:
         return length
 
     def labels(self, elapsed: np.ndarray) -> pd.Index:
-        spans = pd.to_timedelta(elapsed, unit="D").round("us") if self.in_days else elapsed
-        return pd.Index(_instants(pd.Index([self.origin]))[0] + spans, name=self.name)
+        spans = elapsed
+        if self.in_days:
+            fraction = pd.Timedelta(getattr(self.origin, "nanosecond", 0), "ns")
+            spans = (pd.to_timedelta(elapsed, unit="D") + fraction).round("us") - fraction
+        return pd.Index(instants(pd.Index([self.origin]))[0] + spans, name=self.name)
 
     @classmethod
     def through(cls, index: pd.Index, name: str, free: bool = False) -> "Clock":
@@ -164,7 +172,7 @@ def zoned(wall: pd.DatetimeIndex, zone: Any) -> pd.DatetimeIndex:
     return wall.tz_localize(zone, ambiguous=np.ones(len(wall), dtype=bool), nonexistent="shift_forward")
 
 
-def _instants(times: pd.Index) -> pd.Index:
+def instants(times: pd.Index) -> pd.Index:
     return times.to_timestamp() if isinstance(times, pd.PeriodIndex) else times
 
 

@@ -7,6 +7,7 @@ import pandas as pd
 import torch
 
 from torchsparse_ts.data.clock import Clock, on_wall
+from torchsparse_ts.data.levels import Levels, with_indicators
 from torchsparse_ts.data.tables import as_table, column_names, listed, require_columns, require_same_order
 from torchsparse_ts.data.times import given_times
 
@@ -57,13 +58,14 @@ def read_events(
 
 
 def read_covariates(
-    exog: Any, clock: Clock, start: float, fitted: list[str] | None = None
+    exog: Any, levels: Levels, clock: Clock, start: float, fitted: list[str] | None = None
 ) -> tuple[list[str], np.ndarray, np.ndarray]:
     """The names, and each row's time on the clock and its values, which hold from then on."""
     if exog is None:
         return [], np.array([start]), np.zeros((1, 0))
     if not isinstance(exog, pd.Series | pd.DataFrame):
         raise ValueError("exog must be a Series or a DataFrame, indexed by the time from which a row holds.")
+    exog = with_indicators(exog, levels, "exog")
     table = as_table(exog, "exog", allow_1d=True)
     names, times = (
         column_names(table, "exog"),

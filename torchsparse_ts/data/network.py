@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from torchsparse_ts.data.clock import instants, on_wall
 from torchsparse_ts.data.runs import Runs
 from torchsparse_ts.data.tables import as_table, column_names, listed, refuse_cells
 from torchsparse_ts.data.times import row_times
@@ -51,7 +52,8 @@ class Exposure:
             raise ValueError(
                 f"exposure has {len(table):,} rows, and {len(rows):,} are needed: one for each time."
             )
-        table = table.set_axis(row_times(table.index, "exposure") if labelled else rows).sort_index()
+        times, rows = _moments(row_times(table.index, "exposure") if labelled else rows), _moments(rows)
+        table = table.set_axis(times).sort_index()
         if table.index.dtype.kind != rows.dtype.kind or table.index[0] > rows.min():
             raise ValueError(
                 f"exposure must be indexed like the data, from {rows.min()} on; got {table.index[0]}."
@@ -62,7 +64,7 @@ class Exposure:
         rows = (
             np.zeros(len(times), dtype=int)
             if self.times is None
-            else self.times.searchsorted(times, "right") - 1
+            else self.times.searchsorted(_moments(times), "right") - 1
         )
         return self.values[rows.clip(0)]
 
@@ -88,10 +90,16 @@ def flat_covariates(exog: Any, series: pd.Index) -> Any:
     return pd.concat(columns, axis=1)
 
 
+def _moments(times: pd.Index) -> pd.Index:
+    """Periods of any length, and dates with or without a zone, can all be compared on the wall clock."""
+    return on_wall(instants(times))
+
+
 def _places(labels: pd.Index, series: pd.Index, labelled: bool, name: str) -> np.ndarray:
-    """Where each series is: by label if both sides have labels, as text, since files have only that."""
-    if labelled and not any(each.equals(pd.RangeIndex(len(each))) for each in (labels, series)):
-        labels, wanted = labels.astype(str), series.astype(str)
+    """Where each series is: by label, as text, since files have only that; by place if a side has none."""
+    numbered = any(each.equals(pd.RangeIndex(len(each))) for each in (labels, series))
+    labels, wanted = labels.astype(str), series.astype(str)
+    if labelled and (not numbered or wanted.isin(labels).all()):
         if labels.has_duplicates:
             raise ValueError(f"{name} names {listed(labels[labels.duplicated()])} more than once.")
         if len(absent := wanted.difference(labels)):

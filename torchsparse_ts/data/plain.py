@@ -83,9 +83,14 @@ def _index_parts(index: pd.Index) -> tuple[str, tuple]:
             # A zone that dateutil read has no name of its own, only that of its file.
             zone = index.tz and getattr(index.tz, "_filename", str(index.tz)).rpartition("zoneinfo/")[2]
             zone = "UTC" if zone == "tzutc()" else zone
-            return "dates", (index.values, zone, index.freq, index.name)
+            return "dates", (
+                (index.tz_convert(None) if zone else index).to_numpy(),
+                zone,
+                index.freq,
+                index.name,
+            )
         case pd.TimedeltaIndex():
-            return "durations", (index.values, index.freq, index.name)
+            return "durations", (index.to_numpy(), index.freq, index.name)
     return "index", (index.to_numpy(), str(index.dtype), index.name)
 
 

@@ -51,6 +51,11 @@ class SeriesData:
         if (isinstance(x, pd.DataFrame) and table.shape[1] > 1) or table.shape[1] != self.values.shape[1]:
             require_columns(table.columns, self.values.columns, name)
         same_clock = _is_labelled(x) and table.index.dtype.kind == self.values.index.dtype.kind
+        if same_clock:
+            table, given = (
+                table.set_axis(self.clock.adopted(table.index, name)),
+                self.clock.adopted(given, name),
+            )
         clock = self.clock if same_clock else clock_of(table.index, name, self.clock.free)
         values = table.set_axis(self.values.columns, axis=1).reindex(clock.filled(table.index, name))
         return replace(self, values=values, clock=clock, given=given, labelled=_is_labelled(x))

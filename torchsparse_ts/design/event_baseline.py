@@ -42,6 +42,7 @@ class Varying:
     wall: Callable[[ndarray], ndarray]
     given: list
     exog_names: list[str]
+    exog_levels: dict
     exog_times: ndarray
     exog: ndarray
     background: Background

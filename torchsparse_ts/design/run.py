@@ -13,6 +13,7 @@ from torchsparse_ts.estimation.terms import Terms
 from torchsparse_ts.linalg.rows import Rows
 
 MIN_ROWS = 5
+ROWS_AFTER_JUMP = 3  # whose lags are at the old level, which would swamp all that other rows say of the lags
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,6 +33,7 @@ class Run:
     series: list[str]
     covariate_terms: Terms
     exposure: Tensor | None = None
+    jumps: tuple[tuple[float, Tensor], ...] = ()  # a position where the level leaps, and a mask of series
 
     @classmethod
     def joined(cls, runs: list["Run"]) -> "Run":
@@ -60,6 +62,9 @@ class Run:
                 f"{MIN_ROWS} are needed."
             )
         usable = inside & ~self.values[memory:].isnan().T
+        for position, leaping in self.jumps:
+            since = self.position[memory:] - position
+            usable &= ~(leaping.unsqueeze(1) & (since >= 0) & (since < min(memory, ROWS_AFTER_JUMP)))
         fewest, series = usable.sum(1).min(0)
         if fewest < MIN_ROWS:
             raise ValueError(

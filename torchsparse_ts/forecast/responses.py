@@ -27,6 +27,8 @@ def projections(process: LagProcess, run: Run, shock: int, steps: int, options: 
     if n < MIN_ROWS or (inside := run.age[memory + steps :] >= memory + steps).sum() < MIN_ROWS:
         raise ValueError(f"The data are too short to project {steps} steps ahead from {memory} lags.")
     require_memory(8 * n * count * (steps + 1), f"{steps + 1:,} projections of {count:,} series", CPU)
+    if held(run.values)[:, shock].diff().count_nonzero() == 0:
+        raise ValueError(f"{run.series[shock]} is constant, so it has no shocks.")
     ahead = [values[memory:].unfold(0, n, 1).flatten(0, 1) for values in (held(run.values), run.values)]
     usable = inside & ~ahead[1].isnan() & ~run.values[memory : memory + n, shock].isnan()
     lags, run = Lags(memory, None, process.lags.loadings), run.filled()
@@ -56,6 +58,7 @@ def variance_shares(process: LagProcess, run: Run, steps: int) -> Tensor:
         recent = torch.cat(impacts[: -1 - process.memory : -1])
         impacts.append(coef[:, : len(recent)] @ recent)
     squares = sum((impact.square() for impact in impacts), torch.zeros(count, count).double())
+    squares += (squares.sum(1) == 0).diag()  # Nothing else moves a constant series.
     return squares / squares.sum(1, keepdim=True)
 
 

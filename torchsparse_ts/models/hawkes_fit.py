@@ -10,6 +10,7 @@ import pandas as pd
 
 from torchsparse_ts.data.clock import Clock
 from torchsparse_ts.data.events import read_covariates, wall_times
+from torchsparse_ts.data.levels import levels_of
 from torchsparse_ts.data.periods import YEAR
 from torchsparse_ts.design.deterministic import require_harmonics
 from torchsparse_ts.design.event_baseline import Varying
@@ -44,9 +45,13 @@ class Observed:
     def fitted(self, model: Any, exog: Any, options: Options) -> tuple[Fit | EventFit, Intensity]:
         unit, n_marks = self.blocks.width * self.blocks.rounded, len(self.marks)
         windows = self.blocks.windows(self.events)
-        names, times, values = read_covariates(exog, self.clock, min(part.start for part in self.events))
+        levels = levels_of(exog, "exog")
+        names, times, values = read_covariates(
+            exog, levels, self.clock, min(part.start for part in self.events)
+        )
         known = {
             "exog_names": names,
+            "exog_levels": levels,
             "exog_times": times,
             "exog": values,
             "given": self._given(model.deterministic),

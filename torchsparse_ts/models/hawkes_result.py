@@ -44,7 +44,9 @@ class HawkesResult(Result):
         if exog is None:
             return self.intensity
         varying = self.intensity.baseline.varying
-        _, times, values = read_covariates(exog, self.observed.clock, np.inf, varying.exog_names)
+        _, times, values = read_covariates(
+            exog, varying.exog_levels, self.observed.clock, np.inf, varying.exog_names
+        )
         earlier = varying.exog_times < times[0]
         times, values = (
             np.append(varying.exog_times[earlier], times),

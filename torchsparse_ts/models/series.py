@@ -170,7 +170,7 @@ def decompose(self: TwoStepModel, series: Any = None) -> pd.DataFrame:
     result = self._fitted()
     values = result.data.values
     if series not in values.columns and (series is not None or values.shape[1] > 1):
-        raise ValueError(f"Pass series=, such as {values.columns[0]!r}, to pick one of the panel.")
+        raise ValueError(f"Pass series=, such as {values.columns.tolist()[0]!r}, to pick one of the panel.")
     number = 0 if series is None else values.columns.get_loc(series)
     return pd.DataFrame(
         {"value": values.iloc[:, number], "background": result.described.regressed(number)[0]}

@@ -26,6 +26,7 @@ ROWS_PER_HARMONIC = 10
 MAX_MULTIPLE, WHOLE_DISCOUNT = 4, 3.0
 # A peak within so many cycles over the record of a known harmonic only says that its height varies.
 SIDEBAND = 3.0
+JUMP = 4.0  # standard deviations of the first residual at a new level
 FORGETTING = 0.4  # the weight of the latest row in a recent mean
 
 
@@ -44,6 +45,7 @@ class Offer:
     scope: str = "some"
     rising: bool = False  # only the last column counts, and only if its coefficient is positive
     replaces_links: bool = False
+    excused: Tensor | None = None  # columns that are fitted first, and whose gain is no evidence
 
 
 @dataclass(frozen=True, eq=False)
@@ -119,18 +121,28 @@ def _shifts(probe: Probe, setting: Setting) -> Iterator[Offer]:
     times = np.unique(position)
     edges = grid.first + (np.append(cells, shared.argmax()) + 0.5) * grid.width
     *own, common = times[times.searchsorted(edges).clip(max=len(times) - 1)]
-    yield setting.offer(Shift(common), cost, WANDER)
+
+    def jumps(starts: np.ndarray) -> Tensor | None:
+        """(d, 1, n): the row at which a target leaps to its new level, whose lags are still at the old."""
+        rows = torch.from_numpy(position == starts[:, None]) & (probe.residual.abs() > JUMP)
+        return rows.unsqueeze(1).double() if setting.memory and rows.any() else None
+
+    leaps, own_leaps = jumps(np.array([common])), jumps(np.array(own))
+    yield replace(setting.offer(Shift(common, leaps is not None), cost, WANDER), excused=leaps)
 
     def added(found: Background, targets: np.ndarray) -> Background:
         for time in np.unique(np.array(own)[targets]):
-            found = found.with_part(Shift(time), targets & (own == time))
+            chosen = targets & (own == time)
+            found = found.with_part(
+                Shift(time, own_leaps is not None and bool(own_leaps[chosen].any())), chosen
+            )
         return found
 
     if len(own) > 1 and float(probe.ratio(best.unsqueeze(1)).max()) > cost + WANDER:
         columns = torch.from_numpy(
             (position < np.array(own)[:, None, None]) & (best > 0).numpy()[:, None, None]
         )
-        yield Offer(columns.double(), cost, added, WANDER, "each")
+        yield Offer(columns.double(), cost, added, WANDER, "each", excused=own_leaps)
 
 
 def _seasons(probe: Probe, setting: Setting, known: list[Season]) -> Iterator[Offer]:

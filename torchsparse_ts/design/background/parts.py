@@ -1,6 +1,6 @@
 """The background of a fit, and its terms."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 import torch
@@ -38,9 +38,10 @@ class Trend:
 
 @dataclass(frozen=True)
 class Shift:
-    """It is −1 before `position`, so that the intercept is the last level."""
+    """It is −1 before `position`, so that the intercept is the last level. A `jump` dwarfs the noise."""
 
     position: float
+    jump: bool = field(default=False, compare=False)
 
     def columns(self, position: np.ndarray) -> dict[str, np.ndarray]:
         return {f"shift at step {self.position:.12g}": -1.0 * (position < self.position)}
@@ -105,7 +106,14 @@ class Background:
         columns = torch.from_numpy(
             np.column_stack([run.covariates.numpy(), *self.columns(run.position.numpy())])
         )
-        return replace(run, covariates=columns, covariate_terms=run.covariate_terms + self.terms())
+        jumps = tuple(
+            (part.position, torch.from_numpy(targets))
+            for part, targets in self.parts.items()
+            if isinstance(part, Shift) and part.jump
+        )
+        return replace(
+            run, covariates=columns, covariate_terms=run.covariate_terms + self.terms(), jumps=jumps
+        )
 
     def spans(self, terms: Terms) -> dict[Part, slice]:
         """Where each part's terms are."""

@@ -54,15 +54,18 @@ def _extended(found: Background, probed: Callable[[bool], Probe], setting: Setti
         for offer in offers(probe, setting, found):
             if offer.replaces_links and unlinked is None:
                 unlinked = reduce(lambda old, new: old.absorbing(*new), taken, probed(False))
-            judged.append((*_judged(offer, probe, unlinked if offer.replaces_links else None), offer))
+            every = torch.ones(len(probe.residual), dtype=torch.bool)
+            fair = probe if offer.excused is None else probe.absorbing(offer.excused, every)
+            judged.append((*_judged(offer, fair, unlinked if offer.replaces_links else None), offer))
         if not any(merit > 0 for merit, *_ in judged):
             break
         _, targets, best = max(judged, key=lambda each: each[0])
         found, had_levels = best.added(found, targets), found.run_levels
         if found.run_levels != had_levels:
             break  # Their column was only a sign of them, so the probe cannot stand in for a refit.
-        taken.append((best.columns, torch.from_numpy(targets)))
-        probe, unlinked = probe.absorbing(*taken[-1]), unlinked and unlinked.absorbing(*taken[-1])
+        for columns in (each for each in (best.excused, best.columns) if each is not None):
+            taken.append((columns, torch.from_numpy(targets)))
+            probe, unlinked = probe.absorbing(*taken[-1]), unlinked and unlinked.absorbing(*taken[-1])
     return found
 
 

@@ -62,7 +62,9 @@ class PowerLaw(VarianceModel):
             if start is None
             else [float(start[0].log() + (start[1] - 1) * centre), float(start[1])]
         )
-        excess, power = minimize(loss, first, jac=True, bounds=[LOG_EXCESS, POWERS]).x
+        # Zeros alone are likeliest with any mean and a boundless variance, so they are taken as Poisson.
+        bounds = [LOG_EXCESS if response.any() else LOG_EXCESS[:1] * 2, POWERS]
+        excess, power = minimize(loss, first, jac=True, bounds=bounds).x
         return torch.stack([mean.new_tensor(excess + (1 - power) * centre).exp(), mean.new_tensor(power)])
 
 

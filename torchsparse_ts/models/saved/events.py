@@ -17,7 +17,7 @@ from torchsparse_ts.models.hawkes_fit import Observed
 from torchsparse_ts.models.hawkes_result import hawkes_result
 from torchsparse_ts.models.saved.fits import recalling, restored_background, stored_background, stored_fit
 
-BASELINE = ("origin", "step", "width", "given", "exog_names", "exog_times", "exog")
+BASELINE = ("origin", "step", "width", "given", "exog_names", "exog_levels", "exog_times", "exog")
 
 
 def stored_events(self: Any) -> dict[str, Any]:

@@ -30,7 +30,7 @@ FIELDS = {
     "error type": "cov_type",
     "widening": "widening",
 }
-PARTS = {"season": Season, "trend": Trend, "shift": Shift}
+PARTS: dict[str, Any] = {"season": Season, "trend": Trend, "shift": Shift}
 CHECKED_ROWS = 100
 
 
