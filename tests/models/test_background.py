@@ -178,7 +178,7 @@ def test_a_leap_is_one_shift_and_leaves_the_lag_alone(size, rng, tmp_path):
 
 def test_new_rows_are_read_in_the_fitted_zone(rng):
     days = pd.date_range("2021-02-01", periods=140, tz="Europe/Berlin")
-    daily = pd.Series(rng.normal(size=140) + 3 * (days.dayofweek == 5), days)
+    daily = pd.Series(rng.normal(size=140) + 3 * (days.day_of_week == 5), days)
     model = ts.Autoregression(2).fit(daily)
     np.testing.assert_allclose(model.predict(daily.tz_convert("UTC")), model.predict(daily))
     with pytest.raises(ValueError, match="must be dates with a time zone"):

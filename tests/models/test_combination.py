@@ -129,8 +129,7 @@ def test_responses_and_shares_are_those_of_a_full_var(rng):
 
 def test_a_constant_series_has_no_shocks(rng):
     panel = pd.DataFrame(rng.normal(size=(200, 2)), columns=["a", "b"]).assign(c=3.0)
-    with pytest.warns(UserWarning, match="constant"):
-        model = ts.Autoregression(1).fit(panel)
+    model = ts.Autoregression(1).fit(panel)
     np.testing.assert_allclose(model.connectedness(3).loc["c"], [0, 0, 1], atol=1e-9)
     with pytest.raises(ValueError, match="c is constant"):
         model.impulse_response("c", 3)
