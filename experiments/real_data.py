@@ -14,7 +14,8 @@ import pandas as pd
 import torchsparse_ts as ts
 from experiments import common, files
 
-QUAKE_DAYS = (0, 12554, 15693)  # from midnight before the first event: the fit, then the held-out window
+# From midnight before the first event: the fit, then the held-out window.
+QUAKE_DAYS = {"quakes_iran": (0, 12554, 15693), "quakes_japan": (0, 23952, 29941)}
 
 
 def without_empty_rows(yields: pd.DataFrame) -> pd.DataFrame:
@@ -40,19 +41,22 @@ def errors(model: Any, data: Any, device: Any) -> pd.Series:
     return result.table.loc[1].drop(["width", "n"])
 
 
-def earthquakes(table: pd.DataFrame) -> pd.DataFrame:
-    times = table["time"]
-    start, split, end = (times.min().normalize() + pd.Timedelta(days=days) for days in QUAKE_DAYS)
-    model = ts.Hawkes("30D").fit(times, table["zone"], end=split, start=start)
-    row = {"log-likelihood per event": model.score(times, table["zone"], start=split, end=end)}
-    return pd.DataFrame(
-        [row | {"spectral radius": model.spectral_radius_, "edges": len(model.edges())}], ["Iran"]
-    )
+def earthquakes(table: pd.DataFrame, days: tuple[int, ...]) -> pd.DataFrame:
+    times, rows = table["time"], {}
+    start, split, end = (times.min().normalize() + pd.Timedelta(days=each) for each in days)
+    for name, sizes in {"times alone": None, "with magnitudes": table["mag"]}.items():
+        model = ts.Hawkes("30D").fit(times, table["zone"], sizes=sizes, end=split, start=start)
+        rows[name] = {
+            "log-likelihood per event": model.score(times, table["zone"], sizes=sizes, start=split, end=end),
+            "spectral radius": model.spectral_radius_,
+            "edges": len(model.edges()),
+        }
+    return pd.DataFrame(rows).T
 
 
 def main(argv: list[str] | None = None) -> None:
     options = common.parser(__doc__, replications=1)
-    options.add_argument("--data", type=Path, help=f"a folder with any of {[*FILES, 'quakes_iran']}, as .csv")
+    options.add_argument("--data", type=Path, help=f"a folder with any of {[*FILES, *QUAKE_DAYS]}, as .csv")
     options.add_argument("--no-births", action="store_true", help="they take a minute")
     files.add_options(options)
     args = options.parse_args(argv)
@@ -60,7 +64,7 @@ def main(argv: list[str] | None = None) -> None:
     rows = {"sunspots": errors(ts.Autoregression(12), ts.datasets.load_sunspots(), args.device)}
     for model in () if args.no_births else (ts.INAR(371), ts.Autoregression(371)):
         rows[f"births, {type(model).__name__}"] = errors(model, ts.datasets.load_births(), args.device)
-    paths = [args.data / f"{name}.csv" for name in (*FILES, "quakes_iran")] if args.data else []
+    paths = [args.data / f"{name}.csv" for name in (*FILES, *QUAKE_DAYS)] if args.data else []
     if paths and not any(path.exists() for path in paths):
         options.exit(1, f"{args.data} holds none of {[path.name for path in paths]}.\n")
     for path in filter(Path.exists, paths):
@@ -71,9 +75,8 @@ def main(argv: list[str] | None = None) -> None:
                     model, prepare(files.by_date(files.read(path, args, columns))), args.device
                 )
             else:
-                common.report(
-                    earthquakes(files.read(path, args, ["time", "zone"], text=["zone"])), "earthquakes", args
-                )
+                table = files.read(path, args, ["time", "zone", "mag"], text=["zone"])
+                common.report(earthquakes(table, QUAKE_DAYS[path.stem]), path.stem, args)
     common.report(pd.DataFrame(rows).T, "real_data", args)
 
 

@@ -43,7 +43,7 @@ class Offer:
     added: Callable[[Background, np.ndarray], Background]
     allowance: float = 0.0
     scope: str = "some"
-    rising: bool = False  # only the last column counts, and only if its coefficient is positive
+    rival: Tensor | None = None  # a column that this one must beat, with a positive coefficient
     replaces_links: bool = False
     excused: Tensor | None = None  # columns that are fitted first, and whose gain is no evidence
 
@@ -100,9 +100,11 @@ def offers(probe: Probe, setting: Setting, found: Background) -> Iterator[Offer]
         # If runs differ in level, the mean of a run so far predicts its next value. So it does where a slow
         # path is seen through noise, but then no better than recent values.
         values, home = setting.values - setting.values.mean(0), setting.run.home
-        means = [recent_means(values, home, FORGETTING), earlier_means(values, home, 1.0)]
-        columns = torch.stack(means)[:, setting.memory :].permute(2, 0, 1).contiguous()
-        yield Offer(columns, price(1), lambda old, _: replace(old, run_levels=True), 0.0, "all", rising=True)
+        columns, rival = (
+            means[setting.memory :].T.unsqueeze(1).contiguous()
+            for means in (earlier_means(values, home), recent_means(values, home, FORGETTING))
+        )
+        yield Offer(columns, price(1), lambda old, _: replace(old, run_levels=True), 0.0, "all", rival)
     if setting.factors and (weights := setting.factor(found.n_factors)) is not None:
         scores, memory = (setting.values - setting.values.mean(0)) @ weights, setting.memory
         columns = torch.stack([scores[memory - lag : -lag] for lag in range(1, 1 + min(memory, KEPT_LAGS))])

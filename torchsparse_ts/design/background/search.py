@@ -87,9 +87,11 @@ def _pruned(found: Background, terms: Terms, statistics: Tensor) -> Background:
 def _gain(offer: Offer, probe: Probe) -> tuple[Tensor, Tensor]:
     """Each target's likelihood ratio, and its degrees of freedom."""
     effects = probe.effects(offer.columns)
-    effects = effects[:, -1:] if offer.rising else effects
     count = (~effects.isnan()).sum(1)
-    counts = (ROWS_PER_TERM * count <= probe.freedom[:, 0]) & ((effects[:, 0] > 0) | (not offer.rising))
+    counts = ROWS_PER_TERM * count <= probe.freedom[:, 0]
+    if offer.rival is not None:
+        own, other = (each.nan_to_num(0.0).clamp_min(0) for each in (effects, probe.effects(offer.rival)))
+        counts &= (own[:, 0] > 0) & (own.norm() > other.norm())
     return probe.ratio(effects.square().nansum(1, keepdim=True))[:, 0] * counts, count
 
 
