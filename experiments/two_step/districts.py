@@ -40,7 +40,7 @@ def study(rng: np.random.Generator) -> dict[str, float]:
 
 
 def main(argv: list[str] | None = None) -> None:
-    common.tabulate_studies({"ring": study}, "districts", __doc__, 400, argv)
+    common.tabulate_studies({"ring": study}, "districts", __doc__, 1000, argv)
 
 
 if __name__ == "__main__":

@@ -45,6 +45,33 @@ def test_a_background_that_vanished_without_its_season_comes_back(rng):
     assert model.exog_coef_ == pytest.approx([-0.7], abs=0.15)
 
 
+def epidemics(amplitude, rng):
+    """Six years of rare cases that spread, whose imports and growth vary by week in all districts alike."""
+    counts, season = np.zeros((312, 60)), np.cos(2 * np.pi * np.arange(312) / 52)
+    for now in range(1, 312):
+        spread = (0.45 * counts[now - 1] + 0.4 * counts[now - 1].mean()) * rng.gamma(8, 1 / 8)
+        mean = 0.001 * np.exp(amplitude * season[now]) * rng.gamma(0.5, 2) + spread
+        counts[now] = rng.negative_binomial(1, 1 / (1 + mean))
+    return counts
+
+
+@pytest.mark.parametrize(("amplitude", "periods"), [(0, []), (4, [52])])
+def test_the_season_of_an_epidemic_is_found_if_it_has_one(amplitude, periods, rng):
+    model = ts.INAR(1, shared=True).fit(epidemics(amplitude, rng))
+    assert model.background_["period"].tolist() == pytest.approx(periods, abs=52 / 12)  # half a cycle in six
+
+
+def test_a_wrong_exposure_does_not_pass_for_a_lag(rng):
+    counts = rng.poisson(np.where(np.arange(SERIES) < 2, 12, 3), (WEEKS, SERIES))
+    row = (
+        ts.INAR(1, shared=True)
+        .fit(counts, exposure=np.ones(SERIES))
+        .summary()
+        .table.loc["(all)", "own lag 1"]
+    )
+    assert abs(row["estimate"]) < 3 * row["stderr"] < 0.03
+
+
 def test_predictions_and_densities_follow_the_formula(case):
     _, counts, exposure = case
     model = ts.INAR(1, shared=True, neighbours=W, deterministic=None).fit(counts, exposure=exposure)

@@ -1,6 +1,6 @@
 """Fit the shared mean to all series at once, with any links of single pairs beside it."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import torch
@@ -14,7 +14,8 @@ from torchsparse_ts.design.shared import SharedMean, Sharing
 from torchsparse_ts.estimation.endemic import Endemic
 from torchsparse_ts.estimation.linearised import Linearised, Regression
 from torchsparse_ts.estimation.sandwich import covariance
-from torchsparse_ts.estimation.terms import Terms
+from torchsparse_ts.estimation.select.automatic import FALSE_ALARM
+from torchsparse_ts.estimation.terms import Group, Terms
 from torchsparse_ts.estimation.variances.power_law import PowerLaw
 from torchsparse_ts.linalg.checks import require_memory
 from torchsparse_ts.linalg.rows import Rows
@@ -80,7 +81,23 @@ class SharedFit:
     @cached_property
     def regression(self) -> Regression:
         """One step beyond θ with no bounds, so that intervals hold at a bound too."""
-        return self.model.regress(torch.ones_like(self.theta, dtype=torch.bool))
+        return self._with_odd_levels_free().regress(torch.ones_like(self.theta, dtype=torch.bool))
+
+    def _with_odd_levels_free(self) -> Linearised:
+        """A missed link or a poor exposure moves a series' level, which its own lags would stand in for."""
+        model, count = self.model, len(self.mean)
+        pull = model.weight.view(count, -1) * self.reach
+        information = (pull * self.reach).sum(1)
+        residual = (model.response - model.slopes.times(self.theta)).view(count, -1)
+        z = ((pull * residual).sum(1).abs() * (model.n / information).sqrt()).nan_to_num(0.0)
+        odd = z > -torch.special.ndtri(z.new_tensor(FALSE_ALARM / 2 / count))
+        odd[z.argmin()] = False  # One series must set the common level.
+        if not odd.any():
+            return model
+        columns = torch.cat([model.slopes.read().T, model.response[None]]).unflatten(1, (count, -1))
+        levels = ((columns * pull).sum(-1) / information).where(odd, 0.0)
+        columns = columns.addcmul_(levels.unsqueeze(-1), self.reach, value=-1).flatten(1)
+        return replace(model, slopes=Rows((columns[:-1].T,)), response=columns[-1])
 
     @cached_property
     def stderr(self) -> Tensor:
@@ -88,7 +105,7 @@ class SharedFit:
         errors = self.regression.spread(covariance(self.regression).diagonal().sqrt())
         return errors.where(self.regression.support, torch.nan)
 
-    def probe(self) -> Probe:
+    def probe(self, without: Group | None = None) -> Probe:
         """For functions of time. Each time is one row, so that correlated series do not count many times."""
         model, count = self.model, len(self.mean)
         pull = model.weight.view(count, -1) * self.reach
@@ -97,7 +114,14 @@ class SharedFit:
         by_time = ((columns.view(len(columns), count, -1) * pull).sum(1) / information).nan_to_num(0.0)
         used = (information > 0).double()
         model = Linearised(Rows((by_time[:-1].T,)), by_time[-1], used, information.where(used > 0, 1.0))
-        return Probe.regressing(model, torch.cat([self.theta != 0, torch.tensor([True])]))
+        terms = (self.theta != 0) & torch.from_numpy(self.terms.group != without)
+        return Probe.regressing(model, torch.cat([terms, torch.tensor([True])]))
+
+    def outline(self, counts: Tensor) -> Probe:
+        """Of the logarithm of the mean of `counts` (n, series), with no lags."""
+        used = (self.model.frequency.view_as(self.mean) > 0).any(0).double()
+        level, ones = (counts.nanmean(1) + 1 / counts.shape[1]).log().nan_to_num(0.0), torch.ones_like(used)
+        return Probe.regressing(Linearised(Rows((ones[:, None],)), level, used, ones), torch.tensor([True]))
 
 
 def _counts(

@@ -1,6 +1,7 @@
 """`shared=True`: coefficients that all series share, and sparse links of single pairs on top."""
 
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -10,8 +11,9 @@ import torch
 from torchsparse_ts.data.network import Exposure, flat_covariates, neighbour_weights
 from torchsparse_ts.data.runs import Runs
 from torchsparse_ts.data.tables import as_tensor
-from torchsparse_ts.design.background.parts import Background
-from torchsparse_ts.design.background.search import settled
+from torchsparse_ts.design.background.offers import Setting
+from torchsparse_ts.design.background.parts import Background, Season
+from torchsparse_ts.design.background.search import seasonal_start, settled
 from torchsparse_ts.design.lags import Lags
 from torchsparse_ts.design.run import Run
 from torchsparse_ts.design.shared import Sharing
@@ -54,13 +56,7 @@ def shared_fits(
     found, calendar = Background({}), dict[float, str]()
     if is_auto(model.deterministic) and options.lam_rule == "auto":
         setting, calendar = setting_of(data, run, sharing.max_lag, slice(sharing.max_lag, None))
-        found, fit = settled(
-            plain,
-            lambda background: SharedFit.of(sharing, background.added_to(run)),
-            setting,
-            lambda each, _: each.probe(),
-            lambda each: (each.terms, each.theta / each.stderr),
-        )
+        found, fit = _with_background(plain, run, setting)
     process, fit = _linked(fit, found, run, options)
     # Rows of unknown time are rare, so the fit for them does not look for links of its own.
     without = (
@@ -70,6 +66,27 @@ def shared_fits(
     )
     facts = {"Exposure": "each series' mean count" if exposure is None else "as given"} if counts else {}
     return SeriesFit(process, without, calendar), {"estimate": fit, "exposure": sizes, "facts": facts}
+
+
+def _with_background(plain: SharedFit, run: Run, setting: Setting) -> tuple[Background, SharedFit]:
+    def refit(found: Background) -> SharedFit:
+        return SharedFit.of(plain.shared.sharing, found.added_to(run))
+
+    search = partial(
+        settled,
+        plain,
+        refit,
+        setting,
+        lambda each, _: each.probe(),
+        lambda each: (each.terms, each.theta / each.stderr),
+    )
+    found, fit = search()
+    if plain.shared.sharing.counts and not any(isinstance(part, Season) for part in found.parts):
+        # A season multiplies the background, of which a fit with no season may see only the quiet times.
+        outline = plain.outline(run.values[setting.memory :])
+        if start := seasonal_start(outline, refit, setting, lambda each: each.probe(Group.BACKGROUND)):
+            return search(start)
+    return found, fit
 
 
 def sharing_of(model: Any, data: Runs, counts: bool) -> Sharing:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import cached_property
 from itertools import islice
 
 import numpy as np
@@ -95,7 +95,8 @@ def offers(probe: Probe, setting: Setting, found: Background) -> Iterator[Offer]
     if setting.in_time:
         yield setting.offer(Trend(setting.position.min(), setting.position.max()), price(1), WANDER)
         yield from _shifts(probe, setting)
-        yield from _seasons(probe, setting, [part for part in found.parts if isinstance(part, Season)])
+        for period in periods(probe, setting, [part for part in found.parts if isinstance(part, Season)]):
+            yield from _season(probe, setting, *period)
     if setting.run and setting.run_levels and not found.run_levels:
         # If runs differ in level, the mean of a run so far predicts its next value. So it does where a slow
         # path is seen through noise, but then no better than recent values.
@@ -147,18 +148,19 @@ def _shifts(probe: Probe, setting: Setting) -> Iterator[Offer]:
         yield Offer(columns.double(), cost, added, WANDER, "each", excused=own_leaps)
 
 
-def _seasons(probe: Probe, setting: Setting, known: list[Season]) -> Iterator[Offer]:
-    span, season = setting.grid.span, partial(_season, probe, setting)
-    periods = {period for period in setting.calendar if LEAST_CALENDAR_CYCLES * period <= span}
-    for period in sorted(periods | {each.period for each in known}):
-        yield from season(period, price(max(1, len(periods))), FIRST_HARMONICS)
+def periods(probe: Probe, setting: Setting, known: list[Season]) -> Iterator[tuple[float, float, int]]:
+    """Each with its price, and the number of harmonics in which to look for it."""
+    span = setting.grid.span
+    calendar = {period for period in setting.calendar if LEAST_CALENDAR_CYCLES * period <= span}
+    for period in sorted(calendar | {each.period for each in known}):
+        yield period, price(max(1, len(calendar))), FIRST_HARMONICS
     cost = price(setting.grid.n_fourier)
     for frequency in _peaks(probe, setting, known, cost):
-        yield from season(1 / frequency, cost)
+        yield 1 / frequency, cost, MAX_HARMONICS
         for multiple in range(1, MAX_MULTIPLE + 1):
             period = round(multiple / frequency)
             if abs(multiple / period - frequency) * span < 0.5 and period * LEAST_CYCLES <= span:
-                yield from season(float(period), cost - WHOLE_DISCOUNT)
+                yield float(period), cost - WHOLE_DISCOUNT, MAX_HARMONICS
 
 
 def _season(

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from torchsparse_ts.design.background.evidence import Evidence
-from torchsparse_ts.design.background.offers import Offer, Setting, offers
+from torchsparse_ts.design.background.offers import Offer, Setting, offers, periods
 from torchsparse_ts.design.background.parts import Background, Season
 from torchsparse_ts.design.background.probe import Probe
 from torchsparse_ts.estimation.select.automatic import CONFIRMED
@@ -29,12 +29,13 @@ def settled(
     setting: Setting,
     probe: Callable[[Fitted, bool], Probe],
     statistics: Callable[[Fitted], tuple[Terms, Tensor]],
+    start: tuple[Background, Fitted] | None = None,
 ) -> tuple[Background, Fitted]:
-    """The background, and the fit with it, from the `plain` fit with none.
+    """The background, and the fit with it, from the `plain` fit with none, or from another `start`.
 
     `probe` probes a fit, with or without its links, and `statistics` gives its terms and their t.
     """
-    found, fit = Background({}), plain
+    found, fit = start or (Background({}), plain)
     for _ in range(MAX_REFITS):
         with torch.no_grad():
             kept = _pruned(found, *statistics(fit)) if found.parts else found
@@ -43,6 +44,25 @@ def settled(
             break
         found, fit = more, refit(more) if more else plain
     return found, fit
+
+
+def seasonal_start(
+    outline: Probe,
+    refit: Callable[[Background], Fitted],
+    setting: Setting,
+    dropped: Callable[[Fitted], Probe],
+) -> tuple[Background, Fitted] | None:
+    """The sinusoid that an `outline` of the data shows best, if it passes once it is fitted, and that fit.
+
+    `dropped` probes a fit without its background.
+    """
+    waves = [setting.offer(Season(period, 1), cost) for period, cost, _ in periods(outline, setting, [])]
+    passing = [(merit, wave) for wave in waves if (merit := _judged(wave, outline, None)[0]) > 0]
+    if not passing:
+        return None
+    best = max(passing, key=lambda each: each[0])[1]
+    fit = refit(found := best.added(Background({}), np.ones(1, dtype=bool)))
+    return (found, fit) if _judged(best, dropped(fit), None)[0] > 0 else None
 
 
 def _extended(found: Background, probed: Callable[[bool], Probe], setting: Setting) -> Background:
