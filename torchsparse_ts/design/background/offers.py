@@ -27,6 +27,8 @@ MAX_MULTIPLE, WHOLE_DISCOUNT = 4, 3.0
 # A peak within so many cycles over the record of a known harmonic only says that its height varies.
 SIDEBAND = 3.0
 JUMP = 4.0  # standard deviations of the first residual at a new level
+# Needless levels of runs only widen the intervals, and missed ones bias the lags, so this test is lenient.
+LEVELS_PRICE = 3.0
 FORGETTING = 0.4  # the weight of the latest row in a recent mean
 
 
@@ -105,7 +107,7 @@ def offers(probe: Probe, setting: Setting, found: Background) -> Iterator[Offer]
             means[setting.memory :].T.unsqueeze(1).contiguous()
             for means in (earlier_means(values, home), recent_means(values, home, FORGETTING))
         )
-        yield Offer(columns, price(1), lambda old, _: replace(old, run_levels=True), 0.0, "all", rival)
+        yield Offer(columns, LEVELS_PRICE, lambda old, _: replace(old, run_levels=True), 0.0, "all", rival)
     if setting.factors and (weights := setting.factor(found.n_factors)) is not None:
         scores, memory = (setting.values - setting.values.mean(0)) @ weights, setting.memory
         columns = torch.stack([scores[memory - lag : -lag] for lag in range(1, 1 + min(memory, KEPT_LAGS))])

@@ -90,18 +90,24 @@ def _extended(found: Background, probed: Callable[[bool], Probe], setting: Setti
 
 
 def _pruned(found: Background, terms: Terms, statistics: Tensor) -> Background:
-    """Without the trends and shifts that later ones made needless. It is `found` itself if there are none."""
-    t, parts = np.atleast_2d(statistics.abs().nan_to_num(0.0).numpy()), dict(found.parts)
-    spans = {part: span for part, span in found.spans(terms).items() if not isinstance(part, Season)}
-    if not spans:
-        return found
-    sizes = np.column_stack([np.where(parts[part], t[:, span.start], np.inf) for part, span in spans.items()])
-    # Two that stand in for each other are both weak, so each target loses only its weakest.
+    """Without what the fit shows to be needless. It is `found` itself if nothing is."""
+    t, spans = np.atleast_2d(statistics.abs().nan_to_num(0.0).numpy()), found.spans(terms)
+    sizes = np.column_stack(
+        [
+            np.where(targets & (not isinstance(part, Season)), t[:, spans[part].start], np.inf)
+            for part, targets in found.parts.items()
+        ]
+    )
+    # Two trends or shifts that stand in for each other are both weak, so each target loses only its weakest.
     weakest = np.where(sizes.min(1) < NEEDLESS_T, sizes.argmin(1), -1)
-    for number, part in enumerate(spans):
-        parts[part] = parts[part] & (weakest != number)
-    kept = {part: targets for part, targets in parts.items() if targets.any()}
-    return replace(found, parts=kept) if weakest.max() >= 0 else found
+    kept = {}
+    for number, (part, targets) in enumerate(found.parts.items()):
+        if isinstance(part, Season) and part.harmonics > 1:
+            last = t[:, spans[part]][:, 2 * (part.harmonics - 1) :]
+            part = replace(part, harmonics=part.harmonics - int(np.square(last).sum(1).max() < NEEDLESS_T**2))
+        if (left := targets & (weakest != number)).any():
+            kept[part] = left
+    return found if weakest.max() < 0 and kept.keys() == found.parts.keys() else replace(found, parts=kept)
 
 
 def _gain(offer: Offer, probe: Probe) -> tuple[Tensor, Tensor]:
