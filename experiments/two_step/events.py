@@ -4,6 +4,7 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 import torchsparse_ts as ts
 from experiments import common
@@ -44,6 +45,23 @@ def unexcited(rate: Any, most: float, end: float, max_lag: float, rng: Rng) -> d
 def excited(rng: Rng) -> dict[str, float]:
     times = ts.simulate.hawkes(0.5, 0.6, 1000.0, generator=common.torch_generator(rng))[0]
     return ratio(ts.Hawkes(MAX_LAG).fit(times), 0.6)
+
+
+def is_working(days: np.ndarray) -> np.ndarray:
+    return (np.abs(days % 1 * 24 - 13) < 4) & (days % 7 < 5)
+
+
+def working(
+    rng: Rng, is_open: Any = is_working, rate: float = 30, delay: float = 0.01, end: float = 84
+) -> np.ndarray:
+    """Days from a Monday, with a branching ratio of 0.5. No event of any kind comes while closed."""
+    times, parents = [], thinned(lambda t: rate * is_open(t), rate, end, rng)
+    while len(parents):
+        times.append(parents)
+        parents = parents.repeat(rng.poisson(0.5, len(parents)))
+        parents = parents + rng.exponential(delay, len(parents))
+        parents = parents[is_open(parents) & (parents < end)]
+    return np.sort(np.concatenate(times))
 
 
 def rounded(rng: Rng) -> dict[str, float]:
@@ -110,6 +128,9 @@ STUDIES: dict[str, Any] = {
     "office": partial(unexcited, lambda t: 100 * (np.abs(t % 1 * 24 - 13) < 4), 100, 60, 1 / 24),
     "drifting": partial(unexcited, lambda t: 6700 / 15_700 * (0.5 + t / 15_700), 0.65, 15_700, 30),
     "hawkes": excited,
+    "working": lambda rng: ratio(
+        ts.Hawkes("2h").fit(pd.Timestamp("2024-01-01") + pd.to_timedelta(working(rng), unit="D")), 0.5
+    ),
     "rounded": rounded,
     "weak": weak_links,
     "inhibition": inhibition,

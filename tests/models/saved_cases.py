@@ -85,6 +85,7 @@ CASES = {
         pd.DataFrame(background.filtered([0.9], (150, 2), rng), rng.uniform(0.5, 1, 150).cumsum())
     ),
     "marked": marked,
+    "working": lambda rng: ts.Hawkes(0.1).fit(events.working(rng, end=56)),
     "binned": lambda rng: ts.Hawkes(2, bin_width=0.5).fit(events.sized(rng, 200.0)[0]),
     "regression": regression,
     "components": components,

@@ -12,8 +12,8 @@ from torchsparse_ts.estimation.events.record import Record
 
 def test_sums_and_their_integral_are_the_bins_written_out(rng):
     bins, marks, weights = np.sort(rng.integers(0, 200, 90)), rng.integers(0, 2, 90), rng.uniform(0.5, 2, 90)
-    record = Record(bins, marks, weights, np.array([[20, 200]]), np.array([0, 1, 3, 8, 16]), 0.1, 2)
-    lags = (at := rng.permutation(np.arange(20, 200)))[:, None] - bins
+    record = Record(bins, marks, weights, np.array([[20, 90], [95, 200]]), np.array([0, 1, 3, 8, 16]), 0.1, 2)
+    lags = (at := rng.permutation(np.r_[20:90, 95:200]))[:, None] - bins
     inside = (lags[:, None] > record.edges[:-1, None]) & (lags[:, None] <= record.edges[1:, None])
     expected = inside @ (weights[:, None] * np.eye(2)[marks])
     np.testing.assert_allclose(record.sums(at), expected, atol=1e-5)
@@ -56,7 +56,7 @@ def test_opening_hours_follow_the_local_clock_into_forecasts(rng):
     times = (pd.Timestamp("2021-03-01") + pd.to_timedelta(days, unit="D")).tz_localize("Europe/London")
     model = ts.Hawkes("1h").fit(times, end=pd.Timestamp("2021-04-30", tz="Europe/London"))
     assert model.background_["period"].tolist() == [1]
-    assert model.baseline_.item() == pytest.approx(100 / 3, rel=0.06)
+    assert model.baseline_.item() == pytest.approx(100, rel=0.06)
     np.testing.assert_allclose(model.forecast(6, dt="4h")["mean"], [0, 0, 12.5, 16.7, 4.2, 0], atol=1.5)
     assert model.diagnostics().tests["uniform_p"].item() > 0.01
     assert len(model.kernels()) == len(model.edges()) == 0

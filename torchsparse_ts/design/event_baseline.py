@@ -1,13 +1,13 @@
 """What a point process's baseline varies with. Its columns are constant in short cells of time."""
 
 import math
-from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
 import torch
 from numpy import ndarray
+from torch import Tensor
 
 from torchsparse_ts.design.background.offers import Setting
 from torchsparse_ts.design.background.parts import Background, Season
@@ -15,6 +15,7 @@ from torchsparse_ts.design.background.probe import Probe
 from torchsparse_ts.design.background.search import settled
 from torchsparse_ts.design.deterministic import harmonics_of
 from torchsparse_ts.design.event_bins import Events
+from torchsparse_ts.design.opening_hours import OpeningHours
 from torchsparse_ts.estimation.linearised import Linearised
 from torchsparse_ts.estimation.sandwich import variances
 from torchsparse_ts.estimation.terms import Group, Terms
@@ -26,11 +27,12 @@ from torchsparse_ts.linalg.rows import Rows
 SEARCHED_CELLS, MOST_CELLS, LEAST_CELLS, CELLS_PER_EVENT = 2**16, 2**21, 128, 2
 CELLS_PER_WAVE = 8
 HOURS = 24
+LEAST_OPEN = 0.1  # of a cell that the search counts
 
 
 @dataclass(frozen=True, eq=False)
 class Varying:
-    """Cells of one `width` start at `origin`. The background counts `step`s from there, on the `wall` clock.
+    """Cells of one `width` start at `origin`. The background counts `step`s from there, on the wall clock.
 
     Covariates hold each row of `exog` from its time in `exog_times` on. `given` holds "trend", and pairs of a
     period in units of time and its harmonics.
@@ -39,7 +41,7 @@ class Varying:
     origin: float
     step: float
     width: float
-    wall: Callable[[ndarray], ndarray]
+    hours: OpeningHours
     given: list
     exog_names: list[str]
     exog_levels: dict
@@ -81,7 +83,7 @@ class Varying:
         count = (last - first) * bool(self.given or self.background)
         require_memory(4 * count * len(self.terms), f"A baseline in {count:,} cells", CPU)
         inner = np.append(self.origin + self.width * (first + 1 + np.arange(count)), self.exog_times)
-        return np.unique(np.append(inner.clip(low, high), [low, high]))
+        return np.unique(np.append(inner.clip(low, high), self.hours.changes(low, high)))
 
     def columns(self, times: ndarray) -> ndarray:
         """(times, terms + 1), which end with ones."""
@@ -89,11 +91,11 @@ class Varying:
         exog = self.exog[(self.exog_times.searchsorted(times, "right") - 1).clip(0)].T
         found = self.background.columns(self.positions(middles))
         return np.column_stack(
-            [*exog, *self._given(self.wall(middles)).values(), *found, np.ones(len(times))]
+            [*exog, *self._given(self.hours.wall(middles)).values(), *found, np.ones(len(times))]
         )
 
     def positions(self, times: ndarray) -> ndarray:
-        return (self.wall(times) - self.origin) / self.step - 0.5
+        return (self.hours.wall(times) - self.origin) / self.step - 0.5
 
     def searched(
         self, events: list[Events], n_marks: int, max_lag: float, calendar: list[float], unit: float
@@ -105,16 +107,15 @@ class Varying:
         """
         reach = 2 ** np.arange(1 + max(0, math.ceil(math.log2(max_lag / self.step))))
         rows = [self._counted(part, n_marks, np.append(0, reach)) for part in events]
-        middles, counts, recent = (np.concatenate(part, -1) for part in zip(*rows, strict=True))
+        middles, share, counts, recent = (np.concatenate(part, -1) for part in zip(*rows, strict=True))
         if len(middles) < LEAST_CELLS / 2:
             return self
         total = np.broadcast_to(recent.sum(0), recent.shape)[:, : len(reach) * (n_marks > 1)]
         fixed = self.columns(middles).T
         past = np.concatenate([np.broadcast_to(fixed, (n_marks, *fixed.shape)), recent, total], 1)
         position = self.positions(middles)
-        regression = partial(
-            _regressed, torch.from_numpy(past), torch.from_numpy(counts), position, len(fixed)
-        )
+        data = torch.from_numpy(past), torch.from_numpy(counts / share), torch.from_numpy(share)
+        regression = partial(_regressed, *data, position, len(fixed))
         setting = Setting(
             position,
             tuple(period / self.step for period in calendar if period >= 2 * self.step),
@@ -135,8 +136,8 @@ class Varying:
             columns |= harmonics_of(period, harmonics, times, sampled=False)
         return columns
 
-    def _counted(self, events: Events, n_marks: int, edges: ndarray) -> tuple[ndarray, ndarray, ndarray]:
-        """For whole cells: their middles, counts (marks, cells), and earlier sums (marks, blocks, cells)."""
+    def _counted(self, events: Events, n_marks: int, edges: ndarray) -> tuple[ndarray, ...]:
+        """Cells' middles, open shares, counts (marks, cells), and earlier sums (marks, blocks, cells)."""
         first = math.ceil((events.start - self.origin) / self.step - 1e-9)
         size = max(0, math.floor((events.end - self.origin) / self.step + 1e-9) - first)
         cell = np.floor((events.times - self.origin) / self.step).astype(int) - first + edges[-1]
@@ -146,26 +147,24 @@ class Varying:
         )
         counts = counts.reshape(-1, n_marks).T.astype(float)
         before = (counts.cumsum(1) - counts)[:, np.arange(size) + edges[-1] - edges[:, None]]
-        return (
-            self.origin + self.step * (first + np.arange(size) + 0.5),
-            counts[:, edges[-1] :],
-            -np.diff(before, axis=1),
-        )
+        ends = self.origin + self.step * (first + np.arange(size + 1))
+        share = np.diff(self.hours.clock(ends[0], ends[-1])(ends)) / self.step
+        parts = ends[:-1] + self.step / 2, share, counts[:, edges[-1] :], -np.diff(before, axis=1)
+        return tuple(part.compress(share > LEAST_OPEN, -1) for part in parts)
 
 
 def _regressed(
-    past: torch.Tensor, counts: torch.Tensor, position: ndarray, n_fixed: int, found: Background
-) -> tuple[Linearised, torch.Tensor, torch.Tensor, Terms]:
+    past: Tensor, rates: Tensor, share: Tensor, position: ndarray, n_fixed: int, found: Background
+) -> tuple[Linearised, Tensor, Tensor, Terms]:
     """The regression, each target's mask of its terms, a mask of those that are no lags, and the terms."""
     terms = Terms.of([""] * past.shape[1], Group.DETERMINISTIC) + found.terms()
     columns = torch.from_numpy(np.reshape(found.columns(position), (-1, len(position))))
     slopes = torch.cat([past, columns.expand(len(past), -1, -1)], 1).mT
-    place, ones = torch.arange(len(terms)), torch.ones(len(position), dtype=counts.dtype)
-    model = Linearised(Rows((slopes,)), counts, ones, ones[:1])
+    place, model = torch.arange(len(terms)), Linearised(Rows((slopes,)), rates, torch.ones_like(share), share)
     return model, terms.kept.expand(len(past), -1), (place < n_fixed) | (place >= past.shape[1]), terms
 
 
-def _statistics(fitted: tuple[Linearised, torch.Tensor, torch.Tensor, Terms]) -> tuple[Terms, torch.Tensor]:
+def _statistics(fitted: tuple[Linearised, Tensor, Tensor, Terms]) -> tuple[Terms, Tensor]:
     """Without the lags, whose place the background may have taken."""
     model, used, unlagged, terms = fitted
     fit = model.regress(used & unlagged)

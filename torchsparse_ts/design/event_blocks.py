@@ -97,20 +97,21 @@ class Blocks:
         """For the exact likelihood."""
         edges = np.append(self.edges, 2 * self.edges[-1])
         bins, marks, windows = event_bins.on_one_axis(events, self.width, int(edges[-1]), self.rounded)
-        record = Record(
-            bins, marks, np.ones(len(bins)), windows.reshape(-1, 2), edges, self.width, len(self.marks)
+        spans, whole = self.windows(events), windows.reshape(-1, 2)
+        opened = np.concatenate(
+            [low + self._open_bins(part, varying) for part, (low, _) in zip(spans, whole, strict=True)]
         )
-        spans = self.windows(events)
+        record = Record(bins, marks, np.ones(len(bins)), opened, edges, self.width, len(self.marks))
         starts, ends = (np.sort([getattr(part, name) for part in spans]) for name in ("start", "end"))
         breaks = np.unique(np.concatenate([varying.breaks(part.start, part.end) for part in spans]))
         middles = (breaks[:-1] + breaks[1:]) / 2
         time = np.diff(breaks) * (starts.searchsorted(middles) - ends.searchsorted(middles))
+        time *= varying.hours.is_open(middles)
 
         def cell_of(at: np.ndarray) -> np.ndarray:
-            window = record.windows[:, 1].searchsorted(at, "right")
+            window = whole[:, 1].searchsorted(at, "right")
             times = (
-                np.array([part.start for part in spans])[window]
-                + (at - record.windows[window, 0] + 0.5) * self.width
+                np.array([part.start for part in spans])[window] + (at - whole[window, 0] + 0.5) * self.width
             )
             return breaks[1:-1].searchsorted(times)
 
@@ -123,6 +124,12 @@ class Blocks:
             ["intercept"], Group.INTERCEPT
         )
         return record, cells, replace(terms, kept=terms.kept | torch.from_numpy(terms.group == Group.EXOG))
+
+    def _open_bins(self, events: Events, varying: Varying) -> np.ndarray:
+        """The ends (count, 2) of the spans of a window that are open, in bins from its start."""
+        ends = varying.hours.changes(events.start, events.end)
+        bins = ((ends - events.start) / self.width).round().astype(np.int64)
+        return np.column_stack([bins[:-1], bins[1:]])[varying.hours.is_open((ends[:-1] + ends[1:]) / 2)]
 
     def design(self, events: list[Events], options: Options) -> Design:
         """For the paper's regression. Every mark is a target."""

@@ -45,7 +45,9 @@ class Future:
         masses, edges = map(torch.from_numpy, (self.intensity.masses, self.intensity.edges))
         parents = Draws(*map(torch.cat, zip(past, self._immigrants(n_paths), strict=True)))
         delay, sizing = stepped(edges, len(masses)), (self._sizes, self._weights)
-        return with_descendants(parents, masses, delay, self.horizon, MAX_EVENTS, self.generator, sizing)
+        return with_descendants(
+            parents, masses, delay, self.horizon, MAX_EVENTS, self.generator, sizing, self._is_open
+        )
 
     @cached_property
     def _baseline(self) -> tuple[np.ndarray, np.ndarray]:
@@ -60,6 +62,9 @@ class Future:
         return torch.from_numpy(sizes[marks.argsort(stable=True)]), torch.from_numpy(
             np.bincount(marks, minlength=len(self._baseline[1].T))
         )
+
+    def _is_open(self, times: Tensor) -> Tensor:
+        return torch.from_numpy(self.intensity.baseline.varying.hours.is_open(self.after.end + times.numpy()))
 
     def _sizes(self, marks: Tensor) -> Tensor:
         sizes, counts = self._by_mark
@@ -107,7 +112,10 @@ class Future:
             ).sum(1)
             rates = rates + levels[torch.bucketize(now, torch.from_numpy(breaks[1:-1]))]
             mark = (rates.clamp_min(0).cumsum(1) < (bound * self._uniform(len(now)))[:, None]).sum(1)
-            born, mark = (mark < rates.shape[1]) & (now < self.horizon), mark % rates.shape[1]
+            born, mark = (
+                (mark < rates.shape[1]) & (now < self.horizon) & self._is_open(now),
+                mark % rates.shape[1],
+            )
             found.append(new := Draws(now, mark, paths, self._sizes(mark)))
             found[-1], count = new.only(born), count + len(now)
             require_bounded(count, MAX_EVENTS)

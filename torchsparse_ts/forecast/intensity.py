@@ -18,7 +18,7 @@ SAMPLES_PER_EVENT, LEAST_SAMPLES = 10, 20_000
 
 @dataclass(frozen=True, eq=False)
 class Baseline:
-    """The `varying` columns times `coef` (marks, r), bent at the `knee` (marks,), and at `least` so much."""
+    """While open: the `varying` columns times `coef` (marks, r), bent at the `knee`, at `least` so much."""
 
     varying: Varying
     coef: ndarray
@@ -26,7 +26,8 @@ class Baseline:
     least: float
 
     def at(self, times: ndarray) -> ndarray:
-        return bent(self.varying.columns(times) @ self.coef.T, self.knee)[0].clip(self.least)
+        rates = bent(self.varying.columns(times) @ self.coef.T, self.knee)[0].clip(self.least)
+        return rates * self.varying.hours.is_open(times)[:, None]
 
     def cumulative(self, low: float, high: float) -> tuple[ndarray, ndarray]:
         """The ends of its cells, and its integral (ends, marks) from `low` to each."""
@@ -74,11 +75,15 @@ class Intensity:
             lost = (-self._uncut((grid[:-1] + grid[1:]) / 2, events)).clip(0) * (grid[1] - grid[0])
             ends.append((grid, np.pad(lost.cumsum(0), ((1, 0), (0, 0)))))
         total = np.sum([[np.interp(times, at, area) for area in areas.T] for at, areas in ends], 0).T
+        clock = self.baseline.varying.hours.clock(low, high)
+        now = clock(times)
         for own, weights, first, last, height in self._blocks(events):
             entered, left = own.searchsorted(times - first), own.searchsorted(times - last)
-            counts, sums = (np.append(0.0, part.cumsum()) for part in (weights, weights * own))
-            inside = (counts[entered] - counts[left]) * (times - first) - (sums[entered] - sums[left])
-            total += np.outer(counts[left] * (last - first) + inside, height)
+            counts, starts, stops = (
+                np.append(0.0, (weights * part).cumsum())
+                for part in (1, clock(own + first), clock(own + last))
+            )
+            total += np.outer((counts[entered] - counts[left]) * now + stops[left] - starts[entered], height)
         return total
 
     def _uncut(self, times: ndarray, events: Events) -> ndarray:
@@ -90,7 +95,7 @@ class Intensity:
                 - counts[own.searchsorted(times - last - nudge)]
             )
             total += np.outer(inside, height)
-        return total
+        return total * self.baseline.varying.hours.is_open(times)[:, None]
 
     def _blocks(self, events: Events) -> Iterator[tuple[ndarray, ndarray, float, float, ndarray]]:
         for source, heights in enumerate(self.heights.transpose(2, 0, 1)):

@@ -1,5 +1,6 @@
 """What a fit found beside its links, in the data's own terms."""
 
+import re
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -98,15 +99,26 @@ def background_facts(
 
     def line(row: Any) -> str:
         name = f" (a {calendar[row.period]})" if row.period in calendar else ""
-        time = f"{row.time:.6g}" if isinstance(row.time, float) else str(row.time).removesuffix(" 00:00:00")
+        time = (
+            f"{row.time:.6g}"
+            if isinstance(row.time, float)
+            else re.sub(r" 00:00:00$|(?<=:\d\d)\.\d+", "", str(row.time))
+        )
+        closed = (
+            f"{24 * row.size:.3g} hours in every {calendar[row.period]}"
+            if row.period in calendar
+            else f"{row.size:.3g} in every {row.period:.6g} {unit}"
+        )
         text = {
             "season": f"every {row.period:.5g} {unit}{name}, {row.size:.3g} from trough to peak",
+            "closure": f"for {closed}, first at {time}",
             "shift": f"{row.size:+.3g} from {time} on",
             "trend": f"{row.size:+.3g} a {unit.replace('s ', ' ').removesuffix('s')}, damped in forecasts",
             "factor": f"{row.size:.0%} of the variance",
             "run levels": f"with a standard deviation of {row.size:.3g}",
         }[row.kind]
-        where = listed(row.series) if len(row.series) <= 2 else f"{len(row.series):,} of {total:,} series"
+        some = "all" if len(row.series) == total else f"{len(row.series):,} of"
+        where = listed(row.series) if len(row.series) <= 2 else f"{some} {total:,} series"
         return text if total == 1 else f"{text}, in {where}"
 
     facts: dict[str, object] = {}

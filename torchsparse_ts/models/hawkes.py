@@ -39,8 +39,8 @@ class Hawkes(TwoStepModel):
     bin_width : float or duration, optional
         Gives the paper's INAR approximation: counts in bins of this width, with a step for each bin.
     deterministic : "auto", None or list
-        By default the baseline has the cycles, trend and shifts that pass a test. Or just these: "trend", a
-        period such as "1D", a pair (period, harmonics), or a list of them.
+        By default the baseline has the closures, cycles, trend and shifts that pass a test. Or just these:
+        "trend", a period such as "1D", a pair (period, harmonics), or a list of them.
     signed : bool
         Allow kernels to be negative. The rate is then cut off at zero.
     keep : names, positions or "own", optional
@@ -70,7 +70,7 @@ class Hawkes(TwoStepModel):
     marks_ : Index
         In sorted order, which is that of the arrays.
     baseline_ : ndarray (marks,)
-        Events per unit of time, on average. The unit is a day if the times are dates.
+        Events per unit of open time, on average. The unit is a day if the times are dates.
     background_ : DataFrame
         What the baseline was found to vary with, as for a series, with periods in units of time.
     size_effect_ : float
@@ -280,9 +280,11 @@ class Hawkes(TwoStepModel):
         """The `time`, `mark` and any `size` of each event of a path that continues the data for `horizon`."""
         result = self._fitted()
         observed = result.observed
-        draws = result.future(observed.clock.length(horizon, "horizon"), exog, random_state).draws(1)
+        future = result.future(observed.clock.length(horizon, "horizon"), exog, random_state)
+        draws, width = future.draws(1), observed.blocks.width
         draws = draws.only(draws.times.argsort())
-        times = observed.clock.labels(observed.events[-1].end + draws.times.numpy())
+        passed = (draws.times // width + 0.5) * width if observed.blocks.rounded else draws.times
+        times = observed.clock.labels(future.after.end + passed.numpy())
         table = pd.DataFrame({"time": times, "mark": self.marks_[draws.marks.numpy()]})
         return table.assign(size=draws.sizes.numpy()) if observed.sized else table
 

@@ -16,6 +16,7 @@ from torchsparse_ts.design.deterministic import require_harmonics
 from torchsparse_ts.design.event_baseline import Varying
 from torchsparse_ts.design.event_bins import Events
 from torchsparse_ts.design.event_blocks import Blocks
+from torchsparse_ts.design.opening_hours import OpeningHours
 from torchsparse_ts.estimation.events.fit import EventFit, Problem
 from torchsparse_ts.estimation.events.likelihood import LEAST_IMMIGRANTS
 from torchsparse_ts.estimation.family import Gaussian
@@ -28,6 +29,8 @@ from torchsparse_ts.models.base import Engine, fitted
 from torchsparse_ts.models.series_fit import is_auto
 
 CALENDAR = {1.0: "day", 7.0: "week", YEAR: "year"}
+# Times that are numbers may count days, hours, minutes, seconds or milliseconds.
+DAYS_AND_WEEKS = [float(day * days) for day in (1, 24, 1440, 86_400, 86_400_000) for days in (1, 7)]
 HARMONICS = 3  # of a period that comes with no number of them
 
 
@@ -57,7 +60,12 @@ class Observed:
             "given": self._given(model.deterministic),
         }
         varying = Varying.of(
-            windows, n_marks, unit, self.clock.in_days, wall=partial(wall_times, self.clock), **known
+            windows,
+            n_marks,
+            unit,
+            self.clock.in_days,
+            hours=OpeningHours(partial(wall_times, self.clock)),
+            **known,
         )
         if self.blocks.literal or not options.is_automatic or options.variance != "mean":
             if len(varying.terms) or self.sized or model.signed:
@@ -68,8 +76,7 @@ class Observed:
             fit: Fit | EventFit = self.regression(options, fitted)
         else:
             if is_auto(model.deterministic):
-                calendar = list(CALENDAR) * self.clock.in_days
-                varying = varying.searched(windows, n_marks, self.max_lag, calendar, unit)
+                varying = self._searched(varying, windows, unit)
             fit = EventFit.of(self.problem(varying, model.signed, options), self.sizes)
         return fit, self.intensity(fit, varying)
 
@@ -100,6 +107,12 @@ class Observed:
             return Intensity(baseline, *kernels)
         usual = sizes.max() + np.log(np.exp(effect * (sizes - sizes.max())).mean()) / effect
         return Intensity(baseline, *kernels, effect, usual)
+
+    def _searched(self, varying: Varying, windows: list[Events], unit: float) -> Varying:
+        dated = self.clock.in_days
+        hours = varying.hours.searched(windows, CALENDAR if dated else DAYS_AND_WEEKS, self.max_lag, unit)
+        calendar = list(CALENDAR if dated else {each.period for each in hours.closures})
+        return replace(varying, hours=hours).searched(windows, len(self.marks), self.max_lag, calendar, unit)
 
     def _given(self, wanted: Any) -> list:
         """Each "trend", and each season as a pair of its period in units of time and its harmonics."""

@@ -10,12 +10,12 @@ import torch
 from torchsparse_ts.data.events import read_covariates, read_events
 from torchsparse_ts.design.background.parts import Season, Shift
 from torchsparse_ts.design.event_bins import Events
+from torchsparse_ts.design.event_blocks import GOLDEN, LEAST_SAMPLES
 from torchsparse_ts.estimation.events.fit import EventFit
-from torchsparse_ts.estimation.events.likelihood import bent
 from torchsparse_ts.estimation.fit import Fit
 from torchsparse_ts.estimation.infer.estimates import Estimates
 from torchsparse_ts.forecast.events import Future
-from torchsparse_ts.forecast.intensity import Intensity
+from torchsparse_ts.forecast.intensity import Baseline, Intensity
 from torchsparse_ts.forecast.paths import seeded
 from torchsparse_ts.forecast.stability import spectral_radius
 from torchsparse_ts.models.background import COLUMNS, background_facts
@@ -56,8 +56,12 @@ class HawkesResult(Result):
         return replace(self.intensity, baseline=replace(self.intensity.baseline, varying=varying))
 
     def future(self, horizon: float, exog: Any, random_state: int | None) -> Future:
-        events = self.observed.events
-        return Future(self.given(exog), events[-1], events, horizon, seeded(random_state))
+        events, blocks = self.observed.events, self.observed.blocks
+        after = events[-1]
+        if blocks.rounded:
+            # A time stands for the bin around it, and excites from that bin's end on.
+            after = blocks.windows(events)[-1]._replace(times=after.times + blocks.width / 2)
+        return Future(self.given(exog), after, events, horizon, seeded(random_state))
 
     def labelled(self, values: np.ndarray, times: np.ndarray) -> pd.Series | pd.DataFrame:
         table = pd.DataFrame(values, self.observed.clock.labels(times), self.observed.marks)
@@ -154,23 +158,43 @@ def hawkes_result(fit: Fit | EventFit, intensity: Intensity, observed: Observed)
     }
 
 
-def _found(intensity: Intensity, observed: Observed) -> pd.DataFrame:
-    """`size` is what a part adds to the baseline, as a rate."""
-    baseline, rows = intensity.baseline, []
+def _range(season: Season, baseline: Baseline, end: float) -> np.ndarray:
+    """Of the season's own fit to each mark's baseline while open. Its coefficients may cancel another's."""
     varying = baseline.varying
+    times = varying.origin + np.arange(LEAST_SAMPLES) * GOLDEN % 1 * (end - varying.origin)
+    times = times[varying.hours.is_open(times)]
+    waves = np.column_stack([*season.columns(varying.positions(times)).values(), np.ones(len(times))])
+    return np.ptp((waves @ np.linalg.lstsq(waves, baseline.at(times))[0]).clip(0), axis=0)
+
+
+def _found(intensity: Intensity, observed: Observed) -> pd.DataFrame:
+    """`size` is what a part adds to the baseline, as a rate; or how long a closure lasts."""
+    baseline, varying, labels = intensity.baseline, intensity.baseline.varying, observed.clock.labels
+    rows: list[dict[str, Any]] = []
+    for period, start, length in varying.hours.closures:
+        shown = varying.origin + (start - varying.origin) % period
+        time = labels(varying.hours.unwound(np.array([shown])))[0]
+        rows.append(
+            {
+                "kind": "closure",
+                "period": period,
+                "time": time,
+                "size": length,
+                "series": tuple(observed.marks),
+            }
+        )
     for (part, marks), span in zip(
         varying.background.parts.items(), varying.background.spans(varying.terms).values(), strict=True
     ):
         coef = baseline.coef[marks, span]
         row: dict[str, Any] = {"kind": type(part).__name__.lower(), "series": tuple(observed.marks[marks])}
         if isinstance(part, Season):
-            waves = coef @ np.array(list(part.columns(np.linspace(0, part.period, 500)).values()))
-            sizes = np.ptp(bent(waves + baseline.coef[marks, -1:], baseline.knee[marks, None])[0], axis=1)
+            sizes = _range(part, baseline, max(each.end for each in observed.events))[marks]
             row |= {"period": float(f"{part.period * varying.step:.12g}"), "harmonics": part.harmonics}
         elif isinstance(part, Shift):
             sizes, row["time"] = (
                 coef,
-                observed.clock.labels(np.array([varying.origin + part.position * varying.step]))[0],
+                labels(np.array([varying.origin + part.position * varying.step]))[0],
             )
         else:
             sizes = coef / varying.step

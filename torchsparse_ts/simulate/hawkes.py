@@ -113,10 +113,11 @@ def with_descendants(
     max_events: int,
     generator: torch.Generator | None,
     sizing: Sizing = (torch.zeros_like, torch.ones_like),
+    is_open: Callable[[Tensor], Tensor] = torch.isfinite,
 ) -> Draws:
     """The events in [0, end): `parents`, which may come before 0, and all that descend from them.
 
-    `mass` (block, target, source) is the mean number of children of each kind.
+    `mass` (block, target, source) is the mean number of children of each kind, while `is_open`.
     """
     by_source = mass.permute(2, 0, 1).flatten(1)
     fertility, kinds = by_source.sum(1), by_source.shape[1]
@@ -131,7 +132,8 @@ def with_descendants(
         kind = torch.searchsorted(shares, born.marks + _uniform(born.marks, generator), right=True) % kinds
         block, target = kind // len(fertility), kind % len(fertility)
         times = born.times + delay(block, target, born.marks, _uniform(kind, generator))
-        parents = Draws(times, target, born.paths, sizing[0](target)).only((times >= 0) & (times < end))
+        inside = (times >= 0) & (times < end) & is_open(times)
+        parents = Draws(times, target, born.paths, sizing[0](target)).only(inside)
         generations.append(parents)
         count += len(parents.times)
     return Draws(*map(torch.cat, zip(*generations, strict=True)))

@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 from numpy import ndarray
@@ -42,10 +42,10 @@ class Record:
     @cached_property
     def exposure(self) -> ndarray:
         """The integral of `sums` over the windows, (blocks + 1, marks)."""
-        low, high = (
-            self.windows[self.windows[:, 1].searchsorted(self.bins, "right")] - 1 - self.bins[:, None]
-        ).T
-        reached = (np.minimum(high, edge) - low.clip(0, edge) for edge in self.edges)
+        passed = (np.diff(self.windows).cumsum(0) - np.diff(self.windows) * [1, 0]).ravel()
+        clock = partial(np.interp, xp=self.windows.ravel(), fp=passed)
+        first = clock(self.bins + 1)
+        reached = (clock(self.bins + 1 + edge) - first for edge in self.edges)
         return self.width * np.diff(
             [np.bincount(self.marks, each * self.weights, self.n_marks) for each in reached], axis=0
         )

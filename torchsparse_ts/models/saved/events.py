@@ -11,6 +11,7 @@ from torchsparse_ts.data.events import wall_times
 from torchsparse_ts.design.event_baseline import Varying
 from torchsparse_ts.design.event_bins import Events
 from torchsparse_ts.design.event_blocks import Blocks
+from torchsparse_ts.design.opening_hours import Closure, OpeningHours
 from torchsparse_ts.estimation.events.fit import EventFit, Kernels
 from torchsparse_ts.estimation.events.selection import Selected
 from torchsparse_ts.models.hawkes_fit import Observed
@@ -38,6 +39,7 @@ def stored_events(self: Any) -> dict[str, Any]:
         },
         "baseline": {name: getattr(varying, name) for name in BASELINE},
         "background": stored_background(varying.background),
+        "closures": [each._asdict() for each in varying.hours.closures],
     }
     if not isinstance(fit, EventFit):
         return stored | {"regression": stored_fit(fit)}
@@ -67,7 +69,8 @@ def restore_events(self: Any, stored: dict[str, Any]) -> Any:
     )
     observed = Observed(events, clock, marks, blocks, stored["longest lag"], stored["has sizes"])
     found = restored_background(stored["background"])
-    varying = Varying(wall=partial(wall_times, clock), background=found, **stored["baseline"])
+    hours = OpeningHours(partial(wall_times, clock), tuple(Closure(**each) for each in stored["closures"]))
+    varying = Varying(hours=hours, background=found, **stored["baseline"])
     if "regression" in stored:
         fit: Any = observed.regression(options, recalling(stored["regression"]))
     else:
