@@ -9,7 +9,7 @@ from torch import Tensor
 
 from torchsparse_ts.estimation.terms import Group, Terms
 from torchsparse_ts.pca.baseline import RESOLUTION
-from torchsparse_ts.pca.components import Settings, components
+from torchsparse_ts.pca.components import detected_loadings
 from torchsparse_ts.pca.panel import DEFAULT_CLIP, clip_columns
 
 LEAST_SERIES = 10  # a factor of fewer cannot be told from links among them
@@ -27,10 +27,10 @@ def factors_of(values: Tensor) -> Iterator[Tensor]:
         return
     standardised = (values - mean) * unit
     clip_columns(standardised, DEFAULT_CLIP)
-    for component in islice(components(standardised, Settings()), MAX_FACTORS):
-        if not component.evidence > 0 or component.beta.count_nonzero() < LEAST_SERIES:
+    for beta in islice(detected_loadings(standardised), MAX_FACTORS):
+        if beta.count_nonzero() < LEAST_SERIES:
             return
-        weights = component.beta * unit
+        weights = beta * unit
         yield weights / (values @ weights).std()
 
 

@@ -57,6 +57,15 @@ def components(data: Tensor, settings: Settings) -> Iterator[Component]:
         panel.deflate(unit(component.beta))
 
 
+@torch.inference_mode()
+def detected_loadings(data: Tensor) -> Iterator[Tensor]:
+    """The β of the default `components` while they are detected. The one that is not costs only a pilot."""
+    panel = Panel(data)
+    while (pilot := find_pilot(panel)).evidence > 0:
+        yield (beta := _oriented(_penalised(panel, pilot, Settings(), None)).beta)
+        panel.deflate(unit(beta))
+
+
 def automatic_penalty(pilot: Pilot, p: int, penalty: str) -> Tensor:
     """A penalty that zeroes what noise of level s² would put in the gradient, and fades as k nears p."""
     lam_l0 = PENALTY_WEIGHT * pilot.noise_level * (p / pilot.size).log() * (1 - pilot.size / p)
@@ -69,6 +78,10 @@ def _component(panel: Panel, settings: Settings, center: Tensor | None) -> Compo
     pilot = find_pilot(panel, center, settings.n_nonzero)
     if settings.n_nonzero is not None and pilot.direction.any():
         return _unpenalised(panel, settings, pilot.direction.nonzero()[:, 0])
+    return _penalised(panel, pilot, settings, center)
+
+
+def _penalised(panel: Panel, pilot: Pilot, settings: Settings, center: Tensor | None) -> Component:
     lam, center, radius = _tune(pilot, settings, center)
     fit = sparse_pca(panel.data, lam, settings.penalty, center, radius, max_iter=settings.max_iter)
     return Component(fit.beta, lam, center, radius, pilot.evidence, fit.converged, fit.n_iter)
