@@ -157,3 +157,11 @@ def test_a_text_covariate_and_forecasts_by_the_day(rng):
     np.testing.assert_allclose(ahead["mean"], 15, rtol=0.15)
     with pytest.raises(ValueError, match="Months and years vary"):
         model.forecast(2, dt="1MS")
+
+
+def test_a_short_history_and_lags_of_zero(generator):
+    start, days = pd.Timestamp("2020-01-01"), ts.simulate.hawkes(0.5, 0.6, 1000.0, generator=generator)[0]
+    model = ts.Hawkes("4D", blocks=["0D", "1D"]).fit(start + pd.to_timedelta(days.numpy(), unit="D"))
+    heights = model.kernel(pd.to_timedelta([0, 0.5], unit="D")).ravel()
+    rates = [model.intensity(["2020-01-01 12:00"], pd.DatetimeIndex(past)).item() for past in ([], [start])]
+    np.testing.assert_allclose(rates, model.baseline_ + np.array([0, heights[1]]))

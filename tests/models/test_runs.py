@@ -68,7 +68,7 @@ def test_a_diffusion_takes_no_step_between_runs(generator):
     paths = ts.simulate.ornstein_uhlenbeck([[-1.0]], 40, 0.1, start=4.0, batch=(30,), generator=generator)
     for dt in (0.1, [np.full(39, 0.1)] * 30, torch.full((30, 39), 0.1)):
         assert ts.OrnsteinUhlenbeck().fit(paths, dt).coef_.item() == pytest.approx(-1, abs=0.1)
-    with pytest.raises(ValueError, match="several runs, pass a list"):
+    with pytest.raises(ValueError, match="several runs, a series model takes a list"):
         ts.OrnsteinUhlenbeck().fit(pd.concat(map(pd.DataFrame, paths.numpy())), 0.1)
 
 
@@ -81,3 +81,16 @@ def test_stacked_units_with_their_time_as_a_column_are_refused(runs):
 def test_a_list_of_rows_is_still_one_panel(runs):
     values = runs[4].to_numpy()
     np.testing.assert_array_equal(*(ts.Autoregression(1).fit(x).coef_ for x in (values, values.tolist())))
+
+
+def test_each_run_keeps_its_own_step(generator):
+    steps = [0.01, 0.5]
+    runs = [ts.simulate.ornstein_uhlenbeck([[-0.5]], 4000, dt, generator=generator).numpy() for dt in steps]
+    runs[0] = np.vstack([runs[0][:-1], [[2.0]]])
+    runs[1] = np.vstack([runs[1][:2000], [[2.0]]])
+    model = ts.OrnsteinUhlenbeck(deterministic=None).fit(runs, dt=steps)
+    assert model.n_obs_ == 3999 + 2000
+    np.testing.assert_allclose(model.forecast(1)["mean"], 2 * np.exp(-0.5 * np.array(steps)), atol=0.1)
+    np.testing.assert_array_equal(model.predict(runs[1]), model.predict(runs, dt=steps)[1])
+    with pytest.raises(ValueError, match="runs have different steps"):
+        model.predict(runs[1][5:])

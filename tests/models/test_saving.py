@@ -121,3 +121,13 @@ def test_a_drift_must_be_passed_again_and_be_the_same():
         ts.load(FORMAT_1 / "vector.npz")
     with pytest.raises(ValueError, match="not the one that was fitted"):
         ts.load(FORMAT_1 / "vector.npz", drift=lambda x, theta: 2 * ring(x, theta))
+
+
+def test_levels_may_be_intervals(rng, tmp_path):
+    exog = pd.DataFrame({"dose": pd.cut(rng.random(100), 3)})
+    model = ts.Autoregression(1).fit(x := rng.normal(size=100), exog)
+    model.save(tmp_path / "model")
+    np.testing.assert_array_equal(ts.load(tmp_path / "model").predict(x, exog), model.predict(x, exog))
+    marks = ts.Hawkes(1).fit(np.sort(rng.uniform(0, 100, 100)), exog["dose"])
+    marks.save(tmp_path / "marks")
+    pd.testing.assert_index_equal(ts.load(tmp_path / "marks").marks_, marks.marks_)

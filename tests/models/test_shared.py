@@ -189,3 +189,45 @@ def test_yearly_exposure_serves_any_kind_of_dates(times, rng):
 
 def test_no_cases_forecast_none():
     assert ts.INAR(2, shared=True).fit(np.zeros((120, 6), dtype=int)).forecast(1)["mean"].max().max() < 0.01
+
+
+@pytest.mark.parametrize("kind", [ts.Autoregression, ts.INAR])
+def test_levels_of_runs_do_not_pass_for_a_shared_lag(kind, rng, tmp_path):
+    levels, runs = rng.uniform(2, 20, (20, 3)), np.zeros((20, 130, 3))
+    for now in range(1, 130):
+        runs[:, now] = rng.poisson(levels + 0.3 * runs[:, now - 1])
+    model = kind(1, shared=True).fit(runs := runs[:, 30:])
+    assert model.background_["kind"].tolist() == ["run levels"]
+    assert model.shared_coef_["own lag 1"] == pytest.approx(0.3, abs=0.06)
+    np.testing.assert_allclose(np.nanmean(model.predict(runs), 1), levels / 0.7, rtol=0.2)
+    np.testing.assert_allclose(
+        model.forecast(6)["mean"].to_numpy().reshape(20, 6, 3)[:, -1], levels / 0.7, rtol=0.25
+    )
+    model.save(tmp_path / "model")
+    np.testing.assert_allclose(ts.load(tmp_path / "model").predict(runs), model.predict(runs))
+    assert np.isfinite(model.predict(runs[0, 5:])[1:]).all()
+
+
+def test_shared_coefficients_can_be_combined_and_tested(case):
+    model = case[0]
+    one = model.linear_combination({"own lag 1": 1})
+    np.testing.assert_allclose(one[["lower", "upper"]], model.conf_int(terms="own lag 1"))
+    both = model.linear_combination({"own lag 1": 1, "own lag 2": 1}).iloc[0]
+    assert both["lower"] < 0.4 < both["upper"]
+    test = model.wald_test({"own lag 1": 1, "own lag 2": 1}, 0.4)
+    assert test["statistic"] == pytest.approx(((both["estimate"] - 0.4) / both["stderr"]) ** 2)
+
+
+def test_shared_errors_follow_cov_type_and_other_weights_are_refused(rng):
+    slow = np.convolve(rng.normal(size=429), np.ones(30), "valid")
+    x = rng.normal(size=(400, 20)) * 3 + np.convolve(rng.normal(size=429), np.ones(30), "valid")[:, None]
+    widths = [
+        ts.Autoregression(1, shared=True, deterministic=None, cov_type=kind)
+        .fit(x, slow)
+        .conf_int(terms="exog0")
+        for kind in ("hc3", "hac")
+    ]
+    assert not np.allclose(*widths, rtol=1e-3)
+    for option in ({"variance": "kernel"}, {"self_weight": True}):
+        with pytest.raises(ValueError, match=f"leave {next(iter(option))} as it is"):
+            ts.Autoregression(1, shared=True, **option).fit(x)

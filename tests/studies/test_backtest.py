@@ -58,3 +58,13 @@ def test_covariates_and_gaps(rng):
 def test_a_split_that_leaves_nothing_is_refused(train):
     with pytest.raises(ValueError, match="train must be"):
         ts.backtest(ts.Autoregression(2), SUNSPOTS, train=train)
+
+
+def test_a_categorical_covariate_is_fitted_as_fit_does(rng):
+    kinds = pd.DataFrame({"kind": rng.choice(list("tuvw"), 300)})
+    x = pd.Series(rng.normal(size=300) + kinds["kind"].map({"t": 0, "u": 0.1, "v": 2, "w": 0.2}))
+    model = ts.Autoregression(1).fit(x[:290], kinds[:290])
+    found = ts.backtest(ts.Autoregression(1), x, kinds, train=290).forecasts["sparse"]
+    np.testing.assert_allclose(found, model.predict(x, kinds)[290:])
+    with pytest.raises(ValueError, match="takes one level"):
+        ts.backtest(model, x, kinds, level=[0.8, 0.95])

@@ -45,7 +45,7 @@ class Clock:
         spans = instants(self.adopted(times, name)) - instants(pd.Index([self.origin]))[0]
         return np.asarray(spans / pd.Timedelta(days=1) if self.in_days else spans, dtype=float)
 
-    def length(self, span: Any, name: str) -> float:
+    def length(self, span: Any, name: str, may_be_zero: bool = False) -> float:
         if isinstance(span, Real) and not isinstance(span, np.timedelta64):
             if self.in_days:
                 raise ValueError(f"The times are dates, so {name} needs a unit, such as '{span}D'.")
@@ -58,7 +58,7 @@ class Clock:
             raise ValueError(
                 f"The times are numbers, so {name} must be a number in their unit; got {span!r}."
             )
-        if not 0 < length < np.inf:
+        if not (0 < length < np.inf or (may_be_zero and length == 0)):
             raise ValueError(f"{name} must be positive and finite; got {span!r}.")
         return length
 

@@ -17,9 +17,18 @@ Realisation = tuple[np.ndarray, np.ndarray, np.ndarray, float, float]
 
 
 def read_events(
-    times: Any, marks: Any, sizes: Any, start: Any, end: Any, like: tuple[Clock, pd.Index] | None = None
+    times: Any,
+    marks: Any,
+    sizes: Any,
+    start: Any,
+    end: Any,
+    like: tuple[Clock, pd.Index] | None = None,
+    windowed: bool = True,
 ) -> tuple[list[Realisation], Clock, pd.Index]:
-    """Each realisation, the clock and the marks' sorted labels; the last two are a fit's if `like` is."""
+    """Each realisation, the clock and the marks' sorted labels; the last two are a fit's if `like` is.
+
+    Events that are not `windowed` are only a history, which may be of any length.
+    """
     require_same_order(times=times, marks=marks)
     require_same_order(times=times, sizes=sizes)
     (each_times, each_marks), each_sizes = (
@@ -27,7 +36,7 @@ def read_events(
         _realisations(times, sizes, "sizes")[1],
     )
     indexes = [given_times(part, "times", like and like[0].in_days) for part in each_times]
-    if not any(map(len, indexes)):
+    if windowed and not any(map(len, indexes)):
         raise ValueError("times holds no events.")
     labelled = [_as_marks(part, len(index)) for part, index in zip(each_marks, indexes, strict=True)]
     clock, labels = like or (
@@ -51,9 +60,12 @@ def read_events(
         codes = np.zeros(len(names), dtype=int) if marks is None else labels.get_indexer(names)
         if (codes < 0).any():
             raise ValueError(f"marks has {listed(pd.unique(names[codes < 0]))}, which the fit did not see.")
-        realisations.append(
-            _windowed(clock.elapsed(index, "times"), codes, _as_sizes(own, len(index)), clock, first, last)
-        )
+        elapsed, amounts = clock.elapsed(index, "times"), _as_sizes(own, len(index))
+        low, high = _window(elapsed, clock, first, last) if windowed else (-np.inf, np.inf)
+        in_order = (np.diff(elapsed) > 0).all()
+        order = np.arange(len(elapsed)) if in_order else np.lexsort((amounts, codes, elapsed))
+        order = order if last is None else order[elapsed[order] < high]
+        realisations.append((elapsed[order], codes[order], amounts[order], low, high))
     return realisations, clock, labels
 
 
@@ -87,9 +99,7 @@ def wall_times(clock: Clock, times: np.ndarray) -> np.ndarray:
     return np.asarray((on_wall(clock.labels(times)) - on_wall(clock.origin)) / pd.Timedelta(days=1))
 
 
-def _windowed(
-    times: np.ndarray, marks: np.ndarray, sizes: np.ndarray, clock: Clock, start: Any, end: Any
-) -> Realisation:
+def _window(times: np.ndarray, clock: Clock, start: Any, end: Any) -> tuple[float, float]:
     if not len(times) and (start is None or end is None):
         raise ValueError("A realisation has no events, so pass start and end.")
     first = (
@@ -102,9 +112,7 @@ def _windowed(
         raise ValueError(
             f"The events are observed for no time: from {listed(clock.labels(np.array([first, last])))}."
         )
-    order = np.arange(len(times)) if (np.diff(times) > 0).all() else np.lexsort((sizes, marks, times))
-    order = order if end is None else order[times[order] < last]
-    return times[order], marks[order], sizes[order], first, last
+    return first, last
 
 
 def _realisations(times: Any, marks: Any, name: str = "marks") -> tuple[list[Any], list[Any]]:

@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 
-from torchsparse_ts.data.clock import on_wall
+from torchsparse_ts.data.clock import instants, on_wall
 
 YEAR, LEAST_MONTH = 365.25, 28  # days
 SAMPLED_ROWS = 500
@@ -13,7 +13,7 @@ def calendar_periods(index: pd.Index, position: np.ndarray) -> dict[float, str]:
     """The day, week and year in steps, for times at these positions on their clock."""
     if not isinstance(index, pd.DatetimeIndex | pd.PeriodIndex) or len(index) < 2:
         return {}
-    times = on_wall(index.to_timestamp() if isinstance(index, pd.PeriodIndex) else index)
+    times = on_wall(instants(index))
     steps_a_day = (position[-1] - position[0]) / ((times[-1] - times[0]) / pd.Timedelta(days=1))
     if steps_a_day * LEAST_MONTH <= 1:
         periods = {"year": 12 / round(12 / YEAR / steps_a_day)}

@@ -59,6 +59,8 @@ def _parts(value: Any) -> tuple[str, tuple]:
             return "time", (pd.Index([value]),)
         case datetime.datetime() | datetime.timedelta() | np.datetime64() | np.timedelta64():
             return "time", (pd.Index([value]),)
+        case pd.Interval():
+            return "interval", (value.left, value.right, value.closed)
         case datetime.date():
             return "date", (value.isoformat(),)
         case pd.offsets.BaseOffset() if type(value).__name__ in OFFSETS:
@@ -110,6 +112,7 @@ BUILDERS: dict[str, Callable[..., Any]] = {
     ),
     "series": lambda values, index, name: pd.Series(values, index, name=name),
     "time": lambda index: index[0],
+    "interval": pd.Interval,
     "date": datetime.date.fromisoformat,
     "offset": lambda kind, count, words: OFFSETS[kind](count, **words),
     "frequency": pd.tseries.frequencies.to_offset,

@@ -26,7 +26,9 @@ class Runs:
 
     @classmethod
     def of(cls, x: Any, exog: Any, name: str, **reading: bool) -> "Runs":
-        """The longest run sets the step and the names."""
+        """The longest run sets the step and the names. Runs that were read before stay as they are."""
+        if isinstance(x, Runs):
+            return x
         given, labels = split(x)
         covariates = each_run(exog, labels, "exog")
         tables = [part for part in covariates if isinstance(part, Labelled)]

@@ -70,5 +70,5 @@ class TradingClock(Clock):
         )
 
 
-def clock_of(index: pd.Index, name: str, free: bool = False) -> Clock:
+def clock_of(index: pd.Index, name: str, free: bool) -> Clock:
     return TradingClock.fitting(index, free) or Clock.through(index, name, free)

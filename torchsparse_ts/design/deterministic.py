@@ -1,6 +1,6 @@
 """Trends and seasons."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from itertools import accumulate, repeat
 from numbers import Integral, Real
 from typing import Any
@@ -16,19 +16,26 @@ FULL_SEASON, SMOOTH_HARMONICS = 12, 3
 MAX_HARMONICS = 1000
 
 
+def named_terms(wanted: Any) -> Iterator[Any]:
+    """Each "trend", and each season as its period and its number of harmonics, which may be None."""
+    several = isinstance(wanted, Iterable) and not isinstance(wanted, str | tuple)
+    for item in [] if wanted is None else wanted if several else [wanted]:
+        whole = (isinstance(item, str) and item == "trend") or (isinstance(item, tuple) and len(item) == 2)
+        yield item if whole else (item, None)
+
+
 def deterministic_terms(wanted: Any, positions: np.ndarray) -> dict[str, np.ndarray]:
     """Columns for "trend", for a period in steps, and for a pair (period, number of harmonics)."""
-    several = isinstance(wanted, Iterable) and not isinstance(wanted, str | tuple)
     terms = {}
-    for item in [] if wanted is None else wanted if several else [wanted]:
-        if isinstance(item, str) and item == "trend":
+    for item in named_terms(wanted):
+        if item == "trend":
             terms["trend"] = positions
             continue
-        period, harmonics = item if isinstance(item, tuple) and len(item) == 2 else (item, None)
+        period, harmonics = item
         if not (isinstance(period, Real) and 2 <= float(period) < np.inf):
             raise ValueError(
                 "deterministic is 'auto', None, or a list of 'trend', periods ≥ 2 and (period, harmonics); "
-                f"got {item!r}."
+                f"got {period!r}."
             )
         period = float(period)
         if harmonics is None:

@@ -16,7 +16,8 @@ from torchsparse_ts.estimation.terms import Group, Terms
 from torchsparse_ts.linalg.rows import Rows
 
 SCHEMES = ("trapezoid", "euler")
-# A step this many times the median is a gap: no rule for short steps holds over it, yet it would weigh most.
+# A step this many times the median of the coarsest run is a gap: no rule for short steps holds over it, yet
+# it would weigh most.
 LONGEST_STEP = 10
 
 
@@ -32,6 +33,7 @@ class Increments:
     basis: Any
     trapezoid: bool
     usual_step: float
+    coarsest_step: float
     continuity: Tensor
     loadings: Tensor | None
     noisy: bool = False
@@ -43,7 +45,8 @@ class Increments:
         run.usable(1)  # refuses a run too short to have a usual step
         known = torch.from_numpy(run.covariate_terms.group >= Group.DETERMINISTIC)
         continuity = autocorrelation(run.covariates).nan_to_num(1.0).clamp_min(0).masked_fill(known, 1.0)
-        return cls(basis, scheme == "trapezoid", float(np.median(run.steps.numpy())), continuity, loadings)
+        usual = float(np.median(run.steps.numpy()))
+        return cls(basis, scheme == "trapezoid", usual, max(run.usual_steps), continuity, loadings)
 
     def design(self, run: Run, options: Options, duration: Tensor) -> Design:
         """`duration` (n,) or (series, n) is how long each step counts."""
@@ -77,4 +80,4 @@ class Increments:
         return start + share * (end - start) * self.continuity
 
     def is_gap(self, steps: Tensor) -> Tensor:
-        return steps > LONGEST_STEP * self.usual_step
+        return steps > LONGEST_STEP * self.coarsest_step

@@ -5,8 +5,10 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
+from torch.nn.functional import pad
 
 from torchsparse_ts.design.basis import Columns
 from torchsparse_ts.estimation.terms import Terms
@@ -49,6 +51,13 @@ class Run:
     @property
     def has_gaps(self) -> bool:
         return bool(self.values.isnan().any() or self.covariates.isnan().any())
+
+    @property
+    def usual_steps(self) -> list[float]:
+        """The median step of each run; for one with few steps, that of all."""
+        pooled, starts = np.median(self.steps.numpy()), (self.age == 0).nonzero()[1:, 0]
+        own = [steps[:-1].numpy() for steps in pad(self.steps, (0, 1)).tensor_split(starts)]
+        return [float(np.median(steps) if len(steps) >= MIN_ROWS else pooled) for steps in own]
 
     def filled(self) -> "Run":
         return replace(self, values=_filled(self.values), covariates=_filled(self.covariates))

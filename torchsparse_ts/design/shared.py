@@ -16,12 +16,14 @@ class Sharing:
 
     For `counts`, a series gets its exposure's share of the total, and a background of exposure times the
     exponential of its covariates. Other series get the mean of all, and add their covariates. A covariate
-    that differs by series has a column "name[series]" for each.
+    that differs by series has a column "name[series]" for each. With `run_levels`, each series has a level in
+    each run.
     """
 
     max_lag: int
     neighbours: Tensor | None
     counts: bool
+    run_levels: bool = False
 
     @property
     def kinds(self) -> list[str]:
@@ -72,17 +74,24 @@ class Sharing:
 
 @dataclass(frozen=True, eq=False)
 class SharedMean:
-    """θ follows `Sharing.terms`. `shares` (series,) are the last fitted ones."""
+    """θ follows `Sharing.terms`. `shares` (series,) are the last fitted ones.
+
+    `levels` (series, runs or 1) multiply the background of counts, and add to the mean of other series.
+    """
 
     sharing: Sharing
     theta: Tensor
     shares: Tensor
+    levels: Tensor
 
     def at(self, windows: Tensor, run: Run, rows: slice) -> Tensor:
         """(series, n)."""
         lags, covariates = self.sharing.lag_features(windows, run, rows), self.sharing.covariates(run, rows)
         rest = torch.tensordot(self.theta[len(lags) :], covariates, 1)
-        rest = self.sharing.exposure(run, rows) * rest.exp() if self.sharing.counts else rest
+        levels = self.levels[:, run.home[rows] * self.sharing.run_levels]
+        rest = (
+            self.sharing.exposure(run, rows) * levels * rest.exp() if self.sharing.counts else rest + levels
+        )
         return torch.tensordot(self.theta[: len(lags)], lags, 1) + rest
 
     def feedback(self) -> np.ndarray:

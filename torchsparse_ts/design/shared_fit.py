@@ -5,15 +5,16 @@ from functools import cached_property
 
 import torch
 from torch import Tensor
+from torch.nn.functional import pad
 
 from torchsparse_ts.design.background.probe import Probe
 from torchsparse_ts.design.lags import Lags
 from torchsparse_ts.design.run import Run, held
 from torchsparse_ts.design.run_levels import from_earlier_rows
 from torchsparse_ts.design.shared import SharedMean, Sharing
-from torchsparse_ts.estimation.endemic import Endemic
+from torchsparse_ts.estimation.endemic import PRIOR_COUNT, Endemic
 from torchsparse_ts.estimation.linearised import Linearised, Regression
-from torchsparse_ts.estimation.sandwich import covariance
+from torchsparse_ts.estimation.sandwich import covariance, variances
 from torchsparse_ts.estimation.select.automatic import FALSE_ALARM
 from torchsparse_ts.estimation.terms import Group, Terms
 from torchsparse_ts.estimation.variances.power_law import PowerLaw
@@ -35,13 +36,13 @@ class SharedFit:
     shared: SharedMean
     terms: Terms
     links: Tensor
+    level: Tensor
     theta: Tensor
     h: Tensor
     model: Linearised
     mean: Tensor
     variance: Tensor
     reach: Tensor
-    level: Tensor
     converged: bool
 
     @classmethod
@@ -70,13 +71,18 @@ class SharedFit:
         ]
         lags = torch.cat([single, sharing.lag_features(windows, run, rows)])
         data = lags, sharing.covariates(run, rows), response, frequency
+        home = run.home[rows] * sharing.run_levels
         if sharing.counts:
             names = [*map(str, links.tolist()), *terms.name]
-            theta, *rest = _counts(*data, sharing.exposure(run, rows), names, near, known)
+            level, means = response.new_zeros(count), _run_means(response, frequency, home, PRIOR_COUNT)
+            levels = means / _run_means(response, frequency, 0 * home, PRIOR_COUNT)
+            theta, *rest = _counts(*data, sharing.exposure(run, rows) * levels[:, home], names, near, known)
         else:
-            theta, *rest = _measurements(*data)
-        shared = SharedMean(sharing, theta[len(links) :], sharing.shares(run, rows)[:, -1])
-        return cls(shared, terms, links, theta, *rest)
+            levels, theta, *rest = _measurements(*data, home)
+            level = (levels[:, home] * frequency).sum(1) / frequency.sum(1)
+            levels = levels - level.unsqueeze(1)
+        shared = SharedMean(sharing, theta[len(links) :], sharing.shares(run, rows)[:, -1], levels)
+        return cls(shared, terms, links, level, theta, *rest)
 
     @cached_property
     def regression(self) -> Regression:
@@ -99,11 +105,25 @@ class SharedFit:
         columns = columns.addcmul_(levels.unsqueeze(-1), self.reach, value=-1).flatten(1)
         return replace(model, slopes=Rows((columns[:-1].T,)), response=columns[-1])
 
-    @cached_property
-    def stderr(self) -> Tensor:
+    def stderr(self, cov_type: str = "hc3") -> Tensor:
         """Clustered by time. NaN for a term that the data cannot identify."""
-        errors = self.regression.spread(covariance(self.regression).diagonal().sqrt())
+        errors = self.regression.spread(variances(self.regression, cov_type).sqrt())
         return errors.where(self.regression.support, torch.nan)
+
+    def contrasts(self, weights: Tensor, cov_type: str) -> tuple[Tensor, Tensor]:
+        """The estimates and covariance of `weights` (q, terms) @ θ."""
+        fit, weights = self.regression, pad(weights, (len(self.links), 0))
+        unknown = ((weights != 0) & ~fit.support).any(1)
+        slots = weights[:, fit.index].masked_fill(unknown.unsqueeze(1), torch.nan)
+        return slots @ fit.coef, slots @ covariance(fit, cov_type) @ slots.T
+
+    def probe_by_series(self) -> Probe:
+        """For columns that differ by series. Each series is free to move the shared terms its own way."""
+        model, count = self.model, len(self.mean)
+        slopes = pad(model.slopes.read()[:, len(self.links) :], (0, 1), value=1.0).unflatten(0, (count, -1))
+        rows = (part.view(count, -1) for part in (model.response, model.frequency, model.precision))
+        model = Linearised(Rows((slopes,)), next(rows), next(rows), next(rows))
+        return Probe.regressing(model, torch.ones(count, slopes.shape[-1], dtype=torch.bool))
 
     def probe(self, without: Group | None = None) -> Probe:
         """For functions of time. Each time is one row, so that correlated series do not count many times."""
@@ -150,34 +170,35 @@ def _counts(
     variance, working = PowerLaw.variance(h, mean), problem.response - mean + theta @ slopes
     model = Linearised(Rows((slopes.T,)), working, problem.frequency, 1 / variance, None, len(response))
     by_series = (part.view_as(response) for part in (mean, variance, problem.background(theta)))
-    return theta, h, model, *by_series, response.new_zeros(len(response)), converged
+    return theta, h, model, *by_series, converged
 
 
-def _measurements(lags: Tensor, covariates: Tensor, response: Tensor, frequency: Tensor) -> tuple:
-    """Each series is a run with a level of its own, so its lags need the instruments of `RunLevels`."""
+def _measurements(
+    lags: Tensor, covariates: Tensor, response: Tensor, frequency: Tensor, home: Tensor
+) -> tuple:
+    """Each series has a level in each `home`, so its lags need the instruments of `RunLevels`."""
     columns, share = torch.cat([lags, covariates, response[None]]), frequency / frequency.sum(1, keepdim=True)
-    centres = (columns * share).sum(-1, keepdim=True)
-    within, used = (columns - centres).flatten(1).T, frequency.flatten() > 0
-    instruments, series = (
-        within[:, :-1].clone(),
-        torch.arange(len(response)).repeat_interleave(share.shape[1]),
-    )
-    instruments[used, : len(lags)] = from_earlier_rows(within[used, : len(lags)], series[used])
-    residual, every = columns[-1] - centres[-1], torch.ones(len(columns) - 1, dtype=torch.bool)
+    centres = _run_means(columns, frequency, home)
+    within, used = (columns - centres[..., home]).flatten(1).T, frequency.flatten() > 0
+    groups = (centres.shape[-1] * torch.arange(len(response)).unsqueeze(1) + home).flatten()
+    instruments = within[:, :-1].clone()
+    instruments[used, : len(lags)] = from_earlier_rows(within[used, : len(lags)], groups[used])
+    residual, every = within[:, -1].view_as(response), torch.ones(len(columns) - 1, dtype=torch.bool)
     for _ in range(2):
         h = (residual.square() * share).sum(1, keepdim=True)
         precision = (1 / h).nan_to_num(0.0, 0.0).expand_as(response).flatten()
         weights = frequency.flatten(), precision, Rows((instruments,)), len(response)
         fit = Linearised(Rows((within[:, :-1],)), within[:, -1], *weights).regress(every)
         residual = fit.residual.view_as(response)
-    level, h = centres[-1, :, 0] - fit.theta @ centres[:-1, :, 0], h.masked_fill(h == 0, 1.0)
-    return (
-        fit.theta,
-        h,
-        fit.model,
-        response - residual,
-        h.expand_as(response),
-        torch.ones_like(response),
-        level,
-        True,
+    levels, h = centres[-1] - torch.tensordot(fit.theta, centres[:-1], 1), h.masked_fill(h == 0, 1.0)
+    by_series = response - residual, h.expand_as(response), torch.ones_like(response)
+    return levels, fit.theta, h, fit.model, *by_series, True
+
+
+def _run_means(values: Tensor, frequency: Tensor, home: Tensor, more: float = 0.0) -> Tensor:
+    """(..., series, runs), with `more` added to each sum. A run with no rows gets the mean of all."""
+    sums, sizes = (
+        part.new_zeros(*part.shape[:-1], int(home.max()) + 1).index_add_(-1, home, part)
+        for part in (values * frequency, frequency)
     )
+    return torch.where(sizes > 0, (sums + more) / sizes, (sums.sum(-1, True) + more) / sizes.sum(-1, True))

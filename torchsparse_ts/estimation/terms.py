@@ -150,8 +150,6 @@ class Terms:
 
     def positions(self, terms: Any, argument: str) -> list[int]:
         """Where the terms are, given by position, by a mask, by name, or by the name of a whole tensor."""
-        if terms is None:
-            return []
         count, terms = len(self.shown), terms.tolist() if isinstance(terms, Tensor | np.ndarray) else terms
         terms = list(terms) if isinstance(terms, Iterable) and not isinstance(terms, str) else [terms]
         if terms and all(isinstance(term, bool | np.bool_) for term in terms):

@@ -60,7 +60,7 @@ def adopt(estimator: Estimator, results: dict[str, Any]) -> Estimator:
 
 @dataclass(eq=False, repr=False, kw_only=True)
 class TwoStepModel(BaseEstimator):
-    """It holds its parameters and, once fitted, one frozen `Result`. It has no hooks."""
+    """It holds its parameters and, once fitted, one frozen `Result`."""
 
     keep: Any = None
     lam: Any = "auto"
@@ -131,19 +131,17 @@ class TwoStepModel(BaseEstimator):
 
     def wald_test(self, weights: Any, value: Any = 0.0, method: str = "double") -> pd.Series | pd.DataFrame:
         """The χ² test that all rows of `weights` (see `linear_combination`) times θ equal `value`."""
-        result = self._fitted()
-        rows = result.weight_rows(weights)
+        rows, estimate, covariance, targets = self._fitted().contrasts(weights, method)
         if np.linalg.matrix_rank(rows / np.abs(rows).max(1, keepdims=True).clip(1e-300)) < len(rows):
             raise ValueError(
                 "The rows of weights are linearly dependent; leave out those that repeat others."
             )
-        estimate, covariance = result.fit.contrasts(rows, method)
         gap = estimate - estimate.new_tensor(value)
         solved, singular = torch.linalg.solve_ex(covariance, gap.unsqueeze(-1))
         statistic = (gap * solved[..., 0]).sum(-1).masked_fill(singular != 0, torch.nan).reshape(-1).numpy()
         columns = {"statistic": statistic, "df": len(rows), "p_value": stats.chi2.sf(statistic, len(rows))}
-        table = pd.DataFrame(columns, result.targets)
-        return table.iloc[0].rename(None) if result.targets is None else table
+        table = pd.DataFrame(columns, targets)
+        return table.iloc[0].rename(None) if targets is None else table
 
     def summary(self, alpha: float = 0.05, method: str = "double") -> Summary:
         """The selected terms by name, with intervals and p-values. Its `table` is a DataFrame."""

@@ -1,7 +1,6 @@
 """Diffusions with any drift, observed at discrete times (section 4.1)."""
 
 from dataclasses import KW_ONLY, dataclass
-from functools import partial
 from typing import Any, Self, cast
 
 from torchsparse_ts.data.runs import Runs
@@ -10,10 +9,10 @@ from torchsparse_ts.estimation.score import with_autograd
 from torchsparse_ts.forecast.diffusion import DiffusionProcess
 from torchsparse_ts.models import series
 from torchsparse_ts.models.base import TwoStepModel
-from torchsparse_ts.models.path_fit import fitted_path, noise_facts, read_path
+from torchsparse_ts.models.path_fit import noise_facts, path_results, read_path
 from torchsparse_ts.models.saved.series import restored_path, stored_series
 from torchsparse_ts.models.series_fit import SeriesFit
-from torchsparse_ts.models.series_result import SeriesResult, as_run
+from torchsparse_ts.models.series_result import SeriesResult
 
 
 @dataclass(eq=False, repr=False)
@@ -107,19 +106,14 @@ class Diffusion(TwoStepModel):
 
         Several runs are a list of tables, a 3-D array (run, time, series), or a table indexed by (run, time).
         """
-        data = self._read(x, exog, dt)
-        run = as_run(data, self.deterministic, dt)
-        options = self._options(x)
-        fits = SeriesFit.of(partial(fitted_path, self.basis, self.scheme, options), data, run, self, options)
-        return self._described(data, run, fits, timed=dt is None)
+        return self._described(*path_results(self, x, exog, dt, self.basis))
 
     def _restore(self, stored: dict[str, Any]) -> Self:
         return self._described(*restored_path(self, stored, self.basis))
 
     def _described(self, data: Runs, run: Run, fits: SeriesFit, timed: bool) -> Self:
         process = cast(DiffusionProcess, fits.process)
-        timing = {"usual_step": process.increments.usual_step, "timed": timed}
-        result = SeriesResult.of(data, run, self.deterministic, fits, noise_facts(process), **timing)
+        result = SeriesResult.of(data, run, self.deterministic, fits, noise_facts(process), timed=timed)
         return self._adopt(result, noise_covariance_=process.noise_covariance.numpy())
 
     _stored = stored_series

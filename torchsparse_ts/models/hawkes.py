@@ -51,14 +51,14 @@ class Hawkes(TwoStepModel):
     threshold : "auto" or float
         A number selects the first-step coefficients above it; with "auto", a kernel keeps all its blocks up
         to one beyond the last that is significant.
-    variance : str, callable or KernelVariance
+    variance : str or KernelVariance
         The model of σ²: "auto", "constant", "mean", "quadratic", "linear", "sparse", "kernel".
     solver : {"auto", "admm", "pivot"}
         "auto" is ADMM for a large batch on a GPU, and else pivots, which run on the CPU.
     folds : int
         The number of consecutive blocks in cross-validation.
     device : str or torch.device, optional
-        By default the input tensor's, else CUDA for large work, else the CPU.
+        By default the input tensor's, else the CPU. The paper's regression uses CUDA for large work.
 
     Attributes
     ----------
@@ -139,7 +139,9 @@ class Hawkes(TwoStepModel):
             )
         events, max_lag = [Events(*part) for part in realisations], clock.length(self.max_lag, "max_lag")
         edges = (
-            None if self.blocks is None else [clock.length(edge, "blocks") for edge in self.blocks if edge]
+            None
+            if self.blocks is None
+            else [clock.length(edge, "blocks", True) for edge in self.blocks if edge]
         )
         width = None if self.bin_width is None else clock.length(self.bin_width, "bin_width")
         blocks = Blocks.of(events, list(map(str, labels)), max_lag, edges, width)
@@ -166,7 +168,9 @@ class Hawkes(TwoStepModel):
         result = self._fitted()
         lags = np.asarray(t)
         if lags.dtype.kind not in "iuf":
-            lags = np.reshape([result.observed.clock.length(lag, "t") for lag in lags.ravel()], lags.shape)
+            lags = np.reshape(
+                [result.observed.clock.length(lag, "t", True) for lag in lags.ravel()], lags.shape
+            )
         return result.intensity.kernel(lags.astype(float))
 
     def kernels(self, alpha: float = 0.05, method: str = "double") -> pd.DataFrame:
@@ -220,7 +224,7 @@ class Hawkes(TwoStepModel):
         """The rate of each mark at the times `at`, given the earlier events: by default, the fitted ones."""
         result = self._fitted()
         events, clock = (
-            result.observed.events if times is None else result.read(times, marks, sizes),
+            result.observed.events if times is None else result.read(times, marks, sizes, windowed=False),
             result.observed.clock,
         )
         if len(events) > 1:

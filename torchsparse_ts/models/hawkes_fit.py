@@ -1,6 +1,5 @@
 """From a `Hawkes` model and its events to a fit: by the exact likelihood, or by the paper's regression."""
 
-from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -12,7 +11,7 @@ from torchsparse_ts.data.clock import Clock
 from torchsparse_ts.data.events import read_covariates, wall_times
 from torchsparse_ts.data.levels import levels_of
 from torchsparse_ts.data.periods import YEAR
-from torchsparse_ts.design.deterministic import require_harmonics
+from torchsparse_ts.design.deterministic import named_terms, require_harmonics
 from torchsparse_ts.design.event_baseline import Varying
 from torchsparse_ts.design.event_bins import Events
 from torchsparse_ts.design.event_blocks import Blocks
@@ -116,13 +115,10 @@ class Observed:
 
     def _given(self, wanted: Any) -> list:
         """Each "trend", and each season as a pair of its period in units of time and its harmonics."""
-        several = isinstance(wanted, Iterable) and not isinstance(wanted, str | tuple)
         given: list = []
-        for item in [] if wanted is None or is_auto(wanted) else wanted if several else [wanted]:
-            period, harmonics = item if isinstance(item, tuple) and len(item) == 2 else (item, HARMONICS)
-            require_harmonics(harmonics)
-            is_trend = isinstance(item, str) and item == "trend"
-            given.append(
-                item if is_trend else (self.clock.length(period, "a period in deterministic"), int(harmonics))
-            )
+        for item in named_terms(None if is_auto(wanted) else wanted):
+            if item != "trend":
+                require_harmonics(harmonics := HARMONICS if item[1] is None else item[1])
+                item = self.clock.length(item[0], "a period in deterministic"), int(harmonics)
+            given.append(item)
         return given

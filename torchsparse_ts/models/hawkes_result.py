@@ -8,6 +8,7 @@ import pandas as pd
 import torch
 
 from torchsparse_ts.data.events import read_covariates, read_events
+from torchsparse_ts.data.series import labelled
 from torchsparse_ts.design.background.parts import Season, Shift
 from torchsparse_ts.design.event_bins import Events
 from torchsparse_ts.design.event_blocks import GOLDEN, LEAST_SAMPLES
@@ -31,13 +32,15 @@ class HawkesResult(Result):
     observed: Observed
     intensity: Intensity
 
-    def read(self, times: Any, marks: Any, sizes: Any, start: Any = None, end: Any = None) -> list[Events]:
+    def read(
+        self, times: Any, marks: Any, sizes: Any, start: Any = None, end: Any = None, windowed: bool = True
+    ) -> list[Events]:
         if (sizes is None) == self.observed.sized:
             raise ValueError(
                 "The fit used sizes, so pass sizes." if sizes is None else "The fit used no sizes."
             )
         like = self.observed.clock, self.observed.marks
-        return [Events(*part) for part in read_events(times, marks, sizes, start, end, like)[0]]
+        return [Events(*part) for part in read_events(times, marks, sizes, start, end, like, windowed)[0]]
 
     def given(self, exog: Any) -> Intensity:
         """With new covariates from their first time on. Without any, the last fitted ones stay."""
@@ -64,8 +67,8 @@ class HawkesResult(Result):
         return Future(self.given(exog), after, events, horizon, seeded(random_state))
 
     def labelled(self, values: np.ndarray, times: np.ndarray) -> pd.Series | pd.DataFrame:
-        table = pd.DataFrame(values, self.observed.clock.labels(times), self.observed.marks)
-        return table if table.shape[1] > 1 else table.iloc[:, 0].rename(None)
+        table = labelled(values, self.observed.clock.labels(times), self.observed.marks)
+        return table if table.ndim > 1 else table.rename(None)
 
     def sums(self, alpha: float, method: str) -> pd.DataFrame:
         """For each target, a row for each source's integral, and then for each other term that is shown."""

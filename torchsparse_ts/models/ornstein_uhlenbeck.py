@@ -12,10 +12,10 @@ from torchsparse_ts.estimation.score import with_autograd
 from torchsparse_ts.forecast.diffusion import DiffusionProcess
 from torchsparse_ts.models import series
 from torchsparse_ts.models.base import TwoStepModel
-from torchsparse_ts.models.path_fit import fitted_path, noise_facts, read_path
+from torchsparse_ts.models.path_fit import noise_facts, path_results, read_path
 from torchsparse_ts.models.saved.series import restored_path, stored_series
 from torchsparse_ts.models.series_fit import SeriesFit
-from torchsparse_ts.models.series_result import SeriesResult, as_run
+from torchsparse_ts.models.series_result import SeriesResult
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
@@ -60,8 +60,9 @@ class OrnsteinUhlenbeck(TwoStepModel):
     dantzig_coef_, lam_ : ndarray, shaped like coef_
         The first step, and the bound that each of its scores meets.
     mean_ : ndarray (series,)
-        μ at the last level, with any covariates at zero. NaN if the fit is not stationary, and for a series
-        whose rate's interval includes zero, or that such a series drives.
+        μ at the last level that was found. Covariates, and terms that you named, count as zero: a "trend"
+        is zero at the first row. NaN if the fit is not stationary, and for a series whose rate's interval
+        includes zero, or that such a series drives.
     half_lives_ : ndarray (series,)
         The time in which each series' own entry halves a deviation; infinite if it does not.
     eigenvalues_ : ndarray (series,)
@@ -106,11 +107,7 @@ class OrnsteinUhlenbeck(TwoStepModel):
 
         Several runs are a list of tables, a 3-D array (run, time, series), or a table indexed by (run, time).
         """
-        data = self._read(Y, exog, dt)
-        run = as_run(data, self.deterministic, dt)
-        options = self._options(Y)
-        fits = SeriesFit.of(partial(fitted_path, None, self.scheme, options), data, run, self, options)
-        return self._adopt(**_described(self.deterministic, data, run, fits, timed=dt is None))
+        return self._adopt(**_described(self.deterministic, *path_results(self, Y, exog, dt, None)))
 
     def _restore(self, stored: dict[str, Any]) -> Self:
         return self._adopt(**_described(self.deterministic, *restored_path(self, stored, None)))
@@ -153,7 +150,6 @@ def _described(deterministic: Any, data: Runs, run: Run, fits: SeriesFit, timed:
         {"Slowest half-life": f"{_half_lives(np.array(growth)):.4g}{unit}"} | noise_facts(process),
         instability=note if growth >= 0 else "",
         by_target=True,
-        usual_step=process.increments.usual_step,
         timed=timed,
     )
     half_lives = _half_lives(np.diagonal(theta))

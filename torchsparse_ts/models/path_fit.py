@@ -22,11 +22,21 @@ from torchsparse_ts.estimation.options import Options
 from torchsparse_ts.forecast.diffusion import DiffusionProcess, reversion_rates
 from torchsparse_ts.forecast.paths import is_plain
 from torchsparse_ts.models.base import fitted
+from torchsparse_ts.models.series_fit import SeriesFit
+from torchsparse_ts.models.series_result import as_run
 from torchsparse_ts.models.warning import warn
 
 
 def read_path(x: Any, exog: Any, dt: Any = None, name: str = "x") -> Runs:
     return Runs.of(x, exog, name, free=dt is None or np.iterable(dt))
+
+
+def path_results(model: Any, x: Any, exog: Any, dt: Any, basis: Any) -> tuple[Runs, Run, SeriesFit, bool]:
+    """The data, the run and the fits, and whether the steps came from the index."""
+    data, options = model._read(x, exog, dt), model._options(x)
+    run = as_run(data, model.deterministic, dt)
+    fits = SeriesFit.of(partial(fitted_path, basis, model.scheme, options), data, run, model, options)
+    return data, run, fits, dt is None
 
 
 def fitted_path(
@@ -42,7 +52,7 @@ def fitted_path(
         design, _, levels = designed(increments, options=options, duration=run.steps)
         fit = fitted(design, family, options)
     rates = reversion_rates(fit.by_output(), increments, run)
-    if increments.trapezoid and rates.max() * increments.usual_step > coarse_steps.COARSE:
+    if increments.trapezoid and rates.max() * increments.coarsest_step > coarse_steps.COARSE:
         used = np.atleast_2d(fit.by_output().design.frequency.numpy())
         rates, durations, widening, too_fast = coarse_steps.corrected(rates, run.steps.numpy(), used)
         if too_fast.any():

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -23,6 +23,15 @@ OUTSIDE_NOTE = (
     "Terms that were left out matter jointly. In {count:,} of these rows coef carries their effect too, and "
     "so lies outside the interval, which holds them fixed."
 )
+
+
+class Contrasts(NamedTuple):
+    """Combinations (q, terms) of θ, with their estimates and covariance for each of any `targets`."""
+
+    rows: np.ndarray
+    estimate: Tensor
+    covariance: Tensor
+    targets: pd.Index | None
 
 
 @dataclass(frozen=True, eq=False)
@@ -104,29 +113,18 @@ class Result:
         )
 
     def combinations(self, weights: Any, alpha: float, method: str) -> pd.DataFrame:
-        estimate, covariance = self.fit.contrasts(self.weight_rows(weights), method)
+        _, estimate, covariance, targets = self.contrasts(weights, method)
         found = Estimates(estimate, covariance.diagonal(dim1=-2, dim2=-1).sqrt())
         index = pd.RangeIndex(estimate.shape[-1], name="combination")
-        if self.targets is not None:
-            index = pd.MultiIndex.from_product([self.targets.rename("target"), index])
+        if targets is not None:
+            index = pd.MultiIndex.from_product([targets.rename("target"), index])
         return pd.DataFrame(
             {name: values.ravel() for name, values in columns_of(found, alpha).items()}, index
         )
 
-    def weight_rows(self, weights: Any) -> np.ndarray:
-        given = weights.tolist() if isinstance(weights, Tensor | np.ndarray) else weights
-        single = isinstance(given, Mapping | pd.Series) or np.isscalar(given[0])
-        rows, n_main = np.zeros((1 if single else len(given), len(self.terms))), self.terms.n_main
-        shown = self.terms.shown
-        for row, entries in zip(rows, [given] if single else given, strict=True):
-            if isinstance(entries, Mapping | pd.Series):
-                for term, weight in entries.items():
-                    row[self.terms.positions(term, "weights")] = weight
-            elif len(entries) in (n_main, len(shown) - self.fit.has_intercept, len(shown)):
-                row[shown[: len(entries)]] = entries
-            else:
-                raise ValueError(f"weights has {len(entries)} entries, but there are {n_main} coefficients.")
-        return rows
+    def contrasts(self, weights: Any, method: str) -> Contrasts:
+        rows = weight_rows(weights, self.terms, self.fit.has_intercept)
+        return Contrasts(rows, *self.fit.contrasts(rows, method), self.targets)
 
     def _table(self, cells: np.ndarray, alpha: float, method: str) -> pd.DataFrame:
         """`cells` are flat positions in the array (targets, terms)."""
@@ -141,6 +139,22 @@ class Result:
         return pd.DataFrame(
             {name: values[target, slot] for name, values in columns_of(found, alpha).items()}, labels
         )
+
+
+def weight_rows(weights: Any, terms: Terms, has_intercept: bool) -> np.ndarray:
+    given = weights.tolist() if isinstance(weights, Tensor | np.ndarray) else weights
+    single = isinstance(given, Mapping | pd.Series) or np.isscalar(given[0])
+    rows, n_main = np.zeros((1 if single else len(given), len(terms))), terms.n_main
+    shown = terms.shown
+    for row, entries in zip(rows, [given] if single else given, strict=True):
+        if isinstance(entries, Mapping | pd.Series):
+            for term, weight in entries.items():
+                row[terms.positions(term, "weights")] = weight
+        elif len(entries) in (n_main, len(shown) - has_intercept, len(shown)):
+            row[shown[: len(entries)]] = entries
+        else:
+            raise ValueError(f"weights has {len(entries)} entries, but there are {n_main} coefficients.")
+    return rows
 
 
 def rows_used(fit: Fit) -> dict[str, object]:

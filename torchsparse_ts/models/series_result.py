@@ -16,7 +16,7 @@ from torchsparse_ts.data.levels import blocks_of
 from torchsparse_ts.data.runs import Runs, each_run
 from torchsparse_ts.data.series import SeriesData, labelled
 from torchsparse_ts.data.tables import MAX_LISTED_NAMES, as_tensor, column_names
-from torchsparse_ts.design.deterministic import deterministic_terms
+from torchsparse_ts.design.deterministic import deterministic_terms, named_terms
 from torchsparse_ts.design.run import Run
 from torchsparse_ts.estimation.terms import Group, Terms
 from torchsparse_ts.forecast.combined import Combined
@@ -30,6 +30,7 @@ from torchsparse_ts.simulate.arguments import time_steps
 
 # From paths (n_paths, steps, series) and their labelled mean to a table.
 Tabulate = Callable[[Tensor, Any], Any]
+LIKE_STEPS = 1.25  # Runs whose usual steps are within this factor share one.
 NO_EXPOSURE = "An exposure needs INAR(shared=True). For other models, pass it as a covariate."
 
 
@@ -41,7 +42,7 @@ def as_run(
     If `dt` is None, the steps come from the index. `homes` numbers the runs as the fit does.
     """
     deterministic = None if is_auto(deterministic) else deterministic
-    if deterministic not in (None, "trend") and data.model.zone_lost:
+    if any(item != "trend" for item in named_terms(deterministic)) and data.model.zone_lost:
         raise ValueError(
             "The times change their offset from UTC, and seasons need the local clock. Name its zone: "
             "pd.to_datetime(index, utc=True).tz_convert(zone)."
@@ -81,7 +82,7 @@ def _one_run(data: SeriesData, dt: Any, home: int, deterministic: Any, clock: Cl
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class SeriesResult(Result):
-    """New rows are `usual_step` apart, unless they and the fitted ones were `timed` by one clock."""
+    """New rows are a run's usual step apart, unless they and the fitted ones were `timed` by one clock."""
 
     data: Runs
     # The data less their recording errors, from which forecasts start.
@@ -96,7 +97,7 @@ class SeriesResult(Result):
     # Whether requests go to the combined predictors, which are built on first use.
     combining: bool = False
     combinations_built: dict[bool, Process] = field(default_factory=dict)
-    usual_step: float = 1.0
+    usual_steps: list[float]
     timed: bool = False
 
     @classmethod
@@ -126,6 +127,7 @@ class SeriesResult(Result):
             described=described,
             found=found,
             calendar=fits.calendar,
+            usual_steps=run.usual_steps,
             **others,
         )
 
@@ -195,18 +197,34 @@ class SeriesResult(Result):
     ) -> tuple[Process, Run]:
         """The process that suits the data, and the data as it takes them. Only `rows` may be asked for."""
         if dt is None and not (self.timed and data.clock is self.data.clock):
-            dt = self.usual_step
-        process, clock = self.plain if homes is None else self.process, self.data.clock
+            dt = self._usual_step(data, homes)
+        lost = homes is None and self.process.background.needs_time
+        process, clock = self.plain if lost else self.process, self.data.clock
         same_kind = data.model.values.index.dtype.kind == self.data.model.values.index.dtype.kind
         run = as_run(data, self.deterministic, dt, clock if same_kind else None, homes)
         return self.combined(process) if self.combining else process, process.background.added_to(run)
 
+    @property
+    def _steps_differ(self) -> bool:
+        return not self.timed and max(self.usual_steps) > LIKE_STEPS * min(self.usual_steps)
+
+    def _usual_step(self, data: Runs, homes: list[int] | None) -> float | list[float]:
+        if not self._steps_differ:
+            return float(np.median(self.usual_steps))
+        if homes is None:
+            raise ValueError(
+                "The fitted runs have different steps, and these rows belong to none of them. Pass dt if "
+                "the method takes it, or fit runs that have their times in the index."
+            )
+        steps = [self.usual_steps[home] for home in homes]
+        return steps[0] if data.labels is None else steps
+
     def _homes(self, data: Runs) -> list[int] | None:
-        """The fitted run of each run, or None if the background needs a time or a run that is not known."""
-        background = self.process.background
-        if not background.needs_time:
+        """The fitted run of each run, or None if a time or a run is needed that is not known."""
+        background, by_step = self.process.background, self._steps_differ
+        if not (background.needs_time or by_step):
             return [0] * len(data.parts)
-        return self.data.homes_of(data, by_run=background.run_levels)
+        return self.data.homes_of(data, by_run=background.run_levels or by_step)
 
     def _like_fit(self, x: Any, name: str) -> Runs:
         data = self.data.like(x, name)

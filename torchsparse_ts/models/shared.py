@@ -1,7 +1,7 @@
 """`shared=True`: coefficients that all series share, and sparse links of single pairs on top."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -28,13 +28,14 @@ from torchsparse_ts.estimation.variances.power_law import PowerLaw
 from torchsparse_ts.forecast.lags import SharedProcess
 from torchsparse_ts.forecast.paths import Process
 from torchsparse_ts.models.base import fitted
-from torchsparse_ts.models.result import columns_of
+from torchsparse_ts.models.result import Contrasts, columns_of, weight_rows
 from torchsparse_ts.models.series_fit import SeriesFit, is_auto, setting_of
 from torchsparse_ts.models.series_result import SeriesResult
 from torchsparse_ts.report.summary import Summary
 
 LINK_ROUNDS = 2  # Links bias the shared coefficients until they are fitted beside them.
 ALL = "(all)"
+FIXED = {"variance": "auto", "self_weight": False}
 
 
 def shared_fits(
@@ -47,6 +48,12 @@ def shared_fits(
         raise ValueError(
             "shared=True is linear in the lags. To share another mean, write a drift that returns all series."
         )
+    own = model.get_params(deep=False)
+    if given := [
+        name for name, default in FIXED.items() if not (np.isscalar(own[name]) and own[name] == default)
+    ]:
+        raise ValueError(f"shared=True has a variance and weights of its own; leave {given[0]} as it is.")
+    is_auto(model.factors, "factors")
     sharing, sizes = sharing_of(model, data, counts), None
     if counts:
         usual = Exposure(((data.values.sum() + 0.5) / data.values.count().clip(lower=1)).to_numpy()[None])
@@ -56,7 +63,7 @@ def shared_fits(
     found, calendar = Background({}), dict[float, str]()
     if is_auto(model.deterministic) and options.lam_rule == "auto":
         setting, calendar = setting_of(data, run, sharing.max_lag, slice(sharing.max_lag, None))
-        found, fit = _with_background(plain, run, setting)
+        found, fit = _with_background(plain, run, replace(setting, run_levels=len(data.parts) > 1))
     process, fit = _linked(fit, found, run, options)
     # Rows of unknown time are rare, so the fit for them does not look for links of its own.
     without = (
@@ -69,23 +76,32 @@ def shared_fits(
 
 
 def _with_background(plain: SharedFit, run: Run, setting: Setting) -> tuple[Background, SharedFit]:
-    def refit(found: Background) -> SharedFit:
-        return SharedFit.of(plain.shared.sharing, found.added_to(run))
+    sharing = plain.shared.sharing
 
-    search = partial(
-        settled,
-        plain,
-        refit,
-        setting,
-        lambda each, _: each.probe(),
-        lambda each: (each.terms, each.theta / each.stderr),
-    )
-    found, fit = search()
-    if plain.shared.sharing.counts and not any(isinstance(part, Season) for part in found.parts):
+    def refit(found: Background) -> SharedFit:
+        return SharedFit.of(replace(sharing, run_levels=found.run_levels), found.added_to(run))
+
+    def search(start: tuple[Background, SharedFit], setting: Setting) -> tuple[Background, SharedFit]:
+        probe = SharedFit.probe if setting.in_time else SharedFit.probe_by_series
+        return settled(
+            plain,
+            refit,
+            setting,
+            lambda each, _: probe(each),
+            lambda each: (each.terms, each.theta / each.stderr()),
+            start,
+        )
+
+    base = Background({}), plain
+    base = search(base, replace(setting, in_time=False)) if setting.run_levels else base
+    found, fit = search(base, setting := replace(setting, run_levels=False))
+    if sharing.counts and not any(isinstance(part, Season) for part in found.parts):
         # A season multiplies the background, of which a fit with no season may see only the quiet times.
         outline = plain.outline(run.values[setting.memory :])
-        if start := seasonal_start(outline, refit, setting, lambda each: each.probe(Group.BACKGROUND)):
-            return search(start)
+        if start := seasonal_start(
+            base[0], outline, refit, setting, lambda each: each.probe(Group.BACKGROUND)
+        ):
+            return search(start, setting)
     return found, fit
 
 
@@ -138,7 +154,7 @@ def process_of(fit: SharedFit, found: Background, run: Run, links: Fit) -> Share
     sharing, (theta, stderr) = fit.shared.sharing, torch.zeros(2, *links.theta.shape).double()
     pairs, count = tuple(fit.links.T), len(fit.links)
     theta[pairs], theta[:, -1] = fit.theta[:count], fit.level
-    stderr[pairs], stderr[:, -1] = fit.stderr[:count], links.theta_stderr[:, -1]
+    stderr[pairs], stderr[:, -1] = fit.stderr(links.cov_type)[:count], links.theta_stderr[:, -1]
     design = replace(links.design, offset=_shared_part(fit, found.added_to(run)), precision=1 / fit.variance)
     links = replace(
         links,
@@ -175,7 +191,9 @@ class SharedResult(SeriesResult):
     def shared_table(self, alpha: float) -> pd.DataFrame:
         fit, shown = self.estimate, self.estimate.terms.shown
         at = len(fit.links) + shown
-        columns = columns_of(Estimates(fit.regression.theta[at], fit.stderr[at]), alpha)
+        columns = columns_of(
+            Estimates(fit.regression.theta[at], fit.stderr(self.process.fit.cov_type)[at]), alpha
+        )
         index = pd.MultiIndex.from_product([[ALL], fit.terms.name[shown]], names=["target", "term"])
         return pd.DataFrame(
             {"coef": fit.theta[at].numpy()} | {name: row[0] for name, row in columns.items()}, index
@@ -199,6 +217,17 @@ class SharedResult(SeriesResult):
         others = [name for name in names if name not in known]
         rest = [super().asked_for(others, alpha, method)] if others else []
         return pd.concat([shared.iloc[[known.get_loc(name) for name in names if name in known]], *rest])
+
+    def contrasts(self, weights: Any, method: str) -> Contrasts:
+        """Of the shared coefficients, if `weights` names any."""
+        terms, given = self.estimate.terms, [weights] if isinstance(weights, Mapping | pd.Series) else weights
+        named = [dict(row) for row in given if isinstance(row, Mapping | pd.Series)]
+        if not any(name in terms.name for row in named for name in row):
+            return super().contrasts(weights, method)
+        rows = weight_rows(weights, terms, self.exposure is not None)
+        return Contrasts(
+            rows, *self.estimate.contrasts(torch.from_numpy(rows), self.process.fit.cov_type), None
+        )
 
     def given(self, exog: Any, exposure: Any, combine: bool) -> tuple[SeriesResult, Any]:
         if self.exposure is None:
@@ -224,4 +253,6 @@ class SharedResult(SeriesResult):
 
     def _homes(self, data: Runs) -> list[int] | None:
         varies = self.exposure is not None and self.exposure.times is not None
-        return self.data.homes_of(data, by_run=False) if varies else super()._homes(data)
+        return (
+            self.data.homes_of(data, self.process.background.run_levels) if varies else super()._homes(data)
+        )

@@ -10,7 +10,7 @@ from torchsparse_ts.linalg.power import power_iteration, unit
 from torchsparse_ts.pca.panel import Panel, rms
 
 # Starts use this many columns: one of the sizes is within a factor of two of any small support.
-SMALL_GROUP, MEDIUM_GROUP, LARGE_GROUP = GROUP_SIZES = (8, 32, 128)
+SMALL_GROUP, MEDIUM_GROUP, _ = GROUP_SIZES = (8, 32, 128)
 # Enough to separate eigenvalues that differ by a third; the thresholded steps do the rest.
 START_POWER_STEPS = 10
 # Means of this many rows cut the variance of white noise eightfold, and keep most of an AR(0.85) factor.

@@ -1,7 +1,7 @@
 """Rolling-origin forecasts, beside two baselines that a model should beat."""
 
-from dataclasses import dataclass
-from functools import cached_property
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
 from numbers import Integral, Real
 from typing import Any
 
@@ -72,7 +72,9 @@ def backtest(
         raise TypeError(f"backtest needs a model of a series or a panel; got {type(model).__name__}.")
     if np.ndim(fit_params.get("dt", 0)):
         raise ValueError("backtest takes one dt for all rows. For uneven steps, put the times in the index.")
-    require_level([level])
+    if np.ndim(level):
+        raise ValueError(f"backtest takes one level; got {level!r}.")
+    require_level(level)
     require_positive_integers(
         steps=steps,
         **{
@@ -83,7 +85,8 @@ def backtest(
     )
     if getattr(model, "shared", False):
         exog = flat_covariates(exog, model._read(data, None).values.columns)
-    runs = model._read(data, exog, **{name: value for name, value in fit_params.items() if name == "dt"})
+    read = partial(model._read, **{name: value for name, value in fit_params.items() if name == "dt"})
+    runs = read(data, exog)
     if len(runs.parts) > 1:
         raise ValueError(f"backtest takes one run; got {len(runs.parts)}.")
     values, first = runs.model.values, _first_origin(train, len(runs.model.values), steps)
@@ -92,7 +95,10 @@ def backtest(
         if (origin - first) % (refit_every or len(values)) == 0:
             start = max(0, origin - (window or origin))
             known = None if covariates is None else covariates.iloc[start:]
-            fit = _Fitted.of(model, values.iloc[start:], known, origin - start, fit_params)
+            # With the levels of all rows, since some may first come after these.
+            rows = read(values.iloc[start:origin], None if known is None else known.iloc[: origin - start])
+            fitted = clone(model).fit(replace(rows, levels=runs.levels), **fit_params)
+            fit = _Fitted.of(fitted, values.iloc[start:], known, origin - start)
         if covariates is None or not covariates.iloc[origin : origin + steps].isna().any(axis=None):
             tables.append(fit.forecasts(origin - start, steps, level, n_paths))
     if not tables:
@@ -124,13 +130,8 @@ class _Fitted:
     log_scores: np.ndarray
 
     @classmethod
-    def of(
-        cls, model: Any, values: pd.DataFrame, covariates: Any, count: int, fit_params: dict[str, Any]
-    ) -> "_Fitted":
+    def of(cls, model: Any, values: pd.DataFrame, covariates: Any, count: int) -> "_Fitted":
         history = values.iloc[:count]
-        model = clone(model).fit(
-            history, exog=None if covariates is None else covariates.iloc[:count], **fit_params
-        )
         result = model._fitted().given(covariates, None, combine=True)[0]
         own, scale = (
             _own_lags(history.to_numpy(), getattr(model, "max_lag", 1)),

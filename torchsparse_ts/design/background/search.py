@@ -47,12 +47,13 @@ def settled(
 
 
 def seasonal_start(
+    base: Background,
     outline: Probe,
     refit: Callable[[Background], Fitted],
     setting: Setting,
     dropped: Callable[[Fitted], Probe],
 ) -> tuple[Background, Fitted] | None:
-    """The sinusoid that an `outline` of the data shows best, if it passes once it is fitted, and that fit.
+    """`base` with the sinusoid that an `outline` of the data shows best, and its fit, if it passes there.
 
     `dropped` probes a fit without its background.
     """
@@ -61,7 +62,7 @@ def seasonal_start(
     if not passing:
         return None
     best = max(passing, key=lambda each: each[0])[1]
-    fit = refit(found := best.added(Background({}), np.ones(1, dtype=bool)))
+    fit = refit(found := best.added(base, np.ones(1, dtype=bool)))
     return (found, fit) if _judged(best, dropped(fit), None)[0] > 0 else None
 
 

@@ -153,7 +153,7 @@ class EventFit(Coefficients):
             targets = _selected(problem)
         return cls(problem, targets, effect)
 
-    def estimates(self, terms: Any = None, method: str = "double") -> Estimates:
+    def estimates(self, terms: Any, method: str = "double") -> Estimates:
         index = np.broadcast_to(terms, (len(self.targets), np.shape(terms)[-1]))
         if is_papers(method):
             return Estimates(

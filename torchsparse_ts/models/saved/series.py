@@ -93,7 +93,10 @@ def restored_lags(model: Any, stored: dict[str, Any], lags: Lags, counts: bool) 
                 torch.tensor([*own["shared"].values()], dtype=torch.float64),
             ]
         )
-        estimates.append(SharedFit.of(sharing, whole, links, known=(theta, own["variance parameters"], True)))
+        known = theta, own["variance parameters"], True
+        estimates.append(
+            SharedFit.of(replace(sharing, run_levels=found.run_levels), whole, links, known=known)
+        )
         design = shared.links_design(estimates[-1], found, run, options)
         return shared.process_of(
             estimates[-1],

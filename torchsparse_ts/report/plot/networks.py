@@ -32,9 +32,7 @@ def network(edges: Any, ax: "Axes | None" = None) -> "Axes":
     out.
     """
     edges = table_of(edges, "edges")
-    strength = edges.groupby(["source", "target"], sort=False)[
-        "coef" if "coef" in edges else "estimate"
-    ].sum()
+    strength = edges.groupby(["source", "target"], sort=False)["coef"].sum()
     links = strength[[source != target for source, target in strength.index]] if len(strength) else strength
     nodes = _in_order(pd.unique(edges[["target", "source"]].to_numpy(object).ravel("F")), links.index)
     ax, crowd = axes_of(ax, *[min(6.4 + len(nodes) / 40, 12)] * 2), max(1, len(nodes) / MAX_LABELS) ** 0.5

@@ -31,12 +31,14 @@ def forecast(
     """
     ax = axes_of(ax)
     for band in table if isinstance(table, list) else [table]:
+        if "series" in band.index.names:
+            if series not in (names := band.index.unique("series")):
+                raise ValueError(f"Pass series=, such as {names.tolist()[0]!r}, to pick one of the panel.")
+            band = band.xs(series, level="series")
         if band.index.nlevels > 1:
-            if series not in band.index.levels[1]:
-                raise ValueError(
-                    f"Pass series=, such as {band.index.levels[1][0]!r}, to pick one of the panel."
-                )
-            band = band.xs(series, level=1)
+            raise ValueError(
+                f"This forecast has several runs; pass one, as table.loc[{band.index.tolist()[0][0]!r}]."
+            )
         for lower in band.filter(like="lower"):
             bounds = band[lower], band[lower.replace("lower", "upper")]
             ax.fill_between(plotted_times(band.index), *bounds, color=POSITIVE, alpha=0.2, lw=0)
