@@ -4,7 +4,7 @@ from torchsparse_ts import datasets, simulate
 from torchsparse_ts.design.basis import Polynomial
 from torchsparse_ts.design.lags import lagged
 from torchsparse_ts.estimation.fit import Fit
-from torchsparse_ts.estimation.score import Score
+from torchsparse_ts.estimation.tensor_score import Score
 from torchsparse_ts.estimation.two_step import two_step
 from torchsparse_ts.estimation.variances.models import KernelVariance
 from torchsparse_ts.models.autoregression import Autoregression

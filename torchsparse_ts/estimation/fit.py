@@ -20,11 +20,11 @@ from torchsparse_ts.estimation.infer.double_selection import (
 )
 from torchsparse_ts.estimation.infer.estimates import Estimates
 from torchsparse_ts.estimation.infer.screening import group_statistics
-from torchsparse_ts.estimation.score import with_autograd
 from torchsparse_ts.estimation.terms import Terms
 from torchsparse_ts.estimation.variances.by_output import ByOutput
 from torchsparse_ts.estimation.variances.models import VarianceModel
 from torchsparse_ts.estimation.variances.pilot import Pilot
+from torchsparse_ts.linalg.autograd import with_autograd
 from torchsparse_ts.linalg.devices import nearest_present
 from torchsparse_ts.linalg.nested import moved
 from torchsparse_ts.linalg.rows import Rows, take

@@ -13,8 +13,9 @@ from torchsparse_ts.estimation.fit import Fit
 from torchsparse_ts.estimation.means.parameters import as_drift
 from torchsparse_ts.estimation.means.vector import with_outputs
 from torchsparse_ts.estimation.options import Options
-from torchsparse_ts.estimation.score import as_data, with_autograd
+from torchsparse_ts.estimation.tensor_score import as_data
 from torchsparse_ts.estimation.terms import Terms
+from torchsparse_ts.linalg.autograd import with_autograd
 from torchsparse_ts.linalg.checks import broadcast, common_float, converted, unexpanded
 from torchsparse_ts.linalg.rows import Rows
 

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from torchsparse_ts.estimation.linearised import DEPENDENT
-from torchsparse_ts.linalg.matrix import padded
+from torchsparse_ts.linalg.small import whitening
 
 PRIOR_SPREADS = torch.logspace(-3, 0.5, 15, dtype=torch.float64)  # of lag 1
 
@@ -40,12 +40,7 @@ class Samples:
     def whitening(self) -> Tensor:
         """(series, c, c), which makes the carried columns orthonormal or zero."""
         gram = self.carried.mT @ self.carried
-        unit = gram.diagonal(dim1=1, dim2=2).rsqrt().nan_to_num(0.0, 0.0)
-        gram = gram * unit.unsqueeze(1) * unit.unsqueeze(2)
-        factor = torch.linalg.cholesky_ex(padded(gram, unit > 0, DEPENDENT / 100)).L
-        used = (unit > 0) & (factor.diagonal(dim1=1, dim2=2).square() > DEPENDENT)
-        inverse = torch.linalg.inv_ex(torch.linalg.cholesky_ex(padded(gram, used)).L).inverse
-        return inverse.mT * (unit * used).unsqueeze(2)
+        return whitening(gram, gram.diagonal(dim1=1, dim2=2), DEPENDENT)[0].mT
 
     @cached_property
     def basis(self) -> Tensor:

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from torchsparse_ts.linalg.matrix import padded
+from torchsparse_ts.linalg.small import non_negative_solve
 
 # Equal weights are hard to beat out of sample. Leaving them costs this much χ² for a unit of squared
 # distance.
@@ -19,9 +19,5 @@ def stacked(errors: Tensor) -> Tensor:
     least = errors.square().mul_(disagreement).sum(1).amin(-1) / disagreement.sum((1, 2))
     noise = least.nan_to_num(0.0).maximum(1e-9 * average.square().mean((1, 2))).clamp_min(1e-200)
     matrix = errors.mT @ errors / noise.view(-1, 1, 1) + PULL * torch.eye(count)
-    supports = (torch.arange(1, 2**count).unsqueeze(1) >> torch.arange(count)) % 2 == 1
-    ones = supports.double().expand(len(errors), -1, -1).unsqueeze(-1)
-    solved = torch.linalg.solve_ex(padded(matrix.unsqueeze(1), supports), ones).result[..., 0]
-    best = solved.sum(-1).masked_fill(~(solved >= 0).all(-1), -1.0).argmax(1)
-    weights = solved[torch.arange(len(errors)), best]
+    weights = non_negative_solve(matrix, matrix.new_ones(len(errors), count))
     return weights / weights.sum(1, keepdim=True)

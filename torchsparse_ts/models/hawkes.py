@@ -12,8 +12,8 @@ from torchsparse_ts.data.times import given_times
 from torchsparse_ts.design.event_bins import Events
 from torchsparse_ts.design.event_blocks import Blocks
 from torchsparse_ts.estimation.events.fit import EventFit
-from torchsparse_ts.estimation.score import with_autograd
 from torchsparse_ts.forecast.paths import N_PATHS, require_room
+from torchsparse_ts.linalg.autograd import with_autograd
 from torchsparse_ts.models.base import TwoStepModel
 from torchsparse_ts.models.hawkes_fit import Observed
 from torchsparse_ts.models.hawkes_result import hawkes_result

@@ -6,7 +6,7 @@ from typing import Any, Self
 
 from torchsparse_ts.data.runs import Runs
 from torchsparse_ts.design.lags import Lags
-from torchsparse_ts.estimation.score import with_autograd
+from torchsparse_ts.linalg.autograd import with_autograd
 from torchsparse_ts.models import responses, series
 from torchsparse_ts.models.base import TwoStepModel
 from torchsparse_ts.models.lag_result import lag_results

@@ -4,7 +4,7 @@ import os
 import warnings
 from typing import Any
 
-from torchsparse_ts.estimation.score import with_autograd
+from torchsparse_ts.linalg.autograd import with_autograd
 from torchsparse_ts.models import archive
 from torchsparse_ts.models.autoregression import Autoregression
 from torchsparse_ts.models.diffusion import Diffusion

@@ -8,8 +8,8 @@ import numpy as np
 
 from torchsparse_ts.data.runs import Runs
 from torchsparse_ts.design.run import Run
-from torchsparse_ts.estimation.score import with_autograd
 from torchsparse_ts.forecast.diffusion import DiffusionProcess
+from torchsparse_ts.linalg.autograd import with_autograd
 from torchsparse_ts.models import series
 from torchsparse_ts.models.base import TwoStepModel
 from torchsparse_ts.models.path_fit import noise_facts, path_results, read_path

@@ -23,8 +23,8 @@ from torchsparse_ts.estimation.family import family_of
 from torchsparse_ts.estimation.fit import Fit
 from torchsparse_ts.estimation.options import Options
 from torchsparse_ts.estimation.sandwich import COV_TYPES
-from torchsparse_ts.estimation.score import with_autograd
 from torchsparse_ts.estimation.terms import Terms
+from torchsparse_ts.linalg.autograd import with_autograd
 from torchsparse_ts.linalg.rows import Rows
 from torchsparse_ts.models.base import Engine, TwoStepModel, fitted
 from torchsparse_ts.models.result import Result, rows_used

@@ -7,9 +7,9 @@ import pandas as pd
 
 from torchsparse_ts.estimation.family import Gaussian
 from torchsparse_ts.estimation.options import Options
-from torchsparse_ts.estimation.score import with_autograd
 from torchsparse_ts.forecast.paths import is_plain
 from torchsparse_ts.forecast.responses import projections, variance_shares
+from torchsparse_ts.linalg.autograd import with_autograd
 from torchsparse_ts.linalg.checks import require_few_steps, require_positive_integers
 from torchsparse_ts.models.base import TwoStepModel, fitted
 

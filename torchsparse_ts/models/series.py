@@ -7,10 +7,10 @@ import numpy as np
 import pandas as pd
 import torch
 
-from torchsparse_ts.estimation.score import with_autograd
 from torchsparse_ts.estimation.terms import Group
 from torchsparse_ts.forecast.combined import MEMBERS, Combined
 from torchsparse_ts.forecast.paths import N_PATHS
+from torchsparse_ts.linalg.autograd import with_autograd
 from torchsparse_ts.models.base import TwoStepModel
 from torchsparse_ts.report.diagnostics import DEFAULT_LAGS, Diagnostics, diagnose
 from torchsparse_ts.report.edges import pair_tests, with_false_discoveries_controlled

@@ -14,8 +14,8 @@ from tqdm.auto import tqdm
 
 from torchsparse_ts.data.network import flat_covariates
 from torchsparse_ts.data.tables import as_tensor
-from torchsparse_ts.estimation.score import with_autograd
 from torchsparse_ts.forecast.paths import is_plain
+from torchsparse_ts.linalg.autograd import with_autograd
 from torchsparse_ts.linalg.checks import require_positive_integers
 from torchsparse_ts.models.base import SILENT_SECONDS, TwoStepModel
 from torchsparse_ts.report.forecast import ranked_probability_score, require_level, with_intervals

@@ -19,6 +19,7 @@ from torchsparse_ts.estimation.terms import Group
 from torchsparse_ts.linalg.matrix import padded
 from torchsparse_ts.linalg.power import irregular, power_iteration
 from torchsparse_ts.linalg.rows import CACHED_ELEMENTS, CHUNK_ELEMENTS
+from torchsparse_ts.linalg.small import lower_inverse, whitening
 
 # A column of which the fit leaves less than this share adds nothing but rounding.
 SPANNED = 1e-8
@@ -69,7 +70,7 @@ class Probe:
         fit, n = model.regress(rank), model.slopes.n_rows
         root = model.weight.sqrt().expand_as(fit.residual)
         factor = torch.linalg.cholesky_ex(padded(fit.gram, fit.used)).L
-        basis = (_inverse(factor) * fit.used.unsqueeze(-2)) @ fit.slopes.read().mT
+        basis = (lower_inverse(factor) * fit.used.unsqueeze(-2)) @ fit.slopes.read().mT
         informative = fit.mean_square > 2 * model.rounding
         residual = root * fit.residual * (fit.degrees_of_freedom / fit.mean_square).sqrt()
         return cls(
@@ -154,23 +155,13 @@ class Probe:
             others = weighted, self.basis[..., rows], self.residual[:, None, rows]
             sums = sums + torch.cat([weighted @ other.mT for other in others], -1)  # type: ignore[assignment]
         gram, overlap, score = torch.as_tensor(sums).split([m, self.basis.shape[1], 1], -1)
-        unit = gram.diagonal(dim1=1, dim2=2).rsqrt().nan_to_num(0.0, 0.0)
-        left = (gram - overlap @ overlap.mT) * unit.unsqueeze(1) * unit.unsqueeze(2)
-        factor = torch.linalg.cholesky_ex(padded(left, unit > 0, SPANNED / 100)).L
-        used = (unit > 0) & (factor.diagonal(dim1=1, dim2=2).square() > SPANNED)
-        if not used.all():
-            factor = torch.linalg.cholesky_ex(padded(left, used)).L
-        change = _inverse(factor) * (unit * used).unsqueeze(1)
+        change, used = whitening(gram - overlap @ overlap.mT, gram.diagonal(dim1=1, dim2=2), SPANNED)
         return (change @ score)[..., 0].masked_fill(~used, torch.nan), change, overlap
 
     def _directions(self, columns: Tensor) -> tuple[Tensor, Tensor]:
         effects, change, overlap = self._swept(columns)
         directions = change @ (columns * self.root.unsqueeze(1) - overlap @ self.basis)
         return effects.nan_to_num(0.0), directions.nan_to_num_(0.0)
-
-
-def _inverse(lower: Tensor) -> Tensor:
-    return torch.linalg.solve_triangular(lower, torch.eye(lower.shape[-1], dtype=lower.dtype), upper=False)
 
 
 def _packed(basis: Tensor) -> Tensor:

@@ -8,7 +8,6 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from torchsparse_ts.estimation.design import shift_intercept
-from torchsparse_ts.estimation.linearised import DEPENDENT
 from torchsparse_ts.estimation.means.drift import UserDrift
 from torchsparse_ts.estimation.options import Options
 from torchsparse_ts.estimation.refit import refit
@@ -16,8 +15,8 @@ from torchsparse_ts.estimation.score import WeightedScore
 from torchsparse_ts.estimation.select.automatic import select
 from torchsparse_ts.estimation.variances.pilot import VARIANCE_FLOOR, Pilot
 from torchsparse_ts.estimation.variances.smoother import Smoother
-from torchsparse_ts.linalg.matrix import padded
 from torchsparse_ts.linalg.rows import Rows, apply
+from torchsparse_ts.linalg.small import non_negative_solve
 
 REWEIGHTINGS = 2
 LOG_OFFSET = 0.01  # keeps log r² from being ruled by residuals near zero
@@ -85,7 +84,7 @@ class Quadratic(VarianceModel):
         variance = pilot.level
         for _ in range(1 + REWEIGHTINGS):
             weighted = basis * (pilot.design.frequency * (pilot.level / variance).square()).unsqueeze(-2)
-            h = _non_negative_solve(weighted @ basis.mT, apply(weighted, pilot.squares))
+            h = non_negative_solve(weighted @ basis.mT, apply(weighted, pilot.squares))
             variance = pilot.floored(apply(basis.mT, h))
         return h / typical ** torch.arange(3, device=h.device)
 
@@ -184,17 +183,3 @@ class Parametric(VarianceModel):
 
     def at(self, pilot: Pilot, h: Tensor, features: Rows, mean: Tensor) -> Tensor:
         return pilot.floored(self.function.mean(features, h))
-
-
-def _non_negative_solve(matrix: Tensor, b: Tensor) -> Tensor:
-    """Minimise ½hᵀAh − bᵀh over h ≥ 0 in three dimensions, by trying every support, smallest first."""
-    codes = torch.arange(2 ** b.shape[-1], device=b.device)
-    used = (codes.unsqueeze(1) >> torch.arange(b.shape[-1], device=b.device)) % 2 == 1
-    used = used[used.sum(1).argsort(stable=True)]
-    h = torch.linalg.solve_ex(padded(matrix.unsqueeze(-3), used), (b.unsqueeze(-2) * used).unsqueeze(-1))[0][
-        ..., 0
-    ]
-    gain = 2 * (h * b.unsqueeze(-2)).sum(-1) - (h * (h @ matrix)).sum(-1)
-    gain = gain.masked_fill(~((h >= 0) & h.isfinite()).all(-1), -1.0)
-    good = gain >= (1 - DEPENDENT) * gain.amax(-1, keepdim=True)
-    return h.take_along_dim(good.to(torch.int8).argmax(-1)[..., None, None], -2).squeeze(-2)
