@@ -11,6 +11,7 @@ from experiments import common
 
 Rng = np.random.Generator
 MAX_LAG, SIZE_EFFECT = 8.0, 1.0
+MONDAY, HOLIDAYS = pd.Timestamp("2024-01-01"), (14, 44, 67)
 
 
 def ring_matrix(marks: int) -> np.ndarray:
@@ -52,16 +53,32 @@ def is_working(days: np.ndarray) -> np.ndarray:
 
 
 def working(
-    rng: Rng, is_open: Any = is_working, rate: float = 30, delay: float = 0.01, end: float = 84
+    rng: Rng,
+    is_open: Any = is_working,
+    rate: float = 30,
+    delay: float = 0.01,
+    end: float = 84,
+    shape: Any = np.ones_like,
 ) -> np.ndarray:
     """Days from a Monday, with a branching ratio of 0.5. No event of any kind comes while closed."""
-    times, parents = [], thinned(lambda t: rate * is_open(t), rate, end, rng)
+    times, parents = [], thinned(lambda t: rate * is_open(t) * shape(t), rate, end, rng)
     while len(parents):
         times.append(parents)
         parents = parents.repeat(rng.poisson(0.5, len(parents)))
         parents = parents + rng.exponential(delay, len(parents))
         parents = parents[is_open(parents) & (parents < end)]
     return np.sort(np.concatenate(times))
+
+
+def is_trading(days: np.ndarray) -> np.ndarray:
+    return is_working(days) & ~np.isin(days // 1, HOLIDAYS)
+
+
+def trading(rng: Rng) -> dict[str, float]:
+    """With holidays, and a baseline that is five times as high at the ends of the day as in its middle."""
+    days = working(rng, is_trading, 300, shape=lambda t: 0.2 + 0.8 * ((t % 1 * 24 - 13) / 4) ** 2)
+    model = ts.Hawkes("2h").fit(MONDAY + pd.to_timedelta(days, unit="D"))
+    return ratio(model, 0.5) | {"converged": model.converged_}
 
 
 def rounded(rng: Rng) -> dict[str, float]:
@@ -128,9 +145,8 @@ STUDIES: dict[str, Any] = {
     "office": partial(unexcited, lambda t: 100 * (np.abs(t % 1 * 24 - 13) < 4), 100, 60, 1 / 24),
     "drifting": partial(unexcited, lambda t: 6700 / 15_700 * (0.5 + t / 15_700), 0.65, 15_700, 30),
     "hawkes": excited,
-    "working": lambda rng: ratio(
-        ts.Hawkes("2h").fit(pd.Timestamp("2024-01-01") + pd.to_timedelta(working(rng), unit="D")), 0.5
-    ),
+    "working": lambda rng: ratio(ts.Hawkes("2h").fit(MONDAY + pd.to_timedelta(working(rng), unit="D")), 0.5),
+    "trading": trading,
     "rounded": rounded,
     "weak": weak_links,
     "inhibition": inhibition,

@@ -71,6 +71,61 @@ def test_weekends_of_times_rounded_to_days(rng):
     assert (path == path.dt.normalize()).all()
 
 
+def unrelated(rng, is_open=events.is_working, end=140):
+    """Two Poisson marks."""
+    days = events.thinned(lambda t: 300 * is_open(t), 300, end, rng)
+    return days, rng.integers(0, 2, len(days))
+
+
+@pytest.mark.parametrize("deterministic", ["auto", ["trend"]])
+def test_holidays_are_no_excitation(deterministic, rng):
+    days, marks = unrelated(rng, events.is_trading)
+    model = ts.Hawkes("1h", deterministic=deterministic).fit(dated(days), marks)
+    found = model.background_.query("kind == 'holiday'")
+    assert found["time"].dt.normalize().tolist() == dated(events.HOLIDAYS).tolist()
+    np.testing.assert_allclose(found["size"], 1 / 3, atol=0.03)
+    assert model.edges().empty
+
+
+def test_a_rate_that_varies_within_the_opening_hours(rng):
+    found = events.trading(rng)
+    assert found["converged"]
+    assert found["ratio"] == pytest.approx(0.5, abs=0.1)
+
+
+def test_stray_events_have_a_rate_of_their_own(rng):
+    days, strays = unrelated(rng)[0], rng.uniform(0, 140, 20)
+    model = ts.Hawkes("1h").fit(dated(np.append(days, strays)), start=MONDAY, end=dated(140))
+    assert model.background_["period"].tolist() == [1, 7]
+    assert model.baseline_.item() == pytest.approx(300, rel=0.05)
+    assert model.intensity(dated([5.5])).item() == pytest.approx(
+        (~events.is_working(strays)).sum() / 106.7, rel=0.2
+    )
+    assert "came while closed" in model.summary().facts["Events"]
+
+
+def test_a_realisation_for_each_day_in_hours(rng):
+    days = unrelated(rng)[0]
+    model = ts.Hawkes(1).fit(
+        [24 * (days[days // 1 == day] % 1) for day in range(140) if day % 7 < 5], start=0, end=24
+    )
+    assert model.background_[["period", "size"]].round().to_numpy().tolist() == [[24, 16]]
+
+
+def test_utc_across_summer_time_and_unknown_times_of_day_are_refused(rng):
+    days = unrelated(rng)[0]
+    with pytest.raises(ValueError, match="opening hours move"):
+        ts.Hawkes("1h").fit(dated(days).tz_localize("America/New_York").tz_convert("UTC"))
+    with pytest.raises(ValueError, match="one and the same time of day"):
+        ts.Hawkes("2D").fit(dated(np.where(rng.random(len(days)) < 0.3, days // 1, days)))
+
+
+def test_a_few_whole_years_are_rounded_times_and_no_closure(rng):
+    model = ts.Hawkes("1100D").fit(pd.to_datetime(rng.integers(2000, 2020, 3000).astype(str)))
+    assert model.background_.empty
+    assert model.baseline_.item() == pytest.approx(150 / 365, rel=0.02)
+
+
 def test_whole_seconds_are_no_closure(rng):
     assert ts.Hawkes(70_000).fit(rng.integers(0, 3 * 10**6, 40_000).astype(float)).background_.empty
 

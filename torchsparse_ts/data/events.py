@@ -12,6 +12,9 @@ from torchsparse_ts.data.tables import as_table, column_names, listed, require_c
 from torchsparse_ts.data.times import given_times
 
 MAX_MARKS = 500  # the work grows with their square
+SECONDS = 86_400
+# One time of day is a heap if it has this share of the events, and so many times as many as any other.
+HEAPED_SHARE, HEAPED_RATIO = 0.05, 20
 # Sorted times on the clock, each mark's position, sizes or zeros, and the start and end of the window.
 Realisation = tuple[np.ndarray, np.ndarray, np.ndarray, float, float]
 
@@ -97,6 +100,17 @@ def wall_times(clock: Clock, times: np.ndarray) -> np.ndarray:
     if not getattr(clock.origin, "tz", None):
         return times
     return np.asarray((on_wall(clock.labels(times)) - on_wall(clock.origin)) / pd.Timedelta(days=1))
+
+
+def refuse_heaped(days: np.ndarray) -> None:
+    """Events whose time of day was not known all lie at one, and would seem to trigger those a day later."""
+    counts = np.sort(np.unique((days * SECONDS).round() % SECONDS, return_counts=True)[1])
+    if len(counts) > 1 and counts[-1] > max(HEAPED_SHARE * len(days), HEAPED_RATIO * counts[-2]):
+        raise ValueError(
+            f"{counts[-1]:,} of the {len(days):,} events have one and the same time of day, as if theirs was "
+            "not known. Round all times down to days, or leave those events out. To fit them as they are, "
+            "with a constant baseline, pass deterministic=None."
+        )
 
 
 def _window(times: np.ndarray, clock: Clock, start: Any, end: Any) -> tuple[float, float]:

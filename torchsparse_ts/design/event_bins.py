@@ -59,12 +59,15 @@ def resolution(realisations: list[Events], max_lag: float) -> float | None:
     gaps = _gaps(realisations)
     rounding = 8 * np.finfo(float).eps * max(np.abs(events.times).max(initial=0.0) for events in realisations)
     exact = _common_divisor(gaps, rounding, max_lag / COARSE_BINS)
+    # Many ties show that times are rounded, so that a few gaps will do to tell the unit.
+    tied = sum(len(events.times) for events in realisations) > 2 * (len(gaps) + len(realisations))
+    least = TRIED_UNITS if tied else FIRST_BLOCK_GAPS
     # Summer time, months of unequal length and a few unrounded times hide the unit from an exact search.
     values, counts = np.unique((gaps / max_lag * FINE_BINS).round(), return_counts=True)
     for repeated in (
         values[(counts > 1) & (values > FINE_BINS / COARSE_BINS)][:TRIED_UNITS] * max_lag / FINE_BINS
     ):
-        if repeated > 1.5 * (exact or 0.0) and (unit := _rough_divisor(gaps, repeated)):
+        if repeated > 1.5 * (exact or 0.0) and (unit := _rough_divisor(gaps, repeated, least)):
             return unit
     return exact
 
@@ -81,8 +84,8 @@ def _common_divisor(gaps: np.ndarray, rounding: float, least: float) -> float | 
     return None
 
 
-def _rough_divisor(gaps: np.ndarray, guess: float) -> float | None:
-    """A unit near `guess` of which nearly all short gaps are nearly whole multiples."""
+def _rough_divisor(gaps: np.ndarray, guess: float, least: int) -> float | None:
+    """A unit near `guess` of which nearly all short gaps, at `least` so many, are nearly whole multiples."""
     unit, short = guess, gaps[gaps < (SHORT_GAP + 0.5) * guess]
     for longest in (3.5, SHORT_GAP + 0.5):
         used = short[short < longest * guess]
@@ -91,7 +94,7 @@ def _rough_divisor(gaps: np.ndarray, guess: float) -> float | None:
         unit = used.sum() / multiples
     multiples = (short / unit).round()
     whole = (multiples > 0) & (np.abs(short / unit - multiples) < ROUGHNESS)
-    if len(short) < FIRST_BLOCK_GAPS or whole.mean() < 1 - ROUGHNESS:
+    if len(short) < least or whole.mean() < 1 - ROUGHNESS:
         return None
     typical = np.median(short[whole] / multiples[whole])
     return float(typical if abs(typical / unit - 1) < ROUGHNESS**2 else unit)

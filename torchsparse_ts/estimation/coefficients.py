@@ -12,6 +12,10 @@ class Coefficients:
     bound: Tensor
     steps_converged: Tensor
     dtype: torch.dtype = torch.float64
+    advice = (
+        "With a nonlinear drift, try another theta_init, or keep the terms that it cannot do without; with a "
+        "numeric lam, a larger one."
+    )
 
     @property
     def has_intercept(self) -> bool:

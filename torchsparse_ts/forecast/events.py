@@ -110,12 +110,12 @@ class Future:
             rates = (
                 heights[torch.bucketize(now[:, None] - times, edges[1:]), marks] * weights[..., None]
             ).sum(1)
-            rates = rates + levels[torch.bucketize(now, torch.from_numpy(breaks[1:-1]))]
-            mark = (rates.clamp_min(0).cumsum(1) < (bound * self._uniform(len(now)))[:, None]).sum(1)
-            born, mark = (
-                (mark < rates.shape[1]) & (now < self.horizon) & self._is_open(now),
-                mark % rates.shape[1],
+            rates = (
+                rates * self._is_open(now)[:, None]
+                + levels[torch.bucketize(now, torch.from_numpy(breaks[1:-1]))]
             )
+            mark = (rates.clamp_min(0).cumsum(1) < (bound * self._uniform(len(now)))[:, None]).sum(1)
+            born, mark = (mark < rates.shape[1]) & (now < self.horizon), mark % rates.shape[1]
             found.append(new := Draws(now, mark, paths, self._sizes(mark)))
             found[-1], count = new.only(born), count + len(now)
             require_bounded(count, MAX_EVENTS)

@@ -18,16 +18,20 @@ SAMPLES_PER_EVENT, LEAST_SAMPLES = 10, 20_000
 
 @dataclass(frozen=True, eq=False)
 class Baseline:
-    """While open: the `varying` columns times `coef` (marks, r), bent at the `knee`, at `least` so much."""
+    """The `varying` columns times `coef` (marks, r), bent at the `knee` (marks,), and at `least` so much.
+
+    While closed, it is the rate of `strays` (marks,).
+    """
 
     varying: Varying
     coef: ndarray
     knee: ndarray
     least: float
+    strays: ndarray
 
     def at(self, times: ndarray) -> ndarray:
         rates = bent(self.varying.columns(times) @ self.coef.T, self.knee)[0].clip(self.least)
-        return rates * self.varying.hours.is_open(times)[:, None]
+        return np.where(self.varying.hours.is_open(times)[:, None], rates, self.strays)
 
     def cumulative(self, low: float, high: float) -> tuple[ndarray, ndarray]:
         """The ends of its cells, and its integral (ends, marks) from `low` to each."""
@@ -88,14 +92,15 @@ class Intensity:
 
     def _uncut(self, times: ndarray, events: Events) -> ndarray:
         total, nudge = self.baseline.at(times), ON_EDGE * self.edges[-1] + 4 * np.spacing(np.abs(times))
+        is_open = self.baseline.varying.hours.is_open(times)
         for own, weights, first, last, height in self._blocks(events):
             counts = np.append(0.0, weights.cumsum())
             inside = (
                 counts[own.searchsorted(times - first - nudge)]
                 - counts[own.searchsorted(times - last - nudge)]
             )
-            total += np.outer(inside, height)
-        return total * self.baseline.varying.hours.is_open(times)[:, None]
+            total += np.outer(inside * is_open, height)
+        return total
 
     def _blocks(self, events: Events) -> Iterator[tuple[ndarray, ndarray, float, float, ndarray]]:
         for source, heights in enumerate(self.heights.transpose(2, 0, 1)):

@@ -15,11 +15,12 @@ def whitening(gram: Tensor, squares: Tensor, spanned: float) -> tuple[Tensor, Te
     """
     unit = squares.rsqrt().nan_to_num(0.0, 0.0)
     scaled = gram * unit.unsqueeze(-1) * unit.unsqueeze(-2)
-    factor = torch.linalg.cholesky_ex(padded(scaled, unit > 0, spanned / 100)).L
-    used = (unit > 0) & (factor.diagonal(dim1=-2, dim2=-1).square() > spanned)
+    inverse = lower_inverse(torch.linalg.cholesky_ex(padded(scaled, unit > 0, spanned / 100)).L)
+    # The pivots alone would pass a chain of columns, each of which cancels most of the one before.
+    used = (unit > 0) & (inverse.square().sum(-1) < 1 / spanned)
     if not used.all():
-        factor = torch.linalg.cholesky_ex(padded(scaled, used)).L
-    return lower_inverse(factor) * (unit * used).unsqueeze(-2), used
+        inverse = lower_inverse(torch.linalg.cholesky_ex(padded(scaled, used)).L)
+    return inverse * (unit * used).unsqueeze(-2), used
 
 
 def lower_inverse(lower: Tensor) -> Tensor:

@@ -15,6 +15,7 @@ from torchsparse_ts.estimation.terms import Group
 from torchsparse_ts.forecast.paths import Process
 
 COLUMNS = ["kind", "period", "harmonics", "time", "size", "series"]
+MOST_DAYS_IN_HOURS = 4
 MAX_LINES = 6  # of one kind, in a summary
 
 
@@ -104,14 +105,13 @@ def background_facts(
             if isinstance(row.time, float)
             else re.sub(r" 00:00:00$|(?<=:\d\d)\.\d+", "", str(row.time))
         )
-        closed = (
-            f"{24 * row.size:.3g} hours in every {calendar[row.period]}"
-            if row.period in calendar
-            else f"{row.size:.3g} in every {row.period:.6g} {unit}"
-        )
+        cycle = calendar.get(row.period, f"{row.period:.6g}")
+        in_hours = unit == "days" and row.size < MOST_DAYS_IN_HOURS
+        lasts = f"{24 * row.size:.3g} hours" if in_hours else f"{row.size:.3g} {unit}"
         text = {
             "season": f"every {row.period:.5g} {unit}{name}, {row.size:.3g} from trough to peak",
-            "closure": f"for {closed}, first at {time}",
+            "closure": f"for {lasts} in every {cycle}, first at {time}",
+            "holiday": f"for {lasts} of open time, from {time} on",
             "shift": f"{row.size:+.3g} from {time} on",
             "trend": f"{row.size:+.3g} a {unit.replace('s ', ' ').removesuffix('s')}, damped in forecasts",
             "factor": f"{row.size:.0%} of the variance",

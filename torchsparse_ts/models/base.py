@@ -91,8 +91,7 @@ class TwoStepModel(BaseEstimator):
             step = "second step found no root" if fit.feasible.all() else "first step failed"
             where = "" if result.targets is None else f" for {listed(result.targets[~fit.converged.numpy()])}"
             warn(
-                f"The {step}{where}, so the fit is not to be trusted. With a nonlinear drift, try another "
-                "theta_init, or keep the terms that it cannot do without; with a numeric lam, a larger one.",
+                f"The {step}{where}, so the fit is not to be trusted. {fit.advice}",
                 ConvergenceWarning,
             )
         if result.instability:

@@ -39,8 +39,8 @@ class Hawkes(TwoStepModel):
     bin_width : float or duration, optional
         Gives the paper's INAR approximation: counts in bins of this width, with a step for each bin.
     deterministic : "auto", None or list
-        By default the baseline has the closures, cycles, trend and shifts that pass a test. Or just these:
-        "trend", a period such as "1D", a pair (period, harmonics), or a list of them.
+        By default the baseline has the cycles, trend and shifts that pass a test. Or just these: "trend", a
+        period such as "1D", a pair (period, harmonics), or a list of them. None also ignores opening hours.
     signed : bool
         Allow kernels to be negative. The rate is then cut off at zero.
     keep : names, positions or "own", optional

@@ -8,9 +8,10 @@ import numpy as np
 import pandas as pd
 
 from torchsparse_ts.data.clock import Clock
-from torchsparse_ts.data.events import read_covariates, wall_times
+from torchsparse_ts.data.events import read_covariates, refuse_heaped, wall_times
 from torchsparse_ts.data.levels import levels_of
 from torchsparse_ts.data.periods import YEAR
+from torchsparse_ts.design.closures import opening_hours
 from torchsparse_ts.design.deterministic import named_terms, require_harmonics
 from torchsparse_ts.design.event_baseline import Varying
 from torchsparse_ts.design.event_bins import Events
@@ -29,7 +30,7 @@ from torchsparse_ts.models.series_fit import is_auto
 
 CALENDAR = {1.0: "day", 7.0: "week", YEAR: "year"}
 # Times that are numbers may count days, hours, minutes, seconds or milliseconds.
-DAYS_AND_WEEKS = [float(day * days) for day in (1, 24, 1440, 86_400, 86_400_000) for days in (1, 7)]
+DAYS = 1, 24, 1440, 86_400, 86_400_000
 HARMONICS = 3  # of a period that comes with no number of them
 
 
@@ -74,8 +75,8 @@ class Observed:
                 )
             fit: Fit | EventFit = self.regression(options, fitted)
         else:
-            if is_auto(model.deterministic):
-                varying = self._searched(varying, windows, unit)
+            if model.deterministic is not None:
+                varying = self._searched(varying, windows, unit, is_auto(model.deterministic))
             fit = EventFit.of(self.problem(varying, model.signed, options), self.sizes)
         return fit, self.intensity(fit, varying)
 
@@ -93,13 +94,14 @@ class Observed:
 
     def intensity(self, fit: Fit | EventFit, varying: Varying) -> Intensity:
         least = LEAST_IMMIGRANTS / sum(part.end - part.start for part in self.blocks.windows(self.events))
+        strays = self._strays(varying.hours)
         kernels = self.blocks.lags, fit.terms.arranged(np.atleast_2d(fit.theta.numpy()))
         if not isinstance(fit, EventFit):
             levels = fit.intercept.numpy().reshape(-1, 1)
-            return Intensity(Baseline(varying, levels, np.full(len(levels), least), least), *kernels)
+            return Intensity(Baseline(varying, levels, np.full(len(levels), least), least, strays), *kernels)
         coef = np.array([each.latent[-1 - len(varying.terms) :] for each in fit.targets])
         baseline, sizes = (
-            Baseline(varying, coef, np.array([each.knee for each in fit.targets]), least),
+            Baseline(varying, coef, np.array([each.knee for each in fit.targets]), least, strays),
             self.sizes,
         )
         if not (effect := np.nan_to_num(fit.size_effect[0])):
@@ -107,11 +109,27 @@ class Observed:
         usual = sizes.max() + np.log(np.exp(effect * (sizes - sizes.max())).mean()) / effect
         return Intensity(baseline, *kernels, effect, usual)
 
-    def _searched(self, varying: Varying, windows: list[Events], unit: float) -> Varying:
+    def _searched(self, varying: Varying, windows: list[Events], unit: float, background: bool) -> Varying:
         dated = self.clock.in_days
-        hours = varying.hours.searched(windows, CALENDAR if dated else DAYS_AND_WEEKS, self.max_lag, unit)
-        calendar = list(CALENDAR if dated else {each.period for each in hours.closures})
-        return replace(varying, hours=hours).searched(windows, len(self.marks), self.max_lag, calendar, unit)
+        if dated and unit < 1 / 2:
+            refuse_heaped(wall_times(self.clock, np.concatenate([part.times for part in windows])))
+        calendars = ([day * days for days in CALENDAR] for day in ((1,) if dated else DAYS))
+        varying = replace(varying, hours=opening_hours(varying.hours, windows, calendars, self.max_lag, unit))
+        calendar = list(CALENDAR if dated else {each.period for each in varying.hours.closures})
+        return (
+            varying.searched(windows, len(self.marks), self.max_lag, calendar, unit)
+            if background
+            else varying
+        )
+
+    def _strays(self, hours: OpeningHours) -> np.ndarray:
+        """Each mark's rate while closed."""
+        counts, closed = np.zeros(len(self.marks)), 0.0
+        for part in self.blocks.windows(self.events) if hours.closures else ():
+            strays = part.counted & ~hours.is_open(part.times)
+            counts += np.bincount(part.marks[strays], minlength=len(counts))
+            closed += part.end - part.start - hours.clock(part.start, part.end)(np.array([part.end]))[0]
+        return counts / closed if counts.any() else counts
 
     def _given(self, wanted: Any) -> list:
         """Each "trend", and each season as a pair of its period in units of time and its harmonics."""

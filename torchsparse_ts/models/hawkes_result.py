@@ -12,6 +12,7 @@ from torchsparse_ts.data.series import labelled
 from torchsparse_ts.design.background.parts import Season, Shift
 from torchsparse_ts.design.event_bins import Events
 from torchsparse_ts.design.event_blocks import GOLDEN, LEAST_SAMPLES
+from torchsparse_ts.design.opening_hours import OpeningHours
 from torchsparse_ts.estimation.events.fit import EventFit
 from torchsparse_ts.estimation.fit import Fit
 from torchsparse_ts.estimation.infer.estimates import Estimates
@@ -126,6 +127,8 @@ def hawkes_result(fit: Fit | EventFit, intensity: Intensity, observed: Observed)
         **background_facts(found, CALENDAR if observed.clock.in_days else {}, len(branching), unit),
         "Spectral radius": f"{radius:.4g}",
     }
+    if intensity.baseline.strays.any():
+        facts["Events"] = f"{count:,}, of which {count - int(fit.n_rows.sum()):,} came while closed"
     several, tied = len(branching) > 1, sum(int((np.diff(part.times) == 0).sum()) for part in events)
     notes = [
         "Each row is a source's kernel on a target: the lag at which it ends, and its integral." * several,
@@ -170,22 +173,36 @@ def _range(season: Season, baseline: Baseline, end: float) -> np.ndarray:
     return np.ptp((waves @ np.linalg.lstsq(waves, baseline.at(times))[0]).clip(0), axis=0)
 
 
+def _closed(hours: OpeningHours, origin: float, observed: Observed) -> list[dict[str, Any]]:
+    """A rounded time is taken to have been rounded down."""
+    spans = [
+        ("closure", period, hours.unwound(np.array([origin + (start - origin) % period]))[0], length)
+        for period, start, length in hours.closures
+    ]
+    usual, late = (
+        replace(hours, holidays=hours.holidays[:0]),
+        observed.blocks.rounded * observed.blocks.width / 2,
+    )
+    for low, high in hours.holidays:
+        ends = usual.changes(low, high)
+        lost = np.diff(ends) * usual.is_open((ends[:-1] + ends[1:]) / 2)
+        spans.append(("holiday", np.nan, ends[(lost > lost.max() / 2).argmax()], lost.sum()))
+    return [
+        {
+            "kind": kind,
+            "period": period,
+            "time": observed.clock.labels(np.array([time + late]))[0],
+            "size": size,
+            "series": tuple(observed.marks),
+        }
+        for kind, period, time, size in spans
+    ]
+
+
 def _found(intensity: Intensity, observed: Observed) -> pd.DataFrame:
     """`size` is what a part adds to the baseline, as a rate; or how long a closure lasts."""
     baseline, varying, labels = intensity.baseline, intensity.baseline.varying, observed.clock.labels
-    rows: list[dict[str, Any]] = []
-    for period, start, length in varying.hours.closures:
-        shown = varying.origin + (start - varying.origin) % period
-        time = labels(varying.hours.unwound(np.array([shown])))[0]
-        rows.append(
-            {
-                "kind": "closure",
-                "period": period,
-                "time": time,
-                "size": length,
-                "series": tuple(observed.marks),
-            }
-        )
+    rows = _closed(varying.hours, varying.origin, observed)
     for (part, marks), span in zip(
         varying.background.parts.items(), varying.background.spans(varying.terms).values(), strict=True
     ):

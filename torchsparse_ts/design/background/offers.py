@@ -18,7 +18,7 @@ from torchsparse_ts.design.factors import KEPT_LAGS, factors_of
 from torchsparse_ts.design.run import Run
 from torchsparse_ts.design.run_levels import earlier_means, recent_means
 
-LEAST_CALENDAR_CYCLES = 2
+LEAST_CALENDAR_CYCLES = 1.75  # two, less the rows that serve as history
 # A season is looked for in its first few harmonics, and then gets as many as it needs, each at this −log p.
 FIRST_HARMONICS, MAX_HARMONICS, HARMONIC_PRICE = 3, 24, 2.0
 ROWS_PER_HARMONIC = 10

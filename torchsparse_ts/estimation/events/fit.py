@@ -121,6 +121,7 @@ class EventFit(Coefficients):
     """A batch of targets, with no batch dimension for one. `size_effect` is an estimate and its error."""
 
     variance_name = "point process"
+    advice = "Look for times that are heaped or recorded twice, or name fewer terms in deterministic."
     errors = "the inverse information, times any excess dispersion"
 
     def __init__(self, problem: Problem, targets: list[Kernels], size_effect: tuple[float, float]) -> None:

@@ -40,6 +40,7 @@ def stored_events(self: Any) -> dict[str, Any]:
         "baseline": {name: getattr(varying, name) for name in BASELINE},
         "background": stored_background(varying.background),
         "closures": [each._asdict() for each in varying.hours.closures],
+        "holidays": varying.hours.holidays,
     }
     if not isinstance(fit, EventFit):
         return stored | {"regression": stored_fit(fit)}
@@ -69,7 +70,8 @@ def restore_events(self: Any, stored: dict[str, Any]) -> Any:
     )
     observed = Observed(events, clock, marks, blocks, stored["longest lag"], stored["has sizes"])
     found = restored_background(stored["background"])
-    hours = OpeningHours(partial(wall_times, clock), tuple(Closure(**each) for each in stored["closures"]))
+    closures = tuple(Closure(**each) for each in stored["closures"])
+    hours = OpeningHours(partial(wall_times, clock), closures, stored["holidays"])
     varying = Varying(hours=hours, background=found, **stored["baseline"])
     if "regression" in stored:
         fit: Any = observed.regression(options, recalling(stored["regression"]))
