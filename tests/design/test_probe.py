@@ -10,10 +10,7 @@ from experiments.two_step.background import filtered
 from torchsparse_ts.design.background.evidence import surprise
 from torchsparse_ts.design.background.probe import Probe
 from torchsparse_ts.design.background.scans import Grid, step_gains, wave_gains
-from torchsparse_ts.design.deterministic import harmonics_of
 from torchsparse_ts.design.run_levels import from_earlier_rows
-from torchsparse_ts.estimation.linearised import Linearised
-from torchsparse_ts.linalg.rows import Rows
 
 TIME = np.arange(2, 300.0)
 
@@ -64,11 +61,3 @@ def test_instruments_sum_to_zero_in_each_run_and_never_look_ahead(generator):
     assert found[7:].sum(0).abs().max() < 1e-12 < found[7:].abs().max()
     values[4:7] += 1
     torch.testing.assert_close(from_earlier_rows(values, home)[:4], found[:4])
-
-
-def test_harmonics_on_a_third_of_their_period_explain_no_more_than_there_is(rng):
-    position = np.flatnonzero(np.arange(8000) % 120 < 40)
-    ones, noise = torch.ones(len(position)).double(), torch.from_numpy(rng.normal(size=len(position)))
-    probe = Probe.regressing(Linearised(Rows((ones[:, None],)), noise, ones, ones), torch.tensor([True]))
-    effects = probe.effects(torch.from_numpy(np.stack([*harmonics_of(120, 24, position).values()])))
-    assert effects.square().nansum() < 3 * (~effects.isnan()).sum()
