@@ -104,6 +104,26 @@ def weak_links(rng: Rng) -> dict[str, float]:
     }
 
 
+def common_input(rng: Rng) -> tuple[np.ndarray, np.ndarray]:
+    """Twelve marks that follow a thirteenth, which is not recorded. Mark 0 also triggers mark 1."""
+    matrix = np.zeros((13, 13))
+    matrix[:12, 12], matrix[1, 0] = 0.3, 0.3
+    times, marks = ts.simulate.hawkes(0.2, matrix, 8000.0, generator=common.torch_generator(rng))
+    return times[marks < 12].numpy(), marks[marks < 12].numpy()
+
+
+def unseen(rng: Rng) -> dict[str, float]:
+    data, others = common_input(rng), ~np.eye(12, dtype=bool)
+    found, without = (
+        ts.Hawkes(MAX_LAG, factors=kind).fit(*data).branching_matrix_ > 0 for kind in ("auto", None)
+    )
+    return {
+        "found": found[1, 0],
+        "false links": found[others].sum() - found[1, 0],
+        "false links without": without[others].sum() - without[1, 0],
+    }
+
+
 def inhibited(rng: Rng) -> tuple[np.ndarray, np.ndarray]:
     """Mark 1 has half its rate for one unit of time after any event of mark 0. Each has 2,000 events."""
     first, rate = np.sort(rng.uniform(0, 4000, 2000)), 0.5 / (1 - (1 - np.exp(-0.5)) / 2)
@@ -149,6 +169,7 @@ STUDIES: dict[str, Any] = {
     "trading": trading,
     "rounded": rounded,
     "weak": weak_links,
+    "unseen": unseen,
     "inhibition": inhibition,
     "sizes": sizes,
 }

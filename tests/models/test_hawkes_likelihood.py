@@ -165,3 +165,20 @@ def test_a_short_history_and_lags_of_zero(generator):
     heights = model.kernel(pd.to_timedelta([0, 0.5], unit="D")).ravel()
     rates = [model.intensity(["2020-01-01 12:00"], pd.DatetimeIndex(past)).item() for past in ([], [start])]
     np.testing.assert_allclose(rates, model.baseline_ + np.array([0, heights[1]]))
+
+
+@pytest.mark.parametrize("signed", [False, True])
+def test_input_that_all_marks_share_is_no_network(signed, rng, tmp_path):
+    times, marks = events.common_input(rng)
+    model = ts.Hawkes(8, signed=signed).fit(times, marks)
+    assert model.background_["kind"].tolist() == ["common input"]
+    links = model.edges().query("source != target")
+    assert len(links) <= 4
+    assert links.set_index(["source", "target"]).loc[(0, 1), "estimate"] == pytest.approx(0.3, abs=0.1)
+    assert model.granger()["significant"].sum() <= 6
+    np.testing.assert_array_equal(model.kernel(model.blocks_[1:]), model.coef_)
+    # At the likelihood's maximum, the intensity integrates to each mark's count.
+    mean = model.intensity(np.linspace(0, 8000, 200_000)).mean()
+    np.testing.assert_allclose(8000 * mean, np.bincount(marks), rtol=0.01)
+    model.save(tmp_path / "model")
+    assert repr(ts.load(tmp_path / "model").summary()) == repr(model.summary())

@@ -92,16 +92,16 @@ class Blocks:
         return moved
 
     def rows(
-        self, events: list[Events], varying: Varying, keep: Any, signed: bool
+        self, events: list[Events], varying: Varying, keep: Any, signed: bool, common: bool
     ) -> tuple[Record, Cells, Terms]:
-        """For the exact likelihood."""
+        """For the exact likelihood. With `common`, all other marks together are one more source."""
         edges = np.append(self.edges, 2 * self.edges[-1])
         bins, marks, windows = event_bins.on_one_axis(events, self.width, int(edges[-1]), self.rounded)
         spans, whole = self.windows(events), windows.reshape(-1, 2)
         opened = np.concatenate(
             [low + self._open_bins(part, varying) for part, (low, _) in zip(spans, whole, strict=True)]
         )
-        record = Record(bins, marks, np.ones(len(bins)), opened, edges, self.width, len(self.marks))
+        record = Record(bins, marks, np.ones(len(bins)), opened, edges, self.width, len(self.marks), common)
         starts, ends = (np.sort([getattr(part, name) for part in spans]) for name in ("start", "end"))
         breaks = np.unique(np.concatenate([varying.breaks(part.start, part.end) for part in spans]))
         middles = (breaks[:-1] + breaks[1:]) / 2
@@ -120,9 +120,9 @@ class Blocks:
         passed = np.sort(np.arange(count) * GOLDEN % 1 * lengths[-1]).astype(np.int64)
         sampled = passed + (record.windows[:, 1] - lengths)[lengths.searchsorted(passed, "right")]
         cells = Cells(varying.columns(middles), time, cell_of(bins), sampled, cell_of(sampled))
-        terms = (self.terms(not signed) + varying.terms).keeping(keep) + Terms.of(
-            ["intercept"], Group.INTERCEPT
-        )
+        pooled = Terms.of([f"common {block}" for block in range(record.n_blocks * common)], Group.BACKGROUND)
+        terms = (self.terms(not signed) + varying.terms + pooled).keeping(keep)
+        terms += Terms.of(["intercept"], Group.INTERCEPT)
         return record, cells, replace(terms, kept=terms.kept | torch.from_numpy(terms.group == Group.EXOG))
 
     def _open_bins(self, events: Events, varying: Varying) -> np.ndarray:

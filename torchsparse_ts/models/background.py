@@ -114,6 +114,7 @@ def background_facts(
             "holiday": f"for {lasts} of open time, from {time} on",
             "shift": f"{row.size:+.3g} from {time} on",
             "trend": f"{row.size:+.3g} a {unit.replace('s ', ' ').removesuffix('s')}, damped in forecasts",
+            "common input": f"a branching ratio of {row.size:.3g} from each other mark, beside the links",
             "factor": f"{row.size:.0%} of the variance",
             "run levels": f"with a standard deviation of {row.size:.3g}",
         }[row.kind]

@@ -1,6 +1,6 @@
 """Hawkes processes with one mark or many (section 3.3)."""
 
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY, dataclass, replace
 from typing import Any, Self
 
 import numpy as np
@@ -41,6 +41,8 @@ class Hawkes(TwoStepModel):
     deterministic : "auto", None or list
         By default the baseline has the cycles, trend and shifts that pass a test. Or just these: "trend", a
         period such as "1D", a pair (period, harmonics), or a list of them. None also ignores opening hours.
+    factors : "auto" or None
+        By default, among ten marks or more, one kernel from all other marks may stand for common input.
     signed : bool
         Allow kernels to be negative. The rate is then cut off at zero.
     keep : names, positions or "own", optional
@@ -78,7 +80,7 @@ class Hawkes(TwoStepModel):
     branching_matrix_, kernel_support_ : ndarray (target, source)
         Each kernel's integral, and the lag at which it ends (the paper's τ).
     spectral_radius_ : float
-        Of the branching matrix's positive part; below 1 if the fit is stationary.
+        Of the branching matrix's positive part, with any common input; below 1 if the fit is stationary.
     blocks_ : ndarray (blocks + 1,)
         The lags at which blocks start and end.
     n_events_ : int
@@ -110,6 +112,7 @@ class Hawkes(TwoStepModel):
     blocks: Any = None
     bin_width: Any = None
     deterministic: Any = "auto"
+    factors: str | None = "auto"
     signed: bool = False
     variance: Any = "mean"
 
@@ -171,7 +174,7 @@ class Hawkes(TwoStepModel):
             lags = np.reshape(
                 [result.observed.clock.length(lag, "t", True) for lag in lags.ravel()], lags.shape
             )
-        return result.intensity.kernel(lags.astype(float))
+        return replace(result.intensity, heights=self.coef_).kernel(lags.astype(float))
 
     def kernels(self, alpha: float = 0.05, method: str = "double") -> pd.DataFrame:
         """Each fitted step: its source, target, `start` and `end` lags, and its height with an interval."""

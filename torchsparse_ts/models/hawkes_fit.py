@@ -16,6 +16,7 @@ from torchsparse_ts.design.deterministic import named_terms, require_harmonics
 from torchsparse_ts.design.event_baseline import Varying
 from torchsparse_ts.design.event_bins import Events
 from torchsparse_ts.design.event_blocks import Blocks
+from torchsparse_ts.design.factors import LEAST_SERIES
 from torchsparse_ts.design.opening_hours import OpeningHours
 from torchsparse_ts.estimation.events.fit import EventFit, Problem
 from torchsparse_ts.estimation.events.likelihood import LEAST_IMMIGRANTS
@@ -77,7 +78,7 @@ class Observed:
         else:
             if model.deterministic is not None:
                 varying = self._searched(varying, windows, unit, is_auto(model.deterministic))
-            fit = EventFit.of(self.problem(varying, model.signed, options), self.sizes)
+            fit = EventFit.of(self.problem(varying, model, options), self.sizes)
         return fit, self.intensity(fit, varying)
 
     @property
@@ -88,9 +89,12 @@ class Observed:
         options = replace(options, revise=whole_kernels if options.threshold == "auto" else None)
         return engine(self.blocks.design(self.events, options), Gaussian(lower=0.0), options)
 
-    def problem(self, varying: Varying, signed: bool, options: Options) -> Problem:
-        record, cells, terms = self.blocks.rows(self.events, varying, options.keep, signed)
-        return Problem(record, cells, terms, signed, options.solver, choose_device(options.device, None, 0))
+    def problem(self, varying: Varying, model: Any, options: Options) -> Problem:
+        common = is_auto(model.factors, "factors") and len(self.marks) >= LEAST_SERIES
+        record, cells, terms = self.blocks.rows(self.events, varying, options.keep, model.signed, common)
+        return Problem(
+            record, cells, terms, model.signed, options.solver, choose_device(options.device, None, 0)
+        )
 
     def intensity(self, fit: Fit | EventFit, varying: Varying) -> Intensity:
         least = LEAST_IMMIGRANTS / sum(part.end - part.start for part in self.blocks.windows(self.events))
@@ -99,6 +103,7 @@ class Observed:
         if not isinstance(fit, EventFit):
             levels = fit.intercept.numpy().reshape(-1, 1)
             return Intensity(Baseline(varying, levels, np.full(len(levels), least), least, strays), *kernels)
+        kernels = kernels[0], kernels[1] + fit.common[..., None] * (1 - np.eye(len(self.marks)))
         coef = np.array([each.latent[-1 - len(varying.terms) :] for each in fit.targets])
         baseline, sizes = (
             Baseline(varying, coef, np.array([each.knee for each in fit.targets]), least, strays),

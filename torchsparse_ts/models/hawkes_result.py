@@ -116,9 +116,16 @@ class HawkesResult(Result):
 
 
 def hawkes_result(fit: Fit | EventFit, intensity: Intensity, observed: Observed) -> dict[str, Any]:
-    events, lags, heights = observed.events, intensity.edges, intensity.heights
-    branching, count = intensity.masses.sum(0), sum(int(part.counted.sum()) for part in events)
-    radius, found = spectral_radius(intensity.masses.clip(0).sum(0)[None]), _found(intensity, observed)
+    events, lags, heights = (
+        observed.events,
+        intensity.edges,
+        fit.terms.arranged(np.atleast_2d(fit.theta.numpy())),
+    )
+    branching, count = (
+        replace(intensity, heights=heights).masses.sum(0),
+        sum(int(part.counted.sum()) for part in events),
+    )
+    radius, found = spectral_radius(intensity.masses.clip(0).sum(0)[None]), _found(fit, intensity, observed)
     unit = "days" if observed.clock.in_days else "units of time"
     facts: dict[str, object] = {
         "Events": f"{count:,}",
@@ -199,8 +206,8 @@ def _closed(hours: OpeningHours, origin: float, observed: Observed) -> list[dict
     ]
 
 
-def _found(intensity: Intensity, observed: Observed) -> pd.DataFrame:
-    """`size` is what a part adds to the baseline, as a rate; or how long a closure lasts."""
+def _found(fit: Fit | EventFit, intensity: Intensity, observed: Observed) -> pd.DataFrame:
+    """`size` is what a part adds to the baseline, as a rate; how long a closure lasts; or a ratio."""
     baseline, varying, labels = intensity.baseline, intensity.baseline.varying, observed.clock.labels
     rows = _closed(varying.hours, varying.origin, observed)
     for (part, marks), span in zip(
@@ -219,4 +226,8 @@ def _found(intensity: Intensity, observed: Observed) -> pd.DataFrame:
         else:
             sizes = coef / varying.step
         rows.append(row | {"size": np.median(sizes)})
+    if isinstance(fit, EventFit) and fit.common.any():
+        ratios = np.diff(intensity.edges) @ fit.common
+        size, series = np.median(ratios[ratios != 0]), tuple(observed.marks[ratios != 0])
+        rows.append({"kind": "common input", "size": size, "series": series})
     return pd.DataFrame(rows, columns=COLUMNS)

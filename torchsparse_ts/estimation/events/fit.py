@@ -36,7 +36,10 @@ class Joint:
 
 @dataclass(frozen=True, eq=False)
 class Problem:
-    """`terms` are a record's without its last block. The last one is the baseline's mean over the windows."""
+    """`terms` are a record's without its last block, and with any common source's after the baseline's.
+
+    The last one is the baseline's mean over the windows.
+    """
 
     record: Record
     cells: Cells
@@ -48,8 +51,14 @@ class Problem:
     @cached_property
     def places(self) -> ndarray:
         """Where each term is among a `Target`'s."""
-        index = np.arange(len(self.terms))
-        return index + self.record.n_marks * (index >= self.terms.n_main)
+        record, rest = self.record, np.arange(len(self.terms) - self.n_kernel) + self.record.exposure.size
+        kernels = np.arange(self.n_kernel).reshape(record.n_blocks, -1)
+        main, common = kernels[:, : record.n_marks], kernels[:, record.n_marks :]
+        return np.concatenate([main.ravel(), rest[:-1], common.ravel(), rest[-1:]])
+
+    @property
+    def n_kernel(self) -> int:
+        return self.record.n_blocks * self.record.n_sources
 
     def selectors(self, marks: list[int] | None = None) -> Iterator[Selector]:
         marks = list(range(self.record.n_marks)) if marks is None else marks
@@ -58,7 +67,9 @@ class Problem:
             yield Selector(target, mark, self.widened(kept[mark]), self.solver, self.device)
 
     def widened(self, values: ndarray) -> ndarray:
-        return np.insert(values, [self.terms.n_main] * self.record.n_marks, 0)
+        wide = np.zeros(self.places[-1] + 1, values.dtype)
+        wide[self.places] = values
+        return wide
 
     def weighted(self, sizes: ndarray, effect: float) -> "Problem":
         weights = np.exp(effect * (sizes - sizes.max()))
@@ -71,7 +82,9 @@ class Problem:
         change[-1, len(point.heights) :] = (terms.time * point.baseline[1]) @ terms.columns / terms.time.sum()
         at_point = np.append(point.coef[:-1], terms.time @ point.baseline[0] / terms.time.sum())
         estimate = at_point if bounded else at_point + change @ (coef - point.coef)
-        return Joint(self.places.searchsorted(terms.index), estimate, change @ covariance @ change.T)
+        index = self.widened(np.arange(len(self.terms)))[terms.index]
+        order = index.argsort()
+        return Joint(index[order], estimate[order], change[order] @ covariance @ change[order].T)
 
 
 @dataclass(frozen=True, eq=False)
@@ -98,7 +111,7 @@ class Kernels:
         active[point.terms.index[count:]] = True
         whole = point.freed(selector.used(found.sources))
         later = np.zeros(len(active), dtype=bool)
-        later[problem.terms.n_main :][: record.n_marks] = found.sources
+        later[problem.n_kernel :][: record.n_sources] = found.sources
         wider = whole.freed(later)
         (coef, covariance), asked = wider.unbounded(), later[wider.terms.index]
         return cls(
@@ -135,9 +148,9 @@ class EventFit(Coefficients):
         self.theta = self._spread(lambda each: each.support.estimate)
         self.theta_stderr = self._spread(lambda each: np.sqrt(each.support.covariance.diagonal()))
         self.active, self.batch = self._spread(lambda each: 1.0) > 0, self.theta.shape[:-1]
-        others = 0, len(self.terms) - self.terms.n_main
-        self.dantzig_theta = self._stacked([np.pad(each.first[:-1].ravel(), others) for each in targets])
-        self.bound = self._stacked([np.pad(each.bound[:-1].ravel(), others) for each in targets])
+        others, main = (0, len(self.terms) - self.terms.n_main), np.s_[:-1, : len(targets)]
+        self.dantzig_theta = self._stacked([np.pad(each.first[main].ravel(), others) for each in targets])
+        self.bound = self._stacked([np.pad(each.bound[main].ravel(), others) for each in targets])
         self.steps_converged, self.h, self.n_rows = (
             self._stacked([getattr(each, name) for each in targets])
             for name in ("converged", "dispersion", "count")
@@ -193,13 +206,19 @@ class EventFit(Coefficients):
         ):
             point = selector.target.fitted(selector.used(each.sources), each.latent)
             scores = Scores(point, selector.shapes)
-            row[:] = scores.best(selector.signed)[0]
-            for source in np.flatnonzero(
-                each.sources | selector.kept[: self.terms.n_main].reshape(-1, len(z)).any(0)
-            ):
+            row[:] = scores.best(selector.signed)[0][: len(z)]
+            kept = selector.kept[: self.problem.n_kernel].reshape(-1, len(each.sources)).any(0)
+            for source in np.flatnonzero((each.sources | kept)[: len(z)]):
                 row[source] = selector.tested(point, each.sources, int(source))[1]
             chances[:] = scores.p_value(row, selector.signed)
         return z, p_value
+
+    @property
+    def common(self) -> ndarray:
+        """The heights (blocks, targets) that every other mark adds to a target's rate, beside its links."""
+        record = self.problem.record
+        kernels = np.stack([each.latent[: self.problem.n_kernel] for each in self.targets], 1)
+        return kernels.reshape(record.n_blocks, record.n_sources, -1)[:, record.n_marks :].sum(1)
 
     def _points(self) -> Iterator[Callable[[], Point]]:
         """For each target, a way to its fit. Its rows are built again only if that is taken."""
@@ -238,7 +257,7 @@ def _selected(problem: Problem) -> list[Kernels]:
 
 def _size_effect(problem: Problem, targets: list[Kernels], sizes: ndarray) -> tuple[float, float]:
     """By the profile likelihood, and its error by that one's curvature. NaN if no event triggers any."""
-    if not any(each.latent[: problem.terms.n_main].any() for each in targets):
+    if not any(each.latent[: problem.n_kernel].any() for each in targets):
         return np.nan, np.nan
 
     def loss(effect: float) -> float:

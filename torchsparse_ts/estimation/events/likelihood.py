@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import NamedTuple
 
 import numpy as np
@@ -57,23 +57,28 @@ class Target:
     cell: ndarray
     bins: ndarray
     sampled: ndarray | None
+    exposure: ndarray
 
     @classmethod
     def each(cls, record: Record, cells: Cells, marks: list[int], signed: bool) -> Iterator["Target"]:
         """As many share a pass over the record as take little memory."""
         size = record.exposure.size
-        sampled = record.sums(cells.sampled).reshape(-1, size) if signed and marks else None
+        sampled = record.sums(cells.sampled) if signed and marks else None
         at_once = max(1, PASS_ELEMENTS * record.n_marks // (size * len(record.bins)))
         for first in range(0, len(marks), at_once):
-            events = [
-                np.flatnonzero((record.marks == mark) & record.inside)
-                for mark in marks[first : first + at_once]
-            ]
-            sums = record.sums(record.bins[np.concatenate(events)]).reshape(-1, size)
-            for own, rows in zip(
-                events, np.split(sums, np.cumsum([len(own) for own in events])), strict=False
-            ):
-                yield cls(record, cells, rows, cells.of_event[own], record.bins[own], sampled)
+            some = marks[first : first + at_once]
+            events = [np.flatnonzero((record.marks == mark) & record.inside) for mark in some]
+            sums = record.sums(record.bins[np.concatenate(events)])
+            parts = np.split(sums, np.cumsum([len(own) for own in events]))
+            for mark, own, rows in zip(some, events, parts, strict=False):
+                flat = partial(_flat, mark=mark, common=record.common)
+                samples, exposure = (
+                    sampled if sampled is None else flat(sampled.copy()),
+                    record.exposure.copy(),
+                )
+                yield cls(
+                    record, cells, flat(rows), cells.of_event[own], record.bins[own], samples, flat(exposure)
+                )
 
     @cached_property
     def rate(self) -> float:
@@ -101,6 +106,14 @@ class Target:
         return Point(terms, point.coef, converged=False)
 
 
+def _flat(sums: ndarray, mark: int, common: bool) -> ndarray:
+    """(..., blocks + 1, sources) as terms. A `common` source is filled in with all marks but the target."""
+    if common:
+        others = (np.arange(sums.shape[-1]) != mark).astype(sums.dtype)
+        sums[..., -1] = (sums.reshape(-1, len(others)) @ others).reshape(sums.shape[:-1])
+    return sums.reshape(*sums.shape[:-2], sums.shape[-2] * sums.shape[-1])
+
+
 class Chosen:
     """The columns of the terms at `index`, which end with the constant."""
 
@@ -108,7 +121,7 @@ class Chosen:
         self.target, self.index, count = target, index, target.sums.shape[1]
         kernel, others = index[index < count], index[index >= count] - count
         self.sums, self.columns = target.sums.T[kernel].astype(float), target.cells.columns[:, others]
-        self.exposure = target.record.exposure.ravel()[kernel]
+        self.exposure = target.exposure[kernel]
         self.sampled = None if target.sampled is None else target.sampled[:, kernel].astype(float)
         self.cell, self.time, self.of_sample = target.cell, target.cells.time, target.cells.of_sample
         least, varies = LEAST_IMMIGRANTS / self.time.sum(), len(others) > 1
@@ -178,7 +191,7 @@ class Point:
     def expected(self) -> ndarray:
         """∂∫λ for all q sums, and then for the baseline's own terms."""
         terms, (below, _) = self.terms, self.cut_off
-        sums, columns = terms.target.record.exposure.ravel(), (terms.time * self.baseline[1]) @ terms.columns
+        sums, columns = terms.target.exposure, (terms.time * self.baseline[1]) @ terms.columns
         if terms.target.sampled is not None and len(below):
             share, cell = terms.time.sum() / len(terms.of_sample), terms.of_sample[below]
             sums = (sums - share * terms.target.sampled[below].sum(0)).clip(0)

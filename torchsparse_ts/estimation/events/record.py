@@ -21,6 +21,7 @@ class Record:
 
     Block b holds the lags above `edges[b]`, up to `edges[b + 1]`, in bins. The last block lies beyond the
     model's longest lag, and only serves to check that. An event triggers in proportion to its weight.
+    With `common` there is one more source than marks. It is empty here, for each target to fill.
     """
 
     bins: ndarray
@@ -30,6 +31,11 @@ class Record:
     edges: ndarray
     width: float
     n_marks: int
+    common: bool = False
+
+    @property
+    def n_sources(self) -> int:
+        return self.n_marks + self.common
 
     @property
     def n_blocks(self) -> int:
@@ -41,21 +47,21 @@ class Record:
 
     @cached_property
     def exposure(self) -> ndarray:
-        """The integral of `sums` over the windows, (blocks + 1, marks)."""
+        """The integral of `sums` over the windows, (blocks + 1, sources)."""
         passed = (np.diff(self.windows).cumsum(0) - np.diff(self.windows) * [1, 0]).ravel()
         clock = partial(np.interp, xp=self.windows.ravel(), fp=passed)
         first = clock(self.bins + 1)
         reached = (clock(self.bins + 1 + edge) - first for edge in self.edges)
         return self.width * np.diff(
-            [np.bincount(self.marks, each * self.weights, self.n_marks) for each in reached], axis=0
+            [np.bincount(self.marks, each * self.weights, self.n_sources) for each in reached], axis=0
         )
 
     def sums(self, at: ndarray) -> ndarray:
-        """(bins, blocks + 1, marks) at these bins, in single precision, which holds counts exactly."""
-        shape = len(at), len(self.edges) - 1, self.n_marks
+        """(bins, blocks + 1, sources) at these bins, in single precision, which holds counts exactly."""
+        shape = len(at), len(self.edges) - 1, self.n_sources
         require_memory(2 * math.prod(shape), f"{len(at):,} events with {shape[1] * shape[2]:,} terms", CPU)
         rows, passed = np.empty(shape, np.float32), np.zeros(len(self.edges), np.int64)
-        running = np.zeros((len(self.edges) + 1, self.n_marks))
+        running = np.zeros((len(self.edges) + 1, self.n_sources))
         ready(_fill, SIGNATURE)(
             self.bins,
             self.marks,

@@ -16,7 +16,7 @@ from torchsparse_ts.solvers.dantzig import solve
 
 # The bound on the chance of a false kernel on one target, among at least this many sources. Shapes correlate,
 # so the chance itself is under half of that.
-FALSE_ALARM, LEAST_SOURCES = 0.05, 10
+FALSE_KERNEL, LEAST_SOURCES = 0.05, 10
 OWN_DISCOVERY_RATE = 0.1
 MAX_PASSES = 6
 SCREEN = 0.75  # λ, as a share of the z that a kernel needs; shrinkage at the full one would hide some
@@ -58,7 +58,7 @@ class Selector:
     def cutoffs(self) -> ndarray:
         """The z that each source needs. Where most marks excite themselves, one more is easily believed."""
         chances = np.full(
-            self.target.record.n_marks, FALSE_ALARM / max(self.target.record.n_marks, LEAST_SOURCES)
+            self.target.record.n_sources, FALSE_KERNEL / max(self.target.record.n_sources, LEAST_SOURCES)
         )
         chances[self.mark] = max(chances[self.mark], OWN_DISCOVERY_RATE * self.usual)
         return -special.ndtri(chances / self.shapes.shape[1] / (1 + self.signed))
@@ -71,7 +71,7 @@ class Selector:
 
     def selected(self) -> Selected:
         # A burst can hide a mark's own kernel, so that one starts in the fit.
-        sources = np.arange(self.target.record.n_marks) == self.mark
+        sources = np.arange(self.target.record.n_sources) == self.mark
         point, shape = (
             self.target.fitted(self.used(sources), np.zeros(self.target.n_terms), ROUGH),
             np.zeros(len(sources), int),
@@ -139,8 +139,8 @@ class Selector:
     def _wald(self, point: Point) -> ndarray:
         """For each source, the larger t of its integral and of its best block."""
         record, (coef, covariance) = self.target.record, point.unbounded()
-        block, source = np.divmod(point.terms.index[: len(point.heights)], record.n_marks)
-        own = source == np.arange(record.n_marks)[:, None]
+        block, source = np.divmod(point.terms.index[: len(point.heights)], record.n_sources)
+        own = source == np.arange(record.n_sources)[:, None]
         coef, covariance, weights = (
             coef[: len(block)],
             covariance[: len(block), : len(block)],
@@ -153,9 +153,11 @@ class Selector:
     def _trimmed(self, point: Point, sources: ndarray, shape: ndarray) -> ndarray:
         record, count = self.target.record, len(point.heights)
         coef, covariance = (torch.from_numpy(part) for part in point.unbounded())
-        index, size = torch.from_numpy(point.terms.index[:count]), record.n_blocks * record.n_marks
+        index, size = torch.from_numpy(point.terms.index[:count]), record.n_blocks * record.n_sources
         slots = coef[:count], covariance[:count, :count], index, index >= 0
-        reached = reach_of(*slots, size + 1, record.n_marks, self.signed).numpy().reshape(record.n_blocks, -1)
+        reached = (
+            reach_of(*slots, size + 1, record.n_sources, self.signed).numpy().reshape(record.n_blocks, -1)
+        )
         least = np.maximum.accumulate(self.shapes[-2::-1, shape] >= SHAPE_ENDS)[::-1]
         used = self.kept.copy()
         used[:size] |= ((reached | least) & sources).ravel()

@@ -76,7 +76,7 @@ def restore_events(self: Any, stored: dict[str, Any]) -> Any:
     if "regression" in stored:
         fit: Any = observed.regression(options, recalling(stored["regression"]))
     else:
-        problem, effect = observed.problem(varying, self.signed, options), stored["size effect"]
+        problem, effect = observed.problem(varying, self, options), stored["size effect"]
         problem, targets = problem.weighted(observed.sizes, np.nan_to_num(effect[0])), []
         for selector, own in zip(problem.selectors(), stored["targets"], strict=True):
             point = replace(
