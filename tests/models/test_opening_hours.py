@@ -126,6 +126,11 @@ def test_a_few_whole_years_are_rounded_times_and_no_closure(rng):
     assert model.baseline_.item() == pytest.approx(150 / 365, rel=0.02)
 
 
+def test_one_huge_burst_closes_nothing(rng):
+    days = np.append(rng.uniform(0, 200, 200), rng.uniform(100.4, 100.5, 30_000))
+    assert closures(ts.Hawkes(0.01, deterministic=[]).fit(days)).empty
+
+
 def test_whole_seconds_are_no_closure(rng):
     assert ts.Hawkes(70_000).fit(rng.integers(0, 3 * 10**6, 40_000).astype(float)).background_.empty
 

@@ -12,7 +12,8 @@ from torchsparse_ts.design.opening_hours import Closure, OpeningHours
 
 LEAST_SHARE = 1 / 50  # of its period, so that half an hour a day counts
 LEAST_CYCLES, MOST_CYCLES_PER_EVENT = 3, 10
-STRAY_RATE = 0.01  # Events may come while closed, at up to this share of the mean rate.
+# Events may come while closed, at up to these shares of the mean rate and of the rate of bursts at its ends.
+STRAY_RATE, STRAY_BURSTS = 0.01, 0.1
 # A holiday lasts this share of the open time between two closures, as one working day does of a week, and so
 # many times the longest wait that is usual there.
 LEAST_HOLIDAY, LULLS = 1 / 6, 5
@@ -82,23 +83,28 @@ def _is_abrupt(closure: Closure, new: float, events: list[Events]) -> bool:
     """Whether the `new` time that it closes is too long to be empty in every cycle that was observed.
 
     The waits from its ends to the nearest events give the rate of bursts, however large each burst is.
+    Those from its middle must give a far lower one, or a single huge burst would make all else look closed.
     """
     period, start, length = closure
-    reach, cycles, before, after = min(length, period - length), 0.0, [], []
+    reach, cycles, before, after, within = min(length, period - length), 0.0, [], [], []
     for part in events:
         first, last = (np.array([part.start, part.end]) - start) // period
         ends = start + period * np.arange(first, last + 1)[:, None] + [0, length]
         cycles += np.diff(ends.clip(part.start, part.end)).sum() / length
-        closing, opening = (side[(side > part.start) & (side < part.end)] for side in ends.T)
+        points = *ends.T, ends.mean(1)
+        closing, opening, middle = (each[(each > part.start) & (each < part.end)] for each in points)
         times = np.concatenate([[-np.inf], part.times, [np.inf]])
         before.append(closing - times[times.searchsorted(closing) - 1])
         after.append(times[times.searchsorted(opening)] - opening)
-    evidence = 0.0
+        within.append(times[times.searchsorted(middle)] - middle)
+    evidence, inside = 0.0, np.concatenate(within)
+    strays = (inside < length / 2).sum() / max(inside.clip(max=length / 2).sum(), length / 2)
     for waits in map(np.concatenate, (before, after)):
-        if (seen := (waits < reach).sum()) < LEAST_CYCLES:
+        seen, waited = (waits < reach).sum(), waits.clip(1e-9 * period, reach).sum()
+        if seen < LEAST_CYCLES or strays * waited > STRAY_BURSTS * seen:
             return False
         # One event only sets the closure's end.
-        evidence += (seen - 1) * np.log1p(cycles * new / waits.clip(1e-9 * period, reach).sum()) / 2
+        evidence += (seen - 1) * np.log1p(cycles * new / waited) / 2
     return evidence > price(len(waits) / LEAST_SHARE)
 
 
@@ -130,5 +136,6 @@ def _refuse_moving(hours: OpeningHours, before: ndarray, across: ndarray) -> Non
     if len(across) >= LEAST_NIGHTS and moves > max(1.5 * noise, LEAST_SHARE * hours.closures[0].period):
         raise ValueError(
             "The opening hours move during the record, as they do with summer time if the times are in UTC. "
-            "Pass dates on the local clock, as from .tz_convert(zone), or fit each part alone."
+            "Pass dates on the local clock, as from .tz_convert(zone), fit each part alone, or ignore the "
+            "hours with deterministic=None."
         )
