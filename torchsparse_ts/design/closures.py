@@ -35,7 +35,7 @@ def opening_hours(
         _with_closures(always, shown, [each for each in periods if each <= high - low + unit], max_lag, unit)
         for periods in calendars
     )
-    hours = min(found, key=lambda each: each.clock(low, high)(np.array([high]))[0])
+    hours = min(found, key=lambda each: each.open_time(low, high))
     return replace(hours, holidays=_holidays(hours, events, unit)) if hours.closures else hours
 
 
@@ -105,7 +105,7 @@ def _is_abrupt(closure: Closure, new: float, events: list[Events]) -> bool:
             return False
         # One event only sets the closure's end.
         evidence += (seen - 1) * np.log1p(cycles * new / waited) / 2
-    return evidence > price(len(waits) / LEAST_SHARE)
+    return evidence > price(sum(map(len, after)) / LEAST_SHARE)
 
 
 def _holidays(hours: OpeningHours, events: list[Events], unit: float) -> ndarray:

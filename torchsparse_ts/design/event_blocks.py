@@ -73,6 +73,11 @@ class Blocks:
     def lags(self) -> np.ndarray:
         return self.edges * self.width
 
+    @property
+    def unit(self) -> float:
+        """To which the times are rounded; 0 if they are not."""
+        return self.width * self.rounded
+
     def terms(self, positive: bool) -> Terms:
         """They run over blocks, then sources."""
         prefixes = [""] if len(self.marks) == 1 else [f"{mark} " for mark in self.marks]
@@ -127,9 +132,8 @@ class Blocks:
 
     def _open_bins(self, events: Events, varying: Varying) -> np.ndarray:
         """The ends (count, 2) of the spans of a window that are open, in bins from its start."""
-        ends = varying.hours.changes(events.start, events.end)
-        bins = ((ends - events.start) / self.width).round().astype(np.int64)
-        return np.column_stack([bins[:-1], bins[1:]])[varying.hours.is_open((ends[:-1] + ends[1:]) / 2)]
+        spans = varying.hours.open_spans(events.start, events.end)
+        return ((spans - events.start) / self.width).round().astype(np.int64)
 
     def design(self, events: list[Events], options: Options) -> Design:
         """For the paper's regression. Every mark is a target."""

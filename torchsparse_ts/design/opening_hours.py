@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy import ndarray
 
+from torchsparse_ts.estimation.events.record import clock_within
 from torchsparse_ts.linalg.checks import require_memory
 from torchsparse_ts.linalg.devices import CPU
 
@@ -53,8 +54,14 @@ class OpeningHours:
             found.append(self.unwound(shown))
         return np.unique(np.concatenate(found).clip(low, high))
 
+    def open_spans(self, low: float, high: float) -> ndarray:
+        """The ends (count, 2) of the spans from `low` to `high` that are open."""
+        ends = self.changes(low, high)
+        return np.column_stack([ends[:-1], ends[1:]])[self.is_open((ends[:-1] + ends[1:]) / 2)]
+
+    def open_time(self, low: float, high: float) -> float:
+        return float(np.diff(self.open_spans(low, high)).sum())
+
     def clock(self, low: float, high: float) -> Callable[[ndarray], ndarray]:
         """The open time from `low` on. It stands still before that, and after `high`."""
-        ends = self.changes(low, high)
-        passed = np.append(0.0, (np.diff(ends) * self.is_open((ends[:-1] + ends[1:]) / 2)).cumsum())
-        return lambda times: np.interp(times, ends, passed)
+        return clock_within(np.vstack([[low, low], self.open_spans(low, high)]))

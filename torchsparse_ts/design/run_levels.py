@@ -33,14 +33,14 @@ class RunLevels:
         if not wanted:
             return design, None
         n, d, home = design.features.n_rows, design.features.n_columns, run.home[memory:]
-        count, first = int(home.max()) + 1, design.terms.n_main
+        first = design.terms.n_main
         outside = (torch.arange(d) >= first) & (torch.arange(d) < first + run.covariates.shape[1])
         require_memory(COPIES * n * d, f"A level for each run, with {n:,} × {d:,} features,", home.device)
         used = (design.frequency.reshape(-1, n) > 0).any(0)
         features, weight = design.features.read(), design.frequency * design.duration
         levels = cls(
-            _run_means(features.T, used.double(), home, count).T,
-            _run_means(design.response, weight, home, count),
+            _departures(features.T, used.double(), home).T,
+            _departures(design.response, weight, home),
         )
         within = features - levels.features[home]
         older = within if design.instruments is None else design.instruments.read()
@@ -87,12 +87,16 @@ def from_earlier_rows(values: Tensor, home: Tensor) -> Tensor:
     return news - _earlier_sums(news / later.clamp_min(1), home)
 
 
-def _run_means(values: Tensor, weight: Tensor, home: Tensor, count: int) -> Tensor:
-    """(..., runs), less the mean of all. A run with no rows gets zero."""
-    weight = weight.expand_as(values)
-    centred = values - (values * weight).sum(-1, keepdim=True) / weight.sum(-1, keepdim=True)
+def run_means(values: Tensor, frequency: Tensor, home: Tensor, more: float = 0.0) -> Tensor:
+    """Of rows (..., n), as (..., runs), with `more` added to each sum. An empty run gets the mean of all."""
     sums, sizes = (
-        values.new_zeros(*values.shape[:-1], count).index_add_(-1, home, part)
-        for part in (centred * weight, weight)
+        part.new_zeros(*part.shape[:-1], int(home.max()) + 1).index_add_(-1, home, part)
+        for part in (values * frequency, frequency)
     )
-    return (sums / sizes).nan_to_num(0.0)
+    return torch.where(sizes > 0, (sums + more) / sizes, (sums.sum(-1, True) + more) / sizes.sum(-1, True))
+
+
+def _departures(values: Tensor, weight: Tensor, home: Tensor) -> Tensor:
+    """(..., runs): each run's mean less that of all."""
+    centred = values - run_means(values, weight, 0 * home)
+    return run_means(centred, weight, home).nan_to_num(0.0)

@@ -10,12 +10,12 @@ from torch.nn.functional import pad
 from torchsparse_ts.design.background.probe import Probe
 from torchsparse_ts.design.lags import Lags
 from torchsparse_ts.design.run import Run, held
-from torchsparse_ts.design.run_levels import from_earlier_rows
+from torchsparse_ts.design.run_levels import from_earlier_rows, run_means
 from torchsparse_ts.design.shared import SharedMean, Sharing
 from torchsparse_ts.estimation.endemic import PRIOR_COUNT, Endemic
 from torchsparse_ts.estimation.linearised import Linearised, Regression
 from torchsparse_ts.estimation.sandwich import covariance, variances
-from torchsparse_ts.estimation.select.automatic import FALSE_ALARM
+from torchsparse_ts.estimation.select.automatic import cutoff_among
 from torchsparse_ts.estimation.terms import Group, Terms
 from torchsparse_ts.estimation.variances.power_law import PowerLaw
 from torchsparse_ts.linalg.checks import require_memory
@@ -74,8 +74,8 @@ class SharedFit:
         home = run.home[rows] * sharing.run_levels
         if sharing.counts:
             names = [*map(str, links.tolist()), *terms.name]
-            level, means = response.new_zeros(count), _run_means(response, frequency, home, PRIOR_COUNT)
-            levels = means / _run_means(response, frequency, 0 * home, PRIOR_COUNT)
+            level, means = response.new_zeros(count), run_means(response, frequency, home, PRIOR_COUNT)
+            levels = means / run_means(response, frequency, 0 * home, PRIOR_COUNT)
             theta, *rest = _counts(*data, sharing.exposure(run, rows) * levels[:, home], names, near, known)
         else:
             levels, theta, *rest = _measurements(*data, home)
@@ -96,7 +96,7 @@ class SharedFit:
         information = (pull * self.reach).sum(1)
         residual = (model.response - model.slopes.times(self.theta)).view(count, -1)
         z = ((pull * residual).sum(1).abs() * (model.n / information).sqrt()).nan_to_num(0.0)
-        odd = z > -torch.special.ndtri(z.new_tensor(FALSE_ALARM / 2 / count))
+        odd = z > cutoff_among(z.new_tensor(count))
         odd[z.argmin()] = False  # One series must set the common level.
         if not odd.any():
             return model
@@ -121,8 +121,10 @@ class SharedFit:
         """For columns that differ by series. Each series is free to move the shared terms its own way."""
         model, count = self.model, len(self.mean)
         slopes = pad(model.slopes.read()[:, len(self.links) :], (0, 1), value=1.0).unflatten(0, (count, -1))
-        rows = (part.view(count, -1) for part in (model.response, model.frequency, model.precision))
-        model = Linearised(Rows((slopes,)), next(rows), next(rows), next(rows))
+        response, frequency, precision = (
+            part.view(count, -1) for part in (model.response, model.frequency, model.precision)
+        )
+        model = Linearised(Rows((slopes,)), response, frequency, precision)
         return Probe.regressing(model, torch.ones(count, slopes.shape[-1], dtype=torch.bool))
 
     def probe(self, without: Group | None = None) -> Probe:
@@ -178,7 +180,7 @@ def _measurements(
 ) -> tuple:
     """Each series has a level in each `home`, so its lags need the instruments of `RunLevels`."""
     columns, share = torch.cat([lags, covariates, response[None]]), frequency / frequency.sum(1, keepdim=True)
-    centres = _run_means(columns, frequency, home)
+    centres = run_means(columns, frequency, home)
     within, used = (columns - centres[..., home]).flatten(1).T, frequency.flatten() > 0
     groups = (centres.shape[-1] * torch.arange(len(response)).unsqueeze(1) + home).flatten()
     instruments = within[:, :-1].clone()
@@ -193,12 +195,3 @@ def _measurements(
     levels, h = centres[-1] - torch.tensordot(fit.theta, centres[:-1], 1), h.masked_fill(h == 0, 1.0)
     by_series = response - residual, h.expand_as(response), torch.ones_like(response)
     return levels, fit.theta, h, fit.model, *by_series, True
-
-
-def _run_means(values: Tensor, frequency: Tensor, home: Tensor, more: float = 0.0) -> Tensor:
-    """(..., series, runs), with `more` added to each sum. A run with no rows gets the mean of all."""
-    sums, sizes = (
-        part.new_zeros(*part.shape[:-1], int(home.max()) + 1).index_add_(-1, home, part)
-        for part in (values * frequency, frequency)
-    )
-    return torch.where(sizes > 0, (sums + more) / sizes, (sums.sum(-1, True) + more) / sizes.sum(-1, True))

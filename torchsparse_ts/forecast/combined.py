@@ -9,8 +9,9 @@ from torch import Tensor
 
 from torchsparse_ts.design.background.probe import Probe
 from torchsparse_ts.design.run import Run
+from torchsparse_ts.design.run_levels import run_means
 from torchsparse_ts.estimation.family import Counts
-from torchsparse_ts.estimation.select.automatic import FALSE_ALARM
+from torchsparse_ts.estimation.select.automatic import cutoff_among
 from torchsparse_ts.estimation.variances.power_law import PowerLaw
 from torchsparse_ts.forecast.lags import LagProcess
 from torchsparse_ts.forecast.members import Samples
@@ -44,11 +45,7 @@ class Inputs:
     @classmethod
     def of(cls, sparse: LagProcess, run: Run) -> "Inputs":
         values, home = run.values, run.home * sparse.background.run_levels
-        totals, counts = (
-            values.new_zeros(int(home.max()) + 1, values.shape[1]).index_add_(0, home, part)
-            for part in (values.nan_to_num(0.0), (~values.isnan()).double())
-        )
-        centre = (totals / counts).where(counts > 0, values.nanmean(0))
+        centre = run_means(values.T.nan_to_num(0.0), (~values.T.isnan()).double(), home).T
         unit = (values - centre[home]).square().nanmean(0).sqrt()
         count, design = (
             run.covariates.shape[1] + sparse.memory * sparse.background.n_factors,
@@ -219,7 +216,7 @@ def _sparse_leverage(sparse: LagProcess) -> Tensor:
     if fit.joint is not None:
         return torch.zeros_like(fit.design.response)
     chosen = fit.active & ~fit.terms.kept
-    cutoff = -torch.special.ndtri(torch.tensor(FALSE_ALARM / 2 / len(fit.terms)))
+    cutoff = cutoff_among(fit.theta.new_tensor(len(fit.terms)))
     excess = (fit.theta / fit.theta_stderr).abs().nan_to_num(0.0) - cutoff
     more = (cutoff * (-excess.clamp_min(0).square() / 2).exp() * chosen).sum(-1, keepdim=True)
     return Probe.of(fit).basis.square().sum(1) * (1 + more / fit.active.sum(-1, keepdim=True).clamp_min(1))

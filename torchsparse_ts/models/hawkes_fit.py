@@ -1,7 +1,7 @@
 """From a `Hawkes` model and its events to a fit: by the exact likelihood, or by the paper's regression."""
 
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -47,8 +47,6 @@ class Observed:
     sized: bool
 
     def fitted(self, model: Any, exog: Any, options: Options) -> tuple[Fit | EventFit, Intensity]:
-        unit, n_marks = self.blocks.width * self.blocks.rounded, len(self.marks)
-        windows = self.blocks.windows(self.events)
         levels = levels_of(exog, "exog")
         names, times, values = read_covariates(
             exog, levels, self.clock, min(part.start for part in self.events)
@@ -61,9 +59,9 @@ class Observed:
             "given": self._given(model.deterministic),
         }
         varying = Varying.of(
-            windows,
-            n_marks,
-            unit,
+            self.windows,
+            len(self.marks),
+            self.blocks.unit,
             self.clock.in_days,
             hours=OpeningHours(partial(wall_times, self.clock)),
             **known,
@@ -77,9 +75,13 @@ class Observed:
             fit: Fit | EventFit = self.regression(options, fitted)
         else:
             if model.deterministic is not None:
-                varying = self._searched(varying, windows, unit, is_auto(model.deterministic))
+                varying = self._searched(varying, is_auto(model.deterministic))
             fit = EventFit.of(self.problem(varying, model, options), self.sizes)
         return fit, self.intensity(fit, varying)
+
+    @cached_property
+    def windows(self) -> list[Events]:
+        return self.blocks.windows(self.events)
 
     @property
     def sizes(self) -> np.ndarray:
@@ -97,7 +99,7 @@ class Observed:
         )
 
     def intensity(self, fit: Fit | EventFit, varying: Varying) -> Intensity:
-        least = LEAST_IMMIGRANTS / sum(part.end - part.start for part in self.blocks.windows(self.events))
+        least = LEAST_IMMIGRANTS / sum(part.end - part.start for part in self.windows)
         strays = self._strays(varying.hours)
         kernels = self.blocks.lags, fit.terms.arranged(np.atleast_2d(fit.theta.numpy()))
         if not isinstance(fit, EventFit):
@@ -114,8 +116,8 @@ class Observed:
         usual = sizes.max() + np.log(np.exp(effect * (sizes - sizes.max())).mean()) / effect
         return Intensity(baseline, *kernels, effect, usual)
 
-    def _searched(self, varying: Varying, windows: list[Events], unit: float, background: bool) -> Varying:
-        dated = self.clock.in_days
+    def _searched(self, varying: Varying, background: bool) -> Varying:
+        dated, windows, unit = self.clock.in_days, self.windows, self.blocks.unit
         if dated and unit < 1 / 2:
             refuse_heaped(wall_times(self.clock, np.concatenate([part.times for part in windows])))
         calendars = ([day * days for days in CALENDAR] for day in ((1,) if dated else DAYS))
@@ -130,10 +132,10 @@ class Observed:
     def _strays(self, hours: OpeningHours) -> np.ndarray:
         """Each mark's rate while closed."""
         counts, closed = np.zeros(len(self.marks)), 0.0
-        for part in self.blocks.windows(self.events) if hours.closures else ():
+        for part in self.windows if hours.closures else ():
             strays = part.counted & ~hours.is_open(part.times)
             counts += np.bincount(part.marks[strays], minlength=len(counts))
-            closed += part.end - part.start - hours.clock(part.start, part.end)(np.array([part.end]))[0]
+            closed += part.end - part.start - hours.open_time(part.start, part.end)
         return counts / closed if counts.any() else counts
 
     def _given(self, wanted: Any) -> list:

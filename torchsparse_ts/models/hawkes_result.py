@@ -64,7 +64,7 @@ class HawkesResult(Result):
         after = events[-1]
         if blocks.rounded:
             # A time stands for the bin around it, and excites from that bin's end on.
-            after = blocks.windows(events)[-1]._replace(times=after.times + blocks.width / 2)
+            after = self.observed.windows[-1]._replace(times=after.times + blocks.width / 2)
         return Future(self.given(exog), after, events, horizon, seeded(random_state))
 
     def labelled(self, values: np.ndarray, times: np.ndarray) -> pd.Series | pd.DataFrame:
@@ -171,13 +171,19 @@ def hawkes_result(fit: Fit | EventFit, intensity: Intensity, observed: Observed)
     }
 
 
-def _range(season: Season, baseline: Baseline, end: float) -> np.ndarray:
-    """Of the season's own fit to each mark's baseline while open. Its coefficients may cancel another's."""
-    varying = baseline.varying
+def _ranges(baseline: Baseline, end: float) -> dict[Season, np.ndarray]:
+    """Of each season's own fit to each mark's baseline while open. Its coefficients may cancel another's."""
+    varying, ranges = baseline.varying, {}
+    seasons = [part for part in varying.background.parts if isinstance(part, Season)]
+    if not seasons:
+        return {}
     times = varying.origin + np.arange(LEAST_SAMPLES) * GOLDEN % 1 * (end - varying.origin)
     times = times[varying.hours.is_open(times)]
-    waves = np.column_stack([*season.columns(varying.positions(times)).values(), np.ones(len(times))])
-    return np.ptp((waves @ np.linalg.lstsq(waves, baseline.at(times))[0]).clip(0), axis=0)
+    positions, rates = varying.positions(times), baseline.at(times)
+    for season in seasons:
+        waves = np.column_stack([*season.columns(positions).values(), np.ones(len(times))])
+        ranges[season] = np.ptp((waves @ np.linalg.lstsq(waves, rates)[0]).clip(0), axis=0)
+    return ranges
 
 
 def _closed(hours: OpeningHours, origin: float, observed: Observed) -> list[dict[str, Any]]:
@@ -188,12 +194,12 @@ def _closed(hours: OpeningHours, origin: float, observed: Observed) -> list[dict
     ]
     usual, late = (
         replace(hours, holidays=hours.holidays[:0]),
-        observed.blocks.rounded * observed.blocks.width / 2,
+        observed.blocks.unit / 2,
     )
     for low, high in hours.holidays:
-        ends = usual.changes(low, high)
-        lost = np.diff(ends) * usual.is_open((ends[:-1] + ends[1:]) / 2)
-        spans.append(("holiday", np.nan, ends[(lost > lost.max() / 2).argmax()], lost.sum()))
+        lost = usual.open_spans(low, high)
+        lengths = np.diff(lost)[:, 0]
+        spans.append(("holiday", np.nan, lost[(lengths > lengths.max() / 2).argmax(), 0], lengths.sum()))
     return [
         {
             "kind": kind,
@@ -210,13 +216,14 @@ def _found(fit: Fit | EventFit, intensity: Intensity, observed: Observed) -> pd.
     """`size` is what a part adds to the baseline, as a rate; how long a closure lasts; or a ratio."""
     baseline, varying, labels = intensity.baseline, intensity.baseline.varying, observed.clock.labels
     rows = _closed(varying.hours, varying.origin, observed)
+    ranges = _ranges(baseline, max(each.end for each in observed.events))
     for (part, marks), span in zip(
         varying.background.parts.items(), varying.background.spans(varying.terms).values(), strict=True
     ):
         coef = baseline.coef[marks, span]
         row: dict[str, Any] = {"kind": type(part).__name__.lower(), "series": tuple(observed.marks[marks])}
         if isinstance(part, Season):
-            sizes = _range(part, baseline, max(each.end for each in observed.events))[marks]
+            sizes = ranges[part][marks]
             row |= {"period": float(f"{part.period * varying.step:.12g}"), "harmonics": part.harmonics}
         elif isinstance(part, Shift):
             sizes, row["time"] = (

@@ -72,10 +72,9 @@ class Target:
             parts = np.split(sums, np.cumsum([len(own) for own in events]))
             for mark, own, rows in zip(some, events, parts, strict=False):
                 flat = partial(_flat, mark=mark, common=record.common)
-                samples, exposure = (
-                    sampled if sampled is None else flat(sampled.copy()),
-                    record.exposure.copy(),
-                )
+                # A target that fills in its own common source cannot share the samples.
+                samples = None if sampled is None else flat(sampled.copy() if record.common else sampled)
+                exposure = record.exposure.copy()
                 yield cls(
                     record, cells, flat(rows), cells.of_event[own], record.bins[own], samples, flat(exposure)
                 )

@@ -1,8 +1,9 @@
 """Events on one axis of whole bins, and the sums of earlier events in each block of lags."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import cached_property
 
 import numpy as np
 from numpy import ndarray
@@ -13,6 +14,12 @@ from torchsparse_ts.linalg.devices import CPU
 
 SIGNATURE = "(i8[::1], i8[::1], f8[::1], i8[::1], i8[::1], i8[::1], i8[::1], f8[:, ::1], f4[:, :, ::1])"
 ROUNDING = 1e-9  # what a running sum of weights with a mean of 1 may be left with
+
+
+def clock_within(spans: ndarray) -> Callable[[ndarray], ndarray]:
+    """From times to how much of the ordered `spans` (count, 2) lies before each."""
+    passed = np.append(0, np.diff(spans).cumsum()).repeat(2)[1:-1]
+    return lambda times: np.interp(times, spans.ravel(), passed)
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,8 +55,7 @@ class Record:
     @cached_property
     def exposure(self) -> ndarray:
         """The integral of `sums` over the windows, (blocks + 1, sources)."""
-        passed = (np.diff(self.windows).cumsum(0) - np.diff(self.windows) * [1, 0]).ravel()
-        clock = partial(np.interp, xp=self.windows.ravel(), fp=passed)
+        clock = clock_within(self.windows)
         first = clock(self.bins + 1)
         reached = (clock(self.bins + 1 + edge) - first for edge in self.edges)
         return self.width * np.diff(

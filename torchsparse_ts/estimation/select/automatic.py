@@ -38,8 +38,13 @@ class Selection:
     converged: Tensor
 
 
+def cutoff_among(count: Tensor) -> Tensor:
+    """The |z| that any of so many passes by chance at the rate `FALSE_ALARM`."""
+    return -torch.special.ndtri(FALSE_ALARM / (2 * count))
+
+
 def strict_cutoff(problem: Standardised) -> Tensor:
-    return -torch.special.ndtri(FALSE_ALARM / (2 * problem.n_candidates))
+    return cutoff_among(problem.n_candidates)
 
 
 def _for_small_samples(z: Tensor, freedom: Tensor) -> Tensor:
