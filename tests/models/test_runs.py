@@ -94,3 +94,10 @@ def test_each_run_keeps_its_own_step(generator):
     np.testing.assert_array_equal(model.predict(runs[1]), model.predict(runs, dt=steps)[1])
     with pytest.raises(ValueError, match="runs have different steps"):
         model.predict(runs[1][5:])
+
+
+def test_a_run_that_lacks_a_series_is_forecast_from_the_others(rng):
+    runs = rng.normal(size=(8, 50, 2)) + np.array([0, 10])
+    runs[2, :, 1] = np.nan
+    means = ts.Autoregression(1).fit(runs).forecast(1)["mean"].to_numpy().reshape(8, 2)
+    np.testing.assert_allclose(means, np.tile([0, 10], (8, 1)), atol=0.6)

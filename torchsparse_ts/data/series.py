@@ -72,9 +72,12 @@ class SeriesData:
         return replace(self, exog=covariates.reindex(self.values.index))
 
     def continued(
-        self, past: "SeriesData", steps: Any, exog: Any, memory: int
+        self, past: "SeriesData", steps: Any, exog: Any, memory: int, whole: pd.DataFrame
     ) -> tuple["SeriesData", pd.Index]:
-        """The rows of `past` from a complete history on, then the future as NaN; and the future."""
+        """The rows of `past` from a complete history on, then the future as NaN; and the future.
+
+        A series of which this run has no value starts from its mean in the `whole` data.
+        """
         if len(past.values) < memory:
             raise ValueError(f"A forecast needs a history of {memory} rows; got {len(past.values)}.")
         recent = past.values.iloc[-memory - REDRAWN_ROWS :]
@@ -82,7 +85,7 @@ class SeriesData:
         recent = recent.iloc[np.flatnonzero(gaps[memory:] == gaps[:-memory]).max(initial=0) :]
         if recent.iloc[:memory].isna().any(axis=None):
             start = past.values.ffill().fillna(self.values.mean()).loc[recent.index[:memory]]
-            recent = recent.fillna(start)
+            recent = recent.fillna(start.fillna(whole.mean()))
         future = steps if isinstance(steps, pd.Index) else past.clock.after(recent.index[-1], steps)
         times = recent.index.append(future)
         in_order = (

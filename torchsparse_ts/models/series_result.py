@@ -171,7 +171,7 @@ class SeriesResult(Result):
         homes = list(range(len(runs.parts))) if history is None else self._homes(runs)
         for number, (past, covariates) in enumerate(zip(runs.parts, runs.covariates(exog), strict=True)):
             fitted = past if history is None else self.data.model
-            data, future = fitted.continued(past, steps, covariates, self.process.memory)
+            data, future = fitted.continued(past, steps, covariates, self.process.memory, self.data.values)
             process, run = self._placed(
                 replace(runs, parts=[data], labels=None), homes and [homes[number]], None, future
             )
