@@ -12,7 +12,7 @@ from sklearn.exceptions import NotFittedError
 
 import torchsparse_ts as ts
 from tests.estimators import fitted
-from tests.models.saved_cases import CASES, FUNCTIONS, answers, ring
+from tests.storage.saved_cases import CASES, FUNCTIONS, answers, predictions, ring
 from torchsparse_ts.data.plain import plain, restored
 
 pytestmark = pytest.mark.filterwarnings("ignore::torchsparse_ts.NonStationaryWarning")
@@ -53,6 +53,18 @@ def test_files_of_format_1_open(name):
         pd.testing.assert_frame_equal(found, expected[found.columns], rtol=1e-6, atol=1e-9)
     if hasattr(model, "forecast"):
         assert np.isfinite(forecast(model)).all(axis=None)
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_files_of_format_1_predict_as_they_did(name):
+    model = ts.load(FORMAT_1 / f"{name}.npz", **FUNCTIONS.get(name, {}))
+    with np.load(FORMAT_1 / "predictions.npz") as pinned:
+        for kind, found in predictions(model).items():
+            expected = pinned[f"{name}: {kind}"]
+            if kind == "forecast times":
+                assert list(found) == list(expected)
+            else:
+                np.testing.assert_allclose(found, expected, rtol=1e-7, atol=1e-9, err_msg=kind)
 
 
 def test_rows_of_unknown_time_and_later_settings(rng, tmp_path):
