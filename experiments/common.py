@@ -141,7 +141,7 @@ def report(table: pd.DataFrame, name: str, args: argparse.Namespace, figure: Fig
         },
     }
     print(f"{name}: {args.device} ({record['hardware']}), seed {args.seed}")
-    print(table.to_string(float_format="{:.4g}".format), end="\n\n", flush=True)
+    print(table.to_string(float_format="{:.4g}".format, na_rep=""), end="\n\n", flush=True)
     args.out.mkdir(parents=True, exist_ok=True)
     table.map(_inert).rename(index=_inert, columns=_inert).to_csv(args.out / f"{name}.csv")
     (args.out / f"{name}.md").write_text(_markdown(table), encoding="utf-8")

@@ -38,7 +38,9 @@ def test_commands_are_understood(command, monkeypatch):
     monkeypatch.setattr(argparse.ArgumentParser, "parse_args", parse_and_stop)
     module, *options = shlex.split(command)
     with pytest.raises(SystemExit, match="0"):
-        importlib.import_module(module).main(options)
+        script = importlib.import_module(module)
+        script = importlib.import_module(f"{module}.__main__") if hasattr(script, "__path__") else script
+        script.main(options)
 
 
 @pytest.mark.parametrize("page", PAGES)

@@ -31,6 +31,8 @@ REFUSALS = {
     "ts.simulate.spiked_var([1.0], 0.5, 10**9)": "1,000,000,",
     "model.simulate(10**9)": "1,000,000,000",
     "ts.Autoregression(1, deterministic=(10**9, 10**8)).fit(x)": "harmonics",
+    "model.forecast(10**5)": "2,000 paths of 100,000 steps would take",
+    "ts.Hawkes(1e9).fit(np.linspace(0, 100, 500) ** 1.01)": "far longer than the record",
     "ts.Hawkes(1.0).fit(x[:, 0], x[:, 1])": "3,000 different values",
 }
 
@@ -42,4 +44,4 @@ def test_each_limit_is_named_under_a_cap_on_memory_and_time():
     )
     assert done.returncode == 0, done.stderr
     for message, cause in zip(done.stdout.splitlines(), REFUSALS.values(), strict=True):
-        assert cause in message or " GB, and cpu has" in message
+        assert cause in message

@@ -15,9 +15,9 @@ from torchsparse_ts.models.load import load
 from torchsparse_ts.models.ornstein_uhlenbeck import OrnsteinUhlenbeck
 from torchsparse_ts.models.regressor import TwoStepRegressor
 from torchsparse_ts.models.sparse_pca import SparsePCA
-from torchsparse_ts.models.warning import NonStationaryWarning
 from torchsparse_ts.pca import sparse_pca
 from torchsparse_ts.report import plot
+from torchsparse_ts.results.warning import NonStationaryWarning
 from torchsparse_ts.solvers.certificate import Solution, Status
 from torchsparse_ts.solvers.dantzig import dantzig, dantzig_path
 from torchsparse_ts.studies.backtest import backtest

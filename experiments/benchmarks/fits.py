@@ -3,7 +3,6 @@
 import warnings
 from collections.abc import Callable
 from functools import partial
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -18,7 +17,6 @@ def main(argv: list[str] | None = None) -> None:
     options = common.parser(__doc__, replications=500)
     options.add_argument("--series", type=int, default=200, help="in the network; a multiple of 4")
     options.add_argument("--repeats", type=int, default=5, help="of each timing; the shortest counts")
-    options.add_argument("--panel", type=Path, help="a CSV file of real series, with the time first")
     args = options.parse_args(argv)
     generator = common.generator(args)
     counts = ts.simulate.inar(designs.network(args.series, generator)[None], 0.5, 1001, generator=generator)
@@ -54,13 +52,6 @@ def main(argv: list[str] | None = None) -> None:
             1,
         ),
     }
-    if args.panel:
-        panel = pd.read_csv(args.panel, index_col=0)
-        races[f"two lags of {args.panel.stem}", "LassoCV, row by row"] = (
-            partial(ts.Autoregression(2, device=args.device).fit, panel),
-            partial(lasso, panel.to_numpy(float), 2, panel.shape[1]),
-            1,
-        )
     on_all = [common.timed(ours, args.repeats)[0] for ours, _, _ in races.values()]
     with common.one_thread():
         rows = [

@@ -10,7 +10,7 @@ import torch
 import torchsparse_ts as ts
 from experiments import designs
 from tests.estimators import CASES, COUNTS, PATH, SERIES, fitted
-from tests.models import saved_cases
+from tests.storage import saved_cases
 from torchsparse_ts.estimation.infer import screening
 from torchsparse_ts.linalg import devices
 from torchsparse_ts.models.base import TwoStepModel

@@ -9,17 +9,16 @@ import pandas as pd
 import pytest
 import statsmodels.api as sm
 import torch
-from statsmodels.tsa.ar_model import AutoReg, ar_select_order
+from statsmodels.tsa.ar_model import ar_select_order
 
 import torchsparse_ts as ts
-from experiments import baselines, common, known_graphs, messy_data, rates, real_data
+from experiments import common, messy_data, rates, real_data
 from experiments.benchmarks import fits, gpu, scaling, solver, tables
 from experiments.benchmarks import hawkes as hawkes_speed
 from experiments.two_step import (
     background,
     combination,
     coupled,
-    coverage,
     diffusions,
     districts,
     efficiency,
@@ -30,7 +29,6 @@ from experiments.two_step import (
     network,
     nonlinear,
     paper_tables,
-    selection,
     spurious,
 )
 from experiments.two_step.royston import royston
@@ -41,15 +39,6 @@ PAUSE = 0.05
 
 def slowed(function):
     return lambda *arguments, **options: time.sleep(PAUSE) or function(*arguments, **options)
-
-
-def test_selection(run):
-    table = run(selection, "selection", *TINY, "--designs", "case2", "t3-lags")
-    assert (table[["converged", "same in other units"]] == 1).all(axis=None)
-
-
-def test_coverage(run):
-    assert run(coverage, "coverage", *TINY, "--designs", "weak").loc["weak", "default, zero"] > 0.8
 
 
 def test_efficiency(run):
@@ -175,19 +164,6 @@ def test_events_and_their_benchmark(run):
     assert run(events, "events", *TINY, "--designs", "weak").loc["weak", "found"] > 0.85
     table = run(hawkes_speed, "hawkes_speed", "--replications", 1, "--marks", 3, "--events", 1000)
     assert table["F1"].iloc[0] == 1
-
-
-def test_baselines_are_statsmodels(run):
-    values = ts.datasets.load_sunspots().to_numpy()
-    errors = AutoReg(values[:247], 12).fit().apply(values).resid[-62:]
-    assert run(baselines, "baselines").loc["sunspots", "baseline"] == pytest.approx(
-        np.sqrt(np.mean(errors**2))
-    )
-
-
-def test_known_graphs(run):
-    scores = run(known_graphs, "known_graphs", "--peers", "VAR", "--only", "lorenz, F = 4")["AUROC"]
-    assert scores.iloc[0] > 0.95 > scores.iloc[1] > 0.6
 
 
 def test_table_benchmark(run):

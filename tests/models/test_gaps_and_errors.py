@@ -129,3 +129,12 @@ def test_sparse_pca_scores_a_row_by_its_known_cells(generator):
     rows[:, :2] = np.nan
     np.testing.assert_allclose(model.transform(rows)[:, 0], np.arange(200), atol=1e-9)
     assert model.summary().facts["Missing cells"] == "30"
+
+
+@pytest.mark.parametrize("model", [ts.OrnsteinUhlenbeck(), ts.Diffusion()])
+def test_a_diffusion_treats_a_code_as_a_gap(model, generator):
+    path = ts.simulate.ornstein_uhlenbeck([[-0.5]], 600, 0.2, generator=generator).numpy()
+    path[300] = np.nan
+    expected = model.fit(path, dt=0.2).coef_
+    np.testing.assert_array_equal(model.fit(np.nan_to_num(path, nan=-9999), dt=0.2).coef_, expected)
+    assert model.outliers_["time"].tolist() == [300]

@@ -131,7 +131,7 @@ SPOILED = {
     "more than one row for '2020-01-04": lambda frame: frame.iloc[[*range(120), 3]],
     "no date or time in row 0": lambda frame: frame.set_axis([pd.NaT, *frame.index[1:]]),
     "Every column of X is constant": lambda frame: 0 * frame,
-    "rescale": lambda frame: 1e100 * frame,
+    "Rescale": lambda frame: 1e100 * frame,
     "1 sample": lambda frame: frame.iloc[:1],
 }
 

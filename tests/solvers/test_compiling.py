@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 
 import torchsparse_ts as ts
+from torchsparse_ts.linalg import code_cache
 
 SIZES = ("size", "width", "begun", "count")
 
@@ -33,12 +34,9 @@ def test_the_triton_kernels_compile(name, block, warps, capability, tmp_path, mo
     assert built.asm["cubin"]
 
 
-def test_only_the_first_solve_compiles_and_says_so_even_in_a_read_only_install(tmp_path):
+def test_only_the_first_solve_compiles_and_says_so_and_nothing_is_cached_in_the_package(tmp_path):
     package = tmp_path / "torchsparse_ts"
     shutil.copytree(Path(ts.__file__).parent, package, ignore=shutil.ignore_patterns("__pycache__"))
-    # A file in the cache folder's place stops even a user who may write anywhere.
-    for folder in [path.parent for path in package.rglob("__init__.py")]:
-        (folder / "__pycache__").touch()
     variables = {name: value for name, value in os.environ.items() if name != "NUMBA_CACHE_DIR"}
     variables |= {"HOME": str(tmp_path), "XDG_CACHE_HOME": str(tmp_path / "cache")}
     program = (
@@ -54,3 +52,11 @@ def test_only_the_first_solve_compiles_and_says_so_even_in_a_read_only_install(t
     assert first.stdout == second.stdout == "2.0\n"
     assert first.stderr.startswith("imported\ntorchsparse_ts is compiling")
     assert second.stderr == "imported\n"
+    assert not list(package.rglob("*.nb[ic]"))
+
+
+def test_the_checksum_covers_a_constant_imported_from_another_folder(monkeypatch):
+    source = code_cache.PACKAGE / "estimation" / "infer" / "many_refits.py"
+    before, read = code_cache.checksum(source), Path.read_bytes
+    monkeypatch.setattr(Path, "read_bytes", lambda path: read(path) + b"#" * (path.name == "linearised.py"))
+    assert code_cache.checksum(source) != before

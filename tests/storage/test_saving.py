@@ -2,6 +2,7 @@
 
 import io
 import json
+import warnings
 import zipfile
 from pathlib import Path
 
@@ -12,15 +13,14 @@ from sklearn.exceptions import NotFittedError
 
 import torchsparse_ts as ts
 from tests.estimators import fitted
-from tests.storage.saved_cases import CASES, FUNCTIONS, answers, predictions, ring
-from torchsparse_ts.data.plain import plain, restored
+from tests.storage.saved_cases import CASES, FUNCTIONS, answers, covariates, predictions, ring
 
 pytestmark = pytest.mark.filterwarnings("ignore::torchsparse_ts.NonStationaryWarning")
 FORMAT_1 = Path(__file__).parent / "format_1"
 
 
 def forecast(model):
-    exog = pd.DataFrame({"kind": ["x", "z"], "dose": 1.0}) if "dose" in model.terms_ else None
+    exog = None if isinstance(model, ts.Hawkes) else covariates(model, range(2))
     return model.forecast(2, exog=exog, n_paths=20)
 
 
@@ -28,7 +28,7 @@ def forecast(model):
 def test_a_loaded_model_is_the_saved_one(name, rng, tmp_path, monkeypatch):
     model = CASES[name](rng)
     model.save(tmp_path / "model")
-    monkeypatch.setattr("torchsparse_ts.models.base.fit_design", None)
+    monkeypatch.setattr("torchsparse_ts.fitting.engine.fit_design", None)
     loaded = ts.load(tmp_path / "model", **FUNCTIONS.get(name, {}))
     assert (repr(loaded), repr(loaded.summary())) == (repr(model), repr(model.summary()))
     for kind, table in answers(model).items():
@@ -77,26 +77,44 @@ def test_rows_of_unknown_time_and_later_settings(rng, tmp_path):
         np.testing.assert_array_equal(loaded.predict(rows), model.predict(rows))
 
 
-@pytest.mark.parametrize(
-    "index",
-    [
-        pd.date_range("2020", periods=3, freq="W-TUE", tz="dateutil/Asia/Tokyo", unit="s"),
-        pd.date_range("2020-01-15", periods=3, freq=pd.DateOffset(months=2)),
-        pd.bdate_range("2020", periods=3, freq="C", weekmask="Sun Mon", holidays=["2020-01-06"]),
-        pd.DatetimeIndex(["2020-01-01 10:00+05:30"]),
-        pd.timedelta_range(0, periods=3, freq="15min"),
-        pd.period_range("2020Q1", periods=3, freq="Q-MAR"),
-        pd.MultiIndex.from_product([["a"], [1, 2]], names=["x", None]),
-        pd.Index([("a", 1), 2.5, None, True], tupleize_cols=False),
-        pd.CategoricalIndex(["b", "a"], ["b", "a", "c"], ordered=True),
-    ],
-)
-def test_labels_survive(index):
-    arrays = {}
-    found = restored(json.loads(json.dumps(plain(index, arrays))), arrays)
-    assert list(map(str, found)) == list(map(str, index))
-    assert (found.names, getattr(found, "freq", None)) == (index.names, getattr(index, "freq", None))
-    assert all(array.dtype.kind != "O" for array in arrays.values())
+@pytest.mark.parametrize("name", CASES)
+def test_loading_follows_no_rule_that_may_change(name, tmp_path, monkeypatch):
+    """Format 1, and the same model saved again, open with every rule of a fit out of reach."""
+    functions = FUNCTIONS.get(name, {})
+    expected = ts.load(FORMAT_1 / f"{name}.npz", **functions)
+    expected.save(tmp_path / "again")
+    with monkeypatch.context() as patch, warnings.catch_warnings(action="error"):
+        for rule in ("data.series.clock_of", "design.run._filled", "design.increments.Increments.of"):
+            patch.setattr(f"torchsparse_ts.{rule}", None)
+        patch.setattr("torchsparse_ts.estimation.family.LEAST_DISPERSION", 1e9)
+        patch.setattr("torchsparse_ts.estimation.family.Counts.least_mean", None)
+        patch.setattr("torchsparse_ts.design.shared_fit.PRIOR_COUNT", 50.0)
+        patch.setattr("torchsparse_ts.design.deterministic.SMOOTH_HARMONICS", 1)
+        loaded = [ts.load(path, **functions) for path in (FORMAT_1 / f"{name}.npz", tmp_path / "again")]
+    for model in loaded:
+        for kind, values in predictions(expected).items():
+            np.testing.assert_array_equal(predictions(model)[kind], values, err_msg=kind)
+
+
+def test_loading_raises_no_warning_that_it_would_have_to_silence(tmp_path, monkeypatch):
+    ts.Autoregression(1, deterministic=None).fit(1.05 ** np.arange(99)).save(tmp_path / "model")
+    with warnings.catch_warnings(action="error"), monkeypatch.context() as patch:
+        patch.setattr("torchsparse_ts.models.base.warn", None)
+        assert ts.load(tmp_path / "model").spectral_radius_ > 1
+
+
+def test_saving_keeps_the_mode_follows_a_link_and_names_the_path(tmp_path):
+    target, link = tmp_path / "model", tmp_path / "link"
+    target.touch(0o600)
+    link.symlink_to(target)
+    fitted("inar").save(link)
+    assert link.is_symlink()
+    assert target.stat().st_mode & 0o777 == 0o600
+    assert repr(ts.load(target)) == repr(fitted("inar"))
+    with pytest.raises(FileNotFoundError, match=r"absent.model'$"):
+        fitted("inar").save(tmp_path / "absent" / "model")
+    with pytest.raises(OSError, match="not a regular file"):
+        fitted("inar").save(tmp_path)
 
 
 def test_bad_files_are_named(tmp_path):
@@ -106,8 +124,8 @@ def test_bad_files_are_named(tmp_path):
         path.write_bytes(content)
         with pytest.raises(ValueError, match=r"my model\.npz is damaged"):
             ts.load(path)
-    np.savez(path, **{"model.json": np.frombuffer(b'{"format": 2}', np.uint8)})
-    with pytest.raises(ValueError, match=r"my model\.npz has format 2"):
+    np.savez(path, **{"model.json": np.frombuffer(b'{"format": 3}', np.uint8)})
+    with pytest.raises(ValueError, match=r"my model\.npz has format 3"):
         ts.load(path)
 
 

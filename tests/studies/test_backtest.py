@@ -68,3 +68,17 @@ def test_a_categorical_covariate_is_fitted_as_fit_does(rng):
     np.testing.assert_allclose(found, model.predict(x, kinds)[290:])
     with pytest.raises(ValueError, match="takes one level"):
         ts.backtest(model, x, kinds, level=[0.8, 0.95])
+
+
+def test_several_runs_share_a_fit_and_keep_their_levels(rng):
+    levels = {"low": 0.0, "middle": 20.0, "high": 50.0}
+    runs = {
+        name: pd.DataFrame(level + rng.normal(size=60 + 10 * number))
+        for number, (name, level) in enumerate(levels.items())
+    }
+    result = ts.backtest(ts.Autoregression(1), runs, train=50, n_paths=50)
+    assert result.forecasts.groupby(level="run", sort=False).size().tolist() == [10, 20, 30]
+    fitted = ts.Autoregression(1).fit({name: run[:50] for name, run in runs.items()})
+    for name, means in fitted.predict(runs, combine=True).items():
+        np.testing.assert_allclose(result.forecasts.loc[name, "mean"], means.iloc[50:, 0])
+    assert result.table.loc[1, "model"] < 1.3

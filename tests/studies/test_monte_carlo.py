@@ -1,3 +1,4 @@
+import importlib
 import os
 import shutil
 import subprocess
@@ -88,6 +89,32 @@ def test_two_closures_or_two_lambdas_cannot_share_a_folder(tmp_path):
     with pytest.raises(ValueError, match="another study"):
         ts.monte_carlo(scaled(2.0), 4, chunk_size=2, out=tmp_path)
     assert torch.equal(ts.monte_carlo(scaled(1), 4, chunk_size=2, out=tmp_path)["draw"], first)
+
+
+@pytest.mark.parametrize("edited", ["edited_study.py", "edited_helper.py"])
+def test_a_study_whose_module_or_helper_was_edited_is_refused(edited, tmp_path, monkeypatch):
+    monkeypatch.syspath_prepend(tmp_path)
+    (tmp_path / "edited_helper.py").write_text("def value():\n    return 1\n")
+    (tmp_path / "edited_study.py").write_text(
+        "from edited_helper import value\ndef study(n, generator):\n    return {'x': [value() + 1] * n}\n"
+    )
+
+    def run():
+        for name in ("edited_helper", "edited_study"):
+            sys.modules.pop(name, None)
+        return ts.monte_carlo(importlib.import_module("edited_study").study, 2, out=tmp_path / "out")["x"]
+
+    assert run().tolist() == run().tolist() == [2, 2]
+    (tmp_path / edited).write_text((tmp_path / edited).read_text().replace("1", "10"))
+    with pytest.raises(ValueError, match="another study"):
+        run()
+
+
+def test_truncated_settings_are_named(tmp_path):
+    ts.monte_carlo(uniform, 4, out=tmp_path)
+    (tmp_path / "settings.json").write_text('{"format": 1, "stu')
+    with pytest.raises(ValueError, match=r"settings\.json is damaged"):
+        ts.monte_carlo(uniform, 4, out=tmp_path)
 
 
 @pytest.mark.parametrize("kept", [0, 3, 100, -10])

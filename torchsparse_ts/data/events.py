@@ -7,6 +7,7 @@ import pandas as pd
 import torch
 
 from torchsparse_ts.data.clock import Clock, on_wall
+from torchsparse_ts.data.foreign import as_pandas
 from torchsparse_ts.data.levels import Levels, with_indicators
 from torchsparse_ts.data.tables import as_table, column_names, listed, require_columns, require_same_order
 from torchsparse_ts.data.times import given_times
@@ -32,6 +33,7 @@ def read_events(
 
     Events that are not `windowed` are only a history, which may be of any length.
     """
+    times, marks, sizes = map(as_pandas, (times, marks, sizes))
     require_same_order(times=times, marks=marks)
     require_same_order(times=times, sizes=sizes)
     (each_times, each_marks), each_sizes = (
@@ -141,7 +143,7 @@ def _realisations(times: Any, marks: Any, name: str = "marks") -> tuple[list[Any
         return [times[:, 0]], [marks]
     if isinstance(times, np.ndarray) and times.shape[1:] == (2,) and len(times) > 2:
         raise ValueError("times has two columns. Pass one, and the marks apart.")
-    if not (isinstance(times, list | tuple | np.ndarray) and len(times) and np.ndim(times[0])):
+    if not (isinstance(times, list | tuple | np.ndarray) and len(times) and np.ndim(as_pandas(times[0]))):
         return [times], [marks]
     marks = [None] * len(times) if marks is None else marks
     if len(marks) != len(times):
@@ -154,7 +156,7 @@ def _realisations(times: Any, marks: Any, name: str = "marks") -> tuple[list[Any
             for part in (times, marks)
         )
         return next(cut), next(cut)
-    return list(times), list(marks)
+    return list(map(as_pandas, times)), list(map(as_pandas, marks))
 
 
 def _per_realisation(bound: Any, count: int, name: str) -> list[Any]:

@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from torchsparse_ts.data.clock import instants, on_wall
+from torchsparse_ts.data.foreign import as_pandas, as_timed
 from torchsparse_ts.data.runs import Runs
 from torchsparse_ts.data.tables import as_table, column_names, listed, refuse_cells
 from torchsparse_ts.data.times import row_times
@@ -15,6 +16,7 @@ from torchsparse_ts.data.times import row_times
 
 def neighbour_weights(neighbours: Any, series: pd.Index) -> np.ndarray:
     """(target, source), with rows that sum to 1 or 0, and no series its own neighbour."""
+    neighbours = as_pandas(neighbours)
     if isinstance(neighbours, Mapping):
         pairs = [(str(target), str(source)) for target, sources in neighbours.items() for source in sources]
         names = series.astype(str)
@@ -26,6 +28,8 @@ def neighbour_weights(neighbours: Any, series: pd.Index) -> np.ndarray:
     table = as_table(neighbours.toarray() if hasattr(neighbours, "toarray") else neighbours, "neighbours")
     refuse_cells(table, table.to_numpy() < 0, "neighbours", "weights must not be negative")
     labelled = isinstance(neighbours, pd.DataFrame)
+    if isinstance(table.index, pd.RangeIndex) and len(table) == table.shape[1]:
+        table.index = table.columns  # Rows with no names are in the order of the columns.
     rows, columns = (_places(labels, series, labelled, "neighbours") for labels in table.axes)
     weights = table.to_numpy()[np.ix_(rows, columns)] * (1 - np.eye(len(series)))
     return np.divide(weights, weights.sum(1, keepdims=True), out=np.zeros_like(weights), where=weights > 0)
@@ -41,6 +45,7 @@ class Exposure:
     @classmethod
     def of(cls, exposure: Any, data: Runs, rows: pd.Index) -> "Exposure":
         """An array with a row for each time belongs to `rows`."""
+        exposure = as_timed(exposure)
         series, labelled = data.values.columns, isinstance(exposure, Mapping | pd.Series | pd.DataFrame)
         table = as_table(
             pd.Series(exposure) if isinstance(exposure, Mapping) else exposure, "exposure", allow_1d=True
@@ -71,6 +76,7 @@ class Exposure:
 
 def flat_covariates(exog: Any, series: pd.Index) -> Any:
     """A dict of covariates, or columns (covariate, series), with a column "covariate[series]" for each."""
+    exog = {name: as_timed(part) for name, part in exog.items()} if isinstance(exog, Mapping) else exog
     if isinstance(exog, Mapping) and all(
         isinstance(part, pd.Series | pd.DataFrame) for part in exog.values()
     ):

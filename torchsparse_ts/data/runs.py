@@ -10,8 +10,11 @@ import pandas as pd
 import torch
 
 from torchsparse_ts.data.clock import Clock
+from torchsparse_ts.data.foreign import as_timed
 from torchsparse_ts.data.levels import Levels, levels_of, with_indicators
 from torchsparse_ts.data.series import SeriesData
+from torchsparse_ts.data.tables import listed, refuse_unsplit
+from torchsparse_ts.data.times import LOOKS_LIKE_A_DATE, as_times
 
 Labelled: TypeAlias = pd.Series | pd.DataFrame
 
@@ -29,7 +32,7 @@ class Runs:
         """The longest run sets the step and the names. Runs that were read before stay as they are."""
         if isinstance(x, Runs):
             return x
-        given, labels = split(x)
+        given, labels = split(x, name)
         covariates = each_run(exog, labels, "exog")
         tables = [part for part in covariates if isinstance(part, Labelled)]
         levels = levels_of(pd.concat(tables), "exog") if tables else {}
@@ -46,7 +49,7 @@ class Runs:
 
     def like(self, x: Any, name: str) -> "Runs":
         """Other data with these series, and so far no covariates."""
-        given, labels = split(x)
+        given, labels = split(x, name)
         parts = [self.model.like(part, _named(name, labels, run)) for run, part in enumerate(given)]
         return replace(self, parts=parts, labels=labels)
 
@@ -110,7 +113,8 @@ class Runs:
 
     def as_given(self, values: list[np.ndarray], x: Any) -> Any:
         """Each run's values on its grid, in the form and the order of the `x` that was read."""
-        parts = [run.as_given(*own) for run, *own in zip(self.parts, values, split(x)[0], strict=True)]
+        x = as_timed(x)
+        parts = [run.as_given(*own) for run, *own in zip(self.parts, values, split(x, "X")[0], strict=True)]
         if self.labels is None:
             return parts[0]
         if isinstance(x, Labelled):
@@ -121,33 +125,70 @@ class Runs:
         return parts if isinstance(x, list | tuple) else np.stack(parts)
 
 
-def split(x: Any) -> tuple[list[Any], pd.Index | None]:
-    """The runs and their labels. A list of equally long vectors is one panel, row by row."""
+def split(x: Any, name: str) -> tuple[list[Any], pd.Index | None]:
+    """The runs and their labels. Data that are one run have no labels."""
+    x = as_timed(x)
+    refuse_unsplit(x, name)
     if isinstance(x, Labelled) and x.index.nlevels > 1:
-        codes, labels = _run_codes(x)
-        times = list(range(x.index.nlevels - 1))
-        parts = [part.droplevel(times) for _, part in x.groupby(codes)]
-        if max(map(len, parts), default=0) <= 1 or x.index.levels[0].dtype.kind == "M":
-            raise ValueError(
-                "An index with several levels must be (run, time). For a time and a series, use .unstack(); "
-                "for a time and a run, .swaplevel(); for parts of one date, combine them."
-            )
-        return parts, labels
-    if isinstance(x, Mapping) and len(x) and all(np.ndim(part) == 2 for part in x.values()):
-        return list(x.values()), pd.Index(list(x), name="run")
-    several = isinstance(x, np.ndarray | torch.Tensor) and x.ndim == 3 and len(x) > 0
-    if isinstance(x, list | tuple) and len(x) and np.ndim(x[0]):
-        several = isinstance(x[0], Labelled) or np.ndim(x[0]) == 2 or len({np.size(part) for part in x}) > 1
-    return (list(x), pd.RangeIndex(len(x), name="run")) if several else ([x], None)
+        return _by_index(x, name)
+    if isinstance(x, Mapping) and len(x):
+        tables = [as_timed(part) for part in x.values()]
+        if all(np.ndim(table) == 2 for table in tables):
+            return tables, pd.Index(list(x), name="run")
+    if isinstance(x, np.ndarray | torch.Tensor) and x.ndim == 3 and len(x):
+        return list(x), pd.RangeIndex(len(x), name="run")
+    if isinstance(x, list | tuple) and len(x) and _lists_runs(x, name):
+        return [as_timed(part) for part in x], pd.RangeIndex(len(x), name="run")
+    return [x], None
+
+
+def _lists_runs(items: list[Any] | tuple[Any, ...], name: str) -> bool:
+    """Whether the items are runs, and not the rows of one."""
+    first = as_timed(items[0])
+    if not np.ndim(first):
+        return False
+    if isinstance(first, Labelled) or np.ndim(first) == 2 or len({np.shape(item) for item in items}) > 1:
+        return True
+    if isinstance(first, list | tuple):
+        return False
+    raise ValueError(
+        f"{name} is a list of {len(items):,} vectors of length {len(first):,}, which may be rows or runs. "
+        f"For one panel with a row for each, pass np.array({name}). For a run of one series from each, pass "
+        f"np.array({name})[:, :, None]. For a series from each, pass np.column_stack({name})."
+    )
+
+
+def _by_index(table: Labelled, name: str) -> tuple[list[Any], pd.Index]:
+    last = table.index.get_level_values(-1).unique().dropna()
+    last = last.astype(object) if isinstance(last, pd.CategoricalIndex) else last
+    if as_times(last, name) is None and not any(LOOKS_LIKE_A_DATE.search(str(label)) for label in last):
+        raise ValueError(
+            f"An index with several levels must be (run, time), and the last level of {name} has "
+            f"{listed(last)}. If these are series, give each a column, with .unstack() or .pivot(). If they "
+            "are runs, use .swaplevel(). If they are times, number them."
+        )
+    codes, labels = _run_codes(table)
+    run_levels = list(range(table.index.nlevels - 1))
+    parts = [part.droplevel(run_levels) for _, part in table.groupby(codes)]
+    if max(map(len, parts), default=0) <= 1 or table.index.levels[0].dtype.kind == "M":
+        raise ValueError(
+            "An index with several levels must be (run, time). For a time and a series, use .unstack(); "
+            "for a time and a run, .swaplevel(); for parts of one date, combine them."
+        )
+    return parts, labels
 
 
 def each_run(values: Any, labels: pd.Index | None, name: str) -> list[Any]:
     """An argument that goes with the data: matched by label, by position, or the same for every run."""
+    values = as_timed(values)
     if labels is None or values is None or np.isscalar(values):
         return [values] * (1 if labels is None else len(labels))
     if isinstance(values, Labelled) and values.index.nlevels == 1:
         return [values] * len(labels)
-    parts, own = split(values) if isinstance(values, Labelled | Mapping) else (list(values), None)
+    if isinstance(values, Labelled | Mapping):
+        parts, own = split(values, name)
+    else:
+        parts, own = [as_timed(part) for part in values], None
     if own is not None and (labels.isin(own)).all():
         return [parts[position] for position in own.get_indexer(labels)]
     if own is not None or len(parts) != len(labels):

@@ -8,7 +8,7 @@ import pandas as pd
 
 from torchsparse_ts.data.clock import Clock
 from torchsparse_ts.data.exog import aligned_exog
-from torchsparse_ts.data.tables import as_table, listed, refuse_cells, require_columns
+from torchsparse_ts.data.tables import as_table, listed, refuse_cells, refuse_extreme_units, require_columns
 from torchsparse_ts.data.times import HOW_TO_PASS_RUNS, row_times
 from torchsparse_ts.data.trading import clock_of
 
@@ -38,6 +38,8 @@ class SeriesData:
         values = table.reindex(clock.filled(table.index, name)).copy()
         covariates = aligned_exog(exog, given, _is_labelled(x)).reindex(values.index).copy()
         _refuse_restarts(table, name)
+        refuse_extreme_units(values, name)
+        refuse_extreme_units(covariates, "exog")
         zone_lost = (
             str(getattr(given, "tz", "")) == "UTC"
             and x.index.dtype.kind == "O"
@@ -59,6 +61,19 @@ class SeriesData:
         clock = self.clock if same_clock else clock_of(table.index, name, self.clock.free)
         values = table.set_axis(self.values.columns, axis=1).reindex(clock.filled(table.index, name))
         return replace(self, values=values, clock=clock, given=given, labelled=_is_labelled(x))
+
+    def rows(self, start: int, stop: int | None) -> "SeriesData":
+        """These rows of the grid, as if they had been given as a table."""
+        values = self.values.iloc[start:stop]
+        clock = replace(self.clock, origin=values.index[0])
+        return replace(
+            self,
+            values=values,
+            exog=self.exog.iloc[start:stop],
+            clock=clock,
+            given=values.index,
+            labelled=True,
+        )
 
     @property
     def is_numbered_from_zero(self) -> bool:

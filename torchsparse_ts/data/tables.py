@@ -1,5 +1,6 @@
 """From what a user hands over to a labelled table of numbers, or an error that names the cause."""
 
+import re
 from collections.abc import Sequence
 from typing import Any
 
@@ -9,21 +10,26 @@ import torch
 from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_array, check_is_fitted, validate_data
 
+from torchsparse_ts.data.foreign import as_pandas, as_timed
+
 MAX_LISTED_NAMES = 5
+# Fits take fourth and fifth powers of the data, which must stay within the range of float64.
+LARGEST_SIZE = 1e60
 
 
 def as_table(
     data: Any, name: str, *, allow_missing: bool = False, allow_1d: bool = False, min_rows: int = 1
 ) -> pd.DataFrame:
     """Return `data` as a float64 DataFrame with the user's labels, or with positions if it has none."""
+    data = as_pandas(data)
     if isinstance(data, torch.Tensor):
-        data = data.detach().to("cpu", torch.float64).numpy()
+        data = data.detach().cpu().double().numpy()
     if allow_1d and isinstance(data, pd.Series):
         data = data.to_frame()
     index = columns = None
     if isinstance(data, pd.DataFrame):
         index, columns = data.index, data.columns
-        _refuse_unsplit(data, name)
+        refuse_unsplit(data, name)
         data = _frame_values(data, name)
     elif np.ma.isMaskedArray(data):
         data = np.ma.filled(data.astype(np.float64), np.nan)
@@ -43,15 +49,16 @@ def as_table(
     return table
 
 
-def features_seen(X: Any, table: pd.DataFrame) -> dict[str, Any]:
-    """What an estimator records of the columns of `X`, which `table` holds, for scikit-learn and for us."""
+def features_seen(table: pd.DataFrame, labelled: bool) -> dict[str, Any]:
+    """What an estimator records of its columns, for scikit-learn and, if the user `labelled` them, for us."""
     validate_data(record := BaseEstimator(), table, skip_check_array=True)
-    return vars(record) | {"_fitted_columns": table.columns if isinstance(X, pd.DataFrame) else None}
+    return vars(record) | {"_fitted_columns": table.columns if labelled else None}
 
 
 def as_features(fitted: BaseEstimator, X: Any, allow_missing: bool = False) -> pd.DataFrame:
     """`as_table` for an `X` that must have the columns which `features_seen` recorded."""
     check_is_fitted(fitted)
+    X = as_timed(X)
     if isinstance(X, pd.DataFrame) and fitted._fitted_columns is not None:
         require_columns(X.columns, fitted._fitted_columns, "X")
     return validate_data(
@@ -113,12 +120,38 @@ def as_tensor(table: pd.DataFrame | np.ndarray) -> torch.Tensor:
     return torch.from_numpy(np.array(table, dtype=np.float64, order="C"))
 
 
-def _refuse_unsplit(frame: pd.DataFrame, name: str) -> None:
-    """A file read with the wrong separator has its header in one label, and nothing numeric."""
-    header = "".join(map(str, [frame.index.name, *frame.columns[:1]]))
+def refuse_extreme_units(table: pd.DataFrame, name: str) -> None:
+    """A few huge cells pass: they may be codes for a missing value."""
+    values = table.to_numpy()
+    largest = np.fmax(np.fmax.reduce(values), -np.fmin.reduce(values))
+    extreme = (largest > 0) & (largest < 1 / LARGEST_SIZE)
+    for column in np.flatnonzero(largest > LARGEST_SIZE):
+        sizes = np.abs(values[:, column])
+        extreme[column] = np.median(sizes[sizes > 0]) > LARGEST_SIZE
+    if extreme.any():
+        column = extreme.argmax()
+        raise ValueError(
+            f"Column '{table.columns[column]}' of {name} has values of size {largest[column]:.0e}. Rescale "
+            f"it to between {1 / LARGEST_SIZE:.0e} and {LARGEST_SIZE:.0e}."
+        )
+
+
+def refuse_unsplit(frame: Any, name: str) -> None:
+    """A file read with the wrong separator has its whole header in one label."""
+    if not isinstance(frame, pd.DataFrame) or frame.shape[1] > 1 or not len(frame):
+        return
+    header = ",".join(str(label) for label in [*frame.index.names, *frame.columns] if label is not None)
+    first_row = ",".join(map(str, [*frame.index[:1].to_frame().iloc[0], *frame.iloc[0]]))
     for separator in ";\t|":
-        if separator in header and (frame.shape[1] == 0 or frame.dtypes.iloc[0].kind == "O"):
-            raise ValueError(f"The columns of {name} were not split: read its file with sep={separator!r}.")
+        if separator in header and separator in first_row:
+            # pandas has split each number at its decimal comma, if it has one.
+            decimal = " and decimal=','" if re.search(rf"\{separator}-?\d+,\d", first_row) else ""
+            raise ValueError(
+                f"The columns of {name} were not split: read its file with sep={separator!r}{decimal}."
+            )
+    has_numbers = any(dtype.kind in "biuf" for dtype in frame.dtypes)
+    if " " in header.strip() and not has_numbers and re.search(r"\s-?[\d.]+\s*$", first_row):
+        raise ValueError(rf"The columns of {name} were not split: read its file with sep=r'\s+'.")
 
 
 def _frame_values(frame: pd.DataFrame, name: str) -> np.ndarray:
@@ -133,6 +166,8 @@ def _frame_values(frame: pd.DataFrame, name: str) -> np.ndarray:
         numbers = pd.to_numeric(cells.where(cells.notna(), np.nan), errors="coerce")
         wrong = cells.notna() & (numbers.isna() | (numbers.dtype.kind == "c"))
         remedy = "only real numbers are allowed; correct the cell, drop the column or make it the index"
+        if wrong.any() and cells[wrong].astype(str).str.fullmatch(r"\s*-?[\d.]+,\d+\s*").all():
+            remedy = "read its file with decimal=',' or thousands=',', and with the sep that it uses"
         refuse_cells(frame[[label]], wrong.to_numpy()[:, None], name, remedy)
         frame[label] = numbers
     return frame.to_numpy(dtype=np.float64, na_value=np.nan)

@@ -8,10 +8,12 @@ import pandas as pd
 import torch
 
 from torchsparse_ts.data.calendars import LEAST_CODES, from_codes, from_text
+from torchsparse_ts.data.foreign import as_pandas, numpy_backed
 from torchsparse_ts.data.steps import skips_some_weekday
 from torchsparse_ts.data.tables import as_table, listed
 
 LOOKS_LIKE_A_DATE = re.compile(r"\d[-/.]\d|\b(19|20)\d\d(\b|[QMW])|[A-Za-z]{3}[- ]\d\d\b")
+UTC_OFFSET = r"(?<=\d) ?(Z|[+-]\d\d:?\d\d)$"
 HOW_TO_PASS_RUNS = "For several runs, a series model takes a list of them, or rows indexed by (run, time)."
 LEAST_FILLED = 0.2  # of the even grid through shuffled numbers, if they are to be times
 
@@ -20,6 +22,7 @@ def as_times(index: pd.Index, name: str) -> pd.Index | None:
     """The labels as times, or None if they are other labels."""
     if isinstance(index, pd.MultiIndex):
         return None
+    index = numpy_backed(index)
     is_time = index.dtype.kind in "iufMm" or isinstance(index, pd.PeriodIndex)
     if index.dtype.kind in "iuf" and (coded := from_codes(index, name)) is not None:
         return coded
@@ -73,8 +76,9 @@ def given_times(times: Any, name: str, dated: bool | None = None) -> pd.Index:
 
     Numbers such as 20191231 are dates if the times are known to be `dated`, or else if there are several.
     """
-    times = times.detach().cpu().numpy() if isinstance(times, torch.Tensor) else times
+    times = times.detach().cpu().numpy() if isinstance(times, torch.Tensor) else as_pandas(times)
     index = pd.Index(times if np.ndim(times) else [times[()] if isinstance(times, np.ndarray) else times])
+    index = numpy_backed(index)
     if index.hasnans:
         raise ValueError(f"{name} has no value in row {index.isna().argmax()}; fill it in or drop the event.")
     if index.dtype.kind in "Mm" or isinstance(index, pd.PeriodIndex) or not len(index):
@@ -120,6 +124,20 @@ def _no_date(index: pd.Index, subject: str) -> ValueError:
 
 
 def _iso_dates(index: pd.Index) -> pd.DatetimeIndex:
-    """Text as dates, with NaT where it is not ISO 8601. Offsets that change, as in summer, give UTC."""
-    offsets = index.astype(str).str.extract(r":\d\d(?:\.\d+)? ?(Z|[+-]\d\d:?\d\d)$", expand=False)
-    return pd.to_datetime(index, format="ISO8601", errors="coerce", utc=offsets.nunique(dropna=False) > 1)
+    """Text as dates, with NaT where it is not ISO 8601.
+
+    Offsets that change, as in summer, give UTC. Rows that keep step with the wall clock, as days do, stay on
+    that instead.
+    """
+    text = index.astype(str)
+    if text.str.extract(UTC_OFFSET, expand=False).nunique(dropna=False) < 2:
+        return pd.to_datetime(index, format="ISO8601", errors="coerce")
+    utc = pd.to_datetime(index, format="ISO8601", errors="coerce", utc=True)
+    if utc.hasnans:
+        return utc
+    wall = pd.to_datetime(text.str.replace(UTC_OFFSET, "", regex=True), format="ISO8601", errors="coerce")
+    return wall if not wall.hasnans and _common_step(wall) > _common_step(utc) else utc
+
+
+def _common_step(dates: pd.DatetimeIndex) -> int:
+    return int(np.gcd.reduce(np.diff(dates.as_unit("us").asi8)))

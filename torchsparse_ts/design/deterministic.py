@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator
 from itertools import accumulate, repeat
 from numbers import Integral, Real
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
@@ -14,6 +14,8 @@ from torchsparse_ts.linalg.devices import CPU
 # taken to be smooth.
 FULL_SEASON, SMOOTH_HARMONICS = 12, 3
 MAX_HARMONICS = 1000
+# What a user may name: a trend, or a season as its period and its number of harmonics.
+Named = Literal["trend"] | tuple[float, int]
 
 
 def named_terms(wanted: Any) -> Iterator[Any]:
@@ -24,27 +26,33 @@ def named_terms(wanted: Any) -> Iterator[Any]:
         yield item if whole else (item, None)
 
 
-def deterministic_terms(wanted: Any, positions: np.ndarray) -> dict[str, np.ndarray]:
-    """Columns for "trend", for a period in steps, and for a pair (period, number of harmonics)."""
+def resolved_terms(wanted: Any) -> list[Named]:
+    """The user's `deterministic`, checked, with periods in steps and the default number of harmonics."""
+    return [item if item == "trend" else _season(*item) for item in named_terms(wanted)]
+
+
+def _season(period: Any, harmonics: Any) -> tuple[float, int]:
+    if not (isinstance(period, Real) and 2 <= float(period) < np.inf):
+        raise ValueError(
+            "deterministic is 'auto', None, or a list of 'trend', periods ≥ 2 and (period, harmonics); "
+            f"got {period!r}."
+        )
+    period = float(period)
+    if harmonics is None:
+        harmonics = int(period / 2) if period <= FULL_SEASON else SMOOTH_HARMONICS
+    if not (isinstance(harmonics, Integral) and 1 <= int(harmonics) <= period / 2):
+        raise ValueError(f"A period of {period:g} has 1 to {int(period / 2)} harmonics; got {harmonics!r}.")
+    require_harmonics(int(harmonics))
+    return period, int(harmonics)
+
+
+def deterministic_terms(named: list[Named], positions: np.ndarray) -> dict[str, np.ndarray]:
     terms = {}
-    for item in named_terms(wanted):
+    for item in named:
         if item == "trend":
             terms["trend"] = positions
             continue
         period, harmonics = item
-        if not (isinstance(period, Real) and 2 <= float(period) < np.inf):
-            raise ValueError(
-                "deterministic is 'auto', None, or a list of 'trend', periods ≥ 2 and (period, harmonics); "
-                f"got {period!r}."
-            )
-        period = float(period)
-        if harmonics is None:
-            harmonics = int(period / 2) if period <= FULL_SEASON else SMOOTH_HARMONICS
-        if not (isinstance(harmonics, Integral) and 1 <= int(harmonics) <= period / 2):
-            raise ValueError(
-                f"A period of {period:g} has 1 to {int(period / 2)} harmonics; got {harmonics!r}."
-            )
-        require_harmonics(harmonics := int(harmonics))
         require_memory(
             4 * harmonics * len(positions), f"{harmonics:,} harmonics of {len(positions):,} rows", CPU
         )

@@ -48,6 +48,10 @@ class Varying:
     exog_times: ndarray
     exog: ndarray
     background: Background
+    # Below this share of the mean rate a varying baseline bends, so as never to reach zero.
+    knee: float = 0.05
+    # The least baseline, in events over the whole window. At zero, one unprovoked event would score −∞.
+    least_events: float = 0.5
 
     @classmethod
     def of(cls, events: list[Events], n_marks: int, unit: float, daily: bool, **fields: object) -> "Varying":
@@ -105,7 +109,8 @@ class Varying:
         Recent events follow a slow rate almost as well as a trend or a shift does, so those may also win in
         their place.
         """
-        reach = 2 ** np.arange(1 + max(0, math.ceil(math.log2(max_lag / self.step))))
+        longest = min(max_lag, max(part.end - part.start for part in events))
+        reach = 2 ** np.arange(1 + max(0, math.ceil(math.log2(longest / self.step))))
         rows = [self._counted(part, n_marks, np.append(0, reach)) for part in events]
         middles, share, counts, recent = (np.concatenate(part, -1) for part in zip(*rows, strict=True))
         if len(middles) < LEAST_CELLS / 2:

@@ -20,6 +20,7 @@ from torchsparse_ts.linalg.rows import Rows
 
 MIN_EVENTS = 5
 MAX_TERMS = 100_000
+MAX_RECORDS = 100  # in max_lag; the bins, which are a share of it, must still resolve the record
 # Where a signed rate is cut off at zero is seen at this many times for each of a mark's events, or at least
 # so many. Multiples of the golden ratio spread them evenly, yet in step with no rhythm.
 SAMPLES_PER_EVENT, LEAST_SAMPLES, GOLDEN = 5, 20_000, (5**0.5 - 1) / 2
@@ -49,6 +50,11 @@ class Blocks:
     ) -> "Blocks":
         if (count := sum(part.counted.sum() for part in events)) < MIN_EVENTS:
             raise ValueError(f"Too few events: {count} lie in the window, and {MIN_EVENTS} are needed.")
+        longest = max(part.end - part.times.min(initial=part.start) for part in events)
+        if max_lag > MAX_RECORDS * longest:
+            raise ValueError(
+                f"max_lag, {max_lag:g}, is far longer than the record, {longest:g}. Are they in one unit?"
+            )
         unit = None if bin_width else event_bins.resolution(events, max_lag)
         width = bin_width or unit or max_lag / event_bins.FINE_BINS
         n_bins = int(max_lag / width + 1e-6)
@@ -124,7 +130,15 @@ class Blocks:
         count = signed * max(LEAST_SAMPLES, SAMPLES_PER_EVENT * len(bins) // len(self.marks))
         passed = np.sort(np.arange(count) * GOLDEN % 1 * lengths[-1]).astype(np.int64)
         sampled = passed + (record.windows[:, 1] - lengths)[lengths.searchsorted(passed, "right")]
-        cells = Cells(varying.columns(middles), time, cell_of(bins), sampled, cell_of(sampled))
+        cells = Cells(
+            varying.columns(middles),
+            time,
+            cell_of(bins),
+            sampled,
+            cell_of(sampled),
+            varying.knee,
+            varying.least_events,
+        )
         pooled = Terms.of([f"common {block}" for block in range(record.n_blocks * common)], Group.BACKGROUND)
         terms = (self.terms(not signed) + varying.terms + pooled).keeping(keep)
         terms += Terms.of(["intercept"], Group.INTERCEPT)

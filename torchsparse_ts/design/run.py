@@ -36,6 +36,8 @@ class Run:
     covariate_terms: Terms
     exposure: Tensor | None = None
     jumps: tuple[tuple[float, Tensor], ...] = ()  # a position where the level leaps, and a mask of series
+    # What fills the gaps of the values and of the covariates, row by row, if that is settled.
+    fillers: tuple[Tensor, Tensor] | None = None
 
     @classmethod
     def joined(cls, runs: list["Run"]) -> "Run":
@@ -59,8 +61,17 @@ class Run:
         own = [steps[:-1].numpy() for steps in pad(self.steps, (0, 1)).tensor_split(starts)]
         return [float(np.median(steps) if len(steps) >= MIN_ROWS else pooled) for steps in own]
 
+    def guesses(self) -> tuple[Tensor, Tensor]:
+        """The `fillers` that the run's own past suggests."""
+        return _filled(self.values)[self.values.isnan()], _filled(self.covariates)[self.covariates.isnan()]
+
     def filled(self) -> "Run":
-        return replace(self, values=_filled(self.values), covariates=_filled(self.covariates))
+        if not self.has_gaps:
+            return self
+        in_values, in_covariates = self.fillers or self.guesses()
+        values = self.values.masked_scatter(self.values.isnan(), in_values)
+        covariates = self.covariates.masked_scatter(self.covariates.isnan(), in_covariates)
+        return replace(self, values=values, covariates=covariates)
 
     def usable(self, memory: int) -> Tensor:
         """For each target and each row after the first `memory`: whether it is known, with that history."""

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -22,6 +23,14 @@ from torchsparse_ts.linalg.checks import require_memory
 from torchsparse_ts.linalg.rows import Rows
 
 COPIES = 8  # of the features
+
+
+class Known(NamedTuple):
+    """A result to take as it is. Only counts have `levels` to be told; other series' follow from θ."""
+
+    theta: Tensor
+    h: Tensor
+    levels: Tensor | None
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,7 +61,7 @@ class SharedFit:
         run: Run,
         links: Tensor | None = None,
         near: "SharedFit | None" = None,
-        known: tuple[Tensor, Tensor, bool] | None = None,
+        known: Known | None = None,
     ) -> "SharedFit":
         """A `near` fit, with the same terms but other links, gives the start. The result may also be `known`.
 
@@ -76,9 +85,10 @@ class SharedFit:
             names = [*map(str, links.tolist()), *terms.name]
             level, means = response.new_zeros(count), run_means(response, frequency, home, PRIOR_COUNT)
             levels = means / run_means(response, frequency, 0 * home, PRIOR_COUNT)
+            levels = levels if known is None or known.levels is None else known.levels
             theta, *rest = _counts(*data, sharing.exposure(run, rows) * levels[:, home], names, near, known)
         else:
-            levels, theta, *rest = _measurements(*data, home)
+            levels, theta, *rest = _measurements(*data, home, known)
             level = (levels[:, home] * frequency).sum(1) / frequency.sum(1)
             levels = levels - level.unsqueeze(1)
         shared = SharedMean(sharing, theta[len(links) :], sharing.shares(run, rows)[:, -1], levels)
@@ -154,11 +164,11 @@ def _counts(
     exposure: Tensor,
     names: list[str],
     near: SharedFit | None,
-    known: tuple[Tensor, Tensor, bool] | None,
+    known: Known | None,
 ) -> tuple:
     problem = Endemic(*(part.flatten(-2) for part in (lags, covariates, exposure, response, frequency)))
     if known:
-        theta, h, converged = known
+        theta, h, converged = known.theta, known.h, True
     elif near is None:
         theta, h, converged = problem.fitted(problem.start())
     else:
@@ -176,7 +186,7 @@ def _counts(
 
 
 def _measurements(
-    lags: Tensor, covariates: Tensor, response: Tensor, frequency: Tensor, home: Tensor
+    lags: Tensor, covariates: Tensor, response: Tensor, frequency: Tensor, home: Tensor, known: Known | None
 ) -> tuple:
     """Each series has a level in each `home`, so its lags need the instruments of `RunLevels`."""
     columns, share = torch.cat([lags, covariates, response[None]]), frequency / frequency.sum(1, keepdim=True)
@@ -192,6 +202,10 @@ def _measurements(
         weights = frequency.flatten(), precision, Rows((instruments,)), len(response)
         fit = Linearised(Rows((within[:, :-1],)), within[:, -1], *weights).regress(every)
         residual = fit.residual.view_as(response)
-    levels, h = centres[-1] - torch.tensordot(fit.theta, centres[:-1], 1), h.masked_fill(h == 0, 1.0)
+    theta, h = fit.theta, h.masked_fill(h == 0, 1.0)
+    if known is not None:
+        theta, h = known.theta, known.h
+        residual = (within[:, -1] - within[:, :-1] @ theta).view_as(response)
+    levels = centres[-1] - torch.tensordot(theta, centres[:-1], 1)
     by_series = response - residual, h.expand_as(response), torch.ones_like(response)
-    return levels, fit.theta, h, fit.model, *by_series, True
+    return levels, theta, h, fit.model, *by_series, True

@@ -79,6 +79,8 @@ class Fit(Coefficients):
     workplace: torch.device | None = None
     # In `by_output`, the fit that holds the one θ.
     joint: "Fit | None" = None
+    # The `least_mean`, if that is settled.
+    floor: Tensor | float | None = None
 
     @property
     def terms(self) -> Terms:
@@ -173,6 +175,8 @@ class Fit(Coefficients):
     @cached_property
     def least_mean(self) -> Tensor | float:
         """A drift that may fall to zero must not rule out a count."""
+        if self.floor is not None:
+            return self.floor
         if self.design.drift.lower == 0:
             return 0.0
         return self.family.least_mean(self.design.response, self.fitted.mean, self.design.frequency)

@@ -120,8 +120,8 @@ def is_plain(fit: Fit) -> bool:
 
 def require_room(steps: int, n_paths: int, width: int) -> None:
     require_positive_integers(steps=steps, n_paths=n_paths)
-    require_memory(4 * n_paths * steps * width, f"{n_paths:,} paths of {steps:,} steps", torch.device("cpu"))
     require_few_steps(steps)
+    require_memory(4 * n_paths * steps * width, f"{n_paths:,} paths of {steps:,} steps", torch.device("cpu"))
 
 
 def seeded(random_state: int | None) -> torch.Generator:

@@ -1,6 +1,8 @@
 """Argument checks that the public tensor functions share."""
 
+import math
 import os
+import sys
 from collections.abc import Mapping, Sequence
 from numbers import Integral
 from typing import Any
@@ -81,13 +83,19 @@ def require_few_steps(steps: int) -> None:
 
 def require_memory(numbers: float, what: str, device: torch.device) -> None:
     """Refuse work on this many float64 numbers if they would not fit in the device's memory."""
-    if device.type == devices.GPU:
-        limit = torch.cuda.mem_get_info(device)[1]
-    elif hasattr(os, "sysconf"):
-        limit = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
-    else:
-        return  # Windows does not overcommit, so the allocation itself fails at once.
+    limit = torch.cuda.mem_get_info(device)[1] if device.type == devices.GPU else _host_bytes()
     if 8 * numbers > limit:
         raise MemoryError(
             f"{what} would take {8e-9 * numbers:,.1f} GB, and {device} has {1e-9 * limit:,.1f} GB."
         )
+
+
+def _host_bytes() -> float:
+    """The machine's memory, or less if this process has a cap, as from `ulimit -v`."""
+    if sys.platform == "win32":
+        return math.inf  # Windows does not overcommit, so the allocation itself fails at once.
+    import resource
+
+    physical = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    cap = resource.getrlimit(resource.RLIMIT_AS)[0]
+    return physical if cap == resource.RLIM_INFINITY else min(physical, cap)

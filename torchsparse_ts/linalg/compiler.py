@@ -2,7 +2,6 @@
 
 import logging
 import threading
-import zlib
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -11,6 +10,8 @@ from typing import Any, TypeVar
 import numba
 import torch
 from numba.core.event import Event, Listener, install_listener
+
+from torchsparse_ts.linalg.code_cache import CodeCache, checksum
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -33,13 +34,11 @@ def inlined(function: Function) -> Function:
 
 def entry_point(function: Function) -> Function:
     """A function for Python to call through `ready`. It is cached, with all that it calls."""
-    # numba notices changes to this function's file alone, so the name carries a checksum of its neighbours.
-    folders = Path(__file__).parent, Path(function.__code__.co_filename).parent
-    sources = sorted(path for folder in folders for path in folder.glob("*.py"))
-    function.__qualname__ += f"_{zlib.crc32(b''.join(path.read_bytes() for path in sources)):x}"
+    # numba notices changes to this function's file alone, so the name carries a checksum of its imports.
+    function.__qualname__ += f"_{checksum(Path(function.__code__.co_filename)):x}"
     dispatcher = numba.njit(no_cfunc_wrapper=True, **OPTIONS)(function)
     try:
-        dispatcher.enable_caching()
+        dispatcher._cache = CodeCache(function)
     except RuntimeError:
         _Notice.outlook = "No cache folder is writable; set NUMBA_CACHE_DIR to compile only once."
     return dispatcher

@@ -1,20 +1,15 @@
 """Sparse autoregression with any drift (section 3.1)."""
 
 from dataclasses import KW_ONLY, dataclass
-from functools import partial
 from typing import Any, Self
 
-from torchsparse_ts.data.runs import Runs
 from torchsparse_ts.design.lags import Lags
 from torchsparse_ts.linalg.autograd import with_autograd
-from torchsparse_ts.models import responses, series
-from torchsparse_ts.models.base import TwoStepModel
-from torchsparse_ts.models.lag_result import lag_results
-from torchsparse_ts.models.saved.series import restored_lags, stored_series
+from torchsparse_ts.models.lag_model import LagModel
 
 
 @dataclass(eq=False, repr=False)
-class Autoregression(TwoStepModel):
+class Autoregression(LagModel):
     """Find the few lags, of one series or of a panel, that drive the next value.
 
     Parameters
@@ -104,19 +99,10 @@ class Autoregression(TwoStepModel):
     [2009, 2010]
     """
 
-    max_lag: int
     drift: Any = None
     theta_init: Any = None
     _: KW_ONLY
     basis: Any = None
-    shared: bool = False
-    neighbours: Any = None
-    deterministic: Any = "auto"
-    factors: str | None = "auto"
-    outliers: str | None = "auto"
-    h_init: Any = None
-    self_weight: Any = False
-    cov_type: str = "hc3"
 
     @with_autograd
     def fit(self, x: Any, exog: Any = None) -> Self:
@@ -124,15 +110,7 @@ class Autoregression(TwoStepModel):
 
         Several runs are a list of tables, a 3-D array (run, time, series), or a table indexed by (run, time).
         """
-        return self._adopt(**lag_results(self, x, exog, None, Lags(self.max_lag, self.basis), counts=False))
+        return self._fit(x, exog, None)
 
-    def _restore(self, stored: dict[str, Any]) -> Self:
-        return self._adopt(**restored_lags(self, stored, Lags(self.max_lag, self.basis), counts=False))
-
-    _stored = stored_series
-    _read = staticmethod(partial(Runs.of, name="x"))
-    predict, forecast, simulate = series.predict, series.forecast, series.simulate
-    forecast_paths, forecast_weights_ = series.forecast_paths, property(series.forecast_weights)
-    impulse_response, connectedness = responses.impulse_response, responses.connectedness
-    residuals, diagnostics, decompose = series.residuals, series.diagnostics, series.decompose
-    edges, granger, log_likelihood = series.edges, series.granger, series.log_likelihood
+    def _lags(self) -> Lags:
+        return Lags(self.max_lag, self.basis)

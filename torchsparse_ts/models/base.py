@@ -1,65 +1,27 @@
-"""What every two-step estimator shares: the call to the engine, its one assignment, intervals and tests."""
+"""What every two-step estimator shares: its options, its one result, and its intervals and tests."""
 
-from collections.abc import Callable
-from dataclasses import dataclass, fields, replace
-from typing import Any, Self, TypeVar
+from dataclasses import dataclass, fields
+from typing import Any, Generic, Self, TypeVar
 
 import numpy as np
 import pandas as pd
 import torch
 from scipy import stats
-from sklearn.base import BaseEstimator
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils.validation import check_is_fitted
-from tqdm.auto import tqdm
 
 from torchsparse_ts.data.tables import listed
-from torchsparse_ts.estimation.design import Design
-from torchsparse_ts.estimation.engine import fit_design
-from torchsparse_ts.estimation.family import Family
-from torchsparse_ts.estimation.fit import Fit
 from torchsparse_ts.estimation.options import Options
-from torchsparse_ts.linalg.devices import CPU, choose_device
-from torchsparse_ts.linalg.nested import moved
-from torchsparse_ts.models import archive
-from torchsparse_ts.models.result import Result
-from torchsparse_ts.models.warning import NonStationaryWarning, warn
+from torchsparse_ts.models.estimator import Estimator
 from torchsparse_ts.report.summary import Summary
+from torchsparse_ts.results.result import Result
+from torchsparse_ts.results.warning import NonStationaryWarning, warn
 
-SILENT_SECONDS = 3.0
-# `fitted`, or what stands in for it when a saved model is opened.
-Engine = Callable[[Design, Family, Options], Fit]
-Estimator = TypeVar("Estimator", bound=BaseEstimator)
-
-
-def fitted(design: Design, family: Family, options: Options) -> Fit:
-    """The engine's fit, with a progress bar if it takes long.
-
-    Designs are built, and fits are kept, on the CPU, so that a pickle opens on a machine with no GPU.
-    """
-    work = design.batch.numel() * design.features.n_rows * len(design.terms)
-    device = choose_device(options.device, None, work)
-    bar = "Fitting: {percentage:3.0f}%|{bar}| {elapsed}<{remaining}"
-    with tqdm(total=1.0 + 1e-9, delay=SILENT_SECONDS, leave=False, bar_format=bar) as shown:
-        fit = fit_design(*moved((design, family), device), options, shown.update)
-    if device == CPU:
-        return fit
-    design = replace(design, frequency=fit.design.frequency)  # Gaps cost each target rows of its own.
-    return replace(fit, design=design, family=family, workplace=device).to(CPU)
-
-
-def adopt(estimator: Estimator, results: dict[str, Any]) -> Estimator:
-    """Replace all results in one assignment, so that a fit that fails leaves the last one whole."""
-    estimator.__dict__ = (
-        {name: value for name, value in vars(estimator).items() if name[-1] != "_"}
-        | results
-        | {"_fitted_settings": archive.settings_of(estimator)}
-    )
-    return estimator
+AnyResult = TypeVar("AnyResult", bound=Result)
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
-class TwoStepModel(BaseEstimator):
+class TwoStepModel(Estimator, Generic[AnyResult]):
     """It holds its parameters and, once fitted, one frozen `Result`."""
 
     keep: Any = None
@@ -70,15 +32,17 @@ class TwoStepModel(BaseEstimator):
     folds: int = 5
     device: Any = None
 
-    save = archive.save
-
-    def _options(self, data: Any, **others: Any) -> Options:
-        own = self.get_params(deep=False)
+    def _options(self, data: Any = None, **overrides: Any) -> Options:
+        """The engine's options among the parameters. With no device named, a tensor of `data` names it."""
+        own = self.get_params(deep=False) | overrides
         if self.device is None and isinstance(data, torch.Tensor):
             own["device"] = data.device
-        return Options(**{f.name: own[f.name] for f in fields(Options) if f.name in own} | others)
+        return Options(**{field.name: own[field.name] for field in fields(Options) if field.name in own})
 
-    def _adopt(self, result: Result, **attributes: Any) -> Self:
+    def _adopt(self, result: AnyResult) -> Self:
+        return self._replace_results(result.attributes() | {"_result": result})
+
+    def _adopt_with_warnings(self, result: AnyResult) -> Self:
         fit = result.fit
         if fit.collapsed.any():
             warn(
@@ -90,15 +54,12 @@ class TwoStepModel(BaseEstimator):
         elif not fit.converged.all():
             step = "second step found no root" if fit.feasible.all() else "first step failed"
             where = "" if result.targets is None else f" for {listed(result.targets[~fit.converged.numpy()])}"
-            warn(
-                f"The {step}{where}, so the fit is not to be trusted. {fit.advice}",
-                ConvergenceWarning,
-            )
+            warn(f"The {step}{where}, so the fit is not to be trusted. {fit.advice}", ConvergenceWarning)
         if result.instability:
             warn(result.instability, NonStationaryWarning)
-        return adopt(self, result.attributes() | attributes | {"_result": result})
+        return self._adopt(result)
 
-    def _fitted(self) -> Any:
+    def _fitted(self) -> AnyResult:
         check_is_fitted(self)
         return self._result
 

@@ -1,22 +1,16 @@
 """Diffusions with any drift, observed at discrete times (section 4.1)."""
 
 from dataclasses import KW_ONLY, dataclass
-from typing import Any, Self, cast
+from typing import Any, Self
 
-from torchsparse_ts.data.runs import Runs
-from torchsparse_ts.design.run import Run
-from torchsparse_ts.forecast.diffusion import DiffusionProcess
+from torchsparse_ts.estimation.options import Options
+from torchsparse_ts.fitting.paths import PathFitter
 from torchsparse_ts.linalg.autograd import with_autograd
-from torchsparse_ts.models import series
-from torchsparse_ts.models.base import TwoStepModel
-from torchsparse_ts.models.path_fit import noise_facts, path_results, read_path
-from torchsparse_ts.models.saved.series import restored_path, stored_series
-from torchsparse_ts.models.series_fit import SeriesFit
-from torchsparse_ts.models.series_result import SeriesResult
+from torchsparse_ts.models.path_model import PathModel
 
 
 @dataclass(eq=False, repr=False)
-class Diffusion(TwoStepModel):
+class Diffusion(PathModel):
     """Find the few terms of the drift S in dX = S(φ(X), Z; θ) dt + σ(φ(X), Z) dW.
 
     Parameters
@@ -36,6 +30,8 @@ class Diffusion(TwoStepModel):
         terms: "trend", a seasonal period in steps, a pair (period, harmonics), or a list of them.
     factors : "auto" or None
         By default, the common factors of ten or more series that pass a test.
+    outliers : "auto" or None
+        By default, cells that were recorded wrongly are treated as missing. Real shocks stay.
     keep : names, positions or "own", optional
         Terms that are never penalised or dropped. "own" keeps each target's terms in its own past.
     lam : "auto", "cv", float or list of floats
@@ -65,6 +61,8 @@ class Diffusion(TwoStepModel):
         The first step, and the bound that each of its scores meets.
     noise_covariance_ : ndarray (series, series)
         Of σ dW, per unit of time, averaged over the data.
+    outliers_ : DataFrame
+        The recording errors: any run, `time`, `series`, `value`, and the value that was `expected`.
     background_ : DataFrame
         What was found: its `kind`, any `period`, `harmonics` or `time`, its `size`, and in which `series`.
     intercept_ : float or ndarray (target,)
@@ -94,11 +92,6 @@ class Diffusion(TwoStepModel):
     theta_init: Any = None
     _: KW_ONLY
     basis: Any = None
-    scheme: str = "trapezoid"
-    deterministic: Any = "auto"
-    factors: str | None = "auto"
-    h_init: Any = None
-    self_weight: Any = False
 
     @with_autograd
     def fit(self, x: Any, exog: Any = None, dt: Any = None) -> Self:
@@ -106,19 +99,7 @@ class Diffusion(TwoStepModel):
 
         Several runs are a list of tables, a 3-D array (run, time, series), or a table indexed by (run, time).
         """
-        return self._described(*path_results(self, x, exog, dt, self.basis))
+        return self._fit(x, exog, dt)
 
-    def _restore(self, stored: dict[str, Any]) -> Self:
-        return self._described(*restored_path(self, stored, self.basis))
-
-    def _described(self, data: Runs, run: Run, fits: SeriesFit, timed: bool) -> Self:
-        process = cast(DiffusionProcess, fits.process)
-        result = SeriesResult.of(data, run, self.deterministic, fits, noise_facts(process), timed=timed)
-        return self._adopt(result, noise_covariance_=process.noise_covariance.numpy())
-
-    _stored = stored_series
-    _read = staticmethod(read_path)
-    predict, forecast, simulate = series.predict_over_steps, series.forecast, series.simulate
-    forecast_paths = series.forecast_paths
-    residuals, diagnostics, decompose = series.residuals, series.diagnostics, series.decompose
-    edges, granger, log_likelihood = series.edges, series.granger, series.log_likelihood_over_steps
+    def _fitter(self, options: Options) -> PathFitter:
+        return PathFitter(self.basis, self.scheme, options)

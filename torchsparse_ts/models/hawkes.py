@@ -11,22 +11,22 @@ from torchsparse_ts.data.events import read_events
 from torchsparse_ts.data.times import given_times
 from torchsparse_ts.design.event_bins import Events
 from torchsparse_ts.design.event_blocks import Blocks
-from torchsparse_ts.estimation.events.fit import EventFit
+from torchsparse_ts.fitting.events import EventFitter, has_common_input
 from torchsparse_ts.forecast.paths import N_PATHS, require_room
 from torchsparse_ts.linalg.autograd import with_autograd
 from torchsparse_ts.models.base import TwoStepModel
-from torchsparse_ts.models.hawkes_fit import Observed
-from torchsparse_ts.models.hawkes_result import hawkes_result
-from torchsparse_ts.models.saved.events import restore_events, stored_events
-from torchsparse_ts.models.warning import warn
 from torchsparse_ts.report.diagnostics import DEFAULT_LAGS, Diagnostics, diagnose
 from torchsparse_ts.report.edges import pair_tests, with_false_discoveries_controlled
 from torchsparse_ts.report.forecast import require_level, with_intervals
 from torchsparse_ts.report.summary import Summary
+from torchsparse_ts.results.events import EventLog, HawkesResult
+from torchsparse_ts.results.warning import warn
+from torchsparse_ts.storage.events import restored_events, stored_events
+from torchsparse_ts.storage.fits import Stored
 
 
 @dataclass(eq=False, repr=False)
-class Hawkes(TwoStepModel):
+class Hawkes(TwoStepModel[HawkesResult]):
     """Find which marks excite which, and for how long. Each kernel is a step function of the lag.
 
     Parameters
@@ -65,8 +65,8 @@ class Hawkes(TwoStepModel):
     Attributes
     ----------
     coef_, stderr_, support_ : ndarray (block, target, source)
-        The second step, its sandwich error given the support, and the support. The coefficients are each
-        kernel's height on each block.
+        Each kernel's height on each block, its error given the support, and the support. The error is from
+        the inverse information, times any excess dispersion; for the paper's regression, a sandwich.
     dantzig_coef_, lam_ : ndarray, shaped like coef_
         The first step, and its bound: by default, on the score of each kernel's likeliest shape.
     marks_ : Index
@@ -148,10 +148,17 @@ class Hawkes(TwoStepModel):
         )
         width = None if self.bin_width is None else clock.length(self.bin_width, "bin_width")
         blocks = Blocks.of(events, list(map(str, labels)), max_lag, edges, width)
-        observed = Observed(events, clock, labels, blocks, max_lag, sizes is not None)
-        return self._adopt(**hawkes_result(*observed.fitted(self, exog, self._options(times)), observed))
+        log = EventLog(events, clock, labels, blocks, max_lag, sized=sizes is not None)
+        fitter = EventFitter(
+            log, self.signed, has_common_input(self.factors, len(labels)), self._options(times)
+        )
+        return self._adopt_with_warnings(fitter.result(self.deterministic, exog))
 
-    _stored, _restore = stored_events, restore_events
+    def _stored(self) -> Stored:
+        return stored_events(self._fitted())
+
+    def _restore(self, stored: Stored) -> Self:
+        return self._adopt(restored_events(stored, self.signed, self._options()))
 
     def summary(self, alpha: float = 0.05, method: str = "double") -> Summary:
         """Each selected kernel's integral, and the baselines, with intervals. Its `table` is a DataFrame."""
@@ -171,9 +178,7 @@ class Hawkes(TwoStepModel):
         result = self._fitted()
         lags = np.asarray(t)
         if lags.dtype.kind not in "iuf":
-            lags = np.reshape(
-                [result.observed.clock.length(lag, "t", True) for lag in lags.ravel()], lags.shape
-            )
+            lags = np.reshape([result.log.clock.length(lag, "t", True) for lag in lags.ravel()], lags.shape)
         return replace(result.intensity, heights=self.coef_).kernel(lags.astype(float))
 
     def kernels(self, alpha: float = 0.05, method: str = "double") -> pd.DataFrame:
@@ -211,15 +216,10 @@ class Hawkes(TwoStepModel):
         `significant` at the false discovery rate `fdr`. The statistic is the z of the whole kernel in its
         likeliest shape, and for the paper's regression the F of its blocks.
         """
-        fit = self._fitted().fit
+        result = self._fitted()
         if len(self.marks_) < 2:
             raise ValueError("A Granger test needs at least two marks.")
-        tests = (
-            fit.kernel_tests
-            if isinstance(fit, EventFit)
-            else fit.group_tests(fit.terms.by_source(len(self.marks_)))
-        )
-        return pair_tests(self.marks_, np.asarray(tests[0]), np.asarray(tests[1]), fdr)
+        return pair_tests(self.marks_, *result.pair_tests(), fdr)
 
     def intensity(
         self, at: Any, times: Any = None, marks: Any = None, *, sizes: Any = None, exog: Any = None
@@ -227,8 +227,8 @@ class Hawkes(TwoStepModel):
         """The rate of each mark at the times `at`, given the earlier events: by default, the fitted ones."""
         result = self._fitted()
         events, clock = (
-            result.observed.events if times is None else result.read(times, marks, sizes, windowed=False),
-            result.observed.clock,
+            result.log.events if times is None else result.log.like(times, marks, sizes, windowed=False),
+            result.log.clock,
         )
         if len(events) > 1:
             raise ValueError("The intensity belongs to one realisation; pass its times and marks.")
@@ -248,7 +248,7 @@ class Hawkes(TwoStepModel):
         """The log-likelihood per event in [start, end), given all earlier events and their sizes."""
         result, total, count = self._fitted(), 0.0, 0
         intensity = result.given(exog)
-        for events in result.read(times, marks, sizes, start, end):
+        for events in result.log.like(times, marks, sizes, start, end):
             rates = intensity.at(events.times[events.counted], events)
             total += np.log(np.take_along_axis(rates, events.marks[events.counted, None], 1)).sum()
             total -= np.diff(intensity.integral(np.array([events.start, events.end]), events), axis=0).sum()
@@ -275,25 +275,25 @@ class Hawkes(TwoStepModel):
         result = self._fitted()
         require_level(level)
         require_room(steps, n_paths, len(self.marks_))
-        length = result.observed.max_lag if dt is None else result.observed.clock.length(dt, "dt")
+        length = result.log.max_lag if dt is None else result.log.clock.length(dt, "dt")
         draws = result.future(steps * length, exog, random_state).draws(n_paths)
         cell = (draws.paths * steps + (draws.times / length).long().clamp_max(steps - 1)) * len(self.marks_)
         counts = (cell + draws.marks).bincount(minlength=n_paths * steps * len(self.marks_))
         counts = counts.view(n_paths, steps, -1).double()
-        ends = result.observed.events[-1].end + length * np.arange(1, steps + 1)
+        ends = result.log.events[-1].end + length * np.arange(1, steps + 1)
         return with_intervals(counts, result.labelled(counts.mean(0).numpy(), ends), level)
 
     def simulate(self, horizon: Any, *, exog: Any = None, random_state: int | None = None) -> pd.DataFrame:
         """The `time`, `mark` and any `size` of each event of a path that continues the data for `horizon`."""
         result = self._fitted()
-        observed = result.observed
-        future = result.future(observed.clock.length(horizon, "horizon"), exog, random_state)
-        draws, width = future.draws(1), observed.blocks.width
+        log = result.log
+        future = result.future(log.clock.length(horizon, "horizon"), exog, random_state)
+        draws, width = future.draws(1), log.blocks.width
         draws = draws.only(draws.times.argsort())
-        passed = (draws.times // width + 0.5) * width if observed.blocks.rounded else draws.times
-        times = observed.clock.labels(future.after.end + passed.numpy())
+        passed = (draws.times // width + 0.5) * width if log.blocks.rounded else draws.times
+        times = log.clock.labels(future.after.end + passed.numpy())
         table = pd.DataFrame({"time": times, "mark": self.marks_[draws.marks.numpy()]})
-        return table.assign(size=draws.sizes.numpy()) if observed.sized else table
+        return table.assign(size=draws.sizes.numpy()) if log.sized else table
 
     def diagnostics(self, lags: int = DEFAULT_LAGS, random_state: int | None = 0) -> Diagnostics:
         """Time rescaling: the integrated intensity between a mark's events is exponential if the fit holds.
@@ -302,10 +302,10 @@ class Hawkes(TwoStepModel):
         """
         result = self._fitted()
         rng, waits = np.random.default_rng(random_state), []
-        for events in result.observed.events:
+        for events in result.log.events:
             times, marks = events.times[events.counted], events.marks[events.counted]
             integral = result.intensity.integral(
-                times - result.observed.blocks.width * rng.random(len(times)), events
+                times - result.log.blocks.width * rng.random(len(times)), events
             )
             waits.append(
                 [np.diff(np.sort(integral[marks == mark, mark])) for mark in range(len(self.marks_))]

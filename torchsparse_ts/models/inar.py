@@ -1,20 +1,14 @@
 """Integer-valued autoregression of large order (section 3.2)."""
 
-from dataclasses import KW_ONLY, dataclass
-from functools import partial
+from dataclasses import dataclass
 from typing import Any, Self
 
-from torchsparse_ts.data.runs import Runs
-from torchsparse_ts.design.lags import Lags
 from torchsparse_ts.linalg.autograd import with_autograd
-from torchsparse_ts.models import responses, series
-from torchsparse_ts.models.base import TwoStepModel
-from torchsparse_ts.models.lag_result import lag_results
-from torchsparse_ts.models.saved.series import restored_lags, stored_series
+from torchsparse_ts.models.lag_model import LagModel
 
 
 @dataclass(eq=False, repr=False)
-class INAR(TwoStepModel):
+class INAR(LagModel):
     """Find the few lags, of one count series or of a panel, that raise the next count.
 
     Lag coefficients are never negative, and predicted means are always positive.
@@ -98,16 +92,7 @@ class INAR(TwoStepModel):
     ['mean', 'lower', 'upper']
     """
 
-    max_lag: int
-    _: KW_ONLY
-    shared: bool = False
-    neighbours: Any = None
-    deterministic: Any = "auto"
-    factors: str | None = "auto"
-    outliers: str | None = "auto"
-    h_init: Any = None
-    self_weight: Any = False
-    cov_type: str = "hc3"
+    _counts = True
 
     @with_autograd
     def fit(self, counts: Any, exog: Any = None, *, exposure: Any = None) -> Self:
@@ -117,15 +102,4 @@ class INAR(TwoStepModel):
         With `shared`, the background is in proportion to `exposure`, which is a number for each series or a
         table of them by time; and `exog` may be a dict in which a covariate is a table like the counts.
         """
-        return self._adopt(**lag_results(self, counts, exog, exposure, Lags(self.max_lag), counts=True))
-
-    def _restore(self, stored: dict[str, Any]) -> Self:
-        return self._adopt(**restored_lags(self, stored, Lags(self.max_lag), counts=True))
-
-    _stored = stored_series
-    _read = staticmethod(partial(Runs.of, name="counts", counts=True))
-    predict, forecast, simulate = series.predict, series.forecast, series.simulate
-    forecast_paths, forecast_weights_ = series.forecast_paths, property(series.forecast_weights)
-    impulse_response, connectedness = responses.impulse_response, responses.connectedness
-    residuals, diagnostics, decompose = series.residuals, series.diagnostics, series.decompose
-    edges, granger, log_likelihood = series.edges, series.granger, series.log_likelihood
+        return self._fit(counts, exog, exposure)

@@ -1,11 +1,9 @@
 """Open a saved model."""
 
 import os
-import warnings
 from typing import Any
 
 from torchsparse_ts.linalg.autograd import with_autograd
-from torchsparse_ts.models import archive
 from torchsparse_ts.models.autoregression import Autoregression
 from torchsparse_ts.models.diffusion import Diffusion
 from torchsparse_ts.models.hawkes import Hawkes
@@ -13,6 +11,7 @@ from torchsparse_ts.models.inar import INAR
 from torchsparse_ts.models.ornstein_uhlenbeck import OrnsteinUhlenbeck
 from torchsparse_ts.models.regressor import TwoStepRegressor
 from torchsparse_ts.models.sparse_pca import SparsePCA
+from torchsparse_ts.storage import archive
 
 KINDS = Autoregression, Diffusion, Hawkes, INAR, OrnsteinUhlenbeck, SparsePCA, TwoStepRegressor
 
@@ -24,7 +23,6 @@ def load(path: str | os.PathLike, **functions: Any) -> Any:
     Pass any `drift`, `basis`, `variance` or `self_weight` function of your own again, by that name. A drift
     or a basis that does not give the saved means is refused.
     """
-    name, settings, stored = archive.read(path, functions)
-    model = {kind.__name__: kind for kind in KINDS}[name](**settings)
-    with warnings.catch_warnings(action="ignore"):  # The fit gave its warnings, and the summary keeps them.
-        return model._restore(stored)
+    saved = archive.read(path, functions)
+    kind = {each.__name__: each for each in KINDS}[saved.model]
+    return kind(**saved.settings)._restore(saved.fit)

@@ -1,25 +1,15 @@
 """The Ornstein–Uhlenbeck process with a sparse drift matrix (section 4.2)."""
 
 from dataclasses import dataclass
-from functools import partial
-from typing import Any, Self, cast
+from typing import Any, Self
 
-import numpy as np
-
-from torchsparse_ts.data.runs import Runs
-from torchsparse_ts.design.run import Run
-from torchsparse_ts.forecast.diffusion import DiffusionProcess
 from torchsparse_ts.linalg.autograd import with_autograd
-from torchsparse_ts.models import series
-from torchsparse_ts.models.base import TwoStepModel
-from torchsparse_ts.models.path_fit import noise_facts, path_results, read_path
-from torchsparse_ts.models.saved.series import restored_path, stored_series
-from torchsparse_ts.models.series_fit import SeriesFit
-from torchsparse_ts.models.series_result import SeriesResult
+from torchsparse_ts.models.path_model import PathModel
+from torchsparse_ts.results.paths import OrnsteinUhlenbeckResult
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
-class OrnsteinUhlenbeck(TwoStepModel):
+class OrnsteinUhlenbeck(PathModel):
     """Find the few entries of A in dY = A (Y − μ) dt + dW, where W has a full covariance.
 
     Parameters
@@ -34,6 +24,8 @@ class OrnsteinUhlenbeck(TwoStepModel):
         terms: "trend", a seasonal period in steps, a pair (period, harmonics), or a list of them.
     factors : "auto" or None
         By default, the common factors of ten or more series that pass a test.
+    outliers : "auto" or None
+        By default, cells that were recorded wrongly are treated as missing. Real shocks stay.
     lam : "auto", "cv", float or list of floats
         A number bounds the score of standardised columns. "cv" and a list choose by cross-validation.
     threshold : "auto" or float
@@ -69,6 +61,8 @@ class OrnsteinUhlenbeck(TwoStepModel):
         Of A and any factors, slowest first. The fit is stationary if all have negative real parts.
     noise_covariance_ : ndarray (series, series)
         Of σ dW, per unit of time, averaged over the data.
+    outliers_ : DataFrame
+        The recording errors: any run, `time`, `series`, `value`, and the value that was `expected`.
     background_ : DataFrame
         What was found: its `kind`, any `period`, `harmonics` or `time`, its `size`, and in which `series`.
     intercept_ : float or ndarray (target,)
@@ -93,13 +87,11 @@ class OrnsteinUhlenbeck(TwoStepModel):
     ((3, 3), True)
     """
 
+    _result_kind = OrnsteinUhlenbeckResult
+    _input_name = "Y"
+
     keep: Any = "own"
-    scheme: str = "trapezoid"
-    deterministic: Any = "auto"
-    factors: str | None = "auto"
     variance: Any = "constant"
-    h_init: Any = None
-    self_weight: Any = False
 
     @with_autograd
     def fit(self, Y: Any, dt: Any = None, exog: Any = None) -> Self:
@@ -107,60 +99,4 @@ class OrnsteinUhlenbeck(TwoStepModel):
 
         Several runs are a list of tables, a 3-D array (run, time, series), or a table indexed by (run, time).
         """
-        return self._adopt(**_described(self.deterministic, *path_results(self, Y, exog, dt, None)))
-
-    def _restore(self, stored: dict[str, Any]) -> Self:
-        return self._adopt(**_described(self.deterministic, *restored_path(self, stored, None)))
-
-    _stored = stored_series
-    _read = staticmethod(partial(read_path, name="Y"))
-    predict, forecast, simulate = series.predict_over_steps, series.forecast, series.simulate
-    forecast_paths = series.forecast_paths
-    residuals, diagnostics, decompose = series.residuals, series.diagnostics, series.decompose
-    edges, granger, log_likelihood = series.edges, series.granger, series.log_likelihood_over_steps
-
-
-def _described(deterministic: Any, data: Runs, run: Run, fits: SeriesFit, timed: bool) -> dict[str, Any]:
-    process = cast(DiffusionProcess, fits.process)
-    theta, noise = np.atleast_2d(process.fit.theta.numpy()), process.noise_covariance.numpy()
-    moving = np.flatnonzero(np.diagonal(noise) > 0)
-    matrix, mean = (
-        np.nan_to_num(process.feedback()[0][np.ix_(moving, moving)]),
-        data.values.mean().to_numpy(copy=True),
-    )
-    eigenvalues = -np.sort(-np.linalg.eigvals(matrix))
-    growth = eigenvalues.real.max(initial=-np.inf)
-    mean[moving] = np.nan if growth >= 0 else np.linalg.solve(matrix, -theta[moving, -1])
-    # A series that may be a random walk has no mean, and nor has one that it drives.
-    rates = np.arange(len(theta)).reshape(*process.fit.design.batch, 1)
-    wanders = (process.fit.conf_int(terms=rates)[1].flatten() >= 0).numpy()[moving]
-    for _ in range(len(moving) if wanders.any() else 0):
-        wanders = wanders | ((matrix != 0) @ wanders)
-    mean[moving[wanders]] = np.nan
-    unit = " days" if timed and data.clock.in_days else ""
-    note = (
-        f"The fit is not stationary: its drift matrix has an eigenvalue with real part {growth:.3g}. "
-        "It has no mean level, and intervals may not hold; try deterministic='trend', or differences."
-    )
-    result = SeriesResult.of(
-        data,
-        run,
-        deterministic,
-        fits,
-        {"Slowest half-life": f"{_half_lives(np.array(growth)):.4g}{unit}"} | noise_facts(process),
-        instability=note if growth >= 0 else "",
-        by_target=True,
-        timed=timed,
-    )
-    half_lives = _half_lives(np.diagonal(theta))
-    return {
-        "result": result,
-        "noise_covariance_": noise,
-        "eigenvalues_": eigenvalues,
-        "half_lives_": half_lives,
-        "mean_": mean,
-    }
-
-
-def _half_lives(rates: np.ndarray) -> np.ndarray:
-    return np.divide(np.log(2), -rates, out=np.full_like(rates, np.inf), where=rates < 0)
+        return self._fit(Y, exog, dt)

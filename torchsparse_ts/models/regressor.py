@@ -1,7 +1,6 @@
 """Sparse regression in two steps (section 2)."""
 
 from dataclasses import KW_ONLY, dataclass
-from functools import partial
 from typing import Any, Self
 
 import numpy as np
@@ -9,36 +8,28 @@ import pandas as pd
 from sklearn.base import RegressorMixin
 from sklearn.utils.validation import column_or_1d
 
-from torchsparse_ts.data.levels import blocks_of, levels_of, with_indicators
+from torchsparse_ts.data.foreign import as_pandas, as_timed
+from torchsparse_ts.data.levels import levels_of, with_indicators
 from torchsparse_ts.data.tables import (
     as_features,
     as_table,
     as_tensor,
-    column_names,
-    features_seen,
+    refuse_extreme_units,
+    refuse_unsplit,
     require_same_order,
 )
-from torchsparse_ts.estimation.design import Design
-from torchsparse_ts.estimation.family import family_of
-from torchsparse_ts.estimation.fit import Fit
-from torchsparse_ts.estimation.options import Options
 from torchsparse_ts.estimation.sandwich import COV_TYPES
-from torchsparse_ts.estimation.terms import Terms
+from torchsparse_ts.fitting.regression import allowing_for_dependence, column_terms, fit_rows
 from torchsparse_ts.linalg.autograd import with_autograd
 from torchsparse_ts.linalg.rows import Rows
-from torchsparse_ts.models.base import Engine, TwoStepModel, fitted
-from torchsparse_ts.models.result import Result, rows_used
-from torchsparse_ts.models.saved.fits import recalling, stored_fit
-from torchsparse_ts.models.serial_regression import allowing_for_dependence
-
-
-def _fit_rows(columns: Terms, X: np.ndarray, y: np.ndarray, options: Options, engine: Engine = fitted) -> Fit:
-    design = Design.of(Rows((as_tensor(X),)), as_tensor(y), columns, options)
-    return engine(design, family_of(design.response, design.drift), options)
+from torchsparse_ts.models.base import TwoStepModel
+from torchsparse_ts.results.regression import RegressionResult
+from torchsparse_ts.storage.fits import Stored
+from torchsparse_ts.storage.regression import restored_regression, stored_regression
 
 
 @dataclass(eq=False, repr=False)
-class TwoStepRegressor(RegressorMixin, TwoStepModel):
+class TwoStepRegressor(RegressorMixin, TwoStepModel[RegressionResult]):
     """Select columns with the Dantzig selector, then refit them with weights 1/σ².
 
     Parameters
@@ -114,51 +105,39 @@ class TwoStepRegressor(RegressorMixin, TwoStepModel):
         """Fit to features `X` (n, d) and a response `y` (n,)."""
         if y is None:
             raise ValueError(f"{type(self).__name__} requires y to be passed, but the target y is None.")
+        X, y = as_timed(X), as_pandas(y)
+        refuse_unsplit(X, "X")
         require_same_order(X=X, y=y)
         if self.cov_type not in ("auto", *COV_TYPES):
             raise ValueError(f"cov_type must be one of {('auto', *COV_TYPES)}; got {self.cov_type!r}.")
-        automatic = self.cov_type == "auto"
         levels = levels_of(X, "X")
-        X = with_indicators(X, levels, "X")
-        table, options = as_table(X, "X"), self._options(X, cov_type="hc3" if automatic else self.cov_type)
-        response = as_table(y, "y", allow_1d=True).to_numpy()
-        response = column_or_1d(response, warn=len(getattr(y, "shape", ())) == 2)
+        table = as_table(with_indicators(X, levels, "X"), "X")
+        response = column_or_1d(
+            as_table(y, "y", allow_1d=True).to_numpy(), warn=len(getattr(y, "shape", ())) == 2
+        )
         if len(response) != len(table):
             raise ValueError(f"X has {len(table)} rows, but y has {len(response)}.")
-        fit_rows, data = (
-            partial(_fit_rows, Terms.of(column_names(table)).in_blocks(blocks_of(levels))),
-            (table.to_numpy(), response, options),
-        )
-        fit, facts = allowing_for_dependence(fit_rows, *data) if automatic else (fit_rows(*data), {})
-        return self._adopt(
-            Result(fit, facts=rows_used(fit) | facts), _levels=levels, **features_seen(X, table)
-        )
+        refuse_extreme_units(table, "X")
+        refuse_extreme_units(pd.DataFrame({"y": response}), "y")
 
-    def _stored(self) -> dict[str, Any]:
-        """The rows as they were fitted, which may be differences."""
-        result = self._fitted()
-        design = result.fit.design
-        return {
-            "X": design.features.read().numpy(),
-            "y": design.response.numpy(),
-            "columns": self._fitted_columns,
-            "levels": self._levels,
-            "facts": result.facts,
-            "fit": stored_fit(result.fit),
-        }
-
-    def _restore(self, stored: dict[str, Any]) -> Self:
-        table, levels = pd.DataFrame(stored["X"], columns=stored["columns"]), stored["levels"]
-        columns, options = (
-            Terms.of(column_names(table)).in_blocks(blocks_of(levels)),
-            self._options(None, cov_type="hc3"),
-        )
-        fit = _fit_rows(columns, stored["X"], stored["y"], options, recalling(stored["fit"]))
-        seen = features_seen(None if stored["columns"] is None else table, table)
-        return self._adopt(Result(fit, facts=stored["facts"]), _levels=levels, **seen)
+        terms = column_terms(table, levels)
+        if self.cov_type == "auto":
+            fit, rows = allowing_for_dependence(
+                terms, table.to_numpy(), response, self._options(X, cov_type="hc3")
+            )
+        else:
+            fit, rows = fit_rows(terms, table.to_numpy(), response, self._options(X)), None
+        columns = table.columns if isinstance(X, pd.DataFrame) or levels else None
+        return self._adopt_with_warnings(RegressionResult(fit, columns, levels, rows))
 
     def predict(self, X: Any) -> np.ndarray:
         """The fitted mean of each row of `X`."""
-        fit = self._fitted().fit
-        features = Rows((as_tensor(as_features(self, with_indicators(X, self._levels, "X"))),))
-        return fit.design.mean(features, fit.theta).numpy()
+        result = self._fitted()
+        table = as_features(self, with_indicators(as_timed(X), result.levels, "X"))
+        return result.fit.design.mean(Rows((as_tensor(table),)), result.fit.theta).numpy()
+
+    def _stored(self) -> Stored:
+        return stored_regression(self._fitted())
+
+    def _restore(self, stored: Stored) -> Self:
+        return self._adopt(restored_regression(stored, self._options(cov_type=stored["fit"]["error type"])))

@@ -1,224 +1,192 @@
-"""The methods that the estimators of a series or a panel share. Each is a function of a `SeriesResult`."""
+"""What the models of a series or a panel share: forecasts, residuals and tables of links."""
 
+from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 import pandas as pd
 import torch
 
+from torchsparse_ts.data.runs import Runs
 from torchsparse_ts.estimation.terms import Group
-from torchsparse_ts.forecast.combined import MEMBERS, Combined
+from torchsparse_ts.fitting.search import Search
 from torchsparse_ts.forecast.paths import N_PATHS
 from torchsparse_ts.linalg.autograd import with_autograd
 from torchsparse_ts.models.base import TwoStepModel
 from torchsparse_ts.report.diagnostics import DEFAULT_LAGS, Diagnostics, diagnose
 from torchsparse_ts.report.edges import pair_tests, with_false_discoveries_controlled
 from torchsparse_ts.report.forecast import as_columns, require_level, with_intervals
+from torchsparse_ts.results.series import Request, SeriesResult
+
+AnyResult = TypeVar("AnyResult", bound=SeriesResult)
 
 
-@with_autograd
-def predict(
-    self: TwoStepModel, X: Any, exog: Any = None, *, exposure: Any = None, combine: bool = False
-) -> pd.Series | pd.DataFrame | np.ndarray:
-    """One-step-ahead means, row for row with `X`; NaN where the history that they need is missing.
+@dataclass(eq=False, repr=False, kw_only=True)
+class SeriesModel(TwoStepModel[AnyResult]):
+    deterministic: Any = "auto"
+    factors: str | None = "auto"
+    outliers: str | None = "auto"
+    h_init: Any = None
+    self_weight: Any = False
 
-    They are the sparse model's, or with `combine` those of the predictor that `forecast` uses.
-    """
-    result, exog = self._fitted().given(exog, exposure, combine)
-    return result.predicted(X, exog)
+    def _read(self, x: Any, exog: Any, dt: Any = None) -> Runs:
+        """The user's input, checked and timed."""
+        raise NotImplementedError
 
+    def _search(self) -> Search:
+        return Search.of(self.deterministic, self.factors, self.outliers)
 
-@with_autograd
-def predict_over_steps(
-    self: TwoStepModel, X: Any, exog: Any = None, dt: Any = None
-) -> pd.Series | pd.DataFrame | np.ndarray:
-    """Where the drift takes each row's predecessor, row for row with `X`; NaN after a gap."""
-    return self._fitted().predicted(X, exog, dt)
+    @with_autograd
+    def forecast(
+        self,
+        steps: Any,
+        level: Any = 0.95,
+        *,
+        combine: bool = True,
+        exog: Any = None,
+        exposure: Any = None,
+        history: Any = None,
+        n_paths: int = N_PATHS,
+        random_state: int | None = 0,
+    ) -> pd.DataFrame:
+        """The mean and a prediction interval for each of the next `steps` times.
 
+        Parameters
+        ----------
+        steps : int or pandas.Index
+            How many, or the times themselves, which may skip holidays or, for a diffusion, be uneven.
+        level : float or list of floats
+            The interval's probability. Its ends are quantiles of simulated paths.
+        combine : bool
+            Average the sparse model with dense ones, and allow for error in the coefficients. Diffusions and
+            shared fits forecast as they were fitted.
+        exog : array (steps, covariates), optional
+            The future covariates, needed if the fit had any.
+        exposure : optional
+            As in `INAR.fit`, for the future. By default the last one stays.
+        history : optional
+            Data like those fitted, to continue instead of them. The model is not refitted.
+        n_paths : int
+        random_state : int, optional
+            The default makes forecasts repeatable; None draws afresh.
 
-@with_autograd
-def log_likelihood(
-    self: TwoStepModel, X: Any, exog: Any = None, *, exposure: Any = None, combine: bool = False
-) -> pd.Series | pd.DataFrame | np.ndarray:
-    """The log density of each value given the past, shaped like `predict`. For counts, a log probability.
-
-    The law is negative binomial for counts, Bernoulli for the logistic drift on 0/1 data, and else normal.
-    """
-    result, exog = self._fitted().given(exog, exposure, combine)
-    return result.predicted(X, exog, densities=True)
-
-
-@with_autograd
-def log_likelihood_over_steps(
-    self: TwoStepModel, X: Any, exog: Any = None, dt: Any = None
-) -> pd.Series | pd.DataFrame | np.ndarray:
-    """The normal log density of each value given the row before, shaped like `predict`."""
-    return self._fitted().predicted(X, exog, dt, densities=True)
-
-
-@with_autograd
-def forecast(
-    self: TwoStepModel,
-    steps: Any,
-    level: Any = 0.95,
-    *,
-    combine: bool = True,
-    exog: Any = None,
-    exposure: Any = None,
-    history: Any = None,
-    n_paths: int = N_PATHS,
-    random_state: int | None = 0,
-) -> pd.DataFrame:
-    """The mean and a prediction interval for each of the next `steps` times.
-
-    Parameters
-    ----------
-    steps : int or pandas.Index
-        How many, or the times themselves, which may skip holidays or, for a diffusion, be uneven.
-    level : float or list of floats
-        The interval's probability. Its ends are quantiles of simulated paths.
-    combine : bool
-        Average the sparse model with dense ones, and allow for error in the coefficients. Diffusions and
-        shared fits forecast as they were fitted.
-    exog : array (steps, covariates), optional
-        The future covariates, needed if the fit had any.
-    exposure : optional
-        As in `INAR.fit`, for the future. By default the last one stays.
-    history : optional
-        Data like those fitted, to continue instead of them. The model is not refitted.
-    n_paths : int
-    random_state : int, optional
-        The default makes forecasts repeatable; None draws afresh.
-
-    Returns
-    -------
-    DataFrame
-        Columns `mean`, `lower` and `upper`, indexed by any run, the time, and for a panel the series.
-        A list of levels gives `lower_80`, `upper_80` and so on.
-    """
-    require_level(level)
-    result, exog = self._fitted().given(exog, exposure, combine)
-    return result.drawn(steps, n_paths, exog, history, random_state, partial(with_intervals, level=level))
-
-
-@with_autograd
-def forecast_paths(
-    self: TwoStepModel,
-    steps: Any,
-    *,
-    combine: bool = True,
-    exog: Any = None,
-    exposure: Any = None,
-    history: Any = None,
-    n_paths: int = N_PATHS,
-    random_state: int | None = 0,
-) -> pd.DataFrame:
-    """The paths behind `forecast`, with its rows and a column for each, for totals and other functions."""
-    result, exog = self._fitted().given(exog, exposure, combine)
-    return result.drawn(steps, n_paths, exog, history, random_state, as_columns)
-
-
-@with_autograd
-def forecast_weights(self: TwoStepModel) -> pd.Series | pd.DataFrame:
-    """The share of each member in the combined predictor; for a panel, a row for each series."""
-    result = self._fitted()
-    process, series = result.combined(result.process), result.data.values.columns
-    weights = process.weights.numpy() if isinstance(process, Combined) else np.ones((len(series), 1))
-    table = pd.DataFrame(weights, series, MEMBERS[: weights.shape[1]], copy=True)
-    return table if len(table) > 1 else table.iloc[0].rename(None)
-
-
-def simulate(
-    self: TwoStepModel, steps: Any, *, exog: Any = None, random_state: int | None = None
-) -> pd.DataFrame | pd.Series:
-    """One path of the fitted model that continues the data, labelled like them. See `forecast`."""
-
-    def as_drawn(paths: torch.Tensor, labelled: Any) -> Any:
-        labelled.iloc[:] = paths[0].reshape(labelled.shape).numpy()
-        return labelled
-
-    result, exog = self._fitted().given(exog, None, combine=False)
-    return result.drawn(steps, 1, exog, None, random_state, as_drawn)
-
-
-def residuals(self: TwoStepModel, standardised: bool = False) -> pd.Series | pd.DataFrame:
-    """The response minus its fitted mean, optionally over its fitted standard deviation. NaN in gaps."""
-    result = self._fitted()
-    return result.by_time(result.process.fit.residuals(standardised))[result.has_history].squeeze(axis=1)
-
-
-def diagnostics(self: TwoStepModel, lags: int = DEFAULT_LAGS, random_state: int | None = 0) -> Diagnostics:
-    """Autocorrelations of the standardised residuals, and the probability integral transform.
-
-    For counts the transform is randomised, by `random_state`, so that it is uniform under the model.
-    """
-    result = self._fitted()
-    fit, response = result.process.fit, result.process.fit.design.response
-    jitter = torch.from_numpy(np.random.default_rng(random_state).random(response.shape))
-    parts = fit.residuals(standardised=True), fit.family.uniform(response, *fit.moments(), jitter)
-    shocks, uniform = (result.by_time(part).reset_index(drop=True) for part in parts)
-    return diagnose(shocks, uniform.mask(shocks.isna()), lags)
-
-
-def decompose(self: TwoStepModel, series: Any = None) -> pd.DataFrame:
-    """Each fitted `value` of one `series`, beside its `background`: its level with no links and no noise.
-
-    That is the least-squares fit of the values on what `background_` lists for the series, and on any
-    deterministic terms that you named.
-    """
-    result = self._fitted()
-    values = result.data.values
-    if series not in values.columns and (series is not None or values.shape[1] > 1):
-        raise ValueError(f"Pass series=, such as {values.columns.tolist()[0]!r}, to pick one of the panel.")
-    number = 0 if series is None else values.columns.get_loc(series)
-    return pd.DataFrame(
-        {"value": values.iloc[:, number], "background": result.described.regressed(number)[0]}
-    )
-
-
-def edges(
-    self: TwoStepModel, alpha: float = 0.05, fdr: float | None = 0.05, method: str = "double"
-) -> pd.DataFrame:
-    """The selected links as rows of source, target and any lag, with the columns of `summary().table`.
-
-    Only those are listed that pass Benjamini–Hochberg at the rate `fdr` among all candidate edges. None lists
-    every one. `alpha` and `method` are as in `conf_int`.
-    """
-    result = self._fitted()
-    terms, series = result.terms, result.data.values.columns
-    if Group.LINK not in terms.group:
-        raise ValueError("With a basis or a drift of your own a term is not one edge; see granger().")
-    target, term = np.nonzero(result.listed)
-    ends = {"source": series[terms.source[term]], "target": series[target]}
-    table = pd.DataFrame(ends | ({"lag": terms.lag[term]} if terms.lag.any() else {}))
-    table = table.join(result.selected(alpha, method).reset_index(drop=True))[terms.group[term] == Group.LINK]
-    return with_false_discoveries_controlled(table, terms.n_main * len(series), fdr)
-
-
-def granger(self: TwoStepModel, fdr: float = 0.05) -> pd.DataFrame:
-    """Whether each series helps to predict each other one, given the past of all the rest.
-
-    All of the source's lags and basis terms are tested together, whether or not they were selected.
-
-    Parameters
-    ----------
-    fdr : float
-        The false discovery rate, by Benjamini–Hochberg, among the pairs that are marked `significant`.
-
-    Returns
-    -------
-    DataFrame
-        A row for each ordered pair: `source`, `target`, the F `statistic`, `p_value` and `significant`. They
-        are NaN for a constant series, and for a source that selected terms determine.
-    """
-    result = self._fitted()
-    series = result.data.values.columns
-    if len(series) < 2:
-        raise ValueError(
-            "A Granger test needs a panel of at least two series; for a covariate, see wald_test."
+        Returns
+        -------
+        DataFrame
+            Columns `mean`, `lower` and `upper`, indexed by any run, the time, and for a panel the series.
+            A list of levels gives `lower_80`, `upper_80` and so on.
+        """
+        require_level(level)
+        request = Request(exog, exposure, combine=combine)
+        return self._fitted().drawn(
+            steps, n_paths, request, history, random_state, partial(with_intervals, level=level)
         )
-    if not any(result.terms.sources):
-        raise ValueError("The parameters of your drift belong to no one series; test them with wald_test.")
-    statistic, p_value = result.fit.group_tests(result.terms.by_source(len(series)))
-    return pair_tests(series, statistic.numpy(), p_value.numpy(), fdr)
+
+    @with_autograd
+    def forecast_paths(
+        self,
+        steps: Any,
+        *,
+        combine: bool = True,
+        exog: Any = None,
+        exposure: Any = None,
+        history: Any = None,
+        n_paths: int = N_PATHS,
+        random_state: int | None = 0,
+    ) -> pd.DataFrame:
+        """The paths behind `forecast`, with its rows and a column for each, for totals and the like."""
+        request = Request(exog, exposure, combine=combine)
+        return self._fitted().drawn(steps, n_paths, request, history, random_state, as_columns)
+
+    def simulate(
+        self, steps: Any, *, exog: Any = None, random_state: int | None = None
+    ) -> pd.DataFrame | pd.Series:
+        """One path of the fitted model that continues the data, labelled like them. See `forecast`."""
+
+        def as_drawn(paths: torch.Tensor, labelled: Any) -> Any:
+            labelled.iloc[:] = paths[0].reshape(labelled.shape).numpy()
+            return labelled
+
+        return self._fitted().drawn(steps, 1, Request(exog), None, random_state, as_drawn)
+
+    def residuals(self, standardised: bool = False) -> pd.Series | pd.DataFrame:
+        """The response minus its fitted mean, optionally over its fitted standard deviation. NaN in gaps."""
+        result = self._fitted()
+        return result.by_time(result.process.fit.residuals(standardised))[result.has_history].squeeze(axis=1)
+
+    def diagnostics(self, lags: int = DEFAULT_LAGS, random_state: int | None = 0) -> Diagnostics:
+        """Autocorrelations of the standardised residuals, and the probability integral transform.
+
+        For counts the transform is randomised, by `random_state`, so that it is uniform under the model.
+        """
+        result = self._fitted()
+        fit, response = result.process.fit, result.process.fit.design.response
+        jitter = torch.from_numpy(np.random.default_rng(random_state).random(response.shape))
+        parts = fit.residuals(standardised=True), fit.family.uniform(response, *fit.moments(), jitter)
+        shocks, uniform = (result.by_time(part).reset_index(drop=True) for part in parts)
+        return diagnose(shocks, uniform.mask(shocks.isna()), lags)
+
+    def decompose(self, series: Any = None) -> pd.DataFrame:
+        """Each fitted `value` of one `series`, beside its `background`: its level with no links and no noise.
+
+        That is the least-squares fit of the values on what `background_` lists for the series, and on any
+        deterministic terms that you named.
+        """
+        result = self._fitted()
+        values = result.data.given.values
+        if series not in values.columns and (series is not None or values.shape[1] > 1):
+            raise ValueError(
+                f"Pass series=, such as {values.columns.tolist()[0]!r}, to pick one of the panel."
+            )
+        number = 0 if series is None else values.columns.get_loc(series)
+        return pd.DataFrame(
+            {"value": values.iloc[:, number], "background": result.background.regressed(number)[0]}
+        )
+
+    def edges(self, alpha: float = 0.05, fdr: float | None = 0.05, method: str = "double") -> pd.DataFrame:
+        """The selected links as rows of source, target and any lag, with the columns of `summary().table`.
+
+        Only those are listed that pass Benjamini–Hochberg at the rate `fdr` among all candidate edges. None
+        lists every one. `alpha` and `method` are as in `conf_int`.
+        """
+        result = self._fitted()
+        terms, series = result.terms, result.series
+        if Group.LINK not in terms.group:
+            raise ValueError("With a basis or a drift of your own a term is not one edge; see granger().")
+        target, term = np.nonzero(result.listed)
+        ends = {"source": series[terms.source[term]], "target": series[target]}
+        table = pd.DataFrame(ends | ({"lag": terms.lag[term]} if terms.lag.any() else {}))
+        table = table.join(result.selected(alpha, method).reset_index(drop=True))[
+            terms.group[term] == Group.LINK
+        ]
+        return with_false_discoveries_controlled(table, terms.n_main * len(series), fdr)
+
+    def granger(self, fdr: float = 0.05) -> pd.DataFrame:
+        """Whether each series helps to predict each other one, given the past of all the rest.
+
+        All of the source's lags and basis terms are tested together, whether or not they were selected.
+
+        Parameters
+        ----------
+        fdr : float
+            The false discovery rate, by Benjamini–Hochberg, among the pairs that are marked `significant`.
+
+        Returns
+        -------
+        DataFrame
+            A row for each ordered pair: `source`, `target`, the F `statistic`, `p_value` and `significant`.
+            They are NaN for a constant series, and for a source that selected terms determine.
+        """
+        result = self._fitted()
+        series = result.series
+        if len(series) < 2:
+            raise ValueError(
+                "A Granger test needs a panel of at least two series; for a covariate, see wald_test."
+            )
+        if not any(result.terms.sources):
+            raise ValueError(
+                "The parameters of your drift belong to no one series; test them with wald_test."
+            )
+        statistic, p_value = result.fit.group_tests(result.terms.by_source(len(series)))
+        return pair_tests(series, statistic.numpy(), p_value.numpy(), fdr)

@@ -8,11 +8,12 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 import torch
-from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, TransformerMixin
+from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils.validation import check_is_fitted
 
 from torchsparse_ts.data.clock import Clock
+from torchsparse_ts.data.foreign import as_timed
 from torchsparse_ts.data.panel_times import PanelTimes
 from torchsparse_ts.data.tables import (
     as_features,
@@ -21,26 +22,26 @@ from torchsparse_ts.data.tables import (
     column_names,
     features_seen,
     listed,
+    refuse_extreme_units,
     require_columns,
 )
 from torchsparse_ts.design.recording_errors import coded_cells
 from torchsparse_ts.linalg.devices import choose_device
 from torchsparse_ts.linalg.power import unit
-from torchsparse_ts.models import archive
-from torchsparse_ts.models.base import adopt
-from torchsparse_ts.models.warning import warn
+from torchsparse_ts.models.estimator import Estimator
 from torchsparse_ts.pca.baseline import Baseline, adjusted_variances, remove_baseline
 from torchsparse_ts.pca.components import Component, Settings, components
 from torchsparse_ts.pca.gaps import fill_gaps
 from torchsparse_ts.pca.panel import DEFAULT_CLIP, clip_columns
 from torchsparse_ts.pca.penalised import MAX_ITER, PENALTIES
 from torchsparse_ts.report.summary import Summary
+from torchsparse_ts.results.warning import warn
 
 STORED = {"columns": "_fitted_columns", "names": "_names", "varies": "_varies", "facts": "_settings"}
 
 
 @dataclass(eq=False, repr=False)
-class SparsePCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
+class SparsePCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
     """Sparse principal components of serially dependent, perhaps heavy-tailed data.
 
     Each component solves equation 2.2 or 2.3 on a ball around a pilot estimate. Its scores are then
@@ -114,9 +115,14 @@ class SparsePCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
 
     def fit(self, X: Any, y: Any = None) -> Self:
         """Find the components of X (n, p), whose rows are in time order or dated. NaN is a gap."""
+        X = as_timed(X)
         table = as_table(X, "X", allow_missing=True, min_rows=2)
+        refuse_extreme_units(table, "X")
         self._check_parameters(*table.shape)
-        seen, times = features_seen(X, table), PanelTimes.of(table.index, self.detrend)
+        seen, times = (
+            features_seen(table, isinstance(X, pd.DataFrame)),
+            PanelTimes.of(table.index, self.detrend),
+        )
         device, order = choose_device(self.device, X, table.size), times.elapsed.argsort()
         table, outliers = _without_codes(table, self.clip is not None)
         data = torch.from_numpy(table.to_numpy().take(order, 0)).to(device)
@@ -135,8 +141,8 @@ class SparsePCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
             )
         counts = {"Missing cells": missing - len(outliers), "Recording errors": len(outliers)}
         facts = {name: f"{count:,}" for name, count in counts.items() if count}
-        return adopt(
-            self, seen | results | {"_settings": self._described(*table.shape) | facts, "outliers_": outliers}
+        return self._replace_results(
+            seen | results | {"_settings": self._described(*table.shape) | facts, "outliers_": outliers}
         )
 
     def transform(self, X: Any, time: Any = None) -> np.ndarray:
@@ -145,12 +151,14 @@ class SparsePCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
         After `detrend=True`, a row's time is its entry of `time` (n,), else its label, else its position:
         row i of an array is taken to lie at the time of fitted row i.
         """
+        X = as_timed(X)
         values = as_features(self, X, allow_missing=True).to_numpy()
         return _scores(self.__dict__, values, self._time_of(X, len(values), time))
 
     def inverse_transform(self, X: Any, time: Any = None) -> np.ndarray:
         """The rows (n, p) in the span of the components that have the scores X (n, k), in user units."""
         check_is_fitted(self)
+        X = as_timed(X)
         table = as_table(X, "X") if np.shape(X)[1:] != (0,) else pd.DataFrame(X, dtype=float)
         if table.shape[1] != self.n_components_:
             raise ValueError(f"X has {table.shape[1]} columns of scores for {self.n_components_} components.")
@@ -181,8 +189,6 @@ class SparsePCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
         largest = [f"{name}: {_largest(loadings, top)}" for name, loadings in self.loadings().items()]
         return Summary("Sparse PCA", self._settings, table, (*largest, *self._caveats()))
 
-    save = archive.save
-
     def _stored(self) -> dict[str, Any]:
         times = self._times and [self._times.clock.origin, self._times.elapsed, self._times.labelled]
         results = {name: value for name, value in vars(self).items() if name.endswith("_")}
@@ -190,8 +196,8 @@ class SparsePCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
 
     def _restore(self, stored: dict[str, Any]) -> Self:
         times = stored["times"] and PanelTimes(Clock(stored["times"][0]), *stored["times"][1:])
-        return adopt(
-            self, stored["results"] | {"_times": times} | {own: stored[name] for name, own in STORED.items()}
+        return self._replace_results(
+            stored["results"] | {"_times": times} | {own: stored[name] for name, own in STORED.items()}
         )
 
     def __sklearn_tags__(self) -> Any:

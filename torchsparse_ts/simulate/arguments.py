@@ -29,8 +29,8 @@ def gaussian_noise(
     shape: tuple[int, ...], steps: int, like: Tensor, generator: torch.Generator | None
 ) -> Tensor:
     """Standard normal numbers for a whole simulation, which then overwrites them with its path."""
-    require_memory(2 * torch.Size(shape).numel(), f"A simulation of shape {shape}", like.device)
     require_few_steps(steps)
+    require_memory(2 * torch.Size(shape).numel(), f"A simulation of shape {shape}", like.device)
     return like.new_empty(shape).normal_(generator=generator)
 
 

@@ -64,8 +64,8 @@ def inar(
     weights = matrices.flip(0).transpose(0, 1).flatten(1)  # (target, lag × source), oldest lag first
     target, term = weights.nonzero(as_tuple=True)
     shape = (*batch, max_lag + burn_in + n, width)
-    require_memory(2 * torch.Size(shape).numel(), f"A simulation of shape {shape}", device)
     require_few_steps(burn_in + n)
+    require_memory(2 * torch.Size(shape).numel(), f"A simulation of shape {shape}", device)
     path = coef.new_zeros(shape)
     for now in range(max_lag, path.shape[-2]):
         parents, alpha = path[..., now - max_lag : now, :].flatten(-2)[..., term], weights[target, term]

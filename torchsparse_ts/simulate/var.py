@@ -50,10 +50,10 @@ def spiked_var(
     _check(leading, nu, n, innovations)
     basis = _eigenvectors(leading, nu, generator)
     eigenvalues = nu ** torch.arange(1, basis.shape[1] + 1, dtype=basis.dtype, device=device)
+    require_few_steps(n)
     require_memory(
         3 * n * len(leading) * torch.Size(batch).numel(), f"A simulation of {n:,} rows", leading.device
     )
-    require_few_steps(n)
     noise = _innovations(innovations, leading.new_empty(*batch, n, len(leading)), generator)
     # Along each eigenvector the process is a scalar AR(1), so A is never formed.
     shocks = noise @ basis

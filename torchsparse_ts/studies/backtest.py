@@ -1,7 +1,7 @@
 """Rolling-origin forecasts, beside two baselines that a model should beat."""
 
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import cached_property
 from numbers import Integral, Real
 from typing import Any
 
@@ -12,14 +12,17 @@ from sklearn.base import clone
 from torch import Tensor
 from tqdm.auto import tqdm
 
-from torchsparse_ts.data.network import flat_covariates
+from torchsparse_ts.data.runs import Runs
+from torchsparse_ts.data.series import SeriesData
 from torchsparse_ts.data.tables import as_tensor
+from torchsparse_ts.fitting.engine import SILENT_SECONDS
 from torchsparse_ts.forecast.paths import is_plain
 from torchsparse_ts.linalg.autograd import with_autograd
 from torchsparse_ts.linalg.checks import require_positive_integers
-from torchsparse_ts.models.base import SILENT_SECONDS, TwoStepModel
+from torchsparse_ts.models.series import SeriesModel
 from torchsparse_ts.report.forecast import ranked_probability_score, require_level, with_intervals
 from torchsparse_ts.report.summary import Summary
+from torchsparse_ts.results.series import Request, SeriesResult
 
 N_PATHS = 1000
 ROWS_PER_OWN_LAG = 5  # with fewer, least squares would be too weak a baseline
@@ -28,13 +31,13 @@ BASELINES = ("last value", "own lags")
 
 @dataclass(frozen=True, repr=False, eq=False)
 class Backtest(Summary):
-    """`table` has the errors by steps ahead. `forecasts` has a row for each origin, time and series."""
+    """`table` has the errors by steps ahead. `forecasts` has a row for each run, origin, time and series."""
 
     forecasts: pd.DataFrame | None = None
 
 
 def backtest(
-    model: TwoStepModel,
+    model: SeriesModel,
     data: Any,
     exog: Any = None,
     *,
@@ -54,11 +57,12 @@ def backtest(
     ----------
     model : Autoregression, INAR, Diffusion or OrnsteinUhlenbeck
     data, exog
-        As for `fit`. Future covariates are taken as known.
+        As for `fit`. Future covariates are taken as known. Several runs are fitted together, and each is
+        forecast from its own later rows.
     steps : int
         How far ahead.
     train : float or int
-        The share, or the number, of rows in the first fit.
+        The share, or the number, of rows of each run in the first fit.
     refit_every : int, optional
         Refit on all earlier rows after this many origins. By default, never.
     window : int, optional
@@ -68,46 +72,37 @@ def backtest(
     **fit_params
         Such as a diffusion's `dt`, or an `exposure` for each series or by labelled time.
     """
-    if not hasattr(model, "_read"):
+    if not isinstance(model, SeriesModel):
         raise TypeError(f"backtest needs a model of a series or a panel; got {type(model).__name__}.")
     if np.ndim(fit_params.get("dt", 0)):
         raise ValueError("backtest takes one dt for all rows. For uneven steps, put the times in the index.")
     if np.ndim(level):
         raise ValueError(f"backtest takes one level; got {level!r}.")
     require_level(level)
-    require_positive_integers(
-        steps=steps,
-        **{
-            name: value
-            for name, value in {"refit_every": refit_every, "window": window}.items()
-            if value is not None
-        },
-    )
-    if getattr(model, "shared", False):
-        exog = flat_covariates(exog, model._read(data, None).values.columns)
-    read = partial(model._read, **{name: value for name, value in fit_params.items() if name == "dt"})
-    runs = read(data, exog)
-    if len(runs.parts) > 1:
-        raise ValueError(f"backtest takes one run; got {len(runs.parts)}.")
-    values, first = runs.model.values, _first_origin(train, len(runs.model.values), steps)
-    covariates, tables = runs.model.exog if runs.model.exog.shape[1] else None, []
-    for origin in tqdm(range(first, len(values)), desc="backtest", delay=SILENT_SECONDS, leave=False):
-        if (origin - first) % (refit_every or len(values)) == 0:
-            start = max(0, origin - (window or origin))
-            known = None if covariates is None else covariates.iloc[start:]
-            # With the levels of all rows, since some may first come after these.
-            rows = read(values.iloc[start:origin], None if known is None else known.iloc[: origin - start])
-            fitted = clone(model).fit(replace(rows, levels=runs.levels), **fit_params)
-            fit = _Fitted.of(fitted, values.iloc[start:], known, origin - start)
-        if covariates is None or not covariates.iloc[origin : origin + steps].isna().any(axis=None):
-            tables.append(fit.forecasts(origin - start, steps, level, n_paths))
-    if not tables:
+    require_positive_integers(steps=steps)
+    require_positive_integers(**{} if refit_every is None else {"refit_every": refit_every})
+    require_positive_integers(**{} if window is None else {"window": window})
+    runs = model._read(data, exog, fit_params.get("dt"))
+    firsts = np.array([_first_origin(train, len(part.values), steps) for part in runs.parts])
+    lengths = np.array([len(part.values) for part in runs.parts])
+    tables: list[list[pd.DataFrame]] = [[] for _ in runs.parts]
+    for passed in tqdm(range((lengths - firsts).max()), desc="backtest", delay=SILENT_SECONDS, leave=False):
+        origins = np.minimum(firsts + passed, lengths)
+        if passed % (refit_every or lengths.max()) == 0:
+            starts = (origins - (window or origins)).clip(0)
+            forecasters = _forecasters(model, runs, starts, origins, fit_params)
+        for run in np.flatnonzero(origins < lengths):
+            if not runs.parts[run].exog.iloc[origins[run] : origins[run] + steps].isna().any(axis=None):
+                tables[run].append(
+                    forecasters[run].forecasts(int(origins[run] - starts[run]), steps, level, n_paths)
+                )
+    if not all(tables):
         raise ValueError("exog has missing values after every origin, so nothing can be forecast.")
-    forecasts = pd.concat(tables).dropna(subset=["actual", "mean", *BASELINES])
+    forecasts = runs.joined([pd.concat(own) for own in tables]).dropna(subset=["actual", "mean", *BASELINES])
     facts: dict[str, object] = {
         "Model": type(model).__name__,
-        "Rows in the first fit": f"{min(first, window or first):,}",
-        "Origins": f"{len(tables):,}",
+        "Rows in the first fit": f"{np.minimum(firsts, window or firsts).sum():,}",
+        "Origins": f"{sum(map(len, tables)):,}",
     }
     notes = (
         "A row for each number of steps ahead. The first four columns are root mean squared errors over all "
@@ -118,37 +113,62 @@ def backtest(
     return Backtest("Backtest", facts, _errors(forecasts), notes, forecasts)
 
 
+def _forecasters(
+    model: SeriesModel, runs: Runs, starts: np.ndarray, origins: np.ndarray, fit_params: dict[str, Any]
+) -> list["_Forecaster"]:
+    """One fit to the rows of each run from its start to its origin."""
+    # The runs keep the levels of their covariates, since some may first come after these rows.
+    spans = list(zip(runs.parts, starts, origins, strict=True))
+    past = replace(runs, parts=[part.rows(start, origin) for part, start, origin in spans])
+    result = clone(model).fit(past, **fit_params)._fitted()
+    own = _own_lags([part.values.to_numpy() for part in past.parts], result.process.memory)
+    labels = [None] if runs.labels is None else runs.labels
+    return [
+        _Forecaster(result, label, part.rows(start, None), origin - start, own)
+        for label, (part, start, origin) in zip(labels, spans, strict=True)
+    ]
+
+
 @dataclass(frozen=True, eq=False)
-class _Fitted:
-    """A `model` and the `own` lags, fitted to the first rows of `values`; and its one-step log scores."""
+class _Forecaster:
+    """A `result` and the baseline of `own` lags, for one `run` whose first `n_fitted` rows they have seen."""
 
-    model: Any
-    values: pd.DataFrame
-    covariates: pd.DataFrame | None
+    result: SeriesResult
+    label: Any
+    run: SeriesData
+    n_fitted: int
     own: np.ndarray
-    scale: np.ndarray
-    log_scores: np.ndarray
 
-    @classmethod
-    def of(cls, model: Any, values: pd.DataFrame, covariates: Any, count: int) -> "_Fitted":
-        history = values.iloc[:count]
-        result = model._fitted().given(covariates, None, combine=True)[0]
-        own, scale = (
-            _own_lags(history.to_numpy(), getattr(model, "max_lag", 1)),
-            history.diff().pow(2).mean() ** 0.5,
+    @cached_property
+    def scale(self) -> np.ndarray:
+        change = self.run.values.iloc[: self.n_fitted].diff().pow(2).mean() ** 0.5
+        return change.where(change > 0).to_numpy()
+
+    @cached_property
+    def log_scores(self) -> np.ndarray:
+        """Of every row, one step ahead."""
+        densities = self.result.predicted(
+            self._labelled(self.run.values), self._request(None), densities=True
         )
-        densities = with_autograd(result.predicted)(values, covariates, densities=True)
-        return cls(model, values, covariates, own, scale.where(scale > 0).to_numpy(), -densities.to_numpy())
+        return -(densities if self.label is None else densities[self.label]).to_numpy()
 
     @cached_property
     def bridged(self) -> np.ndarray:
-        return self.values.ffill().to_numpy()
+        return self.run.values.ffill().to_numpy()
+
+    def _labelled(self, table: pd.DataFrame) -> Any:
+        """Under its run's label, so that it gets that run's level."""
+        return table if self.label is None else {self.label: table}
+
+    def _request(self, end: int | None) -> Request:
+        return Request(self.run.exog.iloc[:end] if self.run.exog.shape[1] else None, combine=True)
 
     @with_autograd
     def forecasts(self, origin: int, steps: int, level: float, n_paths: int) -> pd.DataFrame:
-        history, actual = self.values.iloc[:origin], self.values.iloc[origin : origin + steps]
-        known = None if self.covariates is None else self.covariates.iloc[: origin + steps]
-        result, truth = self.model._fitted().given(known, None, combine=True)[0], actual.to_numpy()
+        result, request = self.result, self._request(origin + steps)
+        history = self.run.values.iloc[:origin]
+        actual = self.run.values.iloc[origin : origin + steps]
+        truth = actual.to_numpy()
 
         def scored(paths: Tensor, mean: Any) -> pd.DataFrame:
             # Beyond the first step, the law is the family's with the paths' mean and variance.
@@ -160,13 +180,14 @@ class _Fitted:
             crps = ranked_probability_score(paths, truth)
             return with_intervals(paths, mean, level).assign(crps=crps, **{"log score": scores.ravel()})
 
-        table = result.drawn(actual.index, n_paths, known, history, origin, scored)
-        sparse, process = table["mean"], result.process
-        if result.combined(process) is not process:
-            few = 1 if is_plain(process.fit) else n_paths
-            sparse = self.model.forecast(
-                actual.index, combine=False, exog=known, history=history, n_paths=few, random_state=origin
-            )["mean"]
+        table = result.drawn(actual.index, n_paths, request, self._labelled(history), origin, scored)
+        sparse = table["mean"]
+        if result.combined(result.process) is not result.process:
+            few = 1 if is_plain(result.process.fit) else n_paths
+            alone = replace(request, combine=False)
+            sparse = result.drawn(
+                actual.index, few, alone, self._labelled(history), origin, lambda _, mean: mean
+            )
         labels = [history.index[-1:], actual.index, actual.columns]
         baselines = (
             np.tile(self.bridged[origin - 1], len(actual)),
@@ -175,7 +196,7 @@ class _Fitted:
         return table.set_axis(pd.MultiIndex.from_product(labels, names=["origin", "time", "series"])).assign(
             actual=truth.ravel(),
             steps=np.arange(1, len(actual) + 1).repeat(actual.shape[1]),
-            sparse=sparse.to_numpy(),
+            sparse=np.ravel(sparse),
             scale=np.tile(self.scale, len(actual)),
             **dict(zip(BASELINES, baselines, strict=True)),
         )
@@ -191,11 +212,13 @@ def _first_origin(train: Any, n: int, steps: int) -> int:
     return int(first)
 
 
-def _own_lags(values: np.ndarray, max_lag: int) -> np.ndarray:
+def _own_lags(runs: list[np.ndarray], max_lag: int) -> np.ndarray:
     """For each series, least-squares coefficients from the oldest lag to lag 1, then the intercept."""
-    order, fits = max(1, min(max_lag, len(values) // ROWS_PER_OWN_LAG)), []
-    for series in values.T:
-        windows = sliding_window_view(series, order + 1)
+    lengths = [len(run) for run in runs]
+    order = max(1, min(max_lag, sum(lengths) // ROWS_PER_OWN_LAG, min(lengths) - 1))
+    fits = []
+    for series in range(runs[0].shape[1]):
+        windows = np.concatenate([sliding_window_view(run[:, series], order + 1) for run in runs])
         windows = windows[~np.isnan(windows).any(1)]
         centre = windows.mean(0)
         slopes = np.linalg.lstsq(windows[:, :-1] - centre[:-1], windows[:, -1] - centre[-1])[0]

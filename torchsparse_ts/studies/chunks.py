@@ -1,23 +1,21 @@
-"""A study's folder: `settings.json`, the study's checksum, and a NumPy archive for each finished chunk."""
+"""A study's folder: `settings.json`, the study's checksums, and a NumPy archive for each finished chunk."""
 
-import hashlib
 import json
 import os
 import re
-import uuid
 from collections.abc import Callable
 from contextlib import suppress
+from operator import methodcaller
 from pathlib import Path
-from pickle import PicklingError
 from typing import Any
 from zipfile import BadZipFile
 
-import cloudpickle
 import numpy as np
 import torch
 from torch import Tensor
 
 from torchsparse_ts.data.files import write_whole
+from torchsparse_ts.studies import checksums
 
 FORMAT = 1
 Results = dict[str, Tensor]
@@ -34,7 +32,7 @@ class ChunkFolder:
             if has_chunks:
                 raise ValueError(f"{self.path} holds chunks but no settings.json; choose another folder.")
             write_whole(record, lambda file: file.write(text.encode()))
-        stored, wanted = json.loads(record.read_bytes()), json.loads(text)
+        stored, wanted = _settings_in(record), json.loads(text)
         if stored.get("format") != FORMAT:
             raise ValueError(
                 f"{record} has format {stored.get('format')}; this release reads format {FORMAT}."
@@ -66,19 +64,33 @@ class ChunkFolder:
 
     def claim(self, study: Callable[..., Any], agrees: Callable[[], bool]) -> None:
         """Record which study this is. If another wrote the chunks, this one's results must agree."""
-        record = self.path / "study.sha256"
-        try:
-            mark = hashlib.sha256(cloudpickle.dumps(study)).hexdigest().encode()
-        except (TypeError, RuntimeError, PicklingError):
-            mark = uuid.uuid4().hex.encode()
-        if record.exists() and record.read_bytes() != mark and not agrees():
+        marks = {
+            self.path / "study.sha256": checksums.of_pickle(study).encode(),
+            self.path / "sources.sha256": checksums.of_sources(study).encode(),
+        }
+        changed = [
+            record for record, mark in marks.items() if record.exists() and record.read_bytes() != mark
+        ]
+        if changed and not agrees():
             raise ValueError(
                 f"{self.path} holds the results of another study: this one does not reproduce them. Choose "
-                f"another folder. If it is the same, and its results vary between runs, delete {record.name}."
+                "another folder. If it is the same, and its results vary between runs, delete "
+                f"{' and '.join(record.name for record in changed)}."
             )
-        write_whole(record, lambda file: file.write(mark))
+        for record, mark in marks.items():
+            write_whole(record, methodcaller("write", mark))
 
     def write(self, number: int, results: Results) -> None:
         # The prefix keeps a result called "file" from being taken for an argument of savez.
         arrays: dict[str, Any] = {f"result:{name}": values.numpy() for name, values in results.items()}
         write_whole(self.path / f"chunk-{number:06d}.npz", lambda file: np.savez(file, **arrays))
+
+
+def _settings_in(record: Path) -> dict[str, Any]:
+    try:
+        return dict(json.loads(record.read_bytes()))
+    except (ValueError, TypeError) as error:
+        raise ValueError(
+            f"{record} is damaged ({error}), so the chunks beside it cannot be matched to a run. Restore it, "
+            "or choose another folder."
+        ) from None

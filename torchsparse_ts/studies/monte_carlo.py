@@ -11,9 +11,9 @@ import numpy as np
 import torch
 from tqdm.auto import tqdm
 
+from torchsparse_ts.fitting.engine import SILENT_SECONDS
 from torchsparse_ts.linalg.checks import require_positive_integers
 from torchsparse_ts.linalg.devices import choose_device
-from torchsparse_ts.models.base import SILENT_SECONDS
 from torchsparse_ts.studies import workers
 from torchsparse_ts.studies.chunks import ChunkFolder, Results
 
@@ -47,7 +47,7 @@ def monte_carlo(
     seed : int
     out : path, optional
         A folder that keeps each finished chunk. A run with the same settings resumes from it; another is
-        refused. So is a lambda, closure or script that has changed, unless it reproduces a stored chunk.
+        refused. So is a study whose code has changed, unless it reproduces a stored chunk.
     device : optional
         By default CUDA if it is there, else the CPU.
 

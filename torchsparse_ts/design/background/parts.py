@@ -1,6 +1,7 @@
 """The background of a fit, and its terms."""
 
 from dataclasses import dataclass, field, replace
+from typing import ClassVar
 
 import numpy as np
 import torch
@@ -10,12 +11,10 @@ from torchsparse_ts.design.deterministic import harmonics_of
 from torchsparse_ts.design.run import Run
 from torchsparse_ts.estimation.terms import Group, Terms
 
-# Beyond the record a trend flattens out, and in all goes on for this share of the record's length.
-TREND_REACH = 0.2
-
 
 @dataclass(frozen=True)
 class Season:
+    kind: ClassVar[str] = "season"
     period: float
     harmonics: int
 
@@ -25,13 +24,19 @@ class Season:
 
 @dataclass(frozen=True)
 class Trend:
-    """It is zero at the `last` fitted position."""
+    """It is zero at the `last` fitted position. Beyond the record it flattens out.
 
+    In all it goes on for the share `reach` of the record's length.
+    """
+
+    kind: ClassVar[str] = "trend"
     first: float
     last: float
+    reach: float = 0.2
 
     def columns(self, position: np.ndarray) -> dict[str, np.ndarray]:
-        inside, reach = position.clip(self.first, self.last), TREND_REACH * (self.last - self.first)
+        inside = position.clip(self.first, self.last)
+        reach = self.reach * (self.last - self.first)
         beyond = position - inside
         return {"trend": inside - self.last - np.sign(beyond) * reach * np.expm1(-np.abs(beyond) / reach)}
 
@@ -40,6 +45,7 @@ class Trend:
 class Shift:
     """It is −1 before `position`, so that the intercept is the last level. A `jump` dwarfs the noise."""
 
+    kind: ClassVar[str] = "shift"
     position: float
     jump: bool = field(default=False, compare=False)
 
@@ -48,6 +54,7 @@ class Shift:
 
 
 Part = Season | Trend | Shift
+PARTS: dict[str, type[Part]] = {part.kind: part for part in (Season, Trend, Shift)}
 
 
 @dataclass(frozen=True, eq=False)

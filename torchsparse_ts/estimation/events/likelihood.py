@@ -16,10 +16,6 @@ MAX_STEPS, MAX_HALVINGS = 100, 40
 TOLERANCE, ROUGH = 1e-3, 0.1
 RIDGE, FAR = 1e-10, 1e5  # in standard errors, the bound of a term that has none
 CHUNK_ROWS, PASS_ELEMENTS = 2**16, 2**24
-# The least baseline, in events over the whole window. At zero, one unprovoked event would score −∞.
-LEAST_IMMIGRANTS = 0.5
-# Below this share of the mean rate a varying baseline bends, so as never to reach zero.
-KNEE = 0.05
 # One event may lower a rate by at most this many times its mean. Nothing else bounds a silence.
 DEEPEST = 2.0
 
@@ -29,6 +25,7 @@ class Cells(NamedTuple):
 
     Each event of the record lies in the cell `of_event`. A signed rate is cut off at zero, and the part that
     is cut off is measured at some `sampled` bins, which lie in the cells `of_sample`.
+    A varying baseline bends below the share `knee` of the mean rate. None has under `least_events` in all.
     """
 
     columns: ndarray
@@ -36,6 +33,8 @@ class Cells(NamedTuple):
     of_event: ndarray
     sampled: ndarray
     of_sample: ndarray
+    knee: float
+    least_events: float
 
 
 def bent(linear: ndarray, knee: ndarray | float) -> tuple[ndarray, ndarray]:
@@ -81,7 +80,7 @@ class Target:
 
     @cached_property
     def rate(self) -> float:
-        return max(len(self.sums), LEAST_IMMIGRANTS) / self.cells.time.sum()
+        return max(len(self.sums), self.cells.least_events) / self.cells.time.sum()
 
     @property
     def n_terms(self) -> int:
@@ -123,13 +122,13 @@ class Chosen:
         self.exposure = target.exposure[kernel]
         self.sampled = None if target.sampled is None else target.sampled[:, kernel].astype(float)
         self.cell, self.time, self.of_sample = target.cell, target.cells.time, target.cells.of_sample
-        least, varies = LEAST_IMMIGRANTS / self.time.sum(), len(others) > 1
+        least, varies = target.cells.least_events / self.time.sum(), len(others) > 1
         if not varies:
             self.columns, self.time = self.columns[:1], self.time.sum(keepdims=True)
             self.cell, self.of_sample = 0 * self.cell, 0 * self.of_sample
         # As if that many events had been spread evenly, so that hours with none do not drive θ without bound.
         self.prior: float = least * varies
-        self.knee: float = KNEE * target.rate if varies else least
+        self.knee: float = target.cells.knee * target.rate if varies else least
         deepest = 0.0 if self.sampled is None else -DEEPEST * target.rate
         self.lower = np.append(
             np.full(len(kernel), deepest), np.full(len(others), -np.inf if varies else least)

@@ -1,0 +1,34 @@
+"""The call to the engine, on the device that suits it."""
+
+from collections.abc import Callable
+from dataclasses import replace
+
+from tqdm.auto import tqdm
+
+from torchsparse_ts.estimation.design import Design
+from torchsparse_ts.estimation.engine import fit_design
+from torchsparse_ts.estimation.family import Family
+from torchsparse_ts.estimation.fit import Fit
+from torchsparse_ts.estimation.options import Options
+from torchsparse_ts.linalg.devices import CPU, choose_device
+from torchsparse_ts.linalg.nested import moved
+
+SILENT_SECONDS = 3.0
+# `fitted`, or what stands in for it when a saved model is opened.
+Engine = Callable[[Design, Family, Options], Fit]
+
+
+def fitted(design: Design, family: Family, options: Options) -> Fit:
+    """The engine's fit, with a progress bar if it takes long.
+
+    Designs are built, and fits are kept, on the CPU, so that a pickle opens on a machine with no GPU.
+    """
+    work = design.batch.numel() * design.features.n_rows * len(design.terms)
+    device = choose_device(options.device, None, work)
+    bar = "Fitting: {percentage:3.0f}%|{bar}| {elapsed}<{remaining}"
+    with tqdm(total=1.0 + 1e-9, delay=SILENT_SECONDS, leave=False, bar_format=bar) as shown:
+        fit = fit_design(*moved((design, family), device), options, shown.update)
+    if device == CPU:
+        return fit
+    design = replace(design, frequency=fit.design.frequency)  # Gaps cost each target rows of its own.
+    return replace(fit, design=design, family=family, workplace=device).to(CPU)

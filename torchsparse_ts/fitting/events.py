@@ -1,0 +1,112 @@
+"""Fit a Hawkes process: by the exact likelihood, or by the paper's regression on bins."""
+
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from torchsparse_ts.data.events import read_covariates, refuse_heaped, wall_times
+from torchsparse_ts.data.foreign import as_timed
+from torchsparse_ts.data.levels import levels_of
+from torchsparse_ts.design.closures import opening_hours
+from torchsparse_ts.design.deterministic import Named, named_terms, require_harmonics
+from torchsparse_ts.design.event_baseline import Varying
+from torchsparse_ts.design.factors import LEAST_SERIES
+from torchsparse_ts.design.opening_hours import OpeningHours
+from torchsparse_ts.estimation.events.fit import EventFit, Problem
+from torchsparse_ts.estimation.family import Gaussian
+from torchsparse_ts.estimation.fit import Fit
+from torchsparse_ts.estimation.options import Options
+from torchsparse_ts.estimation.select.kernels import whole_kernels
+from torchsparse_ts.fitting.engine import Engine, fitted
+from torchsparse_ts.fitting.search import is_auto
+from torchsparse_ts.linalg.devices import choose_device
+from torchsparse_ts.results.events import CALENDAR, BinnedResult, EventLog, HawkesResult, LikelihoodResult
+
+# Times that are numbers may count days, hours, minutes, seconds or milliseconds.
+DAYS = 1, 24, 1440, 86_400, 86_400_000
+HARMONICS = 3  # of a period that comes with no number of them
+
+
+@dataclass(frozen=True, eq=False)
+class EventFitter:
+    """With `common_input`, many marks may share one kernel. With `signed`, kernels may be negative."""
+
+    log: EventLog
+    signed: bool
+    common_input: bool
+    options: Options
+
+    def result(self, deterministic: Any, exog: Any) -> HawkesResult:
+        varying = self._given_baseline(deterministic, as_timed(exog))
+        if self.log.blocks.literal or not self.options.is_automatic or self.options.variance != "mean":
+            if len(varying.terms) or self.log.sized or self.signed:
+                raise ValueError(
+                    "sizes, exog, deterministic terms and signed need the default fit. Leave bin_width, lam, "
+                    "threshold and variance as they are."
+                )
+            return BinnedResult(self.log, varying, self.regression())
+        if deterministic is not None:
+            varying = self._searched(varying, for_background=is_auto(deterministic))
+        return LikelihoodResult(self.log, varying, EventFit.of(self.problem(varying), self.log.sizes))
+
+    def regression(self, engine: Engine = fitted) -> Fit:
+        options = replace(self.options, revise=whole_kernels if self.options.threshold == "auto" else None)
+        return engine(self.log.blocks.design(self.log.events, options), Gaussian(lower=0.0), options)
+
+    def problem(self, varying: Varying) -> Problem:
+        record, cells, terms = self.log.blocks.rows(
+            self.log.events, varying, self.options.keep, self.signed, self.common_input
+        )
+        device = choose_device(self.options.device, None, 0)
+        return Problem(record, cells, terms, self.signed, self.options.solver, device)
+
+    def _given_baseline(self, deterministic: Any, exog: Any) -> Varying:
+        log = self.log
+        levels = levels_of(exog, "exog")
+        names, times, values = read_covariates(
+            exog, levels, log.clock, min(part.start for part in log.events)
+        )
+        return Varying.of(
+            log.windows,
+            len(log.marks),
+            log.blocks.unit,
+            log.clock.in_days,
+            hours=OpeningHours(partial(wall_times, log.clock)),
+            given=[]
+            if is_auto(deterministic)
+            else [self._in_time(item) for item in named_terms(deterministic)],
+            exog_names=names,
+            exog_levels=levels,
+            exog_times=times,
+            exog=values,
+        )
+
+    def _in_time(self, item: Any) -> Named:
+        """ "trend", or a season as a pair of its period in units of time and its harmonics."""
+        if item == "trend":
+            return item
+        period, harmonics = item
+        harmonics = HARMONICS if harmonics is None else harmonics
+        require_harmonics(harmonics)
+        return self.log.clock.length(period, "a period in deterministic"), int(harmonics)
+
+    def _searched(self, varying: Varying, for_background: bool) -> Varying:
+        """With any opening hours, and with a background too if that is asked for."""
+        log = self.log
+        dated = log.clock.in_days
+        unit = log.blocks.unit
+        if dated and unit < 1 / 2:
+            refuse_heaped(wall_times(log.clock, np.concatenate([part.times for part in log.windows])))
+        calendars = ([day * days for days in CALENDAR] for day in ((1,) if dated else DAYS))
+        hours = opening_hours(varying.hours, log.windows, calendars, log.max_lag, unit)
+        varying = replace(varying, hours=hours)
+        if not for_background:
+            return varying
+        calendar = list(CALENDAR if dated else {closure.period for closure in hours.closures})
+        return varying.searched(log.windows, len(log.marks), log.max_lag, calendar, unit)
+
+
+def has_common_input(factors: Any, n_marks: int) -> bool:
+    return is_auto(factors, "factors") and n_marks >= LEAST_SERIES

@@ -1,0 +1,39 @@
+"""What every estimator shares: results that are set in one assignment, and `save`."""
+
+import os
+from copy import copy
+from typing import Any, Self
+
+from sklearn.base import BaseEstimator
+from sklearn.utils.validation import check_is_fitted
+
+from torchsparse_ts.storage import archive
+from torchsparse_ts.storage.fits import Stored
+
+
+class Estimator(BaseEstimator):
+    def save(self, path: str | os.PathLike) -> None:
+        """Write the settings, data and coefficients to one file, which every later `ts.load` opens.
+
+        Functions of your own, such as a drift, are not stored: pass them to `load` again.
+        """
+        check_is_fitted(self)
+        kind = next(each for each in type(self).__mro__ if each.__module__.startswith("torchsparse_ts."))
+        archive.write(path, archive.Saved(kind.__name__, self._fitted_settings, self._stored()))
+
+    def _stored(self) -> Stored:
+        raise NotImplementedError
+
+    def _restore(self, stored: Stored) -> Self:
+        """Become the fit that was `stored`, with no warning: the summary keeps those."""
+        raise NotImplementedError
+
+    def _replace_results(self, attributes: dict[str, Any]) -> Self:
+        """In one assignment, so that a fit that fails leaves the last one whole."""
+        kept = {name: value for name, value in vars(self).items() if not name.endswith("_")}
+        # `set_params` may change the parameters after the fit.
+        settings = {
+            name: value if callable(value) else copy(value) for name, value in self.get_params(False).items()
+        }
+        self.__dict__ = kept | attributes | {"_fitted_settings": settings}
+        return self

@@ -1,0 +1,167 @@
+"""What `INAR` and `Autoregression` share: a mean in the lags, fitted by series or for all at once."""
+
+from dataclasses import KW_ONLY, dataclass
+from typing import Any, ClassVar, Self
+
+import numpy as np
+import pandas as pd
+
+from torchsparse_ts.data.network import flat_covariates
+from torchsparse_ts.data.runs import Runs
+from torchsparse_ts.design.lags import Lags
+from torchsparse_ts.design.shared import Sharing
+from torchsparse_ts.estimation.family import Gaussian
+from torchsparse_ts.estimation.options import Options
+from torchsparse_ts.fitting.engine import fitted
+from torchsparse_ts.fitting.lags import LagFitter
+from torchsparse_ts.fitting.shared import shared_result, sharing_of
+from torchsparse_ts.forecast.combined import MEMBERS, Combined
+from torchsparse_ts.forecast.paths import is_plain
+from torchsparse_ts.forecast.responses import projections, variance_shares
+from torchsparse_ts.linalg.autograd import with_autograd
+from torchsparse_ts.linalg.checks import require_few_steps, require_positive_integers
+from torchsparse_ts.models.series import SeriesModel
+from torchsparse_ts.results.lags import LagResult
+from torchsparse_ts.results.series import NO_EXPOSURE, Request
+from torchsparse_ts.results.shared import SharedResult
+from torchsparse_ts.storage.fits import Stored
+from torchsparse_ts.storage.series import restored_lags, restored_shared, stored_series, stored_shared
+
+
+@dataclass(eq=False, repr=False)
+class LagModel(SeriesModel[LagResult]):
+    _counts: ClassVar[bool] = False
+
+    max_lag: int
+    _: KW_ONLY
+    shared: bool = False
+    neighbours: Any = None
+    cov_type: str = "hc3"
+
+    @with_autograd
+    def predict(
+        self, X: Any, exog: Any = None, *, exposure: Any = None, combine: bool = False
+    ) -> pd.Series | pd.DataFrame | np.ndarray:
+        """One-step-ahead means, row for row with `X`; NaN where the history that they need is missing.
+
+        They are the sparse model's, or with `combine` those of the predictor that `forecast` uses.
+        """
+        return self._fitted().predicted(X, Request(exog, exposure, combine=combine))
+
+    @with_autograd
+    def log_likelihood(
+        self, X: Any, exog: Any = None, *, exposure: Any = None, combine: bool = False
+    ) -> pd.Series | pd.DataFrame | np.ndarray:
+        """The log density of each value given the past, shaped like `predict`. For counts, a log probability.
+
+        The law is negative binomial for counts, Bernoulli for the logistic drift on 0/1 data, and else
+        normal.
+        """
+        return self._fitted().predicted(X, Request(exog, exposure, combine=combine), densities=True)
+
+    @property
+    @with_autograd
+    def forecast_weights_(self) -> pd.Series | pd.DataFrame:
+        """The share of each member in the combined predictor; for a panel, a row for each series."""
+        result = self._fitted()
+        process, series = result.combined(result.process), result.series
+        weights = process.weights.numpy() if isinstance(process, Combined) else np.ones((len(series), 1))
+        table = pd.DataFrame(weights, series, MEMBERS[: weights.shape[1]], copy=True)
+        return table if len(table) > 1 else table.iloc[0].rename(None)
+
+    @with_autograd
+    def impulse_response(self, shock: Any, steps: int, alpha: float = 0.05) -> pd.DataFrame:
+        """How each series responds to a surprise of one unit in the series `shock`, 0 to `steps` later.
+
+        The shock is generalised: other series move with it at step 0 as they usually do, as if it came first
+        in a Cholesky order. Each response is a local projection, with its own selected controls and a
+        double-selection interval at level 1 − `alpha`. The columns are `step`, `response`, `estimate`,
+        `lower` and `upper`.
+        """
+        result = self._fitted()
+        series = result.series
+        if shock not in series:
+            raise ValueError(f"shock must name a series, such as {series[0]!r}; got {shock!r}.")
+        require_positive_integers(steps=steps)
+        options = Options(variance="constant", solver=result.fit.solver)
+        design = projections(
+            result.process, result.fitted_run(result.process), series.get_loc(shock), steps, options
+        )
+        found = fitted(design, Gaussian(), options).estimates([0])
+        columns = dict(
+            zip(("estimate", "lower", "upper"), (found.estimate, *found.conf_int(alpha)), strict=True)
+        )
+        table = pd.MultiIndex.from_product([range(steps + 1), series], names=["step", "response"]).to_frame(
+            index=False
+        )
+        table = table.assign(**{name: values.numpy()[:, 0] for name, values in columns.items()})
+        table.attrs["identification"] = (
+            f"A surprise of one unit in {shock}, with which the others move as usual"
+        )
+        return table
+
+    @with_autograd
+    def connectedness(self, steps: int) -> pd.DataFrame:
+        """The share of each target's forecast error variance, `steps` ahead, that each source's shocks make.
+
+        Shocks are generalised, so the order of the series does not matter, and each row is scaled to sum to 1
+        (Diebold and Yilmaz, 2012). The VAR behind it has every lag, shrunk towards the sparse fit.
+        """
+        result = self._fitted()
+        series, process = result.series, result.process
+        require_positive_integers(steps=steps)
+        require_few_steps(steps)
+        if len(series) < 2 or not is_plain(process.fit):
+            raise ValueError("connectedness needs a panel, and a mean that is linear in its lags.")
+        shares = np.asarray(variance_shares(process, result.fitted_run(process), steps))
+        table = pd.DataFrame(shares, series.rename("target"), series.rename("source"))
+        table.attrs["identification"] = "Generalised shocks, with rows scaled to sum to 1"
+        return table
+
+    def _lags(self) -> Lags:
+        return Lags(self.max_lag)
+
+    def _read(self, x: Any, exog: Any, dt: Any = None) -> Runs:
+        name = "counts" if self._counts else "x"
+        if self.shared and exog is not None:
+            exog = flat_covariates(exog, Runs.of(x, None, name, counts=self._counts).values.columns)
+        return Runs.of(x, exog, name, counts=self._counts)
+
+    def _fit(self, x: Any, exog: Any, exposure: Any) -> Self:
+        fitter = LagFitter(self._lags(), self._counts, self._options(x))
+        if not isinstance(self.shared, bool | np.bool_):
+            raise ValueError(f"shared must be True or False; got {self.shared!r}.")
+        if self.shared:
+            _require_shareable(fitter)
+            data = self._read(x, exog)
+            return self._adopt_with_warnings(
+                shared_result(self._sharing(data), data, exposure, self._search(), fitter.options)
+            )
+        if exposure is not None:
+            raise ValueError(NO_EXPOSURE)
+        if self.neighbours is not None:
+            raise ValueError("neighbours needs shared=True.")
+        return self._adopt_with_warnings(fitter.result(self._read(x, exog), self._search()))
+
+    def _sharing(self, data: Runs) -> Sharing:
+        return sharing_of(self.max_lag, self.neighbours, data, self._counts)
+
+    def _stored(self) -> Stored:
+        result = self._fitted()
+        return stored_shared(result) if isinstance(result, SharedResult) else stored_series(result)
+
+    def _restore(self, stored: Stored) -> Self:
+        if self.shared:
+            return self._adopt(restored_shared(stored, self._sharing, self._options()))
+        return self._adopt(restored_lags(stored, LagFitter(self._lags(), self._counts, self._options())))
+
+
+def _require_shareable(fitter: LagFitter) -> None:
+    if fitter.options.drift is not None or fitter.lags.basis is not None:
+        raise ValueError(
+            "shared=True is linear in the lags. To share another mean, write a drift that returns all series."
+        )
+    for name, default in {"variance": "auto", "self_weight": False}.items():
+        value = getattr(fitter.options, name)
+        if not (np.isscalar(value) and value == default):
+            raise ValueError(f"shared=True has a variance and weights of its own; leave {name} as it is.")

@@ -1,0 +1,58 @@
+"""What the diffusions share: a drift, fitted to the rate of change over each step."""
+
+from dataclasses import dataclass
+from typing import Any, ClassVar, Self
+
+import numpy as np
+import pandas as pd
+
+from torchsparse_ts.data.runs import Runs
+from torchsparse_ts.estimation.options import Options
+from torchsparse_ts.fitting.paths import PathFitter
+from torchsparse_ts.fitting.search import calendar_of
+from torchsparse_ts.linalg.autograd import with_autograd
+from torchsparse_ts.models.series import SeriesModel
+from torchsparse_ts.results.paths import PathResult
+from torchsparse_ts.results.series import Request
+from torchsparse_ts.storage.fits import Stored
+from torchsparse_ts.storage.series import restored_path, stored_path
+
+
+@dataclass(eq=False, repr=False, kw_only=True)
+class PathModel(SeriesModel[PathResult]):
+    _result_kind: ClassVar[type[PathResult]] = PathResult
+    _input_name: ClassVar[str] = "x"
+
+    scheme: str = "trapezoid"
+
+    @with_autograd
+    def predict(self, X: Any, exog: Any = None, dt: Any = None) -> pd.Series | pd.DataFrame | np.ndarray:
+        """Where the drift takes each row's predecessor, row for row with `X`; NaN after a gap."""
+        return self._fitted().predicted(X, Request(exog, dt=dt))
+
+    @with_autograd
+    def log_likelihood(
+        self, X: Any, exog: Any = None, dt: Any = None
+    ) -> pd.Series | pd.DataFrame | np.ndarray:
+        """The normal log density of each value given the row before, shaped like `predict`."""
+        return self._fitted().predicted(X, Request(exog, dt=dt), densities=True)
+
+    def _fitter(self, options: Options) -> PathFitter:
+        return PathFitter(None, self.scheme, options)
+
+    def _read(self, x: Any, exog: Any, dt: Any = None) -> Runs:
+        return Runs.of(x, exog, self._input_name, free=dt is None or np.iterable(dt))
+
+    def _fit(self, x: Any, exog: Any, dt: Any) -> Self:
+        fitter, search = self._fitter(self._options(x)), self._search()
+        data = search.cleaned(self._read(x, exog, dt), dt)
+        process, plain = search.fitted(fitter.process, data, fitter.options)
+        return self._adopt_with_warnings(
+            self._result_kind(data, process, plain, calendar_of(data), timed=dt is None)
+        )
+
+    def _stored(self) -> Stored:
+        return stored_path(self._fitted())
+
+    def _restore(self, stored: Stored) -> Self:
+        return self._adopt(restored_path(stored, self._fitter(self._options()), self._result_kind))

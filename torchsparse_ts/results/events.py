@@ -1,0 +1,314 @@
+"""A fitted Hawkes process with its events and labels, and its tables of kernels."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import torch
+
+from torchsparse_ts.data.clock import Clock
+from torchsparse_ts.data.events import read_covariates, read_events
+from torchsparse_ts.data.foreign import as_timed
+from torchsparse_ts.data.periods import YEAR
+from torchsparse_ts.data.series import labelled
+from torchsparse_ts.design.event_baseline import Varying
+from torchsparse_ts.design.event_bins import Events
+from torchsparse_ts.design.event_blocks import Blocks
+from torchsparse_ts.estimation.events.fit import EventFit
+from torchsparse_ts.estimation.fit import Fit
+from torchsparse_ts.estimation.infer.estimates import Estimates
+from torchsparse_ts.forecast.events import Future
+from torchsparse_ts.forecast.intensity import Baseline, Intensity
+from torchsparse_ts.forecast.paths import seeded
+from torchsparse_ts.forecast.stability import spectral_radius
+from torchsparse_ts.results.background import COLUMNS, background_facts
+from torchsparse_ts.results.event_background import Row, closure_rows, part_rows
+from torchsparse_ts.results.result import Facts, Result, columns_of
+
+CALENDAR = {1.0: "day", 7.0: "week", YEAR: "year"}
+BEYOND = 4.0  # the z at which excitation after the longest lag is plain
+SIZE_EFFECT = "size effect"
+
+
+@dataclass(frozen=True, eq=False)
+class EventLog:
+    """The realisations, their clock and the marks' labels; the blocks, and the longest lag as given."""
+
+    events: list[Events]
+    clock: Clock
+    marks: pd.Index
+    blocks: Blocks
+    max_lag: float
+    sized: bool
+
+    @cached_property
+    def windows(self) -> list[Events]:
+        return self.blocks.windows(self.events)
+
+    @property
+    def sizes(self) -> np.ndarray:
+        return np.concatenate([part.sizes for part in self.events])
+
+    @property
+    def n_events(self) -> int:
+        return sum(int(part.counted.sum()) for part in self.events)
+
+    def like(
+        self, times: Any, marks: Any, sizes: Any, start: Any = None, end: Any = None, windowed: bool = True
+    ) -> list[Events]:
+        """Other events with these marks, on this clock."""
+        if (sizes is None) == self.sized:
+            raise ValueError("The fit used sizes, so pass sizes." if self.sized else "The fit used no sizes.")
+        realisations, _, _ = read_events(times, marks, sizes, start, end, (self.clock, self.marks), windowed)
+        return [Events(*part) for part in realisations]
+
+
+@dataclass(frozen=True, eq=False)
+class HawkesResult(Result):
+    """What the fits by likelihood and by regression have in common. The baseline is `varying`."""
+
+    by_target = True
+    log: EventLog
+    varying: Varying
+
+    @property
+    def intensity(self) -> Intensity:
+        raise NotImplementedError
+
+    @property
+    def size_effect(self) -> tuple[float, float]:
+        """An estimate and its error."""
+        return np.nan, np.nan
+
+    def pair_tests(self) -> tuple[np.ndarray, np.ndarray]:
+        """The statistic and the p-value (target, source) of each kernel."""
+        raise NotImplementedError
+
+    @property
+    def targets(self) -> pd.Index | None:
+        return self.log.marks if len(self.log.marks) > 1 else None
+
+    @cached_property
+    def heights(self) -> np.ndarray:
+        """Of the links (block, target, source), without any common input."""
+        return self.arranged(self.fit.theta)
+
+    @cached_property
+    def spectral_radius(self) -> float:
+        return spectral_radius(self.intensity.masses.clip(0).sum(0)[None])
+
+    @cached_property
+    def background(self) -> pd.DataFrame:
+        return pd.DataFrame(self._background_rows(), columns=COLUMNS)
+
+    @property
+    def instability(self) -> str:
+        if not self.spectral_radius >= 1:
+            return ""
+        return (
+            f"The fit is not stationary: its spectral radius is {self.spectral_radius:.4g}. Look for a "
+            "trend in the rate, or for events that were recorded more than once."
+        )
+
+    def facts(self) -> Facts:
+        log = self.log
+        facts: Facts = {"Events": f"{log.n_events:,}"}
+        if self.intensity.baseline.strays.any():
+            closed = log.n_events - int(self.fit.n_rows.sum())
+            facts["Events"] = f"{log.n_events:,}, of which {closed:,} came while closed"
+        calendar, unit = (CALENDAR, "days") if log.clock.in_days else ({}, "units of time")
+        if log.clock.in_days:
+            facts["Unit of time"] = "day"
+        lags = log.blocks.lags
+        facts["Blocks"] = f"{len(self.heights)}, ending at lags {lags[1]:.4g} to {lags[-1]:.4g}"
+        facts |= background_facts(self.background, calendar, len(log.marks), unit)
+        return facts | {"Spectral radius": f"{self.spectral_radius:.4g}"}
+
+    def notes(self) -> list[str]:
+        notes = []
+        if self.targets is not None:
+            notes.append("Each row is a source's kernel on a target: the lag at which it ends, and its integral.")
+        if tied := sum(int((np.diff(part.times) == 0).sum()) for part in self.log.events):
+            notes.append(f"Events that share their time with another, and so are not excited by it: {tied:,}.")
+        return notes
+
+    def attributes(self) -> dict[str, Any]:
+        lags = self.log.blocks.lags
+        return super().attributes() | {
+            "marks_": self.log.marks,
+            "n_events_": self.log.n_events,
+            "blocks_": lags,
+            "baseline_": np.atleast_1d(self.fit.intercept.numpy()).clip(self._least_rate),
+            "background_": self.background.copy(),
+            "size_effect_": self.size_effect[0],
+            "branching_matrix_": replace(self.intensity, heights=self.heights).masses.sum(0),
+            "kernel_support_": ((self.heights != 0) * lags[1:, None, None]).max(0),
+            "spectral_radius_": self.spectral_radius,
+        }
+
+    def given(self, exog: Any) -> Intensity:
+        """With new covariates from their first time on. Without any, the last fitted ones stay."""
+        if exog is None:
+            return self.intensity
+        old = self.varying
+        _, times, values = read_covariates(as_timed(exog), old.exog_levels, self.log.clock, np.inf, old.exog_names)
+        earlier = old.exog_times < times[0]
+        varying = replace(
+            old, exog_times=np.append(old.exog_times[earlier], times), exog=np.vstack([old.exog[earlier], values])
+        )
+        return replace(self.intensity, baseline=replace(self.intensity.baseline, varying=varying))
+
+    def future(self, horizon: float, exog: Any, random_state: int | None) -> Future:
+        log = self.log
+        after = log.events[-1]
+        if log.blocks.rounded:
+            # A time stands for the bin around it, and excites from that bin's end on.
+            after = log.windows[-1]._replace(times=after.times + log.blocks.width / 2)
+        return Future(self.given(exog), after, log.events, horizon, seeded(random_state))
+
+    def labelled(self, values: np.ndarray, times: np.ndarray) -> pd.Series | pd.DataFrame:
+        table = labelled(values, self.log.clock.labels(times), self.log.marks)
+        return table if table.ndim > 1 else table.rename(None)
+
+    def sums(self, alpha: float, method: str) -> pd.DataFrame:
+        """For each target, a row for each source's integral, and then for each other term that is shown."""
+        n_marks = len(self.log.marks)
+        others = self.terms.shown[self.terms.n_main :]
+        weights = np.zeros((n_marks + len(others), len(self.terms)))
+        weights[:n_marks, : self.terms.n_main] = np.kron(np.diff(self.log.blocks.lags), np.eye(n_marks))
+        weights[np.arange(n_marks, len(weights)), others] = 1.0
+        return self.combined(weights, alpha, method)
+
+    def combined(self, weights: np.ndarray, alpha: float, method: str) -> pd.DataFrame:
+        """As in a summary: the sparse model's `coef` and, where that is not zero, a refit by `method`."""
+        coef = np.atleast_2d(self.fit.theta.numpy()) @ weights.T
+        slots, asked = self._refitted_rows(coef, weights)
+        estimate, covariance = self.fit.contrasts(asked, method)
+        found = Estimates(estimate, covariance.diagonal(dim1=-2, dim2=-1).sqrt())
+        table = {"coef": coef}
+        for name, values in columns_of(found, alpha).items():
+            table[name] = np.full_like(coef, np.nan)
+            np.put_along_axis(table[name], slots, values, 1)
+        return pd.DataFrame({name: values.ravel() for name, values in table.items()})
+
+    def size_table(self, alpha: float) -> pd.DataFrame:
+        """One row, or none if there are no sizes."""
+        found = Estimates(*torch.tensor(self.size_effect, dtype=torch.float64))
+        columns = {name: values[0] for name, values in columns_of(found, alpha).items()}
+        index = pd.Index([SIZE_EFFECT] if self.targets is None else [("(all)", SIZE_EFFECT)])
+        return pd.DataFrame({"coef": self.size_effect[0]} | columns, index)[: int(self.log.sized)]
+
+    def asked_for(self, terms: Any, alpha: float, method: str) -> pd.DataFrame:
+        if self.log.sized and np.ravel(terms).tolist() == [SIZE_EFFECT]:
+            return self.size_table(alpha).drop(columns="coef")
+        return super().asked_for(terms, alpha, method)
+
+    def _refitted_rows(self, coef: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Which rows of `weights` each target refits, (targets, q); and those rows."""
+        return np.tile(np.arange(len(weights)), (len(coef), 1)), weights
+
+    def _background_rows(self) -> list[Row]:
+        return []
+
+    @property
+    def _least_rate(self) -> float:
+        return self.varying.least_events / sum(part.end - part.start for part in self.log.windows)
+
+
+@dataclass(frozen=True, eq=False)
+class BinnedResult(HawkesResult):
+    """The paper's `regression` on counts in bins, whose baseline is constant."""
+
+    regression: Fit
+
+    @property
+    def fit(self) -> Fit:
+        return self.regression
+
+    @cached_property
+    def intensity(self) -> Intensity:
+        levels = self.fit.intercept.numpy().reshape(-1, 1)
+        knees = np.full(len(levels), self._least_rate)
+        baseline = Baseline(self.varying, levels, knees, self._least_rate, strays=np.zeros(len(levels)))
+        return Intensity(baseline, self.log.blocks.lags, self.heights)
+
+    def pair_tests(self) -> tuple[np.ndarray, np.ndarray]:
+        statistic, p_value = self.fit.group_tests(self.terms.by_source(len(self.log.marks)))
+        return statistic.numpy(), p_value.numpy()
+
+
+@dataclass(frozen=True, eq=False)
+class LikelihoodResult(HawkesResult):
+    """The default fit, by the exact `likelihood`."""
+
+    likelihood: EventFit
+
+    @property
+    def fit(self) -> EventFit:
+        return self.likelihood
+
+    @property
+    def size_effect(self) -> tuple[float, float]:
+        return self.fit.size_effect
+
+    @cached_property
+    def intensity(self) -> Intensity:
+        targets = self.fit.targets
+        coef = np.array([each.latent[-1 - len(self.varying.terms) :] for each in targets])
+        knees = np.array([each.knee for each in targets])
+        baseline = Baseline(self.varying, coef, knees, self._least_rate, self._strays())
+        heights = self.heights + self.fit.common[..., None] * (1 - np.eye(len(targets)))
+        intensity = Intensity(baseline, self.log.blocks.lags, heights)
+        if not (effect := np.nan_to_num(self.size_effect[0])):
+            return intensity
+        # The size whose weight is the mean weight, found without overflow.
+        sizes = self.log.sizes
+        usual = sizes.max() + np.log(np.exp(effect * (sizes - sizes.max())).mean()) / effect
+        return replace(intensity, size_effect=effect, usual_size=usual)
+
+    def pair_tests(self) -> tuple[np.ndarray, np.ndarray]:
+        return self.fit.kernel_tests
+
+    def facts(self) -> Facts:
+        facts = super().facts()
+        if self.log.blocks.rounded:
+            radius = self.spectral_radius
+            dispersion = np.average([each.dispersion for each in self.fit.targets], weights=self.fit.n_rows.reshape(-1))
+            facts["Ratio between bins"] = f"{radius:.3g}, if the excess variance within a bin is over-dispersion"
+            facts["Ratio with the excess"] = f"{1 - (1 - radius) / dispersion**0.5:.3g}, if it is all excitation"
+        return facts
+
+    def notes(self) -> list[str]:
+        notes = super().notes()
+        if self.log.blocks.rounded:
+            notes.append(f"Times are rounded to {self.log.blocks.width:.4g}, and counts cannot tell those two apart.")
+        if max(each.beyond for each in self.fit.targets) > BEYOND:
+            notes.append("Excitation goes on beyond max_lag, so the branching ratios are too low. Try a longer one.")
+        return notes
+
+    def _refitted_rows(self, coef: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Only those that are not zero, since each other kernel would cost a refit."""
+        slots = np.argsort(coef == 0, 1, stable=True)[:, : np.count_nonzero(coef, 1).max()]
+        return slots, weights[slots] * np.take_along_axis(coef != 0, slots, 1)[..., None]
+
+    def _background_rows(self) -> list[Row]:
+        log = self.log
+        rows = closure_rows(self.varying, log.clock, log.marks, log.blocks.unit)
+        rows += part_rows(self.intensity.baseline, log.clock, log.marks, max(each.end for each in log.events))
+        ratios = np.diff(log.blocks.lags) @ self.fit.common
+        if (having := ratios != 0).any():
+            rows.append({"kind": "common input", "size": np.median(ratios[having]), "series": tuple(log.marks[having])})
+        return rows
+
+    def _strays(self) -> np.ndarray:
+        """Each mark's rate while closed."""
+        hours = self.varying.hours
+        counts = np.zeros(len(self.log.marks))
+        closed_time = 0.0
+        for part in self.log.windows:
+            strays = part.counted & ~hours.is_open(part.times)
+            counts += np.bincount(part.marks[strays], minlength=len(counts))
+            closed_time += part.end - part.start - hours.open_time(part.start, part.end)
+        return counts / closed_time if counts.any() else counts

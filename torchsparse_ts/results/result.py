@@ -1,0 +1,186 @@
+"""A fit with the user's labels, and the tables that are functions of it."""
+
+from collections.abc import Mapping
+from typing import Any, ClassVar, NamedTuple
+
+import numpy as np
+import pandas as pd
+from torch import Tensor
+
+from torchsparse_ts.estimation.events.fit import EventFit
+from torchsparse_ts.estimation.fit import Fit
+from torchsparse_ts.estimation.infer.estimates import Estimates
+from torchsparse_ts.estimation.terms import Group, Terms
+from torchsparse_ts.report.summary import Summary
+
+Facts = dict[str, object]
+INTERVAL_NOTES = {
+    "double": "coef is the sparse model's value. The other columns come from one refit of the term, with the "
+    "selected terms and those that predict it, so {level:g}% intervals hold where selection missed a term.",
+    "paper": "Intervals ({level:g}%) and p-values are the paper's: they assume that selection was exact.",
+}
+OUTSIDE_NOTE = (
+    "Terms that were left out matter jointly. In {count:,} of these rows coef carries their effect too, and "
+    "so lies outside the interval, which holds them fixed."
+)
+
+
+class Contrasts(NamedTuple):
+    """Combinations (q, terms) of θ, with their estimates and covariance for each of any `targets`."""
+
+    rows: np.ndarray
+    estimate: Tensor
+    covariance: Tensor
+    targets: pd.Index | None
+
+
+class Result:
+    """A fit with the user's labels. With `by_target`, `coef_` has a dimension for the target even if there is one."""
+
+    by_target: ClassVar[bool] = False
+
+    @property
+    def fit(self) -> Fit | EventFit:
+        raise NotImplementedError
+
+    @property
+    def targets(self) -> pd.Index | None:
+        """The names of the responses, if there are several and each has its own θ."""
+        return None
+
+    @property
+    def instability(self) -> str:
+        """A sentence if the fit is not stationary."""
+        return ""
+
+    def facts(self) -> Facts:
+        """The first lines of the summary."""
+        return {}
+
+    def notes(self) -> list[str]:
+        return []
+
+    @property
+    def terms(self) -> Terms:
+        return self.fit.terms
+
+    @property
+    def listed(self) -> np.ndarray:
+        """The support (targets, terms), less the background."""
+        return np.atleast_2d(self.fit.active.numpy()) & (self.terms.group != Group.BACKGROUND)
+
+    def arranged(self, values: Any) -> np.ndarray:
+        """From (..., terms) to the shape of `coef_`."""
+        return self.terms.arranged(np.array(np.asarray(values), ndmin=2 if self.by_target else 1))
+
+    def attributes(self) -> dict[str, Any]:
+        """What every two-step estimator shows of its fit."""
+        fit, names = self.fit, ("coef", "stderr", "support", "dantzig_coef", "lam")
+        return {f"{name}_": self.arranged(getattr(fit, name)) for name in names} | {
+            "exog_coef_": fit.theta.numpy()[
+                ..., np.isin(self.terms.group, (Group.EXOG, Group.DETERMINISTIC))
+            ],
+            "intercept_": fit.intercept.numpy().copy()[()],
+            "h_": fit.h.numpy().copy(),
+            "variance_model_": fit.variance_name,
+            "n_obs_": fit.n_rows.numpy()[()],
+            "converged_": bool(fit.converged.all()),
+            "terms_": list(self.terms.name[self.terms.shown]),
+        }
+
+    def summary(self, title: str, table: pd.DataFrame, selected: str, alpha: float, method: str) -> Summary:
+        fit = self.fit
+        facts = self.facts() | {"Selected": selected, "Variance": fit.variance_name}
+        if tempered := int((fit.power < 1).sum()):
+            where = "" if self.targets is None else f" for {tempered:,} of {len(self.targets):,} series"
+            facts["Weights"] = f"flattened{where}, since 1/variance overstated growth"
+        facts |= {"Device": str(fit.workplace)} if fit.workplace else {}
+        facts |= {
+            "Errors": fit.errors,
+            "Converged": "yes" if fit.converged.all() else "NO",
+        }
+        notes = [INTERVAL_NOTES[method].format(level=100 * (1 - alpha)), self.instability, *self.notes()]
+        if fit.has_intercept and not fit.active[..., -1].all():
+            notes.append("An intercept that is not shown is held at its bound, zero.")
+        if count := int(((table["coef"] < table["lower"]) | (table["coef"] > table["upper"])).sum()):
+            notes.append(OUTSIDE_NOTE.format(count=count))
+        return Summary(title, facts, table, tuple(filter(None, notes)))
+
+    def selected(self, alpha: float, method: str) -> pd.DataFrame:
+        """The terms of the support: the sparse model's `coef`, and all of a refit by `method`."""
+        cells = np.flatnonzero(self.listed)
+        table = self._table(cells, alpha, method)
+        table.insert(0, "coef", self.fit.theta.numpy().flat[cells])
+        return table
+
+    def asked_for(self, terms: Any, alpha: float, method: str) -> pd.DataFrame:
+        """A row for each of `terms` and each target; by default in the order of `coef_`, then the rest."""
+        cells = np.arange(self.fit.theta.numel()).reshape(self.fit.theta.shape)
+        if terms is not None:
+            return self._table(cells[..., self.terms.positions(terms, "terms")].ravel(), alpha, method)
+        return self._table(
+            np.append(self.arranged(cells), cells[..., self.terms.shown[self.terms.n_main :]].T),
+            alpha,
+            method,
+        )
+
+    def combinations(self, weights: Any, alpha: float, method: str) -> pd.DataFrame:
+        _, estimate, covariance, targets = self.contrasts(weights, method)
+        found = Estimates(estimate, covariance.diagonal(dim1=-2, dim2=-1).sqrt())
+        index = pd.RangeIndex(estimate.shape[-1], name="combination")
+        if targets is not None:
+            index = pd.MultiIndex.from_product([targets.rename("target"), index])
+        return pd.DataFrame(
+            {name: values.ravel() for name, values in columns_of(found, alpha).items()}, index
+        )
+
+    def contrasts(self, weights: Any, method: str) -> Contrasts:
+        rows = weight_rows(weights, self.terms, self.fit.has_intercept)
+        return Contrasts(rows, *self.fit.contrasts(rows, method), self.targets)
+
+    def _table(self, cells: np.ndarray, alpha: float, method: str) -> pd.DataFrame:
+        """`cells` are flat positions in the array (targets, terms)."""
+        target, term = np.divmod(cells, len(self.terms))
+        slot = pd.Series(target).groupby(target).cumcount().to_numpy()
+        index = np.full((self.fit.batch.numel(), slot.max(initial=-1) + 1), term[0] if len(term) else 0)
+        index[target, slot] = term
+        found = self.fit.estimates(index[0] if self.targets is None else index, method)
+        labels = pd.Index(self.terms.name[term].tolist(), name="term")
+        if self.targets is not None:
+            labels = pd.MultiIndex.from_arrays([self.targets[target].rename("target"), labels])
+        return pd.DataFrame(
+            {name: values[target, slot] for name, values in columns_of(found, alpha).items()}, labels
+        )
+
+
+def weight_rows(weights: Any, terms: Terms, has_intercept: bool) -> np.ndarray:
+    given = weights.tolist() if isinstance(weights, Tensor | np.ndarray) else weights
+    single = isinstance(given, Mapping | pd.Series) or np.isscalar(given[0])
+    rows, n_main = np.zeros((1 if single else len(given), len(terms))), terms.n_main
+    shown = terms.shown
+    for row, entries in zip(rows, [given] if single else given, strict=True):
+        if isinstance(entries, Mapping | pd.Series):
+            for term, weight in entries.items():
+                row[terms.positions(term, "weights")] = weight
+        elif len(entries) in (n_main, len(shown) - has_intercept, len(shown)):
+            row[shown[: len(entries)]] = entries
+        else:
+            raise ValueError(f"weights has {len(entries)} entries, but there are {n_main} coefficients.")
+    return rows
+
+
+def rows_used(fit: Fit) -> Facts:
+    fewest, most = (int(count) for count in fit.n_rows.aminmax())
+    return {"Rows used": f"{most:,}" if fewest == most else f"{fewest:,} to {most:,}"}
+
+
+def columns_of(found: Estimates, alpha: float) -> dict[str, np.ndarray]:
+    lower, upper = found.conf_int(alpha)
+    columns = {
+        "estimate": found.estimate,
+        "stderr": found.stderr,
+        "lower": lower,
+        "upper": upper,
+        "p_value": found.p_value,
+    }
+    return {name: np.atleast_2d(values.cpu().numpy()) for name, values in columns.items()}

@@ -1,0 +1,187 @@
+"""A fitted series or panel, and the way from labelled rows to its predictions and back."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from torch import Tensor
+
+from torchsparse_ts.data.runs import Runs
+from torchsparse_ts.data.series import labelled
+from torchsparse_ts.data.tables import MAX_LISTED_NAMES
+from torchsparse_ts.design.run import Run
+from torchsparse_ts.estimation.fit import Fit
+from torchsparse_ts.forecast.paths import Process, require_room, seeded
+from torchsparse_ts.results.background import SeriesBackground, background_facts
+from torchsparse_ts.results.cleaned import CleanedData, as_run
+from torchsparse_ts.results.result import Facts, Result, rows_used
+
+# From paths (n_paths, steps, series) and their labelled mean to a table.
+Tabulate = Callable[[Tensor, Any], Any]
+NO_EXPOSURE = "An exposure needs INAR(shared=True). For other models, pass it as a covariate."
+
+
+@dataclass(frozen=True, eq=False)
+class Request:
+    """What comes with the rows that a user asks about, and whether the combined predictor is to answer."""
+
+    exog: Any = None
+    exposure: Any = None
+    dt: Any = None
+    combine: bool = False
+
+
+@dataclass(frozen=True, eq=False)
+class SeriesResult(Result):
+    """The `process` that was fitted to the `data`.
+
+    The `plain` one has no background, and serves rows whose time or run is not known. `calendar` names the
+    periods that the data's dates suggest.
+    """
+
+    data: CleanedData
+    process: Process
+    plain: Process
+    calendar: dict[float, str]
+
+    @property
+    def fit(self) -> Fit:
+        return self.process.fit.joint or self.process.fit
+
+    @property
+    def series(self) -> pd.Index:
+        return self.data.given.values.columns
+
+    @property
+    def targets(self) -> pd.Index | None:
+        has_own_parameters = len(self.series) > 1 and self.process.fit.joint is None
+        return self.series if has_own_parameters else None
+
+    @cached_property
+    def background(self) -> SeriesBackground:
+        return SeriesBackground(self.process, self.data.run, self.data.clean.values)
+
+    def facts(self) -> Facts:
+        facts = _row_facts(self.data.clean, self.process)
+        if isinstance(self.data.given.clock.step, pd.offsets.BaseOffset):
+            facts["Time step"] = str(self.data.given.clock)
+        facts |= background_facts(self.background.found, self.calendar, len(self.series))
+        if count := len(self.data.wrong.row):
+            facts["Recording errors"] = f"{count:,} left out, and listed in outliers_"
+        return facts
+
+    def attributes(self) -> dict[str, Any]:
+        return super().attributes() | {"background_": self.background.found.copy(), "outliers_": self.data.errors}
+
+    def fitted_run(self, process: Process) -> Run:
+        return process.background.added_to(self.data.run)
+
+    def combined(self, process: Process) -> Process:
+        """The predictor that stands for `process` in forecasts."""
+        return process
+
+    def predicted(self, X: Any, request: Request, densities: bool = False) -> Any:
+        """One-step means, or log `densities`, in the form of `X`."""
+        data = self._like_fit(X, "X").with_exog(self._covariates(request))
+        process, run = self._placed(data, self._homes(data), request, data.model.given)
+        table = np.full(data.values.shape, np.nan)
+        if len(table) > process.memory:
+            answer = process.log_densities if densities else process.one_step_means
+            table[process.memory :] = answer(run).numpy().T
+        table[run.age.numpy() < process.memory] = np.nan
+        return data.as_given(np.split(table, data.starts[1:]), X)
+
+    def drawn(
+        self, steps: Any, n_paths: int, request: Request, history: Any, random_state: int | None, tabulate: Tabulate
+    ) -> Any:
+        """A table of what follows each run of `history`, or of the fitted data."""
+        require_room(len(steps) if isinstance(steps, pd.Index) else steps, n_paths, len(self.series))
+        if history is None:
+            runs = self.data.clean
+            homes: list[int] | None = list(range(len(runs.parts)))
+        else:
+            runs = self._like_fit(history, "history")
+            homes = self._homes(runs)
+        generator = seeded(random_state)
+        tables = []
+        for number, exog in enumerate(runs.covariates(self._covariates(request))):
+            past = runs.parts[number]
+            fitted = past if history is None else self.data.given.model
+            rows, future = fitted.continued(past, steps, exog, self.process.memory, self.data.given.values)
+            one_run = replace(runs, parts=[rows], labels=None)
+            process, run = self._placed(one_run, homes and [homes[number]], request, future)
+            paths, mean = process.paths(run, len(future), n_paths, generator)
+            tables.append(tabulate(paths, labelled(mean.numpy(), future, self.series)))
+        return runs.joined(tables)
+
+    def by_time(self, values: Tensor) -> pd.DataFrame:
+        """A value for each fitted row of each target, as a table."""
+        times = self.data.given.values.index[self.process.memory :]
+        return pd.DataFrame(np.atleast_2d(values.numpy()).T, times, self.series)
+
+    @property
+    def has_history(self) -> np.ndarray:
+        """Which rows of `by_time` do not begin a run."""
+        memory = self.process.memory
+        return self.data.run.age[memory:].numpy() >= memory
+
+    def _covariates(self, request: Request) -> Any:
+        if request.exposure is not None:
+            raise ValueError(NO_EXPOSURE)
+        return request.exog
+
+    def _steps(self, data: Runs, homes: list[int] | None, request: Request) -> Any:
+        """The time between the rows, as `as_run` takes it."""
+        return 1.0
+
+    def _placed(
+        self, data: Runs, homes: list[int] | None, request: Request, asked: pd.Index
+    ) -> tuple[Process, Run]:
+        """The process that suits the data, and the data as it takes them. The request is about `asked` times."""
+        is_lost = homes is None and self.process.background.needs_time
+        process = self.plain if is_lost else self.process
+        fitted = self.data.given
+        same_kind = data.model.values.index.dtype.kind == fitted.model.values.index.dtype.kind
+        clock = fitted.clock if same_kind else None
+        run = as_run(data, self.data.named, self._steps(data, homes, request), clock, homes)
+        return self.combined(process) if request.combine else process, process.background.added_to(run)
+
+    def _homes(self, data: Runs) -> list[int] | None:
+        """The fitted run of each run, or None if a time or a run is needed that is not known."""
+        background = self.process.background
+        if not background.needs_time:
+            return [0] * len(data.parts)
+        return self.data.given.homes_of(data, by_run=background.run_levels)
+
+    def _like_fit(self, x: Any, name: str) -> Runs:
+        fitted = self.data.given
+        data = fitted.like(x, name)
+        if self.data.named and data.clock is not fitted.clock and fitted.homes_of(data, by_run=False) is None:
+            raise ValueError(
+                f"The trend and seasons need each row's time. Index {name} like the fitted data; "
+                "an array will do only after a fit to an array, and if it starts with the same rows."
+            )
+        return data
+
+
+def _row_facts(data: Runs, process: Process) -> Facts:
+    """How many rows each target used, and why the others were left out."""
+    used = np.atleast_1d(process.fit.n_rows.numpy())
+    missing = data.values.isna().sum()
+    opening = sum(min(len(part.values), process.opening) for part in data.parts)
+    facts: Facts = {} if data.labels is None else {"Runs": f"{len(data.parts):,}"}
+    facts |= rows_used(process.fit)
+    if np.ptp(used):
+        fewest = used.argsort(stable=True)[:MAX_LISTED_NAMES]
+        each = ", ".join(f"'{missing.index[series]}' {used[series]:,}" for series in fewest)
+        rest = "; the rest in n_obs_" if len(used) > len(fewest) else ""
+        facts["Rows used"] = f"{facts['Rows used']}: {each}{rest}"
+    facts["Rows with no history"] = f"{opening:,}"
+    if lost := len(data.values) - opening - int(used.min()):
+        at_most = "up to " if np.ptp(used) else ""
+        where = f", most in '{missing.idxmax()}'" if missing.max() > missing.min() else ""
+        facts["Rows lost to gaps"] = f"{at_most}{lost:,}{where}"
+    return facts

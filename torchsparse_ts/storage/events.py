@@ -1,0 +1,92 @@
+"""The stored fit of a Hawkes process."""
+
+from dataclasses import asdict, replace
+from functools import partial
+
+import numpy as np
+
+from torchsparse_ts.data.clock import Clock
+from torchsparse_ts.data.events import wall_times
+from torchsparse_ts.design.event_baseline import Varying
+from torchsparse_ts.design.event_bins import Events
+from torchsparse_ts.design.event_blocks import Blocks
+from torchsparse_ts.design.opening_hours import Closure, OpeningHours
+from torchsparse_ts.estimation.events.fit import EventFit, Kernels
+from torchsparse_ts.estimation.events.selection import Selected
+from torchsparse_ts.estimation.options import Options
+from torchsparse_ts.fitting.events import EventFitter
+from torchsparse_ts.results.events import BinnedResult, EventLog, HawkesResult, LikelihoodResult
+from torchsparse_ts.storage.fits import Stored, recalling, restored_background, stored_background, stored_fit
+
+BASELINE = (
+    "origin",
+    "step",
+    "width",
+    "knee",
+    "least_events",
+    "given",
+    "exog_names",
+    "exog_levels",
+    "exog_times",
+    "exog",
+)
+
+
+def stored_events(result: HawkesResult) -> Stored:
+    log, varying, fit = result.log, result.varying, result.fit
+    stored = {
+        "realisations": [part._asdict() for part in log.events],
+        "origin": log.clock.origin,
+        "marks": log.marks,
+        "longest lag": log.max_lag,
+        "has sizes": log.sized,
+        "bins": {name: value for name, value in asdict(log.blocks).items() if name != "marks"},
+        "baseline": {name: getattr(varying, name) for name in BASELINE},
+        "background": stored_background(varying.background),
+        "closures": [each._asdict() for each in varying.hours.closures],
+        "holidays": varying.hours.holidays,
+    }
+    if not isinstance(fit, EventFit):
+        return stored | {"regression": stored_fit(fit)}
+    targets = [
+        {
+            "coefficients": each.latent,
+            "support": each.used,
+            "sources": each.sources,
+            "first step": each.first,
+            "first step's bound": each.bound,
+            "converged": each.converged[:2],
+        }
+        for each in fit.targets
+    ]
+    return stored | {"targets": targets, "size effect": fit.size_effect}
+
+
+def restored_events(stored: Stored, signed: bool, options: Options) -> HawkesResult:
+    clock = Clock(stored["origin"])
+    log = EventLog(
+        events=[Events(**part) for part in stored["realisations"]],
+        clock=clock,
+        marks=stored["marks"],
+        blocks=Blocks(list(map(str, stored["marks"])), **stored["bins"]),
+        max_lag=stored["longest lag"],
+        sized=stored["has sizes"],
+    )
+    closures = tuple(Closure(**each) for each in stored["closures"])
+    hours = OpeningHours(partial(wall_times, clock), closures, stored["holidays"])
+    varying = Varying(hours=hours, background=restored_background(stored["background"]), **stored["baseline"])
+    fitter = EventFitter(log, signed, False, replace(options, device="cpu"))
+    if "regression" in stored:
+        return BinnedResult(log, varying, fitter.regression(recalling(stored["regression"])))
+
+    # Common input is one more source after the marks.
+    fitter = replace(fitter, common_input=len(stored["targets"][0]["sources"]) > len(log.marks))
+    effect = stored["size effect"]
+    problem = fitter.problem(varying).weighted(log.sizes, np.nan_to_num(effect[0]))
+    targets = []
+    for selector, own in zip(problem.selectors(), stored["targets"], strict=True):
+        solved, converged = own["converged"]
+        point = replace(selector.target.at(own["support"], own["coefficients"]), converged=converged)
+        chosen = Selected(point, own["sources"], own["first step"], own["first step's bound"], solved)
+        targets.append(Kernels.of(problem, selector, chosen))
+    return LikelihoodResult(log, varying, EventFit(problem, targets, effect))

@@ -1,0 +1,117 @@
+"""The engine's results and a background, as they are stored."""
+
+from dataclasses import asdict, replace
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from torchsparse_ts.design.background.parts import PARTS, Background
+from torchsparse_ts.estimation.design import Design
+from torchsparse_ts.estimation.family import Binary, Counts, Family, Gaussian, Mixed
+from torchsparse_ts.estimation.fit import Fit
+from torchsparse_ts.estimation.options import Options
+from torchsparse_ts.estimation.variances.by_output import ByOutput
+from torchsparse_ts.estimation.variances.choice import RISING, SPARSE, BestOfTwo, as_variance_model
+from torchsparse_ts.fitting.engine import Engine
+from torchsparse_ts.forecast.paths import is_plain
+from torchsparse_ts.storage import format_1
+
+Stored = dict[str, Any]
+# The names in the file, and those of `Fit`.
+FIELDS = {
+    "coefficients": "theta",
+    "errors": "theta_stderr",
+    "support": "active",
+    "first step": "dantzig_theta",
+    "first step's bound": "bound",
+    "variances": "variance",
+    "variance parameters": "h",
+    "power of the weights": "power",
+    "converged": "steps_converged",
+    "error type": "cov_type",
+    "widening": "widening",
+}
+CHECKED_ROWS = 100
+
+
+def stored_fit(fit: Fit) -> Stored:
+    whole = fit.joint or fit
+    return {name: getattr(whole, field) for name, field in FIELDS.items()} | {
+        "family": _stored_family(whole.family),
+        "least mean": fit.least_mean,
+        "variance model": whole.variance_name,
+        "rows": whole.design.frequency,
+        "device": whole.workplace and str(whole.workplace),
+        "some means": _some_means(whole),
+    }
+
+
+def recalling(stored: Stored) -> Engine:
+    """A stand-in for `fitted` that gives the stored results."""
+
+    def recalled(design: Design, family: Family, options: Options) -> Fit:
+        family = restored_family(stored["family"], design) if "family" in stored else family
+        model = as_variance_model(options.variance, options.h_init, design, family)
+        if isinstance(model, BestOfTwo):
+            model = {each.name: each for each in (RISING, SPARSE, model)}[stored["variance model"]]
+        fit = Fit(
+            replace(design, frequency=stored["rows"]),
+            family,
+            options.solver,
+            variance_model=ByOutput(model, design.drift.outputs) if design.drift.outputs > 1 else model,
+            workplace=stored["device"] and torch.device(stored["device"]),
+            **{field: stored[name] for name, field in FIELDS.items()},
+        )
+        if fit.theta.shape[-1] != len(design.terms) or not _agrees(fit, stored["some means"]):
+            raise ValueError("The drift or basis is not the one that was fitted: it gives other means.")
+        return fit
+
+    return recalled
+
+
+def floored(fit: Fit, stored: Stored) -> Fit:
+    """With the least mean that it had when it was saved."""
+    if "least mean" in stored:
+        return replace(fit, floor=stored["least mean"])
+    if fit.design.drift.lower == 0 or not isinstance(fit.family, Counts | Mixed):
+        return fit
+    floor = format_1.least_count(fit.design.response, fit.fitted.mean, fit.design.frequency)
+    return replace(
+        fit, floor=floor.where(fit.family.counts, -torch.inf) if isinstance(fit.family, Mixed) else floor
+    )
+
+
+def restored_family(stored: str | Tensor, design: Design) -> Family:
+    measured = Gaussian(design.drift.lower, design.drift.upper)
+    if isinstance(stored, Tensor):
+        return Mixed(stored, measured)
+    return {"counts": Counts(), "binary": Binary(), "measurements": measured, "rates": Gaussian(0.0)}[stored]
+
+
+def stored_background(found: Background) -> Stored:
+    parts = [[part.kind, asdict(part), targets] for part, targets in found.parts.items()]
+    return {"parts": parts, "factor weights": found.loadings, "run levels": found.run_levels}
+
+
+def restored_background(stored: Stored) -> Background:
+    parts = {PARTS[kind](**fields): targets for kind, fields, targets in stored["parts"]}
+    return Background(parts, stored["factor weights"], stored["run levels"])
+
+
+def _stored_family(family: Family) -> str | Tensor:
+    if isinstance(family, Mixed):
+        return family.counts
+    if isinstance(family, Gaussian):
+        return "rates" if family == Gaussian(0.0) else "measurements"
+    return "counts" if isinstance(family, Counts) else "binary"
+
+
+def _agrees(fit: Fit, means: Tensor) -> bool:
+    tolerance = 1e-6 * float(means.nan_to_num(0.0).abs().max())
+    return is_plain(fit) or _some_means(fit).allclose(means, 0, tolerance, equal_nan=True)
+
+
+def _some_means(fit: Fit) -> Tensor:
+    means = fit.design.mean(fit.design.features, fit.theta)
+    return means[..., :: 1 + means.shape[-1] // CHECKED_ROWS].contiguous()

@@ -1,0 +1,193 @@
+"""The stored fits of series and panels. All that a fit decided is stored, so loading decides nothing."""
+
+from collections.abc import Callable
+from dataclasses import fields, replace
+from typing import TypeVar
+
+import torch
+
+from torchsparse_ts.data.clock import Clock
+from torchsparse_ts.data.network import Exposure
+from torchsparse_ts.data.runs import Runs
+from torchsparse_ts.data.series import SeriesData
+from torchsparse_ts.data.trading import TradingClock
+from torchsparse_ts.design.background.parts import Background
+from torchsparse_ts.design.increments import Increments
+from torchsparse_ts.design.run import Run
+from torchsparse_ts.design.shared import Sharing
+from torchsparse_ts.design.shared_fit import Known, SharedFit
+from torchsparse_ts.estimation.family import Gaussian
+from torchsparse_ts.estimation.options import Options
+from torchsparse_ts.fitting.lags import LagFitter
+from torchsparse_ts.fitting.paths import PathFitter, path_process
+from torchsparse_ts.fitting.shared import links_design, process_of
+from torchsparse_ts.forecast.diffusion import DiffusionProcess
+from torchsparse_ts.forecast.lags import LagProcess, SharedProcess
+from torchsparse_ts.forecast.paths import Process
+from torchsparse_ts.results.cleaned import CleanedData, WrongCells
+from torchsparse_ts.results.lags import LagResult
+from torchsparse_ts.results.paths import PathResult
+from torchsparse_ts.results.series import SeriesResult
+from torchsparse_ts.results.shared import SharedResult, exposed
+from torchsparse_ts.storage.fits import (
+    Stored,
+    floored,
+    recalling,
+    restored_background,
+    stored_background,
+    stored_fit,
+)
+
+AnyProcess = TypeVar("AnyProcess", bound=Process)
+
+
+def stored_series(result: SeriesResult) -> Stored:
+    given = result.data.given
+    return {
+        "runs": [_stored_run(part) for part in given.parts],
+        "run labels": given.labels,
+        "levels": given.levels,
+        "zone lost": bool(given.model.zone_lost),
+        "recording errors": tuple(result.data.wrong),
+        "named terms": result.data.named,
+        "fillers": result.data.run.fillers,
+        "calendar": result.calendar,
+        "fits": [
+            stored_fit(process.fit) | {"background": stored_background(process.background)}
+            for process in _distinct(result.process, result.plain)
+        ],
+    }
+
+
+def restored_lags(stored: Stored, fitter: LagFitter) -> LagResult:
+    data = _restored_data(stored, counts=fitter.counts)
+
+    def process(run: Run, background: Background, own: Stored) -> LagProcess:
+        return fitter.process(run, background, recalling(own))
+
+    return LagResult(data, *_processes(stored, data.run, process), stored["calendar"])
+
+
+def stored_shared(result: SharedResult) -> Stored:
+    stored = stored_series(result)
+    for own, process in zip(stored["fits"], _distinct(result.process, result.plain), strict=True):
+        shared = process.shared
+        own["shared"] = dict(
+            zip(shared.sharing.terms(result.fitted_run(process)).name, shared.theta.tolist(), strict=True)
+        )
+        own["run levels"] = shared.levels if shared.sharing.counts else None
+    return stored | {
+        "exposure": result.exposure and [result.exposure.values, result.exposure.times],
+        "exposure given": result.was_given,
+        "links": result.estimate.links,
+    }
+
+
+def restored_shared(stored: Stored, sharing_of: Callable[[Runs], Sharing], options: Options) -> SharedResult:
+    exposure = stored["exposure"] and Exposure(*stored["exposure"])
+    data = _restored_data(stored, counts=exposure is not None)
+    sharing, links = sharing_of(data.given), stored["links"]
+    run = exposed(data.run, data.given, exposure)
+    estimates = []
+
+    def process(whole: Run, background: Background, own: Stored) -> SharedProcess:
+        on_links = own["coefficients"][tuple(links.T)]
+        theta = torch.cat([on_links, on_links.new_tensor([*own["shared"].values()])])
+        known = Known(theta, own["variance parameters"], own["run levels"])
+        estimate = SharedFit.of(replace(sharing, run_levels=background.run_levels), whole, links, known=known)
+        estimates.append(estimate)
+        design = links_design(estimate, background, run, options)
+        fit = recalling(own)(design, Gaussian(), replace(options, variance="constant"))
+        return process_of(estimate, background, run, fit, fit.family)
+
+    processes = _processes(stored, run, process)
+    return SharedResult(
+        data, *processes, stored["calendar"], estimates[0], exposure, stored["exposure given"]
+    )
+
+
+def stored_path(result: PathResult) -> Stored:
+    stored = stored_series(result)
+    for own, process in zip(stored["fits"], _distinct(result.process, result.plain), strict=True):
+        own |= {
+            "noisy": process.increments.noisy,
+            "durations": process.fit.design.duration,
+            "rates": process.rates,
+        }
+    given, run, increments = result.data.given, result.data.run, result.process.increments
+    steps = [
+        run.steps[start : start + len(part.values) - 1]
+        for start, part in zip(given.starts, given.parts, strict=True)
+    ]
+    return stored | {
+        "steps": None if result.timed else steps,
+        "usual step": increments.usual_step,
+        "coarsest step": increments.coarsest_step,
+        "continuity": increments.continuity[: given.model.exog.shape[1]],
+    }
+
+
+def restored_path(stored: Stored, fitter: PathFitter, kind: type[PathResult]) -> PathResult:
+    steps = stored["steps"]
+    data = _restored_data(
+        stored, counts=False, dt=steps[0] if steps and stored["run labels"] is None else steps
+    )
+
+    def process(run: Run, background: Background, own: Stored) -> DiffusionProcess:
+        # Functions of time follow the covariates, and are continuous.
+        continuity = run.covariates.new_ones(run.covariates.shape[1])
+        continuity[: len(stored["continuity"])] = stored["continuity"]
+        increments = Increments(
+            basis=fitter.basis,
+            trapezoid=fitter.scheme == "trapezoid",
+            usual_step=stored["usual step"],
+            coarsest_step=stored["coarsest step"],
+            continuity=continuity,
+            loadings=background.loadings,
+            noisy=own["noisy"],
+        )
+        fit, levels = fitter.fit(increments, run, background, own["durations"], recalling(own))
+        return path_process(fit, increments, run, background, levels, own["rates"].numpy())
+
+    return kind(data, *_processes(stored, data.run, process), stored["calendar"], timed=steps is None)
+
+
+def _distinct(process: AnyProcess, plain: AnyProcess) -> list[AnyProcess]:
+    return [process] if plain is process else [process, plain]
+
+
+def _stored_run(part: SeriesData) -> Stored:
+    clock = {field.name: getattr(part.clock, field.name) for field in fields(part.clock)}
+    return {
+        "values": part.values,
+        "exog": part.exog,
+        "given": part.given,
+        "labelled": part.labelled,
+        "clock": clock,
+    }
+
+
+def _restored_data(stored: Stored, counts: bool, dt: object = 1.0) -> CleanedData:
+    parts = []
+    for run in stored["runs"]:
+        clock = TradingClock(**run["clock"]) if "hours" in run["clock"] else Clock(**run["clock"])
+        parts.append(
+            SeriesData(
+                run["values"], run["exog"], clock, run["given"], run["labelled"], counts, stored["zone lost"]
+            )
+        )
+    given = Runs(parts, stored["run labels"], stored["levels"])
+    data = CleanedData.of(given, stored["named terms"], dt).without(WrongCells(*stored["recording errors"]))
+    return data.filled_with(stored["fillers"])
+
+
+def _processes(
+    stored: Stored, run: Run, restore: Callable[[Run, Background, Stored], AnyProcess]
+) -> tuple[AnyProcess, AnyProcess]:
+    """The one with the background, and the plain one."""
+    processes = []
+    for own in stored["fits"]:
+        background = restored_background(own["background"])
+        process = restore(background.added_to(run), background, own)
+        processes.append(replace(process, fit=floored(process.fit, own)))
+    return processes[0], processes[-1]
