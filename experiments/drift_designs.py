@@ -1,7 +1,7 @@
 """Nonlinear drifts from the literature, with data that they generate."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -33,6 +33,7 @@ class Shaped:
     amplitudes: dict[str, np.ndarray]
     shapes: dict[str, Any]
     selects: bool = True
+    bounds: dict[str, tuple[float, None]] | None = None
 
     def start(self, kind: str, rng: Rng) -> dict[str, Any]:
         """Amplitudes at "zeros"; everything at "ones"; or "random", with noise on the zeros."""
@@ -40,10 +41,9 @@ class Shaped:
         if kind == "ones":
             return {name: np.ones(np.shape(value)) for name, value in start.items()}
         spread = 0.1 if kind == "random" else 0.0
-        return {
-            name: np.where(value == 0, spread * rng.normal(size=np.shape(value)), value)
-            for name, value in start.items()
-        }
+        noise = {name: spread * rng.normal(size=np.shape(value)) for name, value in start.items()}
+        noise |= {name: np.abs(noise[name]) for name in self.bounds or ()}
+        return {name: np.where(value == 0, noise[name], value) for name, value in start.items()}
 
 
 def sparse(length: int, entries: dict[int, float]) -> np.ndarray:
@@ -145,7 +145,26 @@ def mixture(rng: Rng) -> Shaped:
     return Shaped(mixture_drift, X, response, X @ weight, {"log_weight": np.zeros(15)}, {}, selects=False)
 
 
-SHAPED = {"lstar": lstar, "expar": expar, "hill": hill, "sir": sir, "index": index, "mixture": mixture}
+def weighted_sum(x: Tensor, p: Parameters) -> Tensor:
+    return x @ p["weight"]
+
+
+def bounded_mixture(rng: Rng) -> Shaped:
+    weights = {"weight": sparse(15, {0: 0.5, 1: 0.3, 2: 0.2})}
+    return replace(
+        mixture(rng), drift=weighted_sum, amplitudes=weights, selects=True, bounds={"weight": (0, None)}
+    )
+
+
+SHAPED = {
+    "bounded mixture": bounded_mixture,
+    "lstar": lstar,
+    "expar": expar,
+    "hill": hill,
+    "sir": sir,
+    "index": index,
+    "mixture": mixture,
+}
 
 
 def neural(rng: Rng) -> tuple[np.ndarray, np.ndarray]:

@@ -37,9 +37,10 @@ def test_commands_are_understood(command, monkeypatch):
 
     monkeypatch.setattr(argparse.ArgumentParser, "parse_args", parse_and_stop)
     module, *options = shlex.split(command)
+    script = importlib.import_module(module)
+    if hasattr(script, "__path__"):
+        script = importlib.import_module(f"{module}.__main__")
     with pytest.raises(SystemExit, match="0"):
-        script = importlib.import_module(module)
-        script = importlib.import_module(f"{module}.__main__") if hasattr(script, "__path__") else script
         script.main(options)
 
 

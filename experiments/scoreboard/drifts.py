@@ -26,7 +26,9 @@ STARTS = ("zeros", "ones", "random")
 
 def shaped(name: str, start: str, rng: Rng) -> Figures:
     design = designs.SHAPED[name](rng)
-    model = ts.TwoStepRegressor(design.drift, design.start(start, rng), keep=list(design.shapes))
+    model = ts.TwoStepRegressor(
+        design.drift, design.start(start, rng), keep=list(design.shapes), bounds=design.bounds
+    )
     with warnings.catch_warnings(record=True, action="always") as warned:
         model.fit(design.features, design.response)
     error = np.square(design.response - model.predict(design.features)).mean()
@@ -50,9 +52,8 @@ def neural(rng: Rng) -> Figures:
     (X, y), (new_X, new_y) = designs.neural(rng), designs.neural(rng)
     torch.manual_seed(int(rng.integers(2**31)))
     model = ts.TwoStepRegressor(nn.Sequential(nn.Linear(20, 6), nn.Tanh(), nn.Linear(6, 1))).fit(X, y)
-    used = model.support_[:120].reshape(6, 20).any(0)
     return {
-        "exact selection": (used == (np.arange(20) < 4)).all(),
+        "exact selection": (model.inputs_ == (np.arange(20) < 4)).all(),
         "test MSE": np.square(new_y - model.predict(new_X)).mean(),
     }
 
@@ -92,12 +93,8 @@ def trials(plan: Plan) -> Iterator[Trial]:
                 work = partial(shaped, name, start, plan.rng(name, number))
                 yield Trial(f"{name}, from {start}", work, number, forfeit={"good": 0, "silently bad": 0})
     yield Trial("sunspots-lstar", sunspots)
-    systems: dict[str, Callable[[Rng], Figures]] = {
-        "neural": neural,
-        "tanh-net, 20 nodes": partial(tanh_net, 20),
-    }
-    if plan.full:
-        systems |= {"tanh-net, 50 nodes": partial(tanh_net, 50), "ricker": ricker}
+    systems: dict[str, Callable[[Rng], Figures]] = {"neural": neural, "ricker": ricker}
+    systems |= {f"tanh-net, {nodes} nodes": partial(tanh_net, nodes) for nodes in (20, 50)}
     for noise in (0.0, 0.001, 0.05):
         systems[f"lorenz63, basis, noise {noise:g}"] = partial(lorenz63, noise, False)
         systems[f"lorenz63, coupled, noise {noise:g}"] = partial(lorenz63, noise, True)

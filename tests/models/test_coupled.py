@@ -5,7 +5,6 @@ import pytest
 import statsmodels.api as sm
 import torch
 from scipy import stats
-from sklearn.exceptions import ConvergenceWarning
 
 import torchsparse_ts as ts
 from experiments import designs
@@ -107,18 +106,17 @@ def test_measurement_noise_is_not_fast_reversion(rng, generator):
     assert "Measurement noise" not in ts.OrnsteinUhlenbeck().fit(path, 0.1).summary().facts
 
 
-def test_a_collapsed_network_says_so_and_a_frozen_layer_fits(generator):
+def test_a_network_fits_a_double_well_with_or_without_a_frozen_layer(generator):
     path = ts.simulate.euler_maruyama(lambda x, _: x - x**3, 1.0, 3000, 0.1, substeps=2, generator=generator)
     network = torch.nn.Sequential(torch.nn.Linear(1, 3), torch.nn.Tanh(), torch.nn.Linear(3, 1))
     torch.nn.utils.vector_to_parameters(
         torch.tensor([1, 1, 1, -1.5, 0, 1.5, 0.1, 0.1, 0.1, 0]), network.parameters()
     )
-    with pytest.warns(ConvergenceWarning, match="Selection collapsed"):
-        assert not ts.Diffusion(network, keep=["2.weight", "2.bias"]).fit(path, dt=0.1).converged_
-    network[0].requires_grad_(False)
-    model = ts.Diffusion(network, keep=["2.weight", "2.bias"]).fit(path, dt=0.1)
     states = np.array([-1.5, -0.5, 0.5, 1.5, 0])
-    assert np.sign(model.predict(states, dt=0.01)[1:] - states[:-1]).tolist() == [1, -1, 1, -1]
+    for trainable in (True, False):
+        network[0].requires_grad_(trainable)
+        model = ts.Diffusion(network, keep=["2.weight", "2.bias"]).fit(path, dt=0.1)
+        assert np.sign(model.predict(states, dt=0.01)[1:] - states[:-1]).tolist() == [1, -1, 1, -1]
 
 
 def test_a_basis_may_name_its_terms():

@@ -57,7 +57,7 @@ def test_simulations_are_seeded(name):
 def test_impossible_forecasts_are_refused_at_once(name):
     model = fitted(name)
     with pytest.raises(MemoryError, match="GB"):
-        model.forecast(10**12)
+        model.forecast(10**8)
     with pytest.raises(ValueError, match="level"):
         model.forecast(2, level=95)
     with pytest.raises(ValueError, match="steps"):

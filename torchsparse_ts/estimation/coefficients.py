@@ -54,10 +54,6 @@ class Coefficients:
         return self.steps_converged[..., 0]
 
     @property
-    def collapsed(self) -> Tensor:
-        return ~self.steps_converged[..., 2]
-
-    @property
     def converged(self) -> Tensor:
         return self.steps_converged.all(-1)
 

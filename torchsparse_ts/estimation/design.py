@@ -2,15 +2,14 @@
 
 from dataclasses import dataclass, replace
 
-import numpy as np
 import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
 from torchsparse_ts.estimation.means.drift import Drift, UserDrift
-from torchsparse_ts.estimation.means.drift_check import check_drift
+from torchsparse_ts.estimation.means.own_drift import Bounds, own_drift
 from torchsparse_ts.estimation.means.parameters import as_drift
-from torchsparse_ts.estimation.means.vector import Apart, repeated, with_outputs
+from torchsparse_ts.estimation.means.vector import COPIES, Apart, repeated
 from torchsparse_ts.estimation.options import Options
 from torchsparse_ts.estimation.score import WeightedScore
 from torchsparse_ts.estimation.self_weights import self_weights
@@ -22,7 +21,6 @@ from torchsparse_ts.linalg.rows import Rows
 # A problem holds about this many columns of its own at a time: refits, weights and residuals.
 WORKING_COLUMNS = 32
 RESULT_COLUMNS = 6
-STACKED_COPIES = 4  # of a vector drift's features and slopes
 # A fit needs this many rows beyond one for each kept term.
 SPARE_ROWS = 4
 # Filled-in values bias a fit a little. Losing more than this share of its rows would harm it more.
@@ -51,6 +49,7 @@ class Design:
         Stand-ins for features that correlate with the noise. The second step takes ∂S at these.
     offset : Tensor (..., n), optional
         A known part of the mean.
+    bounds : pair of Tensor (..., p), optional
     """
 
     drift: Drift
@@ -65,6 +64,7 @@ class Design:
     gaps: Rows | None = None
     instruments: Rows | None = None
     offset: Tensor | None = None
+    bounds: Bounds | None = None
 
     @classmethod
     def of(
@@ -81,20 +81,12 @@ class Design:
         gaps: Rows | None = None,
     ) -> "Design":
         """The design with the user's drift, kept terms and self-weights, for features named by `columns`."""
-        (drift, theta, names), device = (
-            as_drift(options.drift, options.theta_init, features.first),
-            response.device,
-        )
-        drift = with_outputs(drift, features, theta)
-        if isinstance(drift, UserDrift):
-            check_drift(drift, features, theta)
-            terms = replace(columns, group=np.full(len(columns), Group.OTHER), lag=0 * columns.lag)
-            # These parameters need not pair off with the features.
-            if names or options.theta_init is not None or drift.outputs > 1:
-                names = names or [f"theta[{j}]" for j in range(theta.shape[-1])]
-                terms = Terms.of(names, positive=bool(columns.positive.all()), device=device)
-            terms = terms.keeping(options.keep)
+        device, bounds = response.device, None
+        drift: Drift
+        if callable(options.drift):
+            drift, theta, terms, bounds = own_drift(features, columns, options)
         else:
+            drift, theta, _ = as_drift(options.drift, options.theta_init, features.first)
             if drift.requirement and ((response < drift.lower) | (response > drift.upper)).any():
                 raise ValueError(drift.requirement)
             intercept = Terms.of(["intercept"], Group.INTERCEPT, positive=positive_intercept, device=device)
@@ -111,12 +103,22 @@ class Design:
             one if duration is None else duration,
         )
         design = cls(
-            drift, features, response, terms, frequency, precision, duration, theta, end_features, gaps
+            drift,
+            features,
+            response,
+            terms,
+            frequency,
+            precision,
+            duration,
+            theta,
+            end_features,
+            gaps,
+            bounds=bounds,
         )
         n, p, count = features.n_rows, len(terms), design.batch.numel()
         if drift.outputs > 1:
             what = f"A drift with {count:,} × {n:,} values and {p:,} parameters"
-            require_memory(STACKED_COPIES * count * n * (p + features.n_columns), what, device)
+            require_memory(COPIES * count * n * features.n_columns, what, device)
             return design._stacked()
         numbers = (n + p) * (RESULT_COLUMNS * count + WORKING_COLUMNS)
         require_memory(numbers, f"Fitting {count:,} × {n:,} rows with {p:,} terms", device)
@@ -143,7 +145,7 @@ class Design:
         frequency, precision, duration = (part.expand_as(response).flatten(-2) for part in weights)
         at_end, gaps = (each and repeated(each, k) for each in (self.end_features, self.gaps))
         rows = repeated(self.features, k), response.flatten(-2), self.terms, frequency, precision, duration
-        return Design(self.drift, *rows, self.theta_init, at_end, gaps)
+        return Design(self.drift, *rows, self.theta_init, at_end, gaps, bounds=self.bounds)
 
     def apart(self) -> "Design":
         """A vector drift's design, with a target for each output."""
@@ -186,7 +188,12 @@ class Design:
         assert features is not None
         weights = self.frequency, self.precision * self.duration
         score = WeightedScore(
-            self.drift, features.stored_if_small(), self.response, *weights, offset=self.offset
+            self.drift,
+            features.stored_if_small(),
+            self.response,
+            *weights,
+            offset=self.offset,
+            bounds=self.bounds,
         )
         score = score.balanced() if self.drift.outputs > 1 else score
         second = (

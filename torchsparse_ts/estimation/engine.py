@@ -12,14 +12,17 @@ from torchsparse_ts.estimation.design import Design, shift_intercept
 from torchsparse_ts.estimation.family import Family
 from torchsparse_ts.estimation.fit import Fit
 from torchsparse_ts.estimation.infer.double_selection import contrast_covariance
+from torchsparse_ts.estimation.infer.identification import unidentified
+from torchsparse_ts.estimation.means.drift import UserDrift
 from torchsparse_ts.estimation.options import Options
 from torchsparse_ts.estimation.refit import Refit, refit, refit_non_negative
 from torchsparse_ts.estimation.score import WeightedScore
-from torchsparse_ts.estimation.select.automatic import CONFIRMED, select
+from torchsparse_ts.estimation.select.automatic import CONFIRMED
 from torchsparse_ts.estimation.select.cross_validation import fold_labels
 from torchsparse_ts.estimation.select.levels import whole_blocks
 from torchsparse_ts.estimation.select.pruning import Rule, prune, ranked
-from torchsparse_ts.estimation.select.support import choose_support
+from torchsparse_ts.estimation.select.support import choose_support, selected
+from torchsparse_ts.estimation.separable import Separation
 from torchsparse_ts.estimation.terms import Terms
 from torchsparse_ts.estimation.variances.by_output import ByOutput
 from torchsparse_ts.estimation.variances.choice import as_variance_model
@@ -29,12 +32,15 @@ from torchsparse_ts.linalg.nested import Remainder
 
 STAGES = 3  # selection, the variance, the refit
 TRAPEZOID_ROUNDS = 3
+ROWS_PER_TERM = 100
 
 
 def fit_design(
     design: Design, family: Family, options: Options, progress: Callable[[float], object] = lambda _: None
 ) -> Fit:
     """Fit every problem of the batch, telling `progress` the share of the work that each stage did."""
+    if options.is_automatic and (separation := Separation.of(design)):
+        return _joined(design, separation, fit_design(separation.design(design), family, options, progress))
     model = as_variance_model(options.variance, options.h_init, design, family)
     folded = options.lam_rule == "cv"
     parametric, outputs, folds = isinstance(model, Parametric), design.drift.outputs, design.frequency
@@ -55,6 +61,21 @@ def fit_design(
     if design.gaps is not None:
         design = replace(design, frequency=results.pop("frequency"))
     return Fit(design, family, options.solver, options.cov_type, narrowest, **results)  # type: ignore[arg-type]
+
+
+def _joined(design: Design, separation: Separation, parts: Fit) -> Fit:
+    """The fit of a vector drift, from those of its outputs."""
+    by_term = ("theta", "theta_stderr", "active", "dantzig_theta", "bound")
+    return replace(
+        parts,
+        design=replace(design, frequency=parts.design.frequency.expand_as(parts.variance).flatten()),
+        variance_model=ByOutput(parts.variance_model, design.drift.outputs),
+        variance=parts.variance.flatten(),
+        h=parts.h.flatten(),
+        power=parts.power.expand_as(parts.variance).flatten(),
+        steps_converged=parts.steps_converged.all(0),
+        **{name: separation.joined(getattr(parts, name)) for name in by_term},  # type: ignore[arg-type]
+    )
 
 
 def _fit_part(
@@ -88,19 +109,22 @@ def _fit_part(
     origin, regression = state.origin, final.regression
     finite = design.response.isfinite().all(-1, keepdim=True) & first.bound.isfinite().all(-1, keepdim=True)
     variances = contrast_covariance(regression, origin, options.cov_type).diagonal(dim1=-2, dim2=-1)
+    stderr = regression.spread(variances.sqrt())
+    active = regression.support | (final.theta != 0) & finite
+    if isinstance(design.drift, UserDrift) and design.drift.is_curved:
+        weighted = state.score.weighted(variance.rows**power, final.theta)
+        stderr = stderr.masked_fill(unidentified(weighted, final.theta, active), torch.nan)
     stage_done()
     return ({} if design.gaps is None else {"frequency": state.design.frequency}) | {
         "theta": torch.where(finite, shift_intercept(final.theta, -origin), torch.nan),
-        "theta_stderr": torch.where(finite, regression.spread(variances.sqrt()), torch.nan),
-        "active": regression.support | (final.theta != 0) & finite,
+        "theta_stderr": torch.where(finite, stderr, torch.nan),
+        "active": active,
         "dantzig_theta": shift_intercept(first.theta, -origin),
         "bound": first.bound,
         "variance": variance.rows,
         "h": variance.h,
         "power": power,
-        "steps_converged": torch.cat(
-            [state.converged & first.converged & finite, final.converged, ~first.collapsed], -1
-        ),
+        "steps_converged": torch.cat([state.converged & first.converged & finite, final.converged], -1),
     }
 
 
@@ -167,7 +191,7 @@ class _State:
 def _second_step(state: _State, variance: _Variance) -> tuple[_State, _Variance, Refit, Tensor]:
     """The last state and variance, the refit, and the power of that variance by which rows were divided."""
     terms, options, score = state.design.terms, state.options, state.second_score
-    if score is not state.score and options.is_automatic:
+    if score is not state.score and options.is_automatic and not terms.selects_inputs:
         state = _under_second_score(state, variance.rows)
     revise = partial(whole_blocks, options.cov_type) if terms.block.max() >= 0 else options.revise
     if revise:
@@ -194,15 +218,19 @@ def _under_second_score(state: _State, variance: Tensor) -> _State:
     terms, score = state.design.terms, state.second_score
     rule = Rule(terms.kept, terms.positive, terms.preferred, torch.full_like(state.theta, CONFIRMED))
 
+    is_linear = score.drift.is_linear or (isinstance(score.drift, UserDrift) and not score.drift.is_curved)
+
     def pruned(state: _State) -> _State:
         fit = prune(state.refitted(variance).regression, rule, state.options.cov_type)
-        return replace(
-            state, support=fit.support | terms.kept, theta=fit.theta if score.drift.is_linear else state.theta
-        )
+        return replace(state, support=fit.support | terms.kept, theta=fit.theta if is_linear else state.theta)
 
     state = pruned(state)
-    if score.end_features is None or score.instruments is not None or not score.drift.is_linear:
+    if score.end_features is None or score.instruments is not None or not is_linear:
         return state
+    if ROWS_PER_TERM * len(terms) <= score.features.n_rows:
+        # A correction that lacks a hidden term would go on hiding it, so the first one has every term.
+        every = replace(state, support=torch.ones_like(state.support))
+        state = replace(state, theta=every.refitted(variance).theta)
     again = torch.ones_like(state.converged)
     for _ in range(TRAPEZOID_ROUNDS):
         # With the trapezoid rule's correction as a known part of the mean, Euler's score is unbiased.
@@ -220,9 +248,9 @@ def _selected_again(
     again = again.expand(*theta.shape[:-1], 1)
     if rest := Remainder.of(again):
         score, terms, start = rest.take((score, terms, (theta, support)))
-        new = select(score, terms, options, *start)
+        new = selected(score, terms, options, *start)
         return rest.put(support, new.support), rest.put(theta, new.theta), rest.put(~again, new.converged)
-    new = select(score, terms, options, theta, support)
+    new = selected(score, terms, options, theta, support)
     return new.support.where(again, support), new.theta.where(again, theta), new.converged | ~again
 
 

@@ -20,6 +20,7 @@ from torchsparse_ts.estimation.infer.double_selection import (
 )
 from torchsparse_ts.estimation.infer.estimates import Estimates
 from torchsparse_ts.estimation.infer.screening import group_statistics
+from torchsparse_ts.estimation.separable import Separation
 from torchsparse_ts.estimation.terms import Terms
 from torchsparse_ts.estimation.variances.by_output import ByOutput
 from torchsparse_ts.estimation.variances.models import VarianceModel
@@ -27,7 +28,7 @@ from torchsparse_ts.estimation.variances.pilot import Pilot
 from torchsparse_ts.linalg.autograd import with_autograd
 from torchsparse_ts.linalg.devices import nearest_present
 from torchsparse_ts.linalg.nested import moved
-from torchsparse_ts.linalg.rows import Rows, take
+from torchsparse_ts.linalg.rows import Rows, place, take
 
 METHODS = ("double", "paper")
 
@@ -123,9 +124,18 @@ class Fit(Coefficients):
             raise ValueError(f"terms must be positions from 0 to {self.theta.shape[-1] - 1}.")
         if is_papers(method) or not index.shape[-1]:
             return Estimates(take(self.theta, index), take(self.theta_stderr, index)).to(self.dtype)
-        estimate, stderr = self._digested(index.unsqueeze(-1), _estimates).unbind(-1)
+        if separation := Separation.of(self.design):
+            estimate, stderr = self._estimates_by_output(separation, index)
+        else:
+            estimate, stderr = self._digested(index.unsqueeze(-1), _estimates).unbind(-1)
+        # The linearisation behind a refit says nothing of a parameter that the data do not identify.
+        unidentified = take(self.theta_stderr.isnan(), index)
+        estimate, stderr = (
+            estimate.masked_fill(unidentified, torch.nan),
+            stderr.masked_fill(unidentified, torch.nan),
+        )
         lean = self.lean * take(self.design.terms.own, index).double() if self.record else 0.0
-        return Estimates(estimate.clone(), stderr * self.widening, lean, self.record).to(self.dtype)
+        return Estimates(estimate, stderr * self.widening, lean, self.record).to(self.dtype)
 
     @with_autograd
     def group_tests(self, groups: Tensor) -> tuple[Tensor, Tensor]:
@@ -217,6 +227,27 @@ class Fit(Coefficients):
         if key not in self._refits:
             self._refits[key] = digest(*self._at_work(groups)).to(self.theta.device)
         return self._refits[key]
+
+    def _estimates_by_output(self, separation: Separation, index: Tensor) -> tuple[Tensor, Tensor]:
+        k = self.design.drift.outputs
+        parts = replace(
+            self,
+            design=separation.design(self.design),
+            theta=separation.split(self.theta),
+            active=separation.split(self.active),
+            variance=self.variance.view(k, -1),
+            power=self.power.expand_as(self.variance).view(k, -1),
+        )
+        asked = separation.split(torch.zeros_like(self.active).index_fill(0, index, True))
+        slots = asked.char().topk(max(1, int(asked.sum(1).max()))).indices
+        found = parts._digested(slots.unsqueeze(-1), _estimates).movedim(-1, 0)
+        estimate, stderr = (
+            separation.joined(place(part, slots, asked.shape[1])).masked_fill(
+                separation.output < 0, torch.nan
+            )[index]
+            for part in found
+        )
+        return estimate, stderr
 
     def _at_work(self, asked: Tensor) -> tuple[Design, SecondStep, Tensor]:
         device = nearest_present(self.workplace) if self.workplace else self.theta.device

@@ -14,6 +14,8 @@ from torchsparse_ts.estimation.sandwich import COV_TYPES
 from torchsparse_ts.estimation.terms import Terms
 from torchsparse_ts.solvers.dantzig import METHODS
 
+SELECTS = ("auto", "parameters", "inputs")
+
 
 @dataclass(frozen=True)
 class Options:
@@ -35,6 +37,8 @@ class Options:
     solver: str = "auto"
     folds: int = 5
     generator: torch.Generator | None = None
+    bounds: Any = None
+    select: str = "auto"
     revise: Callable[[Regression, Terms], Tensor] | None = None
     device: str | torch.device | None = None
 
@@ -45,9 +49,11 @@ class Options:
             self.threshold == "auto" or (isinstance(self.threshold, Real) and _non_negative(self.threshold))
         ):
             raise ValueError(f"threshold must be 'auto' or a number ≥ 0; got {self.threshold!r}.")
-        for name, choices in {"solver": METHODS, "cov_type": COV_TYPES}.items():
+        for name, choices in {"solver": METHODS, "cov_type": COV_TYPES, "select": SELECTS}.items():
             if getattr(self, name) not in choices:
                 raise ValueError(f"{name} must be one of {choices}; got {getattr(self, name)!r}.")
+        if not callable(self.drift) and (self.bounds is not None or self.select == "inputs"):
+            raise ValueError("bounds and select='inputs' are for the parameters of a drift of your own.")
         if not isinstance(self.folds, Integral) or self.folds < 2:
             raise ValueError(f"folds must be an integer ≥ 2; got {self.folds!r}.")
 

@@ -1,23 +1,21 @@
 """The second step: the root of the score on a support, by Newton's method."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 
 import torch
 from torch import Tensor
 
 from torchsparse_ts.estimation.linearised import Regression
+from torchsparse_ts.estimation.newton import EXACT, ROUGH, Descent, descended
 from torchsparse_ts.estimation.score import WeightedScore
-from torchsparse_ts.linalg.matrix import padded
 from torchsparse_ts.linalg.rows import apply, take
 
-MAX_NEWTON_STEPS = 60
-# A root is accepted once the next step is below this many standard errors.
-NEWTON_TOLERANCE = 1e-6
-MAX_HALVINGS = 60  # an exponential mean started at 1 may need its first step cut by its whole size
+MAX_HALVINGS, ROOT_HALVINGS = 60, 8
+STEPS_PER_JACOBIAN = 8  # A score costs much less than its Jacobian, which changes little near the root.
+CORRECTIONS = 4
 LOSS_ROUNDING = 1e-13
-# Damped steps end once they are all but undamped, and gain less than this likelihood ratio.
-DAMPING_STEP, LEAST_DAMPING, LEAST_GAIN = 5.0, 1e-6, 0.01
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,47 +27,64 @@ class Refit:
     converged: Tensor
 
 
-def refit(score: WeightedScore, rank: Tensor, theta: Tensor) -> Refit:
+def refit(score: WeightedScore, rank: Tensor, theta: Tensor, tolerance: float = EXACT) -> Refit:
     """Solve the score for the terms of positive `rank`, from `theta`. Other terms stay where they are."""
     if score.drift.is_linear:
         regression = score.linearised(theta).regress(rank)
         return Refit(regression.theta, regression, regression.coef.isfinite().all(-1, keepdim=True))
 
-    moving = torch.ones_like(theta[..., :1], dtype=torch.bool)
-    for _ in range(MAX_NEWTON_STEPS):
-        regression = score.linearised(theta).regress(rank)
-        gradient = take(score(theta), regression.index) * regression.used
-        step = apply(regression.inverse, gradient)
-        distance = (gradient * step).sum(-1, keepdim=True).abs() * regression.model.n
-        converged = distance <= NEWTON_TOLERANCE**2 * regression.mean_square + _rounding(regression)
-        moving = moving & ~converged & distance.isfinite()
-        if not moving.any():
-            break
-        if score.is_gradient:
-            step = _newton_step(score, theta, regression, gradient, fallback=step)
-            theta, moving = descend(score.loss, theta, regression.spread(step), moving)
-        else:
-            # There is no loss to descend, but the regression has the score's Jacobian.
-            theta = torch.where(moving, theta + regression.spread(step), theta)
-    return Refit(theta, regression, converged)
+    if not score.is_gradient:
+        return _root(score, rank, theta)
+    found = descended(score, theta, rank > 0, tolerance=tolerance)
+    return Refit(found.theta, score.linearised(found.theta).regress(rank), found.converged)
 
 
-def approached(score: WeightedScore, rank: Tensor, theta: Tensor) -> Tensor:
-    """Levenberg–Marquardt steps, which keep nearly dependent terms from flying apart as Newton's let them."""
-    damping, loss = torch.ones_like(theta[..., :1]), score.loss(theta)
-    for _ in range(MAX_NEWTON_STEPS):
-        fit = score.linearised(theta).regress(rank)
-        scale = fit.gram.diagonal(dim1=-2, dim2=-1)
-        damped = padded(fit.gram + torch.diag_embed(damping * scale), scale > 0)
-        free = take((rank > 0).expand_as(theta), fit.index)
-        gradient = (take(score(theta), fit.index) * free).unsqueeze(-1)
-        trial = theta + fit.spread(torch.linalg.solve_ex(damped, gradient).result.squeeze(-1) * free)
-        gain = (loss - (tried := score.loss(trial))) / loss * fit.model.n
-        theta, loss = trial.where(gain > 0, theta), tried.where(gain > 0, loss)
-        damping = torch.where(gain > 0, damping / DAMPING_STEP, damping * DAMPING_STEP)
-        if ((gain.abs() < LEAST_GAIN) & (damping < LEAST_DAMPING)).all():
+def _root(score: WeightedScore, rank: Tensor, theta: Tensor) -> Refit:
+    """Newton's method for a score that is the gradient of no loss. A step must shrink the score instead."""
+    start = theta
+    for count in range(3 * STEPS_PER_JACOBIAN):
+        if count % STEPS_PER_JACOBIAN == 0:
+            regression = score.linearised(theta).regress(rank)
+        step = regression.spread(apply(regression.inverse, take(score(theta), regression.index)))
+        step = (score.within_bounds(theta + step) - theta) * regression.support
+        change = regression.model.mean_square(regression.slopes.times(take(step, regression.index)))
+        converged = (
+            change <= EXACT**2 * regression.mean_square / regression.model.n + regression.model.rounding
+        )
+        if (converged | ~change.isfinite()).all():
             break
-    return theta
+        theta, _ = descend(
+            partial(_score_length, score, regression),
+            theta,
+            step,
+            ~converged & change.isfinite(),
+            ROOT_HALVINGS,
+        )
+    if score.instruments is None and not converged.all():
+        found = _by_correction(score, rank, start)
+        theta, converged = theta.where(converged, found.theta), converged | found.converged
+    return Refit(theta, score.linearised(theta).regress(rank) if count else regression, converged)
+
+
+def _by_correction(score: WeightedScore, rank: Tensor, theta: Tensor) -> Descent:
+    """With the trapezoid rule's correction held as a known part of the mean, there is a loss again.
+
+    This is slower than Newton's method, but needs no Jacobian of full rank, which a network never has.
+    """
+    euler = replace(score, end_features=None)
+    for _ in range(CORRECTIONS):
+        correction = score.mean(theta) - score.drift.mean(score.features, theta)
+        found = descended(replace(euler, offset=correction), theta, rank > 0, tolerance=ROUGH)
+        change = (score.weight * (score.mean(found.theta) - score.mean(theta)).square()).sum(-1, keepdim=True)
+        theta = found.theta
+    is_within_noise = change * score.frequency.sum(-1, keepdim=True) < 2 * score.loss(theta)
+    return replace(found, converged=found.converged & is_within_noise)
+
+
+def _score_length(score: WeightedScore, regression: Regression, theta: Tensor) -> Tensor:
+    """The mean square of the change in the fit that the score at θ calls for."""
+    step = apply(regression.inverse, take(score(theta), regression.index))
+    return regression.model.mean_square(regression.slopes.times(step))
 
 
 def refit_non_negative(score: WeightedScore, rank: Tensor, theta: Tensor, positive: Tensor) -> Refit:
@@ -87,30 +102,20 @@ def refit_non_negative(score: WeightedScore, rank: Tensor, theta: Tensor, positi
 
 
 def descend(
-    objective: Callable[[Tensor], Tensor], theta: Tensor, step: Tensor, moving: Tensor
+    objective: Callable[[Tensor], Tensor],
+    theta: Tensor,
+    step: Tensor,
+    moving: Tensor,
+    halvings: int = MAX_HALVINGS,
 ) -> tuple[Tensor, Tensor]:
     """Halve each moving problem's step until its objective does not rise. Also say which could move."""
     level = objective(theta)
     level = level + LOSS_ROUNDING * level.abs()
     searching, result = moving, theta
-    for _ in range(MAX_HALVINGS):
+    for _ in range(halvings):
         trial = theta + step
         accepted = searching & (objective(trial) <= level)
         result, searching, step = torch.where(accepted, trial, result), searching & ~accepted, step / 2
         if not searching.any():
             break
     return result, moving & ~searching
-
-
-def _newton_step(
-    score: WeightedScore, theta: Tensor, regression: Regression, gradient: Tensor, fallback: Tensor
-) -> Tensor:
-    """The step of the exact Jacobian where that is definite, and Gauss–Newton's elsewhere."""
-    curvature = padded(-score.jacobian_block(theta, regression.index, regression.index), regression.used)
-    factor, info = torch.linalg.cholesky_ex(curvature)
-    step = torch.cholesky_solve(gradient.unsqueeze(-1), factor).squeeze(-1)
-    return torch.where((info == 0).unsqueeze(-1) & step.isfinite().all(-1, keepdim=True), step, fallback)
-
-
-def _rounding(regression: Regression) -> Tensor:
-    return regression.model.n * regression.model.rounding

@@ -3,13 +3,12 @@
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 
-import torch
 from torch import Tensor
 from torch.func import vjp, vmap
 
-from torchsparse_ts.estimation.linearised import Linearised
-from torchsparse_ts.estimation.means.drift import Drift
-from torchsparse_ts.linalg.rows import STORED_ELEMENTS, Rows, take
+from torchsparse_ts.estimation.linearised import Linearised, rounding
+from torchsparse_ts.estimation.means.drift import TINY, Drift
+from torchsparse_ts.linalg.rows import STORED_ELEMENTS, Rows
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,13 +30,14 @@ class WeightedScore:
     instruments: Rows | None = None
     offset: Tensor | None = None
     spread: Tensor | None = None  # by which `balanced` divided the precision
+    bounds: tuple[Tensor, Tensor] | None = None
 
     @property
     def is_gradient(self) -> bool:
         """Whether the score is minus the gradient of `loss`."""
         return self.end_features is None and self.instruments is None
 
-    @property
+    @cached_property
     def weight(self) -> Tensor:
         return self.frequency * self.precision / self.frequency.sum(-1, keepdim=True)
 
@@ -57,15 +57,26 @@ class WeightedScore:
         directions = directions.expand(*theta.shape[:-1], -1, -1)
         return vmap(pull_back, in_dims=-2, out_dims=-2, chunk_size=chunk)(directions)[0]
 
-    def jacobian_block(self, theta: Tensor, rows: Tensor, columns: Tensor) -> Tensor:
-        directions = torch.nn.functional.one_hot(rows, theta.shape[-1]).to(theta.dtype)
-        return take(self.jacobian_rows(theta, directions), columns.unsqueeze(-2))
-
     def mean(self, theta: Tensor) -> Tensor:
         return self._completed(self.drift.mean(self.features, theta), theta)
 
     def loss(self, theta: Tensor) -> Tensor:
-        return (self.weight * self.drift.loss(self.response, self.mean(theta))).sum(-1, keepdim=True)
+        return self.loss_of(self.mean(theta))
+
+    def loss_of(self, mean: Tensor) -> Tensor:
+        return (
+            (self.weight * self.drift.loss(self.response, mean))
+            .sum(-1, keepdim=True)
+            .maximum(self.least_loss)
+        )
+
+    @cached_property
+    def least_loss(self) -> Tensor:
+        """What rounding leaves of an exact fit."""
+        return rounding(self.response, self.weight).clamp_min(TINY) / 2
+
+    def within_bounds(self, theta: Tensor) -> Tensor:
+        return theta if self.bounds is None else theta.clamp(*self.bounds)
 
     def weighted(self, variance: Tensor, theta: Tensor) -> "WeightedScore":
         """Ψₙ: the score whose rows have weight 1 / `variance` at θ."""

@@ -15,6 +15,7 @@ from torch.nn.utils.rnn import pad_sequence
 
 from torchsparse_ts.linalg.checks import broadcast
 from torchsparse_ts.linalg.devices import CPU
+from torchsparse_ts.linalg.nested import moved
 
 
 class Group(IntEnum):
@@ -39,6 +40,8 @@ class Terms:
         A tuple of the series or marks that a term depends on; and its lag or block, from 1, else 0.
     block : ndarray (p,)
         A number that the levels of one categorical covariate share, else −1.
+    feature : ndarray (p,)
+        If a drift's features are selected whole, the one that a parameter belongs to; else −1.
     kept, positive : Tensor (..., p)
         The terms that are never penalised, and those that may not be negative.
     tentative : Tensor (..., p)
@@ -52,6 +55,7 @@ class Terms:
     sources: np.ndarray
     lag: np.ndarray
     block: np.ndarray
+    feature: np.ndarray
     kept: Tensor
     positive: Tensor
     tentative: Tensor
@@ -79,6 +83,7 @@ class Terms:
             lists,
             np.full(len(names), lag),
             np.full(len(names), -1),
+            np.full(len(names), -1),
             *masks,
         )
 
@@ -88,6 +93,33 @@ class Terms:
     def __add__(self, other: "Terms") -> "Terms":
         """These terms, then `other`."""
         return Terms(*(_joined(getattr(self, f.name), getattr(other, f.name)) for f in fields(self)))
+
+    def __getitem__(self, mask: np.ndarray) -> "Terms":
+        return Terms(*(getattr(self, f.name)[..., np.flatnonzero(mask)] for f in fields(self)))
+
+    def to(self, device: torch.device) -> "Terms":
+        return moved(self, device)
+
+    @property
+    def selects_inputs(self) -> bool:
+        return bool((self.feature >= 0).any())
+
+    @cached_property
+    def leader(self) -> Tensor:
+        """The first term of each term's group, (p,). A term that belongs to no feature is a group alone."""
+        label = np.where(self.feature >= 0, self.feature, -1 - np.arange(len(self)))
+        _, first, group = np.unique(label, return_index=True, return_inverse=True)
+        return torch.as_tensor(first[group], device=self.kept.device)
+
+    @cached_property
+    def groups(self) -> Tensor:
+        """(..., p, p): the pairs of terms that are selected together. A kept term is in none."""
+        return (self.leader.unsqueeze(1) == self.leader) & ~self.kept.unsqueeze(-1)
+
+    @property
+    def n_groups(self) -> Tensor:
+        is_leader = self.leader == torch.arange(len(self), device=self.kept.device)
+        return (is_leader & ~self.kept).sum(-1, keepdim=True).clamp_min(1)
 
     @property
     def n_main(self) -> int:

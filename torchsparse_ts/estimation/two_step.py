@@ -38,6 +38,8 @@ def two_step(
     solver: str = "auto",
     folds: int = 5,
     generator: torch.Generator | None = None,
+    bounds: Any = None,
+    select: str = "auto",
 ) -> Fit:
     """Select terms with the Dantzig selector, then refit them with weights 1/σ² (sections 2 and 3.1).
 
@@ -72,6 +74,10 @@ def two_step(
     folds : int
     generator : torch.Generator, optional
         Makes the folds random instead of consecutive.
+    bounds : dict, optional
+        From names or positions of your drift's parameters to (lower, upper), where None is no bound.
+    select : {"auto", "parameters", "inputs"}
+        "inputs" keeps or drops all the parameters of a feature together. "auto" does so for a neural network.
 
     Returns
     -------
@@ -91,6 +97,8 @@ def two_step(
         solver,
         folds,
         generator,
+        bounds,
+        select,
     )
     features, response = common_float(features=features, response=response)
     features, response = as_data(features, response, _outputs(features, options))

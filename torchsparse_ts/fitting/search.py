@@ -60,7 +60,7 @@ class Search:
         run = data.run
         plain = fit(run, Background({}))
         design = plain.fit.design
-        if options.lam_rule != "auto" or not design.has_intercept or not (self.in_time or self.factors):
+        if options.lam_rule != "auto" or plain.fit.joint or not (self.in_time or self.factors):
             return plain, plain
         setting = replace(
             setting_of(data, plain.memory, plain.rows),

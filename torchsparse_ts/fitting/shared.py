@@ -103,7 +103,7 @@ def process_of(fit: SharedFit, background: Background, run: Run, links: Fit, fam
         variance=fit.variance,
         h=fit.h,
         power=torch.zeros_like(links.power),  # The design holds the weights.
-        steps_converged=links.steps_converged & torch.tensor([True, fit.converged, True]),
+        steps_converged=links.steps_converged & torch.tensor([True, fit.converged]),
     )
     lags = Lags(sharing.max_lag)
     return SharedProcess(links, sharing.max_lag, background, None, lags, sharing.counts, fit.shared)

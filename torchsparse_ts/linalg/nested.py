@@ -38,7 +38,7 @@ def changed(value: Held, change: Callable[[Tensor, int], Tensor]) -> Held:
         if isinstance(node, tuple):
             parts = tuple(visit(part, own_dims) for part in node)
             return node if all(new is old for new, old in zip(parts, node, strict=True)) else parts
-        if not is_dataclass(node) or isinstance(node, type) or hasattr(node, "opaque"):
+        if not is_dataclass(node) or isinstance(node, type) or getattr(node, "opaque", False):
             return node
         new = {
             f.name: visit(getattr(node, f.name), 1 + (f.type in (Matrices, Sources))) for f in fields(node)

@@ -22,6 +22,10 @@ class Autoregression(LagModel):
         returns [n, series], all series share θ.
     theta_init : array (p,) or dict of arrays, optional
         The start of your drift's θ: by default, one zero for each feature.
+    bounds : dict, optional
+        From names or positions of your drift's parameters to (lower, upper), where None is no bound.
+    select : {"auto", "parameters", "inputs"}
+        "inputs" keeps or drops all the parameters of a feature together. "auto" does so for a neural network.
     basis : callable, optional
         φ, from lags (n, max_lag × series) to terms (n, q); for example `Polynomial(3)`.
     shared : bool
@@ -64,6 +68,8 @@ class Autoregression(LagModel):
     coef_, stderr_, support_ : ndarray (max_lag,) or (max_lag, target, source)
         The second step, its sandwich error given the support, and the support. Entry i is lag i + 1. With a
         basis or your own drift, (p,) or (target, p).
+    inputs_ : ndarray (features,) or (target, features)
+        Which features the fitted mean depends on.
     dantzig_coef_, lam_ : ndarray, shaped like coef_
         The first step, and the bound that each of its scores meets.
     shared_coef_ : Series
@@ -102,6 +108,8 @@ class Autoregression(LagModel):
     drift: Any = None
     theta_init: Any = None
     _: KW_ONLY
+    bounds: Any = None
+    select: str = "auto"
     basis: Any = None
 
     @with_autograd

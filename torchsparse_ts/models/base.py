@@ -44,14 +44,7 @@ class TwoStepModel(Estimator, Generic[AnyResult]):
 
     def _adopt_with_warnings(self, result: AnyResult) -> Self:
         fit = result.fit
-        if fit.collapsed.any():
-            warn(
-                "Selection collapsed to a point where the drift's gradient vanishes, and which fits worse "
-                "than all terms do, so the fit is not to be trusted. Hidden units stand in for each other, "
-                "and cannot be selected one by one: freeze them with requires_grad_(False), or use a basis.",
-                ConvergenceWarning,
-            )
-        elif not fit.converged.all():
+        if not fit.converged.all():
             step = "second step found no root" if fit.feasible.all() else "first step failed"
             where = "" if result.targets is None else f" for {listed(result.targets[~fit.converged.numpy()])}"
             warn(f"The {step}{where}, so the fit is not to be trusted. {fit.advice}", ConvergenceWarning)

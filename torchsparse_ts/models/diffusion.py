@@ -21,6 +21,10 @@ class Diffusion(PathModel):
         all series share θ.
     theta_init : array (p,) or dict of arrays, optional
         The start of your drift's θ: by default, one zero for each feature.
+    bounds : dict, optional
+        From names or positions of your drift's parameters to (lower, upper), where None is no bound.
+    select : {"auto", "parameters", "inputs"}
+        "inputs" keeps or drops all the parameters of a feature together. "auto" does so for a neural network.
     basis : callable, optional
         φ, from states (n, series) to terms (n, q); for example `Polynomial(3)`.
     scheme : {"trapezoid", "euler"}
@@ -57,6 +61,8 @@ class Diffusion(PathModel):
     coef_, stderr_, support_ : ndarray (p,) or (target, p)
         The second step, its sandwich error given the support, and the support. They are per unit of time,
         which is a day if the steps come from dates.
+    inputs_ : ndarray (features,) or (target, features)
+        Which features the fitted mean depends on.
     dantzig_coef_, lam_ : ndarray, shaped like coef_
         The first step, and the bound that each of its scores meets.
     noise_covariance_ : ndarray (series, series)
@@ -91,6 +97,8 @@ class Diffusion(PathModel):
     drift: Any = None
     theta_init: Any = None
     _: KW_ONLY
+    bounds: Any = None
+    select: str = "auto"
     basis: Any = None
 
     @with_autograd

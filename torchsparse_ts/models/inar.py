@@ -56,6 +56,8 @@ class INAR(LagModel):
     ----------
     coef_, stderr_, support_ : ndarray (max_lag,) or (max_lag, target, source)
         The second step, its sandwich error given the support, and the support. Entry i is lag i + 1.
+    inputs_ : ndarray (features,) or (target, features)
+        Which features the fitted mean depends on.
     dantzig_coef_, lam_ : ndarray, shaped like coef_
         The first step, and the bound that each of its scores meets.
     shared_coef_ : Series

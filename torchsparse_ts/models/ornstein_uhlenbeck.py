@@ -49,6 +49,8 @@ class OrnsteinUhlenbeck(PathModel):
     coef_, stderr_, support_ : ndarray (target, source)
         The second step, its sandwich error given the support, and the support. They are per unit of time,
         which is a day if the steps come from dates.
+    inputs_ : ndarray (features,) or (target, features)
+        Which features the fitted mean depends on.
     dantzig_coef_, lam_ : ndarray, shaped like coef_
         The first step, and the bound that each of its scores meets.
     mean_ : ndarray (series,)

@@ -39,6 +39,10 @@ class TwoStepRegressor(RegressorMixin, TwoStepModel[RegressionResult]):
         the intercept that you write.
     theta_init : array (p,) or dict of arrays, optional
         The start of your drift's θ: by default, one zero for each feature.
+    bounds : dict, optional
+        From names or positions of your drift's parameters to (lower, upper), where None is no bound.
+    select : {"auto", "parameters", "inputs"}
+        "inputs" keeps or drops all the parameters of a feature together. "auto" does so for a neural network.
     keep : names or positions, optional
         Terms that are never penalised or dropped.
     lam : "auto", "cv", float or list of floats
@@ -66,6 +70,8 @@ class TwoStepRegressor(RegressorMixin, TwoStepModel[RegressionResult]):
     ----------
     coef_, stderr_, support_ : ndarray (p,)
         The second step, its sandwich error given the support, and the support.
+    inputs_ : ndarray (features,)
+        Which features the fitted mean depends on.
     dantzig_coef_, lam_ : ndarray, shaped like coef_
         The first step, and the bound that each of its scores meets.
     n_features_in_, feature_names_in_ : int, ndarray
@@ -96,6 +102,8 @@ class TwoStepRegressor(RegressorMixin, TwoStepModel[RegressionResult]):
     drift: Any = None
     theta_init: Any = None
     _: KW_ONLY
+    bounds: Any = None
+    select: str = "auto"
     h_init: Any = None
     self_weight: Any = False
     cov_type: str = "auto"

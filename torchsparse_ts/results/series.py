@@ -14,6 +14,7 @@ from torchsparse_ts.data.series import labelled
 from torchsparse_ts.data.tables import MAX_LISTED_NAMES
 from torchsparse_ts.design.run import Run
 from torchsparse_ts.estimation.fit import Fit
+from torchsparse_ts.estimation.terms import Group
 from torchsparse_ts.forecast.paths import Process, require_room, seeded
 from torchsparse_ts.results.background import SeriesBackground, background_facts
 from torchsparse_ts.results.cleaned import CleanedData, as_run
@@ -74,7 +75,7 @@ class SeriesResult(Result):
         return facts
 
     def attributes(self) -> dict[str, Any]:
-        return super().attributes() | {"background_": self.background.found.copy(), "outliers_": self.data.errors}
+        return super().attributes() | {"background_": self.background.found.copy(), "outliers_": self.data.errors, "inputs_": self._inputs()}
 
     def fitted_run(self, process: Process) -> Run:
         return process.background.added_to(self.data.run)
@@ -127,6 +128,12 @@ class SeriesResult(Result):
         """Which rows of `by_time` do not begin a run."""
         memory = self.process.memory
         return self.data.run.age[memory:].numpy() >= memory
+
+    def _inputs(self) -> np.ndarray:
+        """The background's columns come last, and are none of the user's features."""
+        used = self.process.fit.fitted.columns.numpy()
+        n_background = np.count_nonzero(self.terms.group[: len(self.terms) - self.fit.has_intercept] == Group.BACKGROUND)
+        return used[..., : used.shape[-1] - n_background]
 
     def _covariates(self, request: Request) -> Any:
         if request.exposure is not None:

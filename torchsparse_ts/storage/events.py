@@ -55,7 +55,7 @@ def stored_events(result: HawkesResult) -> Stored:
             "sources": each.sources,
             "first step": each.first,
             "first step's bound": each.bound,
-            "converged": each.converged[:2],
+            "converged": each.converged,
         }
         for each in fit.targets
     ]

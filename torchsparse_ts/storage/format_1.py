@@ -19,6 +19,12 @@ def migrated(model: str, settings: Stored, stored: Stored) -> tuple[Stored, Stor
     """The settings and the fit as format 2 has them."""
     if model == "SparsePCA":
         return settings, stored
+    for fit in [*stored.get("fits", []), *(stored[name] for name in ("fit", "regression") if name in stored)]:
+        # A third flag said that selection had collapsed, which is a failure of the first step.
+        first, second, sound = fit["converged"].unbind(-1)
+        fit["converged"] = torch.stack([first & sound, second], -1)
+    if "drift" in settings:
+        settings = settings | {"select": "parameters"}
     if model == "TwoStepRegressor":
         fit = stored["fit"] | {"family": _family(stored["y"][None], settings["drift"])}
         return settings, stored | {"fit": fit, "rows": stored["facts"].get("Rows")}

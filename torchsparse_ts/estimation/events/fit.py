@@ -99,7 +99,7 @@ class Kernels:
     whole: Joint
     first: ndarray
     bound: ndarray
-    converged: tuple[bool, bool, bool]
+    converged: tuple[bool, bool]
     dispersion: float
     count: int
     beyond: float  # the z of its kernels in the block after the last
@@ -123,7 +123,7 @@ class Kernels:
             problem.joint(whole),
             found.first,
             found.bound,
-            (found.solved, point.converged, True),
+            (found.solved, point.converged),
             point.dispersion,
             len(point.rates),
             asked @ coef / np.sqrt(asked @ covariance @ asked) if asked.any() else 0.0,

@@ -2,13 +2,13 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import KW_ONLY, dataclass
 
 import torch
 from torch import Tensor
 from torch.func import grad, vmap
 
-from torchsparse_ts.linalg.rows import Rows
+from torchsparse_ts.linalg.rows import CHUNK_ELEMENTS, Rows
 
 TINY = 1e-300
 
@@ -31,6 +31,8 @@ class Drift:
     """A conditional mean and its score, Σ ∂S (x − S) / V(S): minus the gradient of `loss`."""
 
     is_linear = False
+    saturates = False  # whether it can fit exactly only by sending θ to infinity
+    companions = 1  # so many problems of a batch are always worked out together
     opaque = True  # a user's function keeps its own tensors
     lower, upper = -math.inf, math.inf  # of the response
     requirement = ""
@@ -42,6 +44,10 @@ class Drift:
     def slopes(self, features: Rows, theta: Tensor) -> Rows:
         """∂S/∂θ, (..., n, p)."""
         raise NotImplementedError
+
+    def slopes_of(self, features: Rows, theta: Tensor, index: Tensor) -> Rows:
+        """The columns `index` (..., k) of the slopes."""
+        return self.slopes(features, theta).columns(index).stored_if_small()
 
     def columns_used(self, features: Rows, theta: Tensor) -> Tensor:
         """Which of the d features the mean depends on at θ."""
@@ -57,13 +63,21 @@ class Drift:
 
 @dataclass(frozen=True)
 class UserDrift(Drift):
+    """It `is_curved` unless it is known to be linear in θ."""
+
     function: Callable[[Tensor, Tensor], Tensor]
+    _: KW_ONLY
+    is_curved: bool = True
+    companions: int = 1
 
     def mean(self, features: Rows, theta: Tensor) -> Tensor:
         return features.rowwise(lambda _, chunk: over_batch(self.function, chunk, theta))
 
     def slopes(self, features: Rows, theta: Tensor) -> Rows:
-        return features.map(self._row_gradients, theta.unsqueeze(-2)).stored_if_small()
+        slopes = features.map(self._row_gradients, theta.unsqueeze(-2))
+        if features.n_rows * theta.numel() > CHUNK_ELEMENTS:
+            return slopes.stored_if_small()
+        return Rows((slopes.read().mT.contiguous().mT,))  # in one call to autograd
 
     def columns_used(self, features: Rows, theta: Tensor) -> Tensor:
         sensitivity = grad(lambda y, parameters: self.function(y, parameters).sum())
@@ -88,6 +102,8 @@ class Linear(Drift):
 
 class _CanonicalLink(Drift):
     """S = g(θᵀy) with g′ = V(S), so that the score is Σ y (x − S) and survives where g saturates."""
+
+    saturates = True
 
     def slopes(self, features: Rows, theta: Tensor) -> Rows:
         return features.map(torch.mul, self.unit_variance(self.mean(features, theta)).unsqueeze(-1))

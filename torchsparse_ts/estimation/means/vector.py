@@ -3,22 +3,27 @@
 The engine fits one response, so the k outputs lie end to end in k·n rows, and the features are repeated.
 """
 
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.func import grad, jacrev, vmap
 
 from torchsparse_ts.estimation.means.drift import Drift, UserDrift, over_batch
+from torchsparse_ts.linalg.checks import require_memory
 from torchsparse_ts.linalg.rows import CHUNK_ELEMENTS, Rows
+
+COPIES = 4  # of a vector drift's features and slopes
 
 
 @dataclass(frozen=True)
 class Stacked(UserDrift):
-    """Of k·n rows."""
+    """Of k·n rows. If each parameter moves one `output` (p,) at most, that is known."""
 
     outputs: int = 1
+    output: np.ndarray | None = field(default=None, compare=False)
 
     def mean(self, features: Rows, theta: Tensor) -> Tensor:
         return over_batch(self.function, self._once(features), theta).mT.flatten(-2)
@@ -26,12 +31,18 @@ class Stacked(UserDrift):
     def slopes(self, features: Rows, theta: Tensor) -> Rows:
         one_row = jacrev(lambda row, parameters: self.function(row.unsqueeze(0), parameters)[0], argnums=1)
         rows = self._once(features)
+        numbers = self.outputs * rows.shape[-2] * theta.numel()
+        require_memory(
+            COPIES * numbers,
+            f"The Jacobian of {self.outputs} outputs in {theta.shape[-1]:,} parameters",
+            theta.device,
+        )
         at_once = max(1, CHUNK_ELEMENTS // (self.outputs * theta.numel()))
         parts = [over_batch(vmap(one_row, (0, None)), part, theta) for part in rows.split(at_once, -2)]
         return Rows((torch.cat([part.transpose(-3, -1) for part in parts], -1).flatten(-2).mT,))
 
     def columns_used(self, features: Rows, theta: Tensor) -> Tensor:
-        return _depends(self.function, self.outputs, self._once(features), theta).any(-2)
+        return depends(self.function, range(self.outputs), self._once(features), theta).any(-2)
 
     def _once(self, features: Rows) -> Tensor:
         return features.read(slice(0, features.n_rows // self.outputs))
@@ -48,18 +59,20 @@ class Apart(Drift):
         return over_batch(self.function, _shared(features), theta[..., 0, :]).mT
 
     def columns_used(self, features: Rows, theta: Tensor) -> Tensor:
-        return _depends(self.function, self.count, _shared(features), theta[..., 0, :])
+        return depends(self.function, range(self.count), _shared(features), theta[..., 0, :])
 
 
 def _shared(features: Rows) -> Tensor:
     return features.read().squeeze(-3) if features.batch else features.read()
 
 
-def _depends(function: Callable[[Tensor, Tensor], Tensor], k: int, rows: Tensor, theta: Tensor) -> Tensor:
+def depends(
+    function: Callable[[Tensor, Tensor], Tensor], outputs: Iterable[int], rows: Tensor, theta: Tensor
+) -> Tensor:
     """(..., k, d): which features each output depends on."""
     each = (
         grad(lambda y, parameters, output=output: function(y, parameters)[:, output].sum())
-        for output in range(k)
+        for output in outputs
     )
     return torch.stack([over_batch(slope, rows, theta).abs().sum(-2) for slope in each], -2) != 0
 

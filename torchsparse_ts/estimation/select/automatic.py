@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from torchsparse_ts.estimation.linearised import Regression
+from torchsparse_ts.estimation.newton import ROUGH
 from torchsparse_ts.estimation.options import Options
 from torchsparse_ts.estimation.refit import refit
 from torchsparse_ts.estimation.score import WeightedScore
@@ -80,7 +81,7 @@ class _Search:
         seen = (*self.seen, support)
         if self.score.drift.is_linear:
             return replace(self, seen=seen, fit=fit or self.fit.model.regress(ranked(support, self.keep)))
-        new = refit(self.score, ranked(support, self.keep), self.theta * support)
+        new = refit(self.score, ranked(support, self.keep), self.theta * support, ROUGH)
         problem = Standardised.of(new.regression.model, self.keep)
         return replace(self, seen=seen, theta=new.theta, fit=new.regression, problem=problem)
 
@@ -124,7 +125,9 @@ def _settled(search: _Search, done: Tensor, options: Options) -> _Search:
         fit = search.pruned(fit, cutoff, options)
         support = torch.where(done, before, fit.support | search.keep)
         search = replace(search, lam=lam, solution=search.solution.where(done, solution))
-        done = done | (support == torch.stack(search.seen)).all(-1, keepdim=True).any(0)
+        recurs = (support == torch.stack(search.seen)).all(-1, keepdim=True)
+        # A nonlinear drift was first linearised at its start, which says nothing of the fit on any support.
+        done = done | recurs[0 if search.score.drift.is_linear else 1 :].any(0)
         search = replace(search, converged=search.converged & solved).refitted(support, fit)
         if done.all():
             break

@@ -23,23 +23,21 @@ MAX_RELINEARISATIONS = 8  # at a vertex they converge quadratically; elsewhere t
 
 @dataclass(frozen=True, eq=False)
 class FirstStep:
-    """θ̂ (..., p), the bound on each |ψⱼ| in the user's units, and whether θ̂ is within it (..., 1).
-
-    `lost` says where selection ended at a point from which the drift cannot see its better fits.
-    """
+    """θ̂ (..., p), the bound on each |ψⱼ| in the user's units, and whether θ̂ is within it (..., 1)."""
 
     theta: Tensor
     bound: Tensor
     converged: Tensor
-    lost: Tensor | None = None
-
-    @property
-    def collapsed(self) -> Tensor:
-        return torch.zeros_like(self.converged) if self.lost is None else self.lost
 
 
 def first_step(
-    score: WeightedScore, problem: Standardised, lam: Tensor, keep: Tensor, theta: Tensor, solver: str
+    score: WeightedScore,
+    problem: Standardised,
+    lam: Tensor,
+    keep: Tensor,
+    theta: Tensor,
+    solver: str,
+    is_near: bool = False,
 ) -> FirstStep:
     """Solve at `lam`, on the scale of `problem`'s columns. A nonlinear drift starts from `theta`."""
     bound = lam * problem.scale
@@ -48,7 +46,8 @@ def first_step(
         return FirstStep(problem.theta(exact.theta), bound, exact.converged.unsqueeze(-1))
 
     constraint = _Constraint(score, problem, bound, keep)
-    best = theta = _lasso_point(constraint, theta)
+    # A `theta` that `is_near` the solution needs no feasible point to be found first.
+    best = theta = theta if is_near else _lasso_point(constraint, theta)
     feasible, solution = constraint.holds(best), None
     moving = torch.ones_like(feasible)
     for _ in range(MAX_RELINEARISATIONS):

@@ -1,76 +1,83 @@
 """The first step and its support, by the default rule or by the paper's λ and threshold."""
 
-from dataclasses import replace
-
 import torch
-from scipy import special
 from torch import Tensor
 
+from torchsparse_ts.estimation.means.drift import UserDrift
 from torchsparse_ts.estimation.options import Options
-from torchsparse_ts.estimation.refit import approached, refit
+from torchsparse_ts.estimation.refit import refit
 from torchsparse_ts.estimation.score import WeightedScore
-from torchsparse_ts.estimation.select.automatic import (
-    FALSE_ALARM,
-    Selection,
-    select,
-    strict_cutoff,
-)
+from torchsparse_ts.estimation.select.automatic import Selection, select, strict_cutoff
 from torchsparse_ts.estimation.select.candidates import largest, room_beside
+from torchsparse_ts.estimation.select.checked import checked_selection
 from torchsparse_ts.estimation.select.cross_validation import cross_validate
 from torchsparse_ts.estimation.select.first_step import FirstStep, first_step
 from torchsparse_ts.estimation.select.pruning import Rule, prune, ranked
+from torchsparse_ts.estimation.select.starts import affords_every_term, best_start
 from torchsparse_ts.estimation.standardised import Standardised
 from torchsparse_ts.estimation.terms import Terms
-
-# Terms that the data cannot identify fit noise better than as many linear ones do.
-OVERFIT = 2.0
 
 
 def choose_support(
     score: WeightedScore, terms: Terms, options: Options, theta: Tensor, folds: Tensor
 ) -> tuple[FirstStep, Selection]:
     """Select from the start `theta`. `folds` labels the rows, for cross-validation."""
-    theta = start = _start(score, terms.kept, theta)
-    keep = terms.kept.expand_as(theta)
+    theta = _start(score, terms, theta)
+    if options.is_automatic:
+        chosen = selected(score, terms, options, theta)
+        return _first_step_of(chosen, score, terms, options), chosen
     if options.lam_rule == "auto":
-        chosen = select(score, terms, options, theta)
-        if options.is_automatic and score.drift.is_linear:
-            problem = chosen.problem
-            return FirstStep(
-                problem.theta(chosen.solution), chosen.lam * problem.scale, chosen.converged
-            ), chosen
+        chosen = selected(score, terms, options, theta)
         problem, lam, theta, converged = chosen.problem, chosen.lam, chosen.theta, chosen.converged
     else:
         problem, lam = Standardised.of(score.linearised(theta), terms.kept), theta.new_tensor(options.grid)
-        converged = torch.ones_like(keep[..., :1])
+        converged = torch.ones_like(theta[..., :1], dtype=torch.bool)
         if options.lam_rule == "cv":
             lam = cross_validate(score, problem, terms.kept, options, theta, folds)
     first = first_step(score, problem, lam, terms.kept, theta, options.solver)
-    if not options.is_automatic:
-        support, theta = _thresholded(score, terms, options, problem, first.theta)
-        return first, Selection(support, theta, problem, lam, first.theta * problem.scale, converged)
-    blind = (problem.scale == 0) & ~problem.kept.support
-    return replace(first, lost=_collapsed(score, start, theta, blind)), chosen
+    support, theta = _thresholded(score, terms, options, problem, first.theta)
+    return first, Selection(support, theta, problem, lam, first.theta * problem.scale, converged)
 
 
-def _start(score: WeightedScore, keep: Tensor, theta: Tensor) -> Tensor:
-    """θ with the kept terms fitted; from a start other than zero, as many more as the rows allow."""
+def selected(
+    score: WeightedScore, terms: Terms, options: Options, theta: Tensor, support: Tensor | None = None
+) -> Selection:
+    """The default selection, from `theta` and any earlier `support`."""
+    if not _is_curved(score):
+        return select(score, terms, options, theta, support)
+    return checked_selection(score, terms, options, theta, support)
+
+
+def _is_curved(score: WeightedScore) -> bool:
+    """The losses of the ready drifts are convex, so their linearisations do not mislead."""
+    return isinstance(score.drift, UserDrift) and score.drift.is_curved
+
+
+def _start(score: WeightedScore, terms: Terms, theta: Tensor) -> Tensor:
     if score.drift.is_linear:
         return theta
-    free, moved = keep.expand_as(theta), (theta != 0) & ~keep
-    for wider in (keep | moved, keep | moved.any(-1, keepdim=True)):
-        affordable = 2 * wider.sum(-1, keepdim=True) <= score.frequency.sum(-1, keepdim=True)
-        free = torch.where(affordable, wider, free)
-    return refit(score, free, approached(score, free, theta) if moved.any() else theta).theta
+    # Zero may be a point that a drift cannot leave, so terms that start away from it are always fitted.
+    if _is_curved(score) and (affords_every_term(score, theta) or (theta * ~terms.kept).any()):
+        return best_start(score, terms, theta)
+    return refit(score, terms.kept.expand_as(theta), theta).theta
 
 
-def _collapsed(score: WeightedScore, start: Tensor, end: Tensor, blind: Tensor) -> Tensor:
-    """Whether θ ended where slopes vanish, as a product's do at zero, with a fit worse than chance explains.
-
-    Such a point meets every constraint, and is no answer.
-    """
-    deviance = score.frequency.sum(-1, keepdim=True) * (score.loss(end) / score.loss(start)).log()
-    return blind.any(-1, keepdim=True) & (deviance > OVERFIT * special.chdtri(end.shape[-1], FALSE_ALARM))
+def _first_step_of(chosen: Selection, score: WeightedScore, terms: Terms, options: Options) -> FirstStep:
+    """The Dantzig estimate at the λ that was chosen. It is for the record: the support is settled."""
+    problem = chosen.problem
+    bound = chosen.lam * problem.scale
+    if score.drift.is_linear or (isinstance(score.drift, UserDrift) and not score.drift.is_curved):
+        return FirstStep(problem.theta(chosen.solution), bound, chosen.converged)
+    met = FirstStep(chosen.theta, bound.maximum(score(chosen.theta).abs()), chosen.converged)
+    if terms.selects_inputs or score.bounds is not None:
+        return met
+    least = first_step(
+        score, problem, chosen.lam, terms.kept, chosen.theta, options.solver, _is_curved(score)
+    )
+    # Where no point of smaller norm is found, the selected fit serves, with the bound that it meets.
+    return FirstStep(
+        least.theta.where(least.converged, met.theta), bound.where(least.converged, met.bound), met.converged
+    )
 
 
 def _thresholded(

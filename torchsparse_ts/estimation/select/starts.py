@@ -1,0 +1,108 @@
+"""A nonlinear fit from many starts, as one batch. The worst starts drop out in rounds."""
+
+from dataclasses import replace
+
+import torch
+from torch import Tensor
+
+from torchsparse_ts.estimation.newton import CAUTIOUS, ROUGH, descended
+from torchsparse_ts.estimation.score import WeightedScore
+from torchsparse_ts.estimation.terms import Terms
+from torchsparse_ts.linalg.rows import Rows
+
+# For each round: how many starts take part, on how many rows at most, and for how many steps.
+ROUNDS = ((48, 250, 10), (12, 500, 12), (3, None, 30))
+# A round has fewer starts if its step would take more multiplications than this. One slope costs so many.
+STEP_WORK, SLOPE_WORK = 6e7, 100
+REDRAWN_SHARE = 0.6  # of the kept parameters of a start
+JITTER = 0.1
+# Many drifts fit as well with a sign flipped. The user's signs win unless others save this much deviance.
+FLIP_PRICE = 10.0
+
+
+def affords_every_term(score: WeightedScore, theta: Tensor) -> bool:
+    """If not, the Dantzig selector adds terms to the user's start."""
+    return _step_work(score, theta) <= STEP_WORK
+
+
+def _step_work(score: WeightedScore, theta: Tensor) -> int:
+    p = theta.shape[-1]
+    return score.features.n_rows * p * (p + SLOPE_WORK) * score.drift.companions
+
+
+def best_start(score: WeightedScore, terms: Terms, theta: Tensor) -> Tensor:
+    """The best θ that any start leads to, with every term in and those that are not kept shrunk."""
+    n, p = score.features.n_rows, theta.shape[-1]
+    groups = terms.groups.to(theta.dtype)
+    every = torch.ones_like(theta, dtype=torch.bool)
+    points = _starts(score, terms, theta, ROUNDS[0][0])
+    for count, rows, steps in ROUNDS:
+        # A fit to a few rows a term says nothing of how a start does on all.
+        some = score if rows is None else _on_rows(score, max(rows, 4 * p))
+        affordable = int(STEP_WORK / _step_work(some, theta))
+        points = points[: max(1, min(count, affordable))]
+        if len(points) == 1 and some.features.n_rows < n:
+            continue
+        found = descended(some, points, every, steps=steps, tolerance=ROUGH, damping=CAUTIOUS, shrunk=groups)
+        is_flipped = ((found.theta * theta < 0) & terms.kept).any(-1, keepdim=True)
+        order = (found.deviance + FLIP_PRICE * is_flipped).argsort(dim=0, stable=True)
+        points = found.theta.gather(0, order.expand_as(found.theta))
+    return points[0]
+
+
+def _starts(score: WeightedScore, terms: Terms, theta: Tensor, count: int) -> Tensor:
+    """(count, ..., p), of which the first is the user's. Every problem of a batch has the same draws."""
+    shape = (count, *[1] * (theta.ndim - 1), theta.shape[-1])
+    generator = torch.Generator().manual_seed(0)
+    uniform = torch.rand(5, *shape, generator=generator, dtype=theta.dtype).to(theta.device)
+    normal = torch.randn(shape, generator=generator, dtype=theta.dtype).to(theta.device)
+    sizes = _sizes(score, theta.shape[:-1])
+    if terms.selects_inputs:
+        # A network's weights start as if its inputs had unit size.
+        feature = torch.as_tensor(terms.feature, device=theta.device)
+        spread = theta.square().mean(-1, keepdim=True).sqrt()
+        starts = spread * normal / sizes[..., feature].where(feature >= 0, 1.0)
+    else:
+        # A threshold has the unit of some feature or of the response, and a rate the inverse of one.
+        which = (uniform[0] * sizes.shape[-1]).long().expand(count, *theta.shape)
+        unit = sizes.expand(count, *sizes.shape).gather(-1, which) ** (uniform[1] * 3 - 1).floor()
+        drawn = unit * 10 ** (2 * uniform[2] - 1) * torch.where(theta == 0, normal.sign(), theta.sign())
+        shapes = drawn.where(uniform[3] < REDRAWN_SHARE, theta)
+        # Half of the starts forget the user's amplitudes, which may be far too large.
+        amplitudes = theta * (uniform[4, ..., :1] < 0.5) + JITTER * normal / sizes.amax(
+            -1, keepdim=True
+        ).clamp_min(1)
+        starts = shapes.where(terms.kept, amplitudes)
+    return score.within_bounds(torch.cat([theta[None], starts[1:]]))
+
+
+def _sizes(score: WeightedScore, batch: torch.Size) -> Tensor:
+    """The root mean square of each feature, and then of the response."""
+    squares = score.features.total(lambda _, chunk: chunk.square().sum(-2)) / score.features.n_rows
+    response = score.response.square().mean(-1, keepdim=True)
+    sizes = torch.cat([squares.expand(*batch, -1), response.expand(*batch, -1)], -1).sqrt()
+    return sizes.where(sizes > 0, 1.0)
+
+
+def _on_rows(score: WeightedScore, rows: int) -> WeightedScore:
+    """Evenly spread ones. A vector drift keeps all, since its outputs lie end to end."""
+    n = score.features.n_rows
+    if n <= rows or score.drift.outputs > 1:
+        return score
+    # Not a fixed stride, which could keep step with a season.
+    picked = (
+        (torch.arange(rows, device=score.response.device) * (5**0.5 - 1) / 2 % 1 * n).long().sort().values
+    )
+
+    def thinned(values: Tensor) -> Tensor:
+        return values if values.shape[-1] == 1 else values[..., picked]
+
+    features = score.features.with_sources(lambda part: thinned(part.mT).mT)
+    return replace(
+        score,
+        features=Rows((features.read(),)),
+        response=thinned(score.response),
+        frequency=thinned(score.frequency),
+        precision=thinned(score.precision),
+        offset=None if score.offset is None else thinned(score.offset),
+    )
