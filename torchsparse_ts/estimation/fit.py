@@ -19,6 +19,7 @@ from torchsparse_ts.estimation.infer.double_selection import (
     refit_each_group,
 )
 from torchsparse_ts.estimation.infer.estimates import Estimates
+from torchsparse_ts.estimation.infer.likelihood_ratio import input_statistics
 from torchsparse_ts.estimation.infer.screening import group_statistics
 from torchsparse_ts.estimation.separable import Separation
 from torchsparse_ts.estimation.terms import Terms
@@ -140,7 +141,8 @@ class Fit(Coefficients):
     @with_autograd
     def group_tests(self, groups: Tensor) -> tuple[Tensor, Tensor]:
         """F and the p-value (..., m) for each of `groups` (m, g) of terms being zero. −1 is no term."""
-        statistic, count, freedom = self._digested(groups, group_statistics).cpu().unbind(-1)
+        test = input_statistics if self.terms.selects_inputs else group_statistics
+        statistic, count, freedom = self._digested(groups, test).cpu().unbind(-1)
         statistic = statistic / self.widening**2
         return statistic, torch.as_tensor(special.fdtrc(count.numpy(), freedom.numpy(), statistic.numpy()))
 

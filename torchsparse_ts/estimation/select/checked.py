@@ -19,7 +19,7 @@ from torchsparse_ts.linalg.matrix import padded
 from torchsparse_ts.linalg.rows import apply, place, take
 from torchsparse_ts.solvers.dantzig import solve
 
-TRIAL_STEPS, UNSHRINKING_STEPS = 12, 3
+TRIAL_STEPS = 12
 SINGLE_TRIALS = 4  # of the weakest groups are each tried alone
 RIDGE = 1e-8
 
@@ -53,9 +53,8 @@ def checked_selection(
 ) -> Selection:
     """Select from a `theta` that fits well, and from any earlier `support`."""
     present = (theta != 0) | terms.kept
-    # A few steps undo the start's shrinkage. More would chase the noise, with so many terms.
-    is_crowded = bool((2 * present.sum(-1, keepdim=True) > score.frequency.sum(-1, keepdim=True)).any())
-    current = _Model.fitted(score, present, theta, steps=0 if is_crowded else UNSHRINKING_STEPS)
+    # With every term in, a refit with no penalty would chase the noise.
+    current = _Model.fitted(score, present, theta, steps=0)
     if terms.selects_inputs:
         return _by_refits(score, terms, options, current, torch.ones_like(current.deviance, dtype=torch.bool))
     proposed = select(score, terms, options, current.theta, support)
