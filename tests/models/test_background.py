@@ -87,8 +87,10 @@ def test_a_trend_is_damped(rng):
     assert 0 < slopes.iloc[-1] < 1e-4
 
 
+@pytest.mark.filterwarnings("ignore:These rows have no known time")
 def test_rows_of_unknown_time_get_the_plain_fit(shifted):
-    model, plain = ts.Autoregression(10).fit(shifted), ts.Autoregression(10, **NONE).fit(shifted)
+    model = ts.Autoregression(10).fit(shifted)
+    plain = ts.Autoregression(10, variance="constant", **NONE).fit(shifted)
     for rows in (shifted[400:], pd.Series(shifted[400:])):
         np.testing.assert_allclose(model.predict(rows), plain.predict(rows))
         pd.testing.assert_frame_equal(model.forecast(2, history=rows), plain.forecast(2, history=rows))

@@ -123,7 +123,7 @@ class Varying:
         regression = partial(_regressed, *data, position, len(fixed))
         setting = Setting(
             position,
-            tuple(period / self.step for period in calendar if period >= 2 * self.step),
+            {period / self.step: "" for period in calendar if period >= 2 * self.step},
             replacing=True,
         )
         found, _ = settled(

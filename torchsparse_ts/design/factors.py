@@ -12,7 +12,7 @@ from torchsparse_ts.pca.baseline import RESOLUTION
 from torchsparse_ts.pca.components import detected_loadings
 from torchsparse_ts.pca.panel import DEFAULT_CLIP, clip_columns
 
-LEAST_SERIES = 10  # a factor of fewer cannot be told from links among them
+LEAST_SERIES = 10  # for each factor; with fewer, it cannot be told from links among them
 MAX_FACTORS = 8
 KEPT_LAGS = 2  # a factor's longer lags must be selected like any other term
 
@@ -27,7 +27,7 @@ def factors_of(values: Tensor) -> Iterator[Tensor]:
         return
     standardised = (values - mean) * unit
     clip_columns(standardised, DEFAULT_CLIP)
-    for beta in islice(detected_loadings(standardised), MAX_FACTORS):
+    for beta in islice(detected_loadings(standardised), min(MAX_FACTORS, values.shape[1] // LEAST_SERIES)):
         if beta.count_nonzero() < LEAST_SERIES:
             return
         weights = beta * unit

@@ -10,10 +10,10 @@ from numpy import ndarray
 from numpy.lib.stride_tricks import sliding_window_view
 from scipy.ndimage import median_filter
 
+from torchsparse_ts.design.codes import coded_cells
 from torchsparse_ts.design.run import held
+from torchsparse_ts.estimation.family import WHOLE
 
-# A code such as −9999 lies this many ranges of the other values away from them, given enough of those.
-CODE_DISTANCE, LEAST_VALUES = 5.0, 10
 SUSPECT = 4.5  # standard deviations from the running median; a series without such a cell is not examined
 # An error has this t, and this many times the t of any spike that stays. More than a few spikes recur.
 LARGE, ISOLATED, MOST_ERRORS = 6.0, 1.8, 3
@@ -24,36 +24,28 @@ MAX_ORDER, LEAST_ROWS, FITTED_ROWS = 4, 30, 20_000
 COUNT_SPREAD = 0.5  # that of the root of a Poisson count
 
 
-def recording_errors(values: ndarray, covariates: ndarray, age: ndarray, counts: ndarray) -> ndarray:
-    """What each wrong cell of `values` (T, series) should have been, and NaN in all others.
+def wild_cells(values: ndarray, covariates: ndarray, age: ndarray) -> tuple[ndarray, ndarray]:
+    """What each wild cell of `values` (T, series) should have been, else NaN; and which are real.
 
-    `age` (T,) counts the rows since a run began, and `counts` (series,) marks the series that are counts.
+    A spike that other series share is real. Yet if it leaves no trace, it would hide their lags as an error
+    does. `age` (T,) counts the rows since a run began.
     """
-    expected = np.where(codes := coded_cells(values), np.nanmedian(values, 0) if codes.any() else 0, np.nan)
+    codes = coded_cells(values, covariates)
+    values = np.where(codes, np.nan, values)
+    expected = np.where(codes, np.nanmedian(values, 0) if codes.any() else 0, np.nan)
+    is_shared = np.zeros(len(values), dtype=bool)
     if len(values) >= LEAST_ROWS:
-        values = np.where(codes, np.nan, values)
-        values[:, counts] = np.sqrt(values[:, counts])
-        found = _spikes(values, age, COUNT_SPREAD * counts)
-        expected = np.where(codes, expected, np.where(counts, np.square(found.clip(0)), found))
-    deviation = np.abs(covariates - np.nanmean(covariates, 0)) if covariates.size else covariates
-    expected[(deviation > EXPLAINING * np.sqrt(np.nanmean(np.square(deviation), 0))).any(1)] = np.nan
-    return expected
+        counts = ~(np.abs(values - values.round().clip(0)) > WHOLE).any(0)
+        values[:, counts] = np.sqrt(values[:, counts].round())
+        found, is_shared = _spikes(values, age, COUNT_SPREAD * counts)
+        found[:, counts] = np.square(found[:, counts].clip(0))
+        deviation = np.abs(covariates - np.nanmean(covariates, 0)) if covariates.size else covariates
+        found[(deviation > EXPLAINING * np.sqrt(np.nanmean(np.square(deviation), 0))).any(1)] = np.nan
+        expected = np.where(codes, expected, found)
+    return expected, is_shared[:, None] & ~codes
 
 
-def coded_cells(values: ndarray) -> ndarray:
-    """The cells that hold a column's least or greatest value, if that is far from all its others."""
-    cells = np.zeros(values.shape, dtype=bool)
-    low, high = np.fmin.reduce(values), np.fmax.reduce(values)
-    near = (high - low) / (1 + CODE_DISTANCE)
-    for end, inside in ((high, values > low + near), (low, values < high - near)):
-        for column in np.flatnonzero((inside == (values == end)).all(0) & (high > low)):
-            others = values[~inside[:, column], column]
-            if len(np.unique(others[~np.isnan(others)])) >= LEAST_VALUES and 2 * len(others) > len(values):
-                cells[:, column] |= inside[:, column]
-    return cells
-
-
-def _spikes(values: ndarray, age: ndarray, least_spread: ndarray) -> ndarray:
+def _spikes(values: ndarray, age: ndarray, least_spread: ndarray) -> tuple[ndarray, ndarray]:
     known, expected = ~np.isnan(values), np.full(values.shape, np.nan)
     filled = np.ascontiguousarray(held(torch.from_numpy(values)).numpy().T)
     smooth = median_filter(np.pad(filled, ((0, 0), (2, 2)), "reflect").ravel(), 5).reshape(len(filled), -1)[
@@ -67,12 +59,11 @@ def _spikes(values: ndarray, age: ndarray, least_spread: ndarray) -> ndarray:
             np.abs(filled[series] - smooth[series]) > reach[series], smooth[series], filled[series]
         )
         spikes[series] = _largest_spikes(filled[series], tamed, known[:, series], age, least_spread[series])
-    # A shock that other series feel at the same time is real.
-    rows = [row for found in spikes.values() for row, t, _, _ in found if t > LARGE]
     for series, found in spikes.items():
         for row, size in _isolated(found):
-            expected[row, series] = values[row, series] - size if rows.count(row) == 1 else np.nan
-    return expected
+            expected[row, series] = values[row, series] - size
+    large = np.array([row for found in spikes.values() for row, t, _, _ in found if t > LARGE], dtype=int)
+    return expected, np.bincount(large, minlength=len(values)) > 1
 
 
 Spike = tuple[int, float, float, float]  # its row, t, the evidence for an error over a shock, and its size

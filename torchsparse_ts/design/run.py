@@ -36,6 +36,7 @@ class Run:
     covariate_terms: Terms
     exposure: Tensor | None = None
     jumps: tuple[tuple[float, Tensor], ...] = ()  # a position where the level leaps, and a mask of series
+    closed: Tensor | None = None  # (T, series): the value of a cell that is known in advance, else NaN
     # What fills the gaps of the values and of the covariates, row by row, if that is settled.
     fillers: tuple[Tensor, Tensor] | None = None
 
@@ -82,6 +83,8 @@ class Run:
                 f"{MIN_ROWS} are needed."
             )
         usable = inside & ~self.values[memory:].isnan().T
+        if self.closed is not None:
+            usable &= self.closed[memory:].isnan().T
         for position, leaping in self.jumps:
             since = self.position[memory:] - position
             usable &= ~(leaping.unsqueeze(1) & (since >= 0) & (since < min(memory, ROWS_AFTER_JUMP)))

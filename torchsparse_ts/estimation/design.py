@@ -50,6 +50,8 @@ class Design:
     offset : Tensor (..., n), optional
         A known part of the mean.
     bounds : pair of Tensor (..., p), optional
+    selected : Tensor (..., p), optional
+        The support that an unweighted selection has found already, at `theta_init`.
     """
 
     drift: Drift
@@ -65,6 +67,7 @@ class Design:
     instruments: Rows | None = None
     offset: Tensor | None = None
     bounds: Bounds | None = None
+    selected: Tensor | None = None
 
     @classmethod
     def of(

@@ -19,6 +19,7 @@ from torchsparse_ts.estimation.refit import Refit, refit, refit_non_negative
 from torchsparse_ts.estimation.score import WeightedScore
 from torchsparse_ts.estimation.select.automatic import CONFIRMED
 from torchsparse_ts.estimation.select.cross_validation import fold_labels
+from torchsparse_ts.estimation.select.first_step import FirstStep
 from torchsparse_ts.estimation.select.levels import whole_blocks
 from torchsparse_ts.estimation.select.pruning import Rule, prune, ranked
 from torchsparse_ts.estimation.select.support import choose_support, selected
@@ -87,12 +88,13 @@ def _fit_part(
     stage_done: Callable[[], object],
 ) -> dict[str, Tensor]:
     terms, state = design.terms, _State.of(design, family, model, options)
-    first, chosen = choose_support(state.score, terms, options, state.theta, folds)
-    state = replace(state, support=chosen.support, theta=chosen.theta, converged=chosen.converged)
-    if design.gaps is not None:
-        # Other terms make up for a selected one where it was filled in, so select again without those rows.
+    if design.selected is None:
+        state, first = _selection(state, folds)
+    else:
+        state = replace(state, support=design.selected, converged=torch.ones_like(design.selected[..., :1]))
         state = state.on_complete_rows(design)
-        state = state.selected_again((state.design.frequency != design.frequency).any(-1, True), state.score)
+        state = replace(state, theta=refit(state.score, ranked(state.support, terms.kept), state.theta).theta)
+        first = FirstStep(state.theta, torch.zeros_like(state.theta), state.converged)
     stage_done()
 
     variance = state.variance(state.score)
@@ -186,6 +188,18 @@ class _State:
     def refitted(self, weighting: Tensor) -> Refit:
         terms, weighted = self.design.terms, self.second_score.weighted(weighting, self.theta)
         return refit_non_negative(weighted, ranked(self.support, terms.kept), self.theta, terms.positive)
+
+
+def _selection(state: _State, folds: Tensor) -> tuple[_State, FirstStep]:
+    design = state.design
+    first, chosen = choose_support(state.score, design.terms, state.options, state.theta, folds)
+    state = replace(state, support=chosen.support, theta=chosen.theta, converged=chosen.converged)
+    if design.gaps is None:
+        return state, first
+    # Other terms make up for a selected one where it was filled in, so select again without those rows.
+    state = state.on_complete_rows(design)
+    has_fewer_rows = (state.design.frequency != design.frequency).any(-1, keepdim=True)
+    return state.selected_again(has_fewer_rows, state.score), first
 
 
 def _second_step(state: _State, variance: _Variance) -> tuple[_State, _Variance, Refit, Tensor]:

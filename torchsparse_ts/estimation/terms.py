@@ -24,9 +24,10 @@ class Group(IntEnum):
     LINK = 0  # one source's value, at one lag if it has any
     OTHER = 1  # a regression's column, a basis function, or a parameter of the user's drift
     EXOG = 2
-    DETERMINISTIC = 3
-    BACKGROUND = 4  # what the library found by itself, and keeps out of the tables
-    INTERCEPT = 5
+    EXOG_LAG = 3
+    DETERMINISTIC = 4
+    BACKGROUND = 5  # what the library found by itself, and keeps out of the tables
+    INTERCEPT = 6
 
 
 @dataclass(frozen=True, eq=False)
@@ -74,7 +75,7 @@ class Terms:
         """Terms of one group. The intercept and deterministic terms are kept."""
         masks = (
             torch.full((len(names),), on, device=device)
-            for on in (group > Group.EXOG, positive, False, False)
+            for on in (group >= Group.DETERMINISTIC, positive, False, False)
         )
         lists = np.fromiter(map(tuple, sources) if sources is not None else repeat(()), object, len(names))
         return cls(
@@ -153,7 +154,7 @@ class Terms:
 
     def preferring_own(self, n_series: int) -> "Terms":
         own = self.source == np.arange(n_series)[:, None]
-        return replace(self, preferred=torch.from_numpy(own)) if n_series > 1 else self
+        return replace(self, preferred=self.preferred | torch.from_numpy(own)) if n_series > 1 else self
 
     @property
     def own(self) -> Tensor:
@@ -190,7 +191,7 @@ class Terms:
             return self.shown[terms].tolist()
         where: dict[str, list[int]] = {}
         for position, name in enumerate(self.name):
-            for key in {name, name.partition("[")[0]}:
+            for key in {name} if self.group[position] == Group.EXOG_LAG else {name, name.partition("[")[0]}:
                 where.setdefault(key, []).append(position)
         found = []
         for term in terms:

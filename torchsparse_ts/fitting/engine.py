@@ -32,3 +32,24 @@ def fitted(design: Design, family: Family, options: Options) -> Fit:
         return fit
     design = replace(design, frequency=fit.design.frequency)  # Gaps cost each target rows of its own.
     return replace(fit, design=design, family=family, workplace=device).to(CPU)
+
+
+def resuming(unweighted: Fit) -> Engine:
+    """A stand-in for `fitted` that goes on from the selection of an `unweighted` fit to the same design."""
+
+    def resumed(design: Design, family: Family, options: Options) -> Fit:
+        started = replace(
+            design,
+            theta_init=unweighted.theta.nan_to_num(0.0),
+            selected=unweighted.active | design.terms.kept,
+        )
+        fit = fitted(started, family, options)
+        return replace(
+            fit,
+            design=replace(design, frequency=fit.design.frequency),
+            dantzig_theta=unweighted.dantzig_theta,
+            bound=unweighted.bound,
+            steps_converged=fit.steps_converged & unweighted.steps_converged,
+        )
+
+    return resumed

@@ -4,12 +4,14 @@ from dataclasses import dataclass, replace
 
 from torchsparse_ts.data.runs import Runs
 from torchsparse_ts.design.background.parts import Background
+from torchsparse_ts.design.covariates import affordable_lags
 from torchsparse_ts.design.lags import Lags
-from torchsparse_ts.design.run import Run
+from torchsparse_ts.design.run import Run, held
 from torchsparse_ts.design.run_levels import RunLevels
 from torchsparse_ts.estimation.family import Counts, family_of
+from torchsparse_ts.estimation.means.drift import Linear
 from torchsparse_ts.estimation.options import Options
-from torchsparse_ts.fitting.engine import Engine, fitted
+from torchsparse_ts.fitting.engine import Engine, fitted, resuming
 from torchsparse_ts.fitting.search import Search, calendar_of
 from torchsparse_ts.forecast.lags import LagProcess
 from torchsparse_ts.results.lags import LagResult
@@ -24,9 +26,26 @@ class LagFitter:
     options: Options
 
     def result(self, given: Runs, search: Search) -> LagResult:
-        data = search.cleaned(given)
-        process, plain = search.fitted(self.process, data, self.options)
+        # A user's drift takes its features by position, so it gets no more of them.
+        wanted = 0 if callable(self.options.drift) else self.lags.max_lag
+        lags = affordable_lags(wanted, len(given.values), given.model.exog.shape[1])
+        data = search.cleaned(given, covariate_lags=lags)
+        if not self._variance_is_costly(data.run):
+            process, plain = search.fitted(self.process, data, self.options)
+            return LagResult(data, process, plain, calendar_of(data))
+        # The search may fit several times, and the variance model is chosen once, after it.
+        unweighted = replace(self, options=replace(self.options, variance="constant"))
+        found, plain = search.fitted(unweighted.process, data, self.options)
+        process = self.process(found.background.added_to(data.run), found.background, resuming(found.fit))
+        plain = process if plain is found else plain
         return LagResult(data, process, plain, calendar_of(data))
+
+    def _variance_is_costly(self, run: Run) -> bool:
+        """That of measurements takes a selection of its own. Counts need their weights in the search too."""
+        is_default = (
+            self.options.is_automatic and self.options.variance == "auto" and self.options.drift is None
+        )
+        return is_default and not self.counts and not family_of(held(run.values).T, Linear()).discrete
 
     def process(self, run: Run, background: Background, engine: Engine = fitted) -> LagProcess:
         """The fit to a `run` that holds the columns of the `background`."""

@@ -5,21 +5,27 @@ from dataclasses import dataclass, replace
 from typing import Any, TypeVar
 
 import numpy as np
+import pandas as pd
 import torch
 
+from torchsparse_ts.data.clock import Clock, on_wall
 from torchsparse_ts.data.periods import calendar_periods
 from torchsparse_ts.data.runs import Runs
+from torchsparse_ts.data.trading import TradingClock
+from torchsparse_ts.design.background.cycle import MONTH, Dates
 from torchsparse_ts.design.background.offers import Setting
 from torchsparse_ts.design.background.parts import Background
 from torchsparse_ts.design.background.probe import Probe
 from torchsparse_ts.design.background.search import settled
+from torchsparse_ts.design.closed_slots import closed_slots
+from torchsparse_ts.design.codes import is_conventional
 from torchsparse_ts.design.deterministic import Named, resolved_terms
-from torchsparse_ts.design.recording_errors import recording_errors
+from torchsparse_ts.design.recording_errors import wild_cells
 from torchsparse_ts.design.run import Run
 from torchsparse_ts.estimation.options import Options
 from torchsparse_ts.estimation.terms import Group
 from torchsparse_ts.forecast.paths import Process
-from torchsparse_ts.results.cleaned import CleanedData, WrongCells
+from torchsparse_ts.results.cleaned import CleanedData, Layout, WrongCells
 
 AnyProcess = TypeVar("AnyProcess", bound=Process)
 
@@ -47,11 +53,19 @@ class Search:
         named = [] if in_time else resolved_terms(deterministic)
         return cls(named, in_time, is_auto(factors, "factors"), is_auto(outliers, "outliers"))
 
-    def cleaned(self, given: Runs, dt: Any = 1.0) -> CleanedData:
-        data = CleanedData.of(given, self.named, dt)
-        if self.outliers:
-            data = data.without(_wrong_cells(data.run))
-        return data.filled_with(data.run.guesses())
+    def cleaned(
+        self, given: Runs, dt: Any = 1.0, covariate_lags: int = 0, closures: bool = True
+    ) -> CleanedData:
+        """With gaps for its wild cells, and with any `closures` among the times of a cycle."""
+        layout = Layout(self.named, covariate_lags)
+        data = CleanedData.of(given, layout, dt)
+        if self.in_time and closures:
+            found = closed_slots(data.run.values.numpy(), data.run.position.numpy(), calendar_of(data))
+            found = [each for each in found if not is_conventional(each.value)]
+            data = CleanedData.of(given, replace(layout, closures=found), dt) if found else data
+        if self.outliers and len((wrong := _wild_cells(data.run)).row):
+            data = CleanedData.of(given, data.layout, dt, wrong)
+        return replace(data, cleans=self.outliers).filled_with(data.run.guesses())
 
     def fitted(
         self, fit: Callable[[Run, Background], AnyProcess], data: CleanedData, options: Options
@@ -67,6 +81,7 @@ class Search:
             in_time=self.in_time,
             run_levels=self.in_time and len(data.given.parts) > 1 and design.drift.is_linear,
             factors=self.factors,
+            dates=_dates(data.given.clock),
         )
         _, process = settled(
             plain,
@@ -78,22 +93,37 @@ class Search:
         return process, plain
 
 
-def _wrong_cells(run: Run) -> WrongCells:
-    values = run.values.numpy()
+def _wild_cells(run: Run) -> WrongCells:
     exog = run.covariates[:, torch.from_numpy(run.covariate_terms.group == Group.EXOG)].numpy()
-    counts = ~((values < 0) | (values > np.floor(values))).any(0)
-    expected = recording_errors(values, exog, run.age.numpy(), counts)
-    row, column = np.nonzero(~np.isnan(expected))
-    return WrongCells(row, column, expected[row, column])
+    values = run.values if run.closed is None else run.values.where(run.closed.isnan(), torch.nan)
+    expected, is_real = wild_cells(values.numpy(), exog, run.age.numpy())
+    cells = np.nonzero(~np.isnan(expected))
+    return WrongCells(cells[0], cells[1], expected[cells], is_real[cells])
+
+
+def _dates(clock: Clock) -> Dates | None:
+    """For a clock of days or less, whose positions can be turned back into dates."""
+    if not isinstance(clock.origin, pd.Timestamp) or isinstance(clock, TradingClock) or clock.free:
+        return None
+    origin = (on_wall(clock.origin) - pd.Timestamp(0)) / pd.Timedelta(days=1)
+    if clock.step == pd.offsets.BusinessDay():
+        return Dates(origin, 5 / 7, weekdays=True)
+    if clock.step == pd.offsets.Day():
+        return Dates(origin, 1.0, weekdays=False)
+    if isinstance(clock.step, pd.offsets.Tick):
+        return Dates(origin, pd.Timedelta(days=1) / pd.Timedelta(clock.step), weekdays=False)
+    return None
 
 
 def calendar_of(data: CleanedData) -> dict[float, str]:
     """The periods, in steps, that the dates of the longest run suggest."""
     runs = data.given
     longest = next(number for number, part in enumerate(runs.parts) if part is runs.model)
-    return calendar_periods(runs.model.values.index, data.run.position[data.run.home == longest].numpy())
+    periods = calendar_periods(runs.model.values.index, data.run.position[data.run.home == longest].numpy())
+    dates = _dates(runs.clock)
+    return periods | ({MONTH * dates.steps: "month"} if dates else {})
 
 
 def setting_of(data: CleanedData, memory: int, rows: slice) -> Setting:
     """For a search among functions of time alone."""
-    return Setting(data.run.position[rows].numpy(), tuple(calendar_of(data)), data.run, memory)
+    return Setting(data.run.position[rows].numpy(), calendar_of(data), data.run, memory)

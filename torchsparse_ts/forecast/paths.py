@@ -10,12 +10,14 @@ from torchsparse_ts.design.background.parts import Background
 from torchsparse_ts.design.run import Run
 from torchsparse_ts.design.run_levels import RunLevels
 from torchsparse_ts.estimation.design import lacks_any
+from torchsparse_ts.estimation.family import Family
 from torchsparse_ts.estimation.fit import Fit
 from torchsparse_ts.estimation.terms import Group
 from torchsparse_ts.linalg.checks import require_few_steps, require_memory, require_positive_integers
 from torchsparse_ts.linalg.rows import Rows
 
 N_PATHS = 2000  # puts about 50 paths beyond each end of a 95% interval
+DOUBT = 0.1  # the chance that a jump in the last row is a new level
 
 
 @dataclass(frozen=True, eq=False)
@@ -101,6 +103,9 @@ class Process:
             if is_plain(self.fit):  # The path without noise is then the exact mean.
                 expected = self.step(means[None, past], run, now, None)[0]
             paths[:, now, unknown], means[now, unknown] = drawn[:, unknown], expected.mean(0)[unknown]
+            if run.closed is not None:
+                closed = ~run.closed[now].isnan()
+                paths[:, now, closed], means[now, closed] = paths[:, now - 1, closed], means[now - 1, closed]
         if not (finite := paths[:, -steps:].isfinite()).all():
             first = int((~finite).any(2).any(0).int().argmax()) + 1
             raise ValueError(
@@ -111,6 +116,13 @@ class Process:
     def needs_missing(self, features: Rows) -> Tensor:
         """(series, time): whether a feature that the target's mean depends on is NaN."""
         return torch.atleast_2d(lacks_any(features, self.fit.fitted.columns))
+
+
+def with_doubt(paths: Tensor, jumps: Tensor, family: Family) -> Tensor:
+    """Some paths take the `jumps` (series,) to be real and lasting, so that a band holds both readings."""
+    some = int(DOUBT * len(paths))
+    shifted = family.nearest((paths[:some] + jumps).flatten(0, 1).T).T.view_as(paths[:some])
+    return torch.cat([shifted, paths[some:]])
 
 
 def is_plain(fit: Fit) -> bool:

@@ -16,26 +16,34 @@ from torchsparse_ts.linalg.checks import require_memory
 from torchsparse_ts.linalg.devices import CPU
 
 
-def projections(process: LagProcess, run: Run, shock: int, steps: int, options: Options) -> Design:
-    """Each series at 0 to `steps` ahead, on the `shock` series now, which is term 0, and on the past.
+def projections(
+    process: LagProcess, run: Run, shock: int, steps: int, cumulative: bool, options: Options
+) -> Design:
+    """Each series 0 to `steps` ahead, or its sum so far, on the `shock` now, which is term 0, and the past.
 
-    With one more lag than the shock's own news needs, its scores are serially uncorrelated, and HC3 errors
-    hold (Montiel Olea and Plagborg-Møller, 2021).
+    `shock` counts the series, and then the covariates. With one more lag than the shock's own news needs, its
+    scores are serially uncorrelated, and HC3 errors hold (Montiel Olea and Plagborg-Møller, 2021).
     """
     memory, count = process.memory, len(run.series)
     n = len(run.values) - memory - steps
     if n < MIN_ROWS or (inside := run.age[memory + steps :] >= memory + steps).sum() < MIN_ROWS:
         raise ValueError(f"The data are too short to project {steps} steps ahead from {memory} lags.")
     require_memory(8 * n * count * (steps + 1), f"{steps + 1:,} projections of {count:,} series", CPU)
-    if held(run.values)[:, shock].diff().count_nonzero() == 0:
-        raise ValueError(f"{run.series[shock]} is constant, so it has no shocks.")
-    ahead = [values[memory:].unfold(0, n, 1).flatten(0, 1) for values in (held(run.values), run.values)]
-    usable = inside & ~ahead[1].isnan() & ~run.values[memory : memory + n, shock].isnan()
+    impulse = torch.cat([run.values, run.covariates], 1)[:, shock, None]
+    if held(impulse).diff(dim=0).count_nonzero() == 0:
+        raise ValueError(
+            f"{[*run.series, *run.covariate_terms.name][shock]} is constant, so it has no shocks."
+        )
+    now = slice(memory, memory + n)
+    ahead, recorded = (values[memory:].unfold(0, n, 1) for values in (held(run.values), run.values))
+    if cumulative:
+        ahead, recorded = ahead.cumsum(0), recorded.cumsum(0)
+    usable = inside & ~recorded.flatten(0, 1).isnan() & ~impulse[now, 0].isnan()
     lags, run = Lags(memory, None, process.lags.loadings), run.filled()
-    earlier = lags.after(lags.windows(run)[:n], run.covariates[memory : memory + n])
-    features = earlier.map(
-        lambda chunk, now: torch.cat([now, chunk], -1), run.values[memory : memory + n, shock, None]
-    )
+    # A covariate cannot be its own control.
+    controls = run.covariates[now] * (torch.arange(run.covariates.shape[1]) != shock - count)
+    earlier = lags.after(lags.windows(run)[:n], controls)
+    features = earlier.map(lambda chunk, first: torch.cat([first, chunk], -1), held(impulse)[now])
     if process.background.run_levels:
         features = features.map(
             lambda chunk, *more: torch.cat([chunk, *more], -1),
@@ -45,8 +53,11 @@ def projections(process: LagProcess, run: Run, shock: int, steps: int, options: 
     known = torch.from_numpy(run.covariate_terms.group == Group.DETERMINISTIC)
     kept = torch.zeros(len(terms), dtype=torch.bool)
     kept[0], kept[1 + memory * count :][: len(known)] = True, known
-    kept[1 + shock : 1 + memory * count : count][:1] = True
-    return Design.of(features, ahead[0], replace(terms, kept=kept), options, frequency=frequency_of(usable))
+    if shock < count:
+        kept[1 + shock] = True
+    return Design.of(
+        features, ahead.flatten(0, 1), replace(terms, kept=kept), options, frequency=frequency_of(usable)
+    )
 
 
 def variance_shares(process: LagProcess, run: Run, steps: int) -> Tensor:

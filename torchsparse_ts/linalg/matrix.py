@@ -21,6 +21,7 @@ TINY = 48
 COLUMNS_PER_PROBLEM = 512
 # ... and the stored matrices hold at most this many numbers (512 MB).
 MAX_STORED = 2**26
+ROWS_PER_COLUMN = 8  # With so many, the passes over the rows that a solve makes cost more than the matrix.
 
 
 class Matrix(Protocol):
@@ -157,7 +158,8 @@ def gram(rows: Rows, weight: Tensor, n_problems: int) -> Matrix:
     # Weights of their own would cost each problem a full product that the data alone could share.
     affordable = min(COLUMNS_PER_PROBLEM, rows.n_rows // 2) * n_problems
     shared = n_matrices == math.prod(rows.batch) and p * n_matrices <= affordable
-    if p <= TINY or (shared and n_matrices * p * p <= MAX_STORED):
+    is_tall = p <= COLUMNS_PER_PROBLEM and rows.n_rows >= ROWS_PER_COLUMN * p
+    if p <= TINY or ((shared or is_tall) and n_matrices * p * p <= MAX_STORED):
         return Dense(weighted_gram(rows, weight))
     return Gram(rows, weight)
 

@@ -70,9 +70,12 @@ class LagModel(SeriesModel[LagResult]):
         return table if len(table) > 1 else table.iloc[0].rename(None)
 
     @with_autograd
-    def impulse_response(self, shock: Any, steps: int, alpha: float = 0.05) -> pd.DataFrame:
-        """How each series responds to a surprise of one unit in the series `shock`, 0 to `steps` later.
+    def impulse_response(
+        self, shock: Any, steps: int, alpha: float = 0.05, *, cumulative: bool = False
+    ) -> pd.DataFrame:
+        """How each series responds to a surprise of one unit in `shock`, 0 to `steps` later.
 
+        `shock` names a series or a covariate. With `cumulative`, each response is the sum up to its step.
         The shock is generalised: other series move with it at step 0 as they usually do, as if it came first
         in a Cholesky order. Each response is a local projection, with its own selected controls and a
         double-selection interval at level 1 − `alpha`. The columns are `step`, `response`, `estimate`,
@@ -80,12 +83,15 @@ class LagModel(SeriesModel[LagResult]):
         """
         result = self._fitted()
         series = result.series
-        if shock not in series:
-            raise ValueError(f"shock must name a series, such as {series[0]!r}; got {shock!r}.")
+        names = [*series, *result.data.given.model.exog.columns]
+        if shock not in names:
+            raise ValueError(
+                f"shock must name a series or a covariate, such as {series[0]!r}; got {shock!r}."
+            )
         require_positive_integers(steps=steps)
         options = Options(variance="constant", solver=result.fit.solver)
         design = projections(
-            result.process, result.fitted_run(result.process), series.get_loc(shock), steps, options
+            result.process, result.fitted_run(result.process), names.index(shock), steps, cumulative, options
         )
         found = fitted(design, Gaussian(), options).estimates([0])
         columns = dict(

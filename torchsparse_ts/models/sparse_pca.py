@@ -25,7 +25,7 @@ from torchsparse_ts.data.tables import (
     refuse_extreme_units,
     require_columns,
 )
-from torchsparse_ts.design.recording_errors import coded_cells
+from torchsparse_ts.design.codes import coded_cells
 from torchsparse_ts.linalg.devices import choose_device
 from torchsparse_ts.linalg.power import unit
 from torchsparse_ts.models.estimator import Estimator

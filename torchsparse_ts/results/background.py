@@ -10,6 +10,8 @@ import pandas as pd
 
 from torchsparse_ts.data.tables import listed
 from torchsparse_ts.design.background.parts import Part, Season, Shift
+from torchsparse_ts.design.background.cycle import Cycle
+from torchsparse_ts.design.closed_slots import ClosedSlots
 from torchsparse_ts.design.run import Run
 from torchsparse_ts.estimation.terms import Group
 from torchsparse_ts.forecast.paths import Process
@@ -26,15 +28,20 @@ class SeriesBackground:
     process: Process
     run: Run
     table: pd.DataFrame
+    closures: list[ClosedSlots]
 
     @cached_property
     def pieces(self) -> list[tuple[dict[str, Any], np.ndarray, np.ndarray]]:
         """For each thing found: what it is, its columns (T, m), and a mask of the series that have it."""
         found, run, position = self.process.background, self.run, self.run.position.numpy()
-        pieces: list[Any] = [
-            (self._named(part), np.column_stack(list(part.columns(position).values())), series)
-            for part, series in zip(found.parts, self.process.having_parts(), strict=True)
-        ]
+        merged: dict[Any, Any] = {}
+        for part, series in zip(found.parts, self.process.having_parts(), strict=True):
+            columns = np.column_stack(list(part.columns(position).values()))
+            # A cycle is one thing, whatever mix of waves and slots draws it.
+            key = part.period if isinstance(part, Season | Cycle) else part
+            named, earlier, having = merged.get(key, ({}, columns[:, :0], series))
+            merged[key] = self._named(part) | named, np.hstack([earlier, columns]), series | having
+        pieces = list(merged.values())
         for weights in () if found.loadings is None else found.loadings.T:
             scores = (run.filled().values @ weights).numpy()[:, None]
             pieces.append(({"kind": "factor"}, scores, (weights != 0).numpy()))
@@ -71,6 +78,11 @@ class SeriesBackground:
             named | {"size": np.median(own), "series": tuple(names[mask])}
             for (named, _, mask), own in zip(self.pieces, sizes, strict=True)
         ]
+        for period, count in dict.fromkeys((each.period, len(each.slots)) for each in self.closures):
+            alike = [each for each in self.closures if (each.period, len(each.slots)) == (period, count)]
+            first = self.table.index.get_level_values(-1)[alike[0].covers(self.run.position.numpy()).argmax()]
+            having = tuple(names[[each.series for each in alike]])
+            rows.append({"kind": "closure", "period": period, "time": first, "size": count, "series": having})
         if self.process.background.run_levels:
             spread = self.table.groupby(self.run.home.numpy()).mean().std().median()
             rows.append({"kind": "run levels", "size": spread, "series": tuple(names)})
@@ -84,6 +96,8 @@ class SeriesBackground:
                 "harmonics": part.harmonics,
                 "order": part.period,
             }
+        if isinstance(part, Cycle):
+            return {"kind": "season", "period": part.period, "order": part.period}
         if isinstance(part, Shift):
             row = int((self.run.position.numpy() == part.position).argmax())
             return {

@@ -11,14 +11,15 @@ from torch import Tensor
 
 from torchsparse_ts.data.runs import Runs
 from torchsparse_ts.data.series import labelled
-from torchsparse_ts.data.tables import MAX_LISTED_NAMES
+from torchsparse_ts.data.tables import MAX_LISTED_NAMES, as_tensor
 from torchsparse_ts.design.run import Run
 from torchsparse_ts.estimation.fit import Fit
 from torchsparse_ts.estimation.terms import Group
-from torchsparse_ts.forecast.paths import Process, require_room, seeded
+from torchsparse_ts.forecast.paths import Process, require_room, seeded, with_doubt
 from torchsparse_ts.results.background import SeriesBackground, background_facts
 from torchsparse_ts.results.cleaned import CleanedData, as_run
 from torchsparse_ts.results.result import Facts, Result, rows_used
+from torchsparse_ts.results.warning import warn
 
 # From paths (n_paths, steps, series) and their labelled mean to a table.
 Tabulate = Callable[[Tensor, Any], Any]
@@ -63,15 +64,18 @@ class SeriesResult(Result):
 
     @cached_property
     def background(self) -> SeriesBackground:
-        return SeriesBackground(self.process, self.data.run, self.data.clean.values)
+        return SeriesBackground(self.process, self.data.run, self.data.clean.values, self.data.layout.closures)
 
     def facts(self) -> Facts:
         facts = _row_facts(self.data.clean, self.process)
         if isinstance(self.data.given.clock.step, pd.offsets.BaseOffset):
             facts["Time step"] = str(self.data.given.clock)
         facts |= background_facts(self.background.found, self.calendar, len(self.series))
-        if count := len(self.data.wrong.row):
-            facts["Recording errors"] = f"{count:,} left out, and listed in outliers_"
+        is_real = self.data.wrong.is_real
+        if not is_real.all():
+            facts["Recording errors"] = f"{(~is_real).sum():,} left out, and listed in outliers_"
+        if is_real.any():
+            facts["Shared shocks"] = f"{is_real.sum():,} cells left no trace, and have no weight in the fit"
         return facts
 
     def attributes(self) -> dict[str, Any]:
@@ -92,6 +96,11 @@ class SeriesResult(Result):
         if len(table) > process.memory:
             answer = process.log_densities if densities else process.one_step_means
             table[process.memory :] = answer(run).numpy().T
+        if run.closed is not None:
+            closed = run.closed.numpy()
+            known = np.where(data.values == closed, 0.0, -np.inf) if densities else closed
+            known[densities & data.values.isna().to_numpy()] = np.nan
+            table = np.where(np.isnan(closed), table, known)
         table[run.age.numpy() < process.memory] = np.nan
         return data.as_given(np.split(table, data.starts[1:]), X)
 
@@ -115,6 +124,11 @@ class SeriesResult(Result):
             one_run = replace(runs, parts=[rows], labels=None)
             process, run = self._placed(one_run, homes and [homes[number]], request, future)
             paths, mean = process.paths(run, len(future), n_paths, generator)
+            if history is None and (jumps := self.data.last_jumps(number)).any():
+                paths = with_doubt(paths, as_tensor(jumps), process.fit.family)
+            if run.closed is not None:
+                closed = run.closed[-len(future) :]
+                paths, mean = paths.where(closed.isnan(), closed), mean.where(closed.isnan(), closed)
             tables.append(tabulate(paths, labelled(mean.numpy(), future, self.series)))
         return runs.joined(tables)
 
@@ -148,30 +162,40 @@ class SeriesResult(Result):
         self, data: Runs, homes: list[int] | None, request: Request, asked: pd.Index
     ) -> tuple[Process, Run]:
         """The process that suits the data, and the data as it takes them. The request is about `asked` times."""
-        is_lost = homes is None and self.process.background.needs_time
+        is_lost = homes is None and self._needs_time
+        if is_lost:
+            warn(
+                "These rows have no known time or run, so they are predicted without the seasons, trends and "
+                "levels in background_. Index them like the fitted data.",
+                UserWarning,
+            )
         process = self.plain if is_lost else self.process
         fitted = self.data.given
         same_kind = data.model.values.index.dtype.kind == fitted.model.values.index.dtype.kind
         clock = fitted.clock if same_kind else None
-        run = as_run(data, self.data.named, self._steps(data, homes, request), clock, homes)
+        layout = self.data.layout if homes is not None else replace(self.data.layout, closures=[])
+        run = as_run(data, layout, self._steps(data, homes, request), clock, homes)
         return self.combined(process) if request.combine else process, process.background.added_to(run)
+
+    @property
+    def _needs_time(self) -> bool:
+        return self.process.background.needs_time or bool(self.data.layout.closures)
 
     def _homes(self, data: Runs) -> list[int] | None:
         """The fitted run of each run, or None if a time or a run is needed that is not known."""
-        background = self.process.background
-        if not background.needs_time:
+        if not self._needs_time:
             return [0] * len(data.parts)
-        return self.data.given.homes_of(data, by_run=background.run_levels)
+        return self.data.given.homes_of(data, by_run=self.process.background.run_levels)
 
     def _like_fit(self, x: Any, name: str) -> Runs:
         fitted = self.data.given
         data = fitted.like(x, name)
-        if self.data.named and data.clock is not fitted.clock and fitted.homes_of(data, by_run=False) is None:
+        if self.data.layout.named and data.clock is not fitted.clock and fitted.homes_of(data, by_run=False) is None:
             raise ValueError(
                 f"The trend and seasons need each row's time. Index {name} like the fitted data; "
                 "an array will do only after a fit to an array, and if it starts with the same rows."
             )
-        return data
+        return self.data.without_codes(data)
 
 
 def _row_facts(data: Runs, process: Process) -> Facts:

@@ -52,7 +52,8 @@ def recalling(stored: Stored) -> Engine:
 
     def recalled(design: Design, family: Family, options: Options) -> Fit:
         family = restored_family(stored["family"], design) if "family" in stored else family
-        model = as_variance_model(options.variance, options.h_init, design, family)
+        variance = "constant" if stored["variance model"] == "constant" else options.variance
+        model = as_variance_model(variance, options.h_init, design, family)
         if isinstance(model, BestOfTwo):
             model = {each.name: each for each in (RISING, SPARSE, model)}[stored["variance model"]]
         fit = Fit(

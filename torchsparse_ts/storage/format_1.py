@@ -57,10 +57,16 @@ def _series(settings: Stored, stored: Stored) -> Stored:
         for run in stored["runs"]
     ]
     nowhere = np.zeros(0, dtype=int)
-    stored = (
-        {"recording errors": (nowhere, nowhere, np.zeros(0))} | stored | {"runs": runs, "zone lost": False}
-    )
+    row, column, expected = stored.get("recording errors", (nowhere, nowhere, np.zeros(0)))
+    stored = stored | {
+        "runs": runs,
+        "recording errors": (row, column, expected, np.zeros(len(row), dtype=bool)),
+    }
     return stored | {
+        "zone lost": False,
+        "cleans": False,
+        "covariate lags": 0,
+        "closed slots": [],
         "named terms": _named_terms(settings["deterministic"]),
         "fillers": (_fillers(_values(stored)), _fillers(_joined(stored, "exog"))),
         "fits": [fit | {"background": _background(fit["background"])} for fit in stored["fits"]],
@@ -107,7 +113,7 @@ def _joined(stored: Stored, table: str) -> np.ndarray:
 
 def _values(stored: Stored) -> np.ndarray:
     values = _joined(stored, "values")
-    row, column, _ = stored["recording errors"]
+    row, column, *_ = stored["recording errors"]
     values[row, column] = np.nan
     return values
 

@@ -1,7 +1,7 @@
 """The stored fits of series and panels. All that a fit decided is stored, so loading decides nothing."""
 
 from collections.abc import Callable
-from dataclasses import fields, replace
+from dataclasses import asdict, fields, replace
 from typing import TypeVar
 
 import torch
@@ -12,6 +12,7 @@ from torchsparse_ts.data.runs import Runs
 from torchsparse_ts.data.series import SeriesData
 from torchsparse_ts.data.trading import TradingClock
 from torchsparse_ts.design.background.parts import Background
+from torchsparse_ts.design.closed_slots import ClosedSlots
 from torchsparse_ts.design.increments import Increments
 from torchsparse_ts.design.run import Run
 from torchsparse_ts.design.shared import Sharing
@@ -24,7 +25,7 @@ from torchsparse_ts.fitting.shared import links_design, process_of
 from torchsparse_ts.forecast.diffusion import DiffusionProcess
 from torchsparse_ts.forecast.lags import LagProcess, SharedProcess
 from torchsparse_ts.forecast.paths import Process
-from torchsparse_ts.results.cleaned import CleanedData, WrongCells
+from torchsparse_ts.results.cleaned import CleanedData, Layout, WrongCells
 from torchsparse_ts.results.lags import LagResult
 from torchsparse_ts.results.paths import PathResult
 from torchsparse_ts.results.series import SeriesResult
@@ -47,9 +48,12 @@ def stored_series(result: SeriesResult) -> Stored:
         "runs": [_stored_run(part) for part in given.parts],
         "run labels": given.labels,
         "levels": given.levels,
+        "cleans": result.data.cleans,
         "zone lost": bool(given.model.zone_lost),
         "recording errors": tuple(result.data.wrong),
-        "named terms": result.data.named,
+        "named terms": result.data.layout.named,
+        "covariate lags": result.data.layout.covariate_lags,
+        "closed slots": [asdict(each) for each in result.data.layout.closures],
         "fillers": result.data.run.fillers,
         "calendar": result.calendar,
         "fits": [
@@ -177,7 +181,12 @@ def _restored_data(stored: Stored, counts: bool, dt: object = 1.0) -> CleanedDat
             )
         )
     given = Runs(parts, stored["run labels"], stored["levels"])
-    data = CleanedData.of(given, stored["named terms"], dt).without(WrongCells(*stored["recording errors"]))
+    layout = Layout(
+        stored["named terms"],
+        stored["covariate lags"],
+        [ClosedSlots(**each) for each in stored["closed slots"]],
+    )
+    data = CleanedData.of(given, layout, dt, WrongCells(*stored["recording errors"]), stored["cleans"])
     return data.filled_with(stored["fillers"])
 
 

@@ -125,7 +125,9 @@ def _forecasters(
     labels = [None] if runs.labels is None else runs.labels
     return [
         _Forecaster(result, label, part.rows(start, None), origin - start, own)
-        for label, (part, start, origin) in zip(labels, spans, strict=True)
+        for label, part, start, origin in zip(
+            labels, result.data.without_codes(runs).parts, starts, origins, strict=True
+        )
     ]
 
 

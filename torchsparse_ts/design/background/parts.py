@@ -7,6 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from torchsparse_ts.design.background.cycle import Cycle
 from torchsparse_ts.design.deterministic import harmonics_of
 from torchsparse_ts.design.run import Run
 from torchsparse_ts.estimation.terms import Group, Terms
@@ -53,8 +54,8 @@ class Shift:
         return {f"shift at step {self.position:.12g}": -1.0 * (position < self.position)}
 
 
-Part = Season | Trend | Shift
-PARTS: dict[str, type[Part]] = {part.kind: part for part in (Season, Trend, Shift)}
+Part = Season | Cycle | Trend | Shift
+PARTS: dict[str, type[Part]] = {part.kind: part for part in (Season, Cycle, Trend, Shift)}
 
 
 @dataclass(frozen=True, eq=False)

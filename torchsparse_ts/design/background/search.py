@@ -57,7 +57,10 @@ def seasonal_start(
 
     `dropped` probes a fit without its background.
     """
-    waves = [setting.offer(Season(period, 1), cost) for period, cost, _ in periods(outline, setting, [])]
+    waves = [
+        setting.offer(Season(period, 1), cost)
+        for period, cost, _ in periods(outline, setting, [], has_lags=False)
+    ]
     passing = [(merit, wave) for wave in waves if (merit := _judged(wave, outline, None)[0]) > 0]
     if not passing:
         return None
@@ -78,9 +81,13 @@ def _extended(found: Background, probed: Callable[[bool], Probe], setting: Setti
             every = torch.ones(len(probe.residual), dtype=torch.bool)
             fair = probe if offer.excused is None else probe.absorbing(offer.excused, every)
             judged.append((*_judged(offer, fair, unlinked if offer.replaces_links else None), offer))
-        if not any(merit > 0 for merit, *_ in judged):
+        passing = [each for each in judged if each[0] > 0]
+        if not passing:
             break
-        _, targets, best = max(judged, key=lambda each: each[0])
+        # Slots could draw the calendar's smooth seasons too, but are there for what those leave.
+        if any(offer.period in setting.calendar and not offer.has_slots for *_, offer in passing):
+            passing = [each for each in passing if not each[2].has_slots]
+        _, targets, best = max(passing, key=lambda each: each[0])
         found, had_levels = best.added(found, targets), found.run_levels
         if found.run_levels != had_levels:
             break  # Their column was only a sign of them, so the probe cannot stand in for a refit.
