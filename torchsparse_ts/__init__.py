@@ -1,7 +1,7 @@
 """Sparse inference for high-dimensional time series."""
 
 from torchsparse_ts import datasets, simulate
-from torchsparse_ts.design.basis import Polynomial
+from torchsparse_ts.design.basis import Polynomial, Splines
 from torchsparse_ts.design.lags import lagged
 from torchsparse_ts.estimation.fit import Fit
 from torchsparse_ts.estimation.tensor_score import Score
@@ -36,6 +36,7 @@ __all__ = [
     "Score",
     "Solution",
     "SparsePCA",
+    "Splines",
     "Status",
     "TwoStepRegressor",
     "backtest",

@@ -47,6 +47,10 @@ def granger(runs: np.ndarray, max_lag: int) -> Verdict:
     return from_table(ts.Autoregression(max_lag).fit(runs if len(runs) > 1 else runs[0]).granger())
 
 
+def graph_table(runs: np.ndarray, max_lag: int) -> Verdict:
+    return from_table(ts.Autoregression(max_lag).fit(runs if len(runs) > 1 else runs[0]).graph())
+
+
 def var_f_tests(runs: np.ndarray, max_lag: int) -> Verdict:
     X, y = lagged(runs / runs.std((0, 1)), max_lag)
     inverse = np.linalg.pinv(X.T @ X)
@@ -92,7 +96,7 @@ def judged(method: Callable[[], Verdict], graph: np.ndarray) -> Figures:
 
 
 def _methods(plan: Plan, series: int) -> dict[str, Method]:
-    methods: dict[str, Method] = {OURS: granger, "VAR F": var_f_tests}
+    methods: dict[str, Method] = {OURS: graph_table, "granger()": granger, "VAR F": var_f_tests}
     if installed("tigramite") and (plan.full or series <= QUICK_PCMCI_SERIES):
         methods["PCMCI+"] = pcmci_plus
     if installed("lingam"):

@@ -65,6 +65,7 @@ def _residual_sd(series: np.ndarray) -> float:
 def judged(panel: np.ndarray) -> Figures:
     model = ts.Autoregression(MAX_LAG).fit(panel)
     tests, edges = model.granger(), model.edges().drop_duplicates(["source", "target"])
+    graph = model.graph()
     planted = np.zeros((SERIES, SERIES), dtype=bool)
     planted[tuple(np.transpose(PLANTED))] = True
     unlinked = ~(planted | planted.T | np.eye(SERIES, dtype=bool))
@@ -73,6 +74,8 @@ def judged(panel: np.ndarray) -> Figures:
         "size": (tests["p_value"][null] < 0.05).mean(),
         "false links": tests["significant"][null].sum(),
         "false edges": unlinked[edges["source"], edges["target"]].sum(),
+        "false links in graph()": (graph["significant"] & null & (graph["kind"] != "same time")).sum(),
+        "false same-time edges": (graph["significant"] & null & (graph["kind"] != "lagged")).sum(),
         "power": (tests["p_value"][true] < 0.05).mean(),
         "F1": f1(tests["significant"][true | null], true[true | null]),
     }

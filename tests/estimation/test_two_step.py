@@ -211,7 +211,7 @@ def test_float32_and_integer_data_are_fitted_in_float64(counts):
         ({"variance": lambda y, h: h[0]}, "needs h_init"),
         ({"solver": "simplex"}, "solver must be"),
         ({"folds": 1}, "folds must be"),
-        ({"keep": [70]}, "keep names 70"),
+        ({"keep": [71]}, "keep names 71"),
         ({"drift": "cubic"}, "drift must be"),
         ({"drift": "exponential"}, "never negative"),
         ({"drift": "logistic"}, "between 0 and 1"),

@@ -18,6 +18,7 @@ from torchsparse_ts.linalg.rows import Rows
 
 MAX_TERMS = 1_000_000
 PROBED_ROWS = 16
+ROWS_PER_KNOT = 5
 
 
 @dataclass(frozen=True)
@@ -49,6 +50,55 @@ class Polynomial:
         if self.interactions:
             return [list(itertools.combinations_with_replacement(range(width), degree)) for degree in degrees]
         return [[(j,) * degree for j in range(width)] for degree in degrees]
+
+
+@dataclass(frozen=True)
+class Splines:
+    """Each input and its hinges max(x − knot, 0): a line that may bend at `knots` quantiles."""
+
+    knots: int = 2
+
+    def __call__(self, inputs: Tensor) -> Tensor:
+        raise ValueError("Splines takes its knots from the data. Pass it as the basis of an estimator.")
+
+    def placed(self, values: Tensor) -> "PlacedSplines":
+        """For series (T, d), whose lags all share their knots."""
+        require_positive_integers(knots=self.knots)
+        if self.knots > len(values) // ROWS_PER_KNOT:
+            raise ValueError(
+                f"{len(values):,} rows allow {len(values) // ROWS_PER_KNOT:,} knots; got {self.knots:,}."
+            )
+        shares = np.arange(1, self.knots + 1) / (self.knots + 1)
+        return PlacedSplines(tuple(map(tuple, np.nanquantile(values.numpy(), shares, axis=0).tolist())))
+
+
+@dataclass(frozen=True)
+class PlacedSplines:
+    """`places` has a row for each knot, and a column for each series."""
+
+    places: tuple[tuple[float, ...], ...]
+
+    def __call__(self, inputs: Tensor) -> Tensor:
+        knots = inputs.new_tensor(self.places).repeat(1, inputs.shape[-1] // len(self.places[0]))
+        return torch.cat([inputs, hinges(inputs, knots)], -1)
+
+    def names(self, inputs: Sequence[str]) -> list[str]:
+        bent = [
+            f"{name} above {knot:.4g}"
+            for row in self.places
+            for name, knot in zip(inputs, itertools.cycle(row))
+        ]
+        return [*inputs, *bent]
+
+
+def hinges(inputs: Tensor, knots: Tensor) -> Tensor:
+    """Of `inputs` (..., n, q) at `knots` (k, q): each input's first hinge, then the second, and so on."""
+    return (inputs.unsqueeze(-2) - knots).clamp_min(0).flatten(-2)
+
+
+def placed(basis: Any, values: Tensor) -> Any:
+    """The `basis`, with any knots that it takes from the `values` (T, series)."""
+    return basis.placed(values) if isinstance(basis, Splines) else basis
 
 
 @dataclass(frozen=True)

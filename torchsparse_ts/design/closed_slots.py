@@ -16,6 +16,7 @@ from torchsparse_ts.design.run import Run, held
 LEAST_CYCLES = 4
 # The value must be this rare in the other slots, or it is merely common, as zero is among rare counts.
 MOST_ELSEWHERE = 0.25
+MOST_CLOSED = 0.8  # of all rows
 FALSE_ALARM = 1e-4
 LONGEST_PERIOD = 400  # that is looked for where no calendar suggests it
 
@@ -38,9 +39,11 @@ def closed_slots(values: np.ndarray, position: np.ndarray, calendar: Iterable[fl
     least = np.fmin.reduce(values)
     repeats = (values == least).sum(0)
     found = []
-    for series in np.flatnonzero((repeats >= LEAST_CYCLES) & (least < np.fmax.reduce(values))).tolist():
+    for series in np.flatnonzero((repeats >= LEAST_CYCLES) & (repeats <= MOST_CLOSED * len(values))).tolist():
         known = ~np.isnan(values[:, series])
         hits = values[known, series] == least[series]
+        if hits.all():
+            continue
         best = 0
         for period in sorted({*(round(each) for each in calendar if each % 1 == 0), recurrence(hits)} - {0}):
             slots = _always(hits, position[known].round().astype(int) % period, period)

@@ -140,8 +140,9 @@ class Blocks:
             varying.least_events,
         )
         pooled = Terms.of([f"common {block}" for block in range(record.n_blocks * common)], Group.BACKGROUND)
-        terms = (self.terms(not signed) + varying.terms + pooled).keeping(keep)
-        terms += Terms.of(["intercept"], Group.INTERCEPT)
+        terms = (
+            self.terms(not signed) + varying.terms + pooled + Terms.of(["intercept"], Group.INTERCEPT)
+        ).keeping(keep)
         return record, cells, replace(terms, kept=terms.kept | torch.from_numpy(terms.group == Group.EXOG))
 
     def _open_bins(self, events: Events, varying: Varying) -> np.ndarray:

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from torchsparse_ts.design.basis import expanded_terms
+from torchsparse_ts.design.basis import expanded_terms, placed
 from torchsparse_ts.design.factors import factor_terms
 from torchsparse_ts.design.run import Run, autocorrelation, features_of, frequency_of
 from torchsparse_ts.estimation.design import Design
@@ -46,7 +46,14 @@ class Increments:
         known = torch.from_numpy(run.covariate_terms.group >= Group.DETERMINISTIC)
         continuity = autocorrelation(run.covariates).nan_to_num(1.0).clamp_min(0).masked_fill(known, 1.0)
         usual = float(np.median(run.steps.numpy()))
-        return cls(basis, scheme == "trapezoid", usual, max(run.usual_steps), continuity, loadings)
+        return cls(
+            placed(basis, run.values),
+            scheme == "trapezoid",
+            usual,
+            max(run.usual_steps),
+            continuity,
+            loadings,
+        )
 
     def design(self, run: Run, options: Options, duration: Tensor) -> Design:
         """`duration` (n,) or (series, n) is how long each step counts."""

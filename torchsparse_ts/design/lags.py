@@ -1,6 +1,6 @@
 """A mean in the lags of one series or of a panel. Lag matrices are views."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from torchsparse_ts.design.basis import expanded_terms
+from torchsparse_ts.design.basis import expanded_terms, placed
 from torchsparse_ts.design.factors import factor_terms
 from torchsparse_ts.design.run import Run, features_of, frequency_of, held
 from torchsparse_ts.estimation.design import Design
@@ -32,6 +32,9 @@ class Lags:
 
     def __post_init__(self) -> None:
         require_positive_integers(max_lag=self.max_lag)
+
+    def for_run(self, run: Run, loadings: Tensor | None) -> "Lags":
+        return replace(self, basis=placed(self.basis, run.values), loadings=loadings)
 
     def design(self, run: Run, options: Options, positive: bool = False) -> Design:
         """With `positive`, no lag may be negative; nor may the intercept, unless there are covariates."""

@@ -93,7 +93,7 @@ class Design:
             if drift.requirement and ((response < drift.lower) | (response > drift.upper)).any():
                 raise ValueError(drift.requirement)
             intercept = Terms.of(["intercept"], Group.INTERCEPT, positive=positive_intercept, device=device)
-            terms, theta = columns.keeping(options.keep) + intercept, pad(theta, (0, 1))
+            terms, theta = (columns + intercept).keeping(options.keep), pad(theta, (0, 1))
         one = response.new_ones(1)
         frequency = one.expand(features.n_rows) if frequency is None else frequency
         rows, needed = frequency.sum(-1).min(), terms.kept.sum(-1).max() + SPARE_ROWS

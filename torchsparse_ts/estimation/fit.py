@@ -32,6 +32,7 @@ from torchsparse_ts.linalg.nested import moved
 from torchsparse_ts.linalg.rows import Rows, place, take
 
 METHODS = ("double", "paper")
+MAX_INFLATION = 5.0  # of a term's error, by its neighbours
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -258,7 +259,12 @@ class Fit(Coefficients):
 
 
 def _estimates(design: Design, fit: SecondStep, groups: Tensor) -> Tensor:
-    return refit_each_group(design, fit, groups, estimate_and_error)
+    """Each term's estimate and error. Its neighbours are left out if they all but determine it."""
+    found = refit_each_group(design, fit, groups, estimate_and_error)
+    # A twin, or the series that add up to a factor, would leave only rounding to estimate from.
+    no_neighbours = groups.new_full((len(design.terms), 1), -1)
+    alone = refit_each_group(design, fit, groups, estimate_and_error, no_neighbours)
+    return found.where(found[..., 1:] <= MAX_INFLATION * alone[..., 1:], alone)
 
 
 def is_papers(method: str) -> bool:

@@ -186,6 +186,8 @@ class Terms:
         count, terms = len(self.shown), terms.tolist() if isinstance(terms, Tensor | np.ndarray) else terms
         terms = list(terms) if isinstance(terms, Iterable) and not isinstance(terms, str) else [terms]
         if terms and all(isinstance(term, bool | np.bool_) for term in terms):
+            if len(terms) == count - 1 and self.group[-1] == Group.INTERCEPT:
+                terms.append(False)
             if len(terms) != count:
                 raise ValueError(f"{argument} is a mask of length {len(terms)}, but there are {count} terms.")
             return self.shown[terms].tolist()

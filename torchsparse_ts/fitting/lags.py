@@ -49,7 +49,7 @@ class LagFitter:
 
     def process(self, run: Run, background: Background, engine: Engine = fitted) -> LagProcess:
         """The fit to a `run` that holds the columns of the `background`."""
-        lags = replace(self.lags, loadings=background.loadings)
+        lags = self.lags.for_run(run, background.loadings)
         design = lags.design(run, self.options, positive=self.counts)
         design, levels = RunLevels.absorbed(design, run, lags.max_lag, background.run_levels)
         family = Counts() if self.counts else family_of(design.response, design.drift)

@@ -21,6 +21,7 @@ from torchsparse_ts.forecast.responses import projections, variance_shares
 from torchsparse_ts.linalg.autograd import with_autograd
 from torchsparse_ts.linalg.checks import require_few_steps, require_positive_integers
 from torchsparse_ts.models.series import SeriesModel
+from torchsparse_ts.report.edges import graph_table, require_fdr
 from torchsparse_ts.results.lags import LagResult
 from torchsparse_ts.results.series import NO_EXPOSURE, Request
 from torchsparse_ts.results.shared import SharedResult
@@ -69,6 +70,27 @@ class LagModel(SeriesModel[LagResult]):
         table = pd.DataFrame(weights, series, MEMBERS[: weights.shape[1]], copy=True)
         return table if len(table) > 1 else table.iloc[0].rename(None)
 
+    def graph(self, fdr: float = 0.05) -> pd.DataFrame:
+        """What drives what: links with a lag, straight or bent, and links that act within one step.
+
+        Parameters
+        ----------
+        fdr : float
+            The false discovery rate, by Benjamini–Hochberg, among the links of each kind.
+
+        Returns
+        -------
+        DataFrame
+            A row for each ordered pair: `source`, `target`, its `kind` ("lagged", "same time" or "both"), the
+            z `statistic`, `p_value` and `significant`. A link within a step is listed in its likelier
+            direction, and `directed` is False where the data cannot tell.
+        """
+        result = self._fitted()
+        require_fdr(fdr)
+        if len(result.series) < 2:
+            raise ValueError("A graph needs a panel of at least two series.")
+        return graph_table(result.series, *result.graph(fdr), fdr)
+
     @with_autograd
     def impulse_response(
         self, shock: Any, steps: int, alpha: float = 0.05, *, cumulative: bool = False
@@ -114,7 +136,8 @@ class LagModel(SeriesModel[LagResult]):
         (Diebold and Yilmaz, 2012). The VAR behind it has every lag, shrunk towards the sparse fit.
         """
         result = self._fitted()
-        series, process = result.series, result.process
+        # A crisis that the fit takes for a shift is just what this table is meant to measure.
+        series, process = result.series, result.plain
         require_positive_integers(steps=steps)
         require_few_steps(steps)
         if len(series) < 2 or not is_plain(process.fit):

@@ -160,7 +160,8 @@ class SeriesModel(TwoStepModel[AnyResult]):
         table = table.join(result.selected(alpha, method).reset_index(drop=True))[
             terms.group[term] == Group.LINK
         ]
-        return with_false_discoveries_controlled(table, terms.n_main * len(series), fdr)
+        checked = np.maximum(table["p_value"], result.link_p_values[target, term][table.index])
+        return with_false_discoveries_controlled(table, terms.n_main * len(series), fdr, checked)
 
     def granger(self, fdr: float = 0.05) -> pd.DataFrame:
         """Whether each series helps to predict each other one, given the past of all the rest.
@@ -188,5 +189,4 @@ class SeriesModel(TwoStepModel[AnyResult]):
             raise ValueError(
                 "The parameters of your drift belong to no one series; test them with wald_test."
             )
-        statistic, p_value = result.fit.group_tests(result.terms.by_source(len(series)))
-        return pair_tests(series, statistic.numpy(), p_value.numpy(), fdr)
+        return pair_tests(series, *result.pair_tests, fdr)

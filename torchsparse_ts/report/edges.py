@@ -4,13 +4,15 @@ from numbers import Real
 
 import numpy as np
 import pandas as pd
+from scipy import special
 
 
 def with_false_discoveries_controlled(
-    edges: pd.DataFrame, n_candidates: int, fdr: float | None
+    edges: pd.DataFrame, n_candidates: int, fdr: float | None, p_values: pd.Series | None = None
 ) -> pd.DataFrame:
     """The edges that pass Benjamini–Hochberg among all candidates. Unselected ones count with p = 1."""
-    passed = slice(None) if fdr is None else discoveries(edges["p_value"], n_candidates, fdr)
+    p_values = edges["p_value"] if p_values is None else p_values
+    passed = slice(None) if fdr is None else discoveries(p_values, n_candidates, fdr)
     return edges[passed].reset_index(drop=True)
 
 
@@ -22,9 +24,36 @@ def pair_tests(names: pd.Index, statistic: np.ndarray, p_value: np.ndarray, fdr:
     return table.assign(significant=discoveries(table["p_value"], len(table), fdr))
 
 
-def discoveries(p_values: pd.Series, n_candidates: int, fdr: float) -> np.ndarray:
+def graph_table(
+    names: pd.Index, lagged: np.ndarray, now: np.ndarray, is_directed: np.ndarray, fdr: float
+) -> pd.DataFrame:
+    """A row for each ordered pair, from the z (target, source) of its `lagged` link and of its link `now`."""
+    source, target = np.nonzero(~np.eye(len(names), dtype=bool))
+    lagged, now = lagged[target, source], now[target, source]
+    # Each kind has its own rate. An edge within a step is one test for its two ordered pairs.
+    has_lagged = discoveries(pd.Series(2 * special.ndtr(-lagged)), len(source), fdr)
+    has_now = discoveries(pd.Series(2 * special.ndtr(-now)), len(source) // 2, fdr)
+    statistic = np.maximum(lagged, now)
+    is_now = np.where(has_now | has_lagged, has_now, now > lagged)
+    columns = {
+        "source": names[source],
+        "target": names[target],
+        "kind": np.select([has_lagged & has_now, is_now], ["both", "same time"], "lagged"),
+        "statistic": statistic,
+        "p_value": 2 * special.ndtr(-statistic),
+        "significant": has_lagged | has_now,
+        "directed": has_lagged | ~is_now | is_directed[target, source],
+    }
+    return pd.DataFrame(columns)
+
+
+def require_fdr(fdr: float) -> None:
     if not (isinstance(fdr, Real) and 0 < float(fdr) < 1):
         raise ValueError(f"fdr must be between 0 and 1, such as 0.05; got {fdr!r}.")
+
+
+def discoveries(p_values: pd.Series, n_candidates: int, fdr: float) -> np.ndarray:
+    require_fdr(fdr)
     values = p_values.fillna(1.0).to_numpy()
     ordered = np.sort(values)
     return values <= ordered[ordered <= fdr * np.arange(1, len(values) + 1) / n_candidates].max(initial=-1.0)

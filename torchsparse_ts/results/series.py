@@ -7,15 +7,17 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import torch
 from torch import Tensor
 
 from torchsparse_ts.data.runs import Runs
 from torchsparse_ts.data.series import labelled
-from torchsparse_ts.data.tables import MAX_LISTED_NAMES, as_tensor
+from torchsparse_ts.data.tables import MAX_LISTED_NAMES, as_tensor, listed
 from torchsparse_ts.design.run import Run
 from torchsparse_ts.estimation.fit import Fit
 from torchsparse_ts.estimation.terms import Group
 from torchsparse_ts.forecast.paths import Process, require_room, seeded, with_doubt
+from torchsparse_ts.links.panel import Panel, p_values
 from torchsparse_ts.results.background import SeriesBackground, background_facts
 from torchsparse_ts.results.cleaned import CleanedData, as_run
 from torchsparse_ts.results.result import Facts, Result, rows_used
@@ -23,6 +25,7 @@ from torchsparse_ts.results.warning import warn
 
 # From paths (n_paths, steps, series) and their labelled mean to a table.
 Tabulate = Callable[[Tensor, Any], Any]
+TWIN_CORRELATION = 0.995  # of the changes of two series, which rounding alone keeps from 1
 NO_EXPOSURE = "An exposure needs INAR(shared=True). For other models, pass it as a covariate."
 
 
@@ -71,6 +74,10 @@ class SeriesResult(Result):
         if isinstance(self.data.given.clock.step, pd.offsets.BaseOffset):
             facts["Time step"] = str(self.data.given.clock)
         facts |= background_facts(self.background.found, self.calendar, len(self.series))
+        first, second = np.nonzero(np.triu(self.twins))
+        if len(first):
+            pairs = [f"{self.series[one]}' and '{self.series[other]}" for one, other in zip(first, second, strict=True)]
+            facts["Twins"] = f"{listed(pairs)}: a link from either may be the other's"
         is_real = self.data.wrong.is_real
         if not is_real.all():
             facts["Recording errors"] = f"{(~is_real).sum():,} left out, and listed in outliers_"
@@ -80,6 +87,42 @@ class SeriesResult(Result):
 
     def attributes(self) -> dict[str, Any]:
         return super().attributes() | {"background_": self.background.found.copy(), "outliers_": self.data.errors, "inputs_": self._inputs()}
+
+    @cached_property
+    def panel(self) -> Panel | None:
+        """The regressions behind the tests of links, unless those need refits of the model's own score."""
+        if len(self.series) < 2 or not Panel.suits(self.fit):
+            return None
+        return Panel.of(self.fit, self.data.run, self.process.memory)
+
+    @cached_property
+    def twins(self) -> np.ndarray:
+        """(series, series): the pairs of which one is the other in another unit."""
+        values = self.data.run.filled().values
+        unit = torch.nn.functional.normalize((values - values.mean(0)).diff(dim=0), dim=0, eps=1e-300)
+        return ((unit.T @ unit).abs() > TWIN_CORRELATION).fill_diagonal_(False).numpy()
+
+    @cached_property
+    def pair_tests(self) -> tuple[np.ndarray, np.ndarray]:
+        """F and the p-value (target, source) of all of each source's terms."""
+        groups = self.terms.by_source(len(self.series))
+        if self.panel is None:
+            statistic, p_value = (part.numpy() for part in self.fit.group_tests(groups))
+        else:
+            tests = self.panel.source_tests(groups)
+            tests[..., 0] /= self.fit.widening**2
+            statistic, p_value = tests[..., 0].numpy(), p_values(tests)
+        return np.where(self.twins, np.nan, statistic), np.where(self.twins, np.nan, p_value)
+
+    @cached_property
+    def link_p_values(self) -> np.ndarray:
+        """(target, terms): for each selected link between two series, that of the tests in `links`; else 0."""
+        found = np.zeros(self.listed.shape)
+        if self.panel is not None:
+            wanted = self.panel.selected & self.panel.is_link & ~self.terms.own[:, :-1]
+            found[:, :-1][wanted.numpy()] = np.nan_to_num(p_values(self.panel.term_tests(wanted)), nan=1.0)
+            found[:, : self.terms.n_main][self.twins[:, self.terms.source[: self.terms.n_main]]] = 1.0
+        return found
 
     def fitted_run(self, process: Process) -> Run:
         return process.background.added_to(self.data.run)

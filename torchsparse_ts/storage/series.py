@@ -12,6 +12,7 @@ from torchsparse_ts.data.runs import Runs
 from torchsparse_ts.data.series import SeriesData
 from torchsparse_ts.data.trading import TradingClock
 from torchsparse_ts.design.background.parts import Background
+from torchsparse_ts.design.basis import placed
 from torchsparse_ts.design.closed_slots import ClosedSlots
 from torchsparse_ts.design.increments import Increments
 from torchsparse_ts.design.run import Run
@@ -142,7 +143,7 @@ def restored_path(stored: Stored, fitter: PathFitter, kind: type[PathResult]) ->
         continuity = run.covariates.new_ones(run.covariates.shape[1])
         continuity[: len(stored["continuity"])] = stored["continuity"]
         increments = Increments(
-            basis=fitter.basis,
+            basis=placed(fitter.basis, run.values),
             trapezoid=fitter.scheme == "trapezoid",
             usual_step=stored["usual step"],
             coarsest_step=stored["coarsest step"],

@@ -52,7 +52,7 @@ class Probe:
         )
         rank = fit.active if links else fit.active & (~main | terms.preferred | terms.kept)
         rank = rank | covariates & (ROWS_PER_COVARIATE * covariates.sum() <= fit.n_rows.min())
-        slots = int(rank.sum(-1).max())
+        slots = max(1, int(rank.sum(-1).max()))
 
         def work(design: Design, theta: Tensor, weighting: Tensor, rank: Tensor) -> dict[str, Tensor]:
             score, _, origin = design.scores()

@@ -23,17 +23,28 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 MAX_RESPONSES = 6
+KINDS = {"lagged": POSITIVE, "same time": "tab:green", "both": "tab:purple"}
+LETTER_WIDTH = 0.07  # in radii of the circle of nodes
 
 
 def network(edges: Any, ax: "Axes | None" = None) -> "Axes":
     """An arrow for each pair in `edges()`, summed over lags: blue if positive, and wider if stronger.
 
     A node is filled if it acts on itself. Linked nodes lie near each other, and those with no edge are left
-    out.
+    out. From `graph()`, links within a step are green, and have no head if their direction is unknown.
     """
     edges = table_of(edges, "edges")
-    strength = edges.groupby(["source", "target"], sort=False)["coef"].sum()
-    links = strength[[source != target for source, target in strength.index]] if len(strength) else strength
+    is_graph = "kind" in edges
+    if is_graph:
+        edges = edges[edges["significant"]].rename(columns={"statistic": "coef"})
+    if edges.empty:
+        ax = axes_of(ax, 1.5)
+        ax.text(0.5, 0.5, "No link passes its test", ha="center", va="center", transform=ax.transAxes)
+        ax.set_axis_off()
+        return ax
+    by_pair = edges.groupby(["source", "target"], sort=False)
+    strength = by_pair["coef"].sum()
+    links = strength[[source != target for source, target in strength.index]]
     nodes = _in_order(pd.unique(edges[["target", "source"]].to_numpy(object).ravel("F")), links.index)
     ax, crowd = axes_of(ax, *[min(6.4 + len(nodes) / 40, 12)] * 2), max(1, len(nodes) / MAX_LABELS) ** 0.5
     angles = dict(zip(nodes, np.linspace(0, 360, len(nodes), endpoint=False), strict=True))
@@ -46,6 +57,9 @@ def network(edges: Any, ax: "Axes | None" = None) -> "Axes":
         bend = -turn * (0.12 + 0.7 * (1 - chord / 2) ** 2) * (1 + 0.3 * turn)
         arrow = {"arrowstyle": "-|>", "connectionstyle": f"arc3,rad={bend}", "mutation_scale": 12 / crowd}
         arrow |= {"shrinkA": 4 / crowd, "shrinkB": 4 / crowd, "color": POSITIVE if value > 0 else NEGATIVE}
+        if is_graph:
+            edge = by_pair.get_group((source, target)).iloc[0]
+            arrow |= {"color": KINDS[edge["kind"]], "arrowstyle": "-|>" if edge["directed"] else "-"}
         width = (0.5 + 1.5 * rank) / crowd
         ax.annotate("", tuple(end), tuple(start), arrowprops=arrow | {"linewidth": width, "alpha": 0.7})
     for node, angle in angles.items():
@@ -62,17 +76,12 @@ def network(edges: Any, ax: "Axes | None" = None) -> "Axes":
         }
         x, y = (1 + 0.06 / crowd) * places[node]
         ax.text(x, y, str(node), **style)
-    keys = [ax.plot([], [], color=colour)[0] for colour in (POSITIVE, NEGATIVE)]
-    keys += ax.plot([], [], "o", color="black", markerfacecolor=POSITIVE, mew=0.6)
-    add_legend(
-        ax,
-        keys,
-        ["raises (wider: more)", "lowers", "acts on itself"],
-        loc="upper center",
-        bbox_to_anchor=(0.5, 0),
-        ncols=3,
-    )
-    margin = 1.15 + 0.35 / crowd
+    colours = KINDS if is_graph else {"raises (wider: more)": POSITIVE, "lowers": NEGATIVE}
+    keys = {label: ax.plot([], [], color=colour)[0] for label, colour in colours.items()}
+    if not is_graph:
+        keys["acts on itself"] = ax.plot([], [], "o", color="black", markerfacecolor=POSITIVE, mew=0.6)[0]
+    add_legend(ax, list(keys.values()), keys, loc="upper center", bbox_to_anchor=(0.5, 0), ncols=3)
+    margin = 1.15 + max(0.35, LETTER_WIDTH * max(len(str(node)) for node in nodes)) / crowd
     ax.set(xlim=(-margin, margin), ylim=(-margin, margin), aspect="equal")
     ax.set_axis_off()
     return ax

@@ -1,0 +1,1 @@
+"""From a fit to tests of its links, and to the graph of what drives what."""

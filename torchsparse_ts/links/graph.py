@@ -1,0 +1,209 @@
+"""What drives what: lagged links, straight or bent, and links within one step."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import cache, cached_property
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from numpy import ndarray
+from scipy import special
+from torch import Tensor
+from torch.nn.functional import pad
+
+from torchsparse_ts.design.basis import hinges
+from torchsparse_ts.estimation.design import Design
+from torchsparse_ts.estimation.engine import fit_design
+from torchsparse_ts.estimation.family import Gaussian
+from torchsparse_ts.estimation.options import Options
+from torchsparse_ts.estimation.terms import Terms
+from torchsparse_ts.linalg.rows import Rows
+from torchsparse_ts.links import same_time
+from torchsparse_ts.links.group_tests import Controlled
+from torchsparse_ts.links.panel import Panel
+from torchsparse_ts.links.same_time import Parents
+
+KNOTS = 2  # for each lag
+ROWS_PER_TERM = 20  # With fewer for each term of a source, bends are not looked for.
+LEAST_SERIES = 20  # from which most pairs are taken to be unlinked
+NORMAL_MEDIAN = 0.6745  # of |z|
+DECISIVE = 6.0  # The deviance that an edge's reverse must lose for the data to tell the two apart.
+
+
+class Graph(NamedTuple):
+    """Each is (target, source). The first two are the z of two-sided tests."""
+
+    lagged: ndarray
+    same_time: ndarray
+    is_directed: ndarray
+
+
+def graph_of(panel: Panel, n_lags: int, fdr: float, solver: str) -> Graph:
+    """The `panel`'s first columns are `n_lags` lags of every series."""
+    # Slow waves guard lagged links. They would only blur a river's or a brain's links within a step.
+    guarded = _with_bends(panel, n_lags)
+    search = _Search(replace(guarded, waves=panel.waves[:0]), n_lags, solver)
+    d = len(panel.responses)
+    alone = [frozenset[int]()] * d
+    lagged, _ = search.tests(guarded, alone)
+    residuals = torch.stack([search.residual(target) for target in range(d)])
+    parents = same_time.causal_order(same_time.neighbours(residuals, solver), search.cost)
+    given_parents, now = search.tests(search.panel, parents)
+    now = _against_the_median(now, _partial_z(residuals.numpy())) * same_time.beyond_a_factor(
+        residuals.numpy(), fdr
+    )
+
+    is_directed = np.ones((d, d), dtype=bool)
+    for target, source in zip(*np.nonzero(now), strict=True):
+        as_found = search.cost(target, parents[target]) + search.cost(source, parents[source])
+        reverse = search.cost(target, parents[target] - {source}) + search.cost(
+            source, parents[source] | {target}
+        )
+        is_directed[target, source] = is_directed[source, target] = reverse - as_found > DECISIVE
+    # A lagged link must hold with the same-time parents and without: either alone can invent one.
+    return Graph(np.fmin(lagged, given_parents), now, is_directed)
+
+
+def _with_bends(panel: Panel, n_lags: int) -> Panel:
+    """The columns become the lags, their hinges, the covariates and functions of time, and the responses."""
+    d, n = panel.responses.shape
+    lags = panel.columns[: d * n_lags]
+    bends = lags[:0]
+    if ROWS_PER_TERM * (1 + KNOTS) * n_lags <= n:
+        knots = torch.from_numpy(np.quantile(lags.numpy(), np.arange(1, KNOTS + 1) / (KNOTS + 1), axis=1))
+        bends = hinges(lags.T, knots).T
+        bends = bends - bends.mean(1, keepdim=True)
+        straight = lags.repeat(KNOTS, 1)
+        bends -= straight * ((bends * straight).sum(1) / straight.square().sum(1)).nan_to_num(0.0).unsqueeze(
+            1
+        )
+    others = ~panel.is_link
+    now = panel.responses - panel.responses.mean(1, keepdim=True)
+    n_links = len(lags) + len(bends)
+    columns = torch.cat([lags, bends, panel.columns[others], now])
+    return replace(
+        panel,
+        columns=columns,
+        selected=pad(panel.selected[:, others], (n_links, d)),
+        own=pad(panel.own[:, : len(lags)], (0, len(columns) - len(lags))),
+        is_link=torch.arange(len(columns)) < n_links,
+    )
+
+
+@dataclass(frozen=True, eq=False)
+class _Search:
+    """Regressions of each series on selected links and on given same-time parents."""
+
+    panel: Panel
+    n_lags: int
+    solver: str
+
+    @property
+    def d(self) -> int:
+        return len(self.panel.responses)
+
+    @cached_property
+    def groups(self) -> Tensor:
+        """Each source's lags, and then its hinges."""
+        return torch.arange(int(self.panel.is_link.sum())).view(-1, self.d).T
+
+    @cached_property
+    def offered(self) -> Tensor:
+        """(d, p): the links that the Dantzig selector finds for each series, beside its own past."""
+        panel = self.panel
+        responses = []
+        for target, past in enumerate(panel.own_past):
+            others = panel.columns[panel.own[target] | panel.selected[target]]
+            alone = Controlled(panel.responses[target], torch.cat([past, others]), panel.weights[target])
+            responses.append(alone.residual)
+        links = panel.columns[panel.is_link]
+        terms = replace(Terms.of([""] * len(links)), kept=panel.own[:, : len(links)])
+        options = Options(variance="constant", solver=self.solver)
+        frequency = panel.weights[0] if (panel.weights == panel.weights[0]).all() else panel.weights
+        design = Design.of(Rows((links.T,)), torch.stack(responses), terms, options, frequency=frequency)
+        return pad(fit_design(design, Gaussian(), options).support, (0, len(panel.columns) - len(links)))
+
+    @cached_property
+    def fitted(self) -> Callable[[int, Parents], tuple[Tensor, float]]:
+        """For a series and its parents: a mask of the columns that are left after pruning, and their cost."""
+        return cache(self._fitted)
+
+    def _fitted(self, target: int, parents: Parents) -> tuple[Tensor, float]:
+        panel, first_now = self.panel, len(self.panel.columns) - self.d
+        kept = panel.own[target] | panel.selected[target]
+        # What a parent inherits from the past may have to be taken out again, or may no longer be needed.
+        candidates = (
+            self.offered[[target, *parents]]
+            .any(0)
+            .index_fill(0, first_now + torch.tensor([*parents], dtype=torch.long), True)
+        )
+        index = torch.cat([kept.nonzero()[:, 0], (candidates & ~kept).nonzero()[:, 0]])
+        past = panel.own_past[target]
+        rows = torch.cat([past, panel.columns[index], panel.columns[first_now + target, None]]).numpy()
+        used = panel.weights[target].numpy() > 0
+        rows = rows if used.all() else rows[:, used]
+        gram = rows @ rows.T
+        unit = 1 / np.sqrt(gram.diagonal().clip(1e-300))
+        n = rows.shape[1]
+        price = np.log(n) + np.log(self.groups.numel())
+        left, coef = same_time.eliminated(
+            gram * np.outer(unit, unit), -1, np.arange(len(rows) - 1), len(past) + int(kept.sum()), n, price
+        )
+        residual = unit[-1] * rows[-1] - (coef * unit[left]) @ rows[left]
+        cost = (
+            n * np.log(max(residual @ residual, 1e-300))
+            + price * len(left)
+            - 2 * n * same_time.negentropy(residual)
+        )
+        return torch.zeros_like(kept).index_fill(0, index[left[len(past) :] - len(past)], True), cost
+
+    def cost(self, target: int, parents: Parents) -> float:
+        return self.fitted(target, parents)[1]
+
+    def residual(self, target: int) -> Tensor:
+        return self.panel.regression(target, self.fitted(target, frozenset())[0])[0].residual
+
+    def tests(self, panel: Panel, parents: list[Parents]) -> tuple[ndarray, ndarray]:
+        """The z (target, source) of the lagged links, and of the `parents`."""
+        columns, d = self.panel.columns, self.d
+        straight, bent, now = np.zeros((3, d, d))
+        has_bends = self.groups.shape[1] > self.n_lags
+        for target, own in enumerate(parents):
+            regression, slot = panel.regression(target, self.fitted(target, own)[0])
+            straight[target] = _z(regression.tests(columns, slot, self.groups[:, : self.n_lags]))
+            if has_bends:
+                bent[target] = _z(regression.tests(columns, slot, self.groups))
+            if own:
+                sources = torch.tensor(sorted(own))
+                now[target, sorted(own)] = _z(
+                    regression.tests(columns, slot, len(columns) - d + sources.unsqueeze(1))
+                )
+        either = straight
+        if has_bends:  # Bonferroni's bound for the better of two tests
+            either = -special.ndtri_exp(
+                np.minimum(special.log_ndtr(-np.maximum(straight, bent)) + np.log(2), np.log(0.5))
+            )
+        return _against_the_median(either, straight), now
+
+
+def _z(tests: Tensor) -> ndarray:
+    """The |z| with the p-value of each F. Where that underflows, a larger one that keeps the order."""
+    statistic, count, freedom = tests.nan_to_num(0.0).clamp_min(1e-12).numpy().T
+    z = -special.ndtri(special.fdtrc(count, freedom, statistic) / 2)
+    limit = -special.ndtri(np.finfo(float).tiny)
+    return np.where(np.isfinite(z), z, limit + np.log1p(statistic * count)) * (count >= 1)
+
+
+def _partial_z(residuals: ndarray) -> ndarray:
+    precision = np.linalg.pinv(residuals @ residuals.T, hermitian=True)
+    return np.abs(precision) * np.sqrt(
+        residuals.shape[1] / np.outer(precision.diagonal(), precision.diagonal()).clip(1e-300)
+    )
+
+
+def _against_the_median(z: ndarray, typical: ndarray) -> ndarray:
+    """Genomic control (Devlin and Roeder, 1999): what raises the `typical` z of most pairs is no link."""
+    if len(z) < LEAST_SERIES:
+        return z
+    return z / max(1.0, np.median(typical[~np.eye(len(z), dtype=bool)]) / NORMAL_MEDIAN)

@@ -1,0 +1,58 @@
+"""A series' own past beyond its fitted lags.
+
+Real series remember more than a few steps. Unless that memory is in the fit, any other smooth or seasonal
+series stands in for it, and looks like a cause.
+"""
+
+import torch
+from torch import Tensor
+
+from torchsparse_ts.design.run import Run
+from torchsparse_ts.design.run_levels import recent_means
+
+SPANS = (2, 4, 8, 24, 72)  # of the running means, in steps
+SPANS_IN_RUN = 12  # A running mean must be this much shorter than a run, or it only shows the run's level.
+ECHO_T, MAX_ECHOES, LONGEST_ECHO = 3.0, 16, 400
+ROWS_PER_ECHO = 20
+# A run of at least so many rows gets this many slow waves for each cube root of its length.
+LEAST_ROWS, WAVES = 100, 2
+
+
+def running_means(run: Run, memory: int) -> Tensor:
+    """(series, spans, n): for each row from `memory` on, means of the values before its lags."""
+    typical_length = len(run.values) / int((run.age == 0).sum())
+    values = run.values - run.values.mean(0)
+    means = [
+        recent_means(values, run.home, 1 / span)[:-memory]
+        for span in SPANS
+        if SPANS_IN_RUN * span < typical_length
+    ]
+    return (
+        torch.stack(means).permute(2, 0, 1)
+        if means
+        else values.new_zeros(values.shape[1], 0, len(values) - memory)
+    )
+
+
+def slow_waves(run: Run, memory: int) -> Tensor:
+    """(k, n): cosines of the lowest frequencies. What is as slow as these, any two series share by chance."""
+    position = run.position[memory:]
+    length = len(run.values) / int((run.age == 0).sum())
+    count = int(WAVES * length ** (1 / 3)) if length >= LEAST_ROWS else 0
+    share = (position - position.min()) / (position.max() - position.min()).clamp_min(1)
+    return torch.cos(torch.pi * torch.arange(1, count + 1).unsqueeze(1) * share)
+
+
+def echoes(residual: Tensor, age: Tensor) -> Tensor:
+    """(k, n): the `residual` (n,) of a fit to the own past, at the far lags where it correlates with itself.
+
+    They stand for seasonal lags, as in Hannan and Rissanen (1982), and cost no rows.
+    """
+    n = len(residual)
+    longest = min(LONGEST_ECHO, int(age.max()) // 4)
+    products = torch.fft.irfft(torch.fft.rfft(residual, 2 * n).abs().square())
+    t = (products[1 : longest + 1] / products[0] * n**0.5).abs().nan_to_num(0.0)
+    sizes, lags = t.topk(min(len(t), MAX_ECHOES, n // ROWS_PER_ECHO))
+    lags = 1 + lags[sizes > ECHO_T].unsqueeze(1)
+    rows = torch.arange(n) - lags
+    return residual[rows.clamp_min(0)] * ((rows >= 0) & (age >= lags))

@@ -1,0 +1,129 @@
+"""Links that act within one step: which series are neighbours, and which way each edge points."""
+
+from collections.abc import Callable
+from functools import cache
+
+import numpy as np
+import torch
+from numpy import ndarray
+from scipy import special, stats
+from torch import Tensor
+
+from torchsparse_ts.linalg.matrix import Dense
+from torchsparse_ts.solvers.dantzig import solve
+
+Parents = frozenset[int]
+# What it costs to explain a series with these same-time parents: a deviance, with a price for each term.
+Cost = Callable[[int, Parents], float]
+MAX_SWEEPS = 5
+LEAST_SERIES, LEAST_LOADING, BROAD_SHARE = 8, 0.3, 0.8  # for one factor to run through a panel
+FACTOR_STEPS = 30
+
+
+def neighbours(residuals: Tensor, solver: str) -> list[list[int]]:
+    """Of each of the `residuals` (d, n), those that predict it or that it predicts, given the others."""
+    d, n = residuals.shape
+    unit = torch.nn.functional.normalize(residuals, dim=1, eps=1e-300)
+    correlation = unit @ unit.T
+    own = torch.eye(d, dtype=torch.bool)
+    lam = torch.where(own, torch.inf, correlation.new_tensor(n**-0.5))
+    offered = solve(Dense(correlation), correlation, lam, solver, allowed=~own).theta.abs() > 0
+    linked = np.zeros((d, d), dtype=bool)
+    for target, candidates in enumerate(offered.numpy()):
+        strongest = np.argsort(-np.abs(correlation[target].numpy()) * candidates)[
+            : min(candidates.sum(), n // 4)
+        ]
+        kept, _ = eliminated(correlation.numpy(), target, strongest, 0, n, np.log(n))
+        linked[target, kept] = True
+    return [np.flatnonzero(row).tolist() for row in linked | linked.T]
+
+
+def eliminated(
+    gram: ndarray, response: int, terms: ndarray, n_kept: int, n: float, price: float
+) -> tuple[ndarray, ndarray]:
+    """Drop the weakest of `terms` until each saves its `price` in deviance; the first `n_kept` stay.
+
+    `gram` has a unit diagonal. The result is the terms that are left, and their coefficients.
+    """
+    inverse = np.linalg.inv(gram[np.ix_(terms, terms)] + 1e-9 * np.eye(len(terms)))
+    coef = inverse @ gram[terms, response]
+    squares = max(1 - coef @ gram[terms, response], 1e-9)
+    stays = np.ones(len(terms), dtype=bool)
+    while stays[n_kept:].any():
+        loss = np.where(stays, coef**2 / inverse.diagonal().clip(1e-300), np.inf)
+        weakest = n_kept + loss[n_kept:].argmin()
+        if loss[weakest] >= squares * np.expm1(price / n):
+            break
+        ratio = inverse[weakest] / inverse[weakest, weakest]
+        coef = coef - ratio * coef[weakest]
+        inverse = inverse - np.outer(ratio, inverse[weakest])
+        squares += loss[weakest]
+        stays[weakest] = False
+    return terms[stays], coef[stays]
+
+
+def negentropy(residual: ndarray) -> float:
+    """How far from normal it is, by Hyvärinen's (1998) approximation. A cause is further than a mixture."""
+    standard = (residual - residual.mean()) / max(residual.std(), 1e-300)
+    log_cosh = (np.abs(standard) + np.log1p(np.exp(-2 * np.abs(standard)))).mean() - np.log(2)
+    skew = (standard * np.exp(-(standard**2) / 2)).mean()
+    return 79.047 * (log_cosh - 0.37457) ** 2 + 7.4129 * skew**2
+
+
+def causal_order(near: list[list[int]], cost: Cost) -> list[Parents]:
+    """The parents of each series in the order of least total cost, found by moving one series at a time."""
+    cost = cache(cost)
+    order = list(range(len(near)))
+    for _ in range(MAX_SWEEPS):
+        before = order
+        for series in range(len(near)):
+            order = _best_place(series, order, near, cost)
+        if order == before:
+            break
+    place = np.argsort(order)
+    return [
+        frozenset(other for other in own if place[other] < place[series]) for series, own in enumerate(near)
+    ]
+
+
+def _best_place(series: int, order: list[int], near: list[list[int]], cost: Cost) -> list[int]:
+    """Only its place among its neighbours matters."""
+    rest = [other for other in order if other != series]
+    place = {other: number for number, other in enumerate(rest)}
+    passed = sorted(near[series], key=place.__getitem__)
+    totals = [cost(series, frozenset())]
+    saved = 0.0
+    for count, neighbour in enumerate(passed, 1):
+        earlier = frozenset(
+            other for other in near[neighbour] if other != series and place[other] < place[neighbour]
+        )
+        saved += cost(neighbour, earlier | {series}) - cost(neighbour, earlier)
+        totals.append(cost(series, frozenset(passed[:count])) - saved)
+    present = sum(place[neighbour] < order.index(series) for neighbour in passed)
+    best = int(np.argmin(totals))
+    if totals[best] >= totals[present] - 1e-6:
+        return order
+    rest.insert(place[passed[best - 1]] + 1 if best else 0, series)
+    return rest
+
+
+def beyond_a_factor(residuals: ndarray, fdr: float) -> ndarray:
+    """The pairs whose correlation one hidden factor does not explain; all pairs, without such a factor."""
+    d, n = residuals.shape
+    every = np.ones((d, d), dtype=bool)
+    if d < LEAST_SERIES:
+        return every
+    # Ranks, so that neither heavy tails nor bursts of noise make a correlation look sharper than it is.
+    scores = special.ndtri(stats.rankdata(residuals, axis=1) / (n + 1))
+    scores /= np.linalg.norm(scores, axis=1, keepdims=True).clip(1e-300)
+    correlation = scores @ scores.T
+    loading = np.full(d, 0.5**0.5)
+    for _ in range(FACTOR_STEPS):  # principal axis factoring, by the power method
+        np.fill_diagonal(correlation, np.minimum(loading**2, 0.99))
+        image = correlation @ loading
+        loading = image / np.sqrt(max(loading @ image, 1e-300))
+    if (np.abs(loading) > LEAST_LOADING).mean() < BROAD_SHARE:
+        return every
+    unique = 1 - np.minimum(loading**2, 0.99)
+    z = np.abs(correlation - np.outer(loading, loading)) * np.sqrt(n / np.outer(unique, unique))
+    return stats.false_discovery_control(2 * special.ndtr(-z), axis=None).reshape(d, d) <= fdr
