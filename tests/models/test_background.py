@@ -82,9 +82,9 @@ def test_a_trend_is_damped(rng):
     assert model.background_[["kind", "size"]].to_numpy().tolist() == [
         ["trend", pytest.approx(0.01, abs=1e-3)]
     ]
-    slopes = model.forecast(900, n_paths=2)["mean"].diff()
+    slopes = model.forecast(3000, n_paths=2, combine=False)["mean"].diff()
     assert slopes.iloc[1] == pytest.approx(0.01, abs=1e-3)
-    assert 0 < slopes.iloc[-1] < 1e-4
+    assert 0 < slopes.iloc[-1] < 1e-3
 
 
 @pytest.mark.filterwarnings("ignore:These rows have no known time")

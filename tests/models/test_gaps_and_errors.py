@@ -49,8 +49,8 @@ def test_a_late_ended_or_patchy_series_costs_the_others_nothing(model, absent, r
 
 def test_a_forecast_after_gaps_draws_them(series):
     model = ts.Autoregression(5).fit(series.mask(series.index >= series.index[-2]))
-    later = model.forecast(3, history=series[:-2]).iloc[2:]
-    pd.testing.assert_series_equal(model.forecast(1)["mean"], later["mean"], check_freq=False)
+    later = model.forecast(3, history=series[:-2], combine=False).iloc[2:]
+    pd.testing.assert_series_equal(model.forecast(1, combine=False)["mean"], later["mean"], check_freq=False)
 
 
 def test_raw_fred_md_keeps_its_rows(outside_data):

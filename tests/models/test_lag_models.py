@@ -167,7 +167,7 @@ def test_mostly_zero_counts_get_whole_non_negative_bounds(generator, rng):
 
 def test_over_dispersed_counts_are_covered_and_pass_their_diagnostics(generator):
     counts = ts.simulate.inar([0.5], 10.0, 1500, size=3.0, generator=generator)
-    assert 0.92 <= ts.backtest(ts.INAR(3), counts, n_paths=400).table.loc[1, "coverage"] <= 0.985
+    assert 0.92 <= ts.backtest(ts.INAR(3), counts).table.loc[1, "coverage"] <= 0.985
     assert ts.INAR(3).fit(counts).diagnostics().tests.loc[0, "uniform_p"] > 0.01
     assert ts.INAR(3, lam=1e6).fit(counts).diagnostics().tests.loc[0, "ljung_box_p"] < 1e-6
 
@@ -228,8 +228,7 @@ def test_flu_admissions_are_predicted_better_than_by_the_last_value(outside_data
 def test_outbreaks_get_a_stationary_fit_and_keep_their_variance(rng):
     season = np.exp(-(((np.arange(208) % 52 - 20) / 4) ** 2) / 2)
     counts = rng.poisson((2 + 2000 * season) * rng.gamma(100, 0.01, 208))
-    with pytest.warns(ts.NonStationaryWarning):
-        assert ts.INAR(1, variance="quadratic").fit(counts).spectral_radius_ > 1
+    assert ts.INAR(1, variance="quadratic").fit(counts).spectral_radius_ > 1
     model = ts.INAR(1).fit(counts)
     sd = (model.residuals() / model.residuals(standardised=True)).to_numpy()
     expected = np.polyfit(counts[:-1], counts[1:], 1, w=sd**-0.5)

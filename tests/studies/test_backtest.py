@@ -16,10 +16,15 @@ def test_errors_equal_those_computed_apart():
     result = ts.backtest(ts.Autoregression(12), SUNSPOTS, steps=2, n_paths=50)
     values, model = SUNSPOTS.to_numpy(), ts.Autoregression(12).fit(SUNSPOTS.iloc[:247])
     own = AutoReg(values[:247], 12).fit().apply(values).fittedvalues[-62:]
-    means = model.predict(values, combine=True)[247:], values[246:-1], own, model.predict(values)[247:]
+    means = (
+        model.predict(SUNSPOTS, combine=True).to_numpy()[247:],
+        values[246:-1],
+        own,
+        model.predict(values)[247:],
+    )
     np.testing.assert_allclose(result.table.iloc[0, :4], [rmse(mean - values[247:]) for mean in means])
     scores = (
-        -model.log_likelihood(values, combine=True)[247:].mean(),
+        -model.log_likelihood(SUNSPOTS, combine=True).to_numpy()[247:].mean(),
         result.table.iloc[0, 0] / rmse(np.diff(values[:247])),
     )
     np.testing.assert_allclose(result.table.loc[1, ["log score", "scaled"]], scores)

@@ -62,6 +62,14 @@ class Run:
         own = [steps[:-1].numpy() for steps in pad(self.steps, (0, 1)).tensor_split(starts)]
         return [float(np.median(steps) if len(steps) >= MIN_ROWS else pooled) for steps in own]
 
+    def last(self, count: int) -> "Run":
+        """The last `count` rows. Their ages still count from the start of their runs."""
+        if count >= len(self.values):
+            return self
+        names = "values", "covariates", "age", "position", "home", "exposure", "closed"
+        by_row = {name: rows[-count:] for name in names if (rows := getattr(self, name)) is not None}
+        return replace(self, steps=self.steps[1 - count :], fillers=None, **by_row)
+
     def guesses(self) -> tuple[Tensor, Tensor]:
         """The `fillers` that the run's own past suggests."""
         return _filled(self.values)[self.values.isnan()], _filled(self.covariates)[self.covariates.isnan()]

@@ -1,6 +1,7 @@
 """The combined predictor: the sparse model and dense ones, each with the same covariates and background."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -13,6 +14,7 @@ from torchsparse_ts.design.run_levels import run_means
 from torchsparse_ts.estimation.family import Counts
 from torchsparse_ts.estimation.select.automatic import cutoff_among
 from torchsparse_ts.estimation.variances.power_law import PowerLaw
+from torchsparse_ts.forecast import volatility
 from torchsparse_ts.forecast.lags import LagProcess
 from torchsparse_ts.forecast.members import Samples
 from torchsparse_ts.forecast.noise import Noise
@@ -85,6 +87,7 @@ class Combined(LagProcess):
     which act on inputs within the `reach` (2, series, 1, inputs) that was seen, so that they cannot make it
     explode.
     The variance is the sparse model's times `scale`, or for counts a power law with parameters `h`.
+    Errors on new rows are `optimism` (series,) times as large as on the fitted ones.
     """
 
     sparse: LagProcess
@@ -94,6 +97,7 @@ class Combined(LagProcess):
     root: Tensor
     reach: Tensor
     scale: Tensor
+    optimism: Tensor
     h: Tensor | None = None
     shocks: Noise | None = None
     errors: Tensor | None = None
@@ -125,6 +129,10 @@ class Combined(LagProcess):
             -1,
         )
         weights = stacked(held_out.nan_to_num(0.0))
+        squares = [
+            (each.nan_to_num(0.0) @ weights.unsqueeze(-1)).square().sum((1, 2))
+            for each in (held_out, torch.stack(errors, -1))
+        ]
         coef = torch.einsum("sm,msp->sp", weights[:, 1:], torch.stack([each.coef for each in members]))
         coef[:, 0] += _lost_persistence(sparse, coef[:, :memory].sum(1), weights[:, 0])
         coef = torch.cat([coef, samples.on_carried(coef, 1 - weights[:, :1])], 1)
@@ -144,6 +152,7 @@ class Combined(LagProcess):
             samples.error_root(root) / every**0.5,
             reach,
             ones,
+            (squares[0] / squares[1]).nan_to_num(1.0).sqrt(),
         )
         return process._calibrated(response, process.expected(windows, filled, rows)[0], features, used)
 
@@ -159,13 +168,25 @@ class Combined(LagProcess):
             process = replace(self, scale=(squares / used.sum(1, keepdim=True)).clamp_min(1e-12))
         variance, known = process.variance(features, mean), mean.masked_fill(used.view(shape) == 0, torch.nan)
         return replace(
-            process, shocks=Noise.of(family, response.reshape(shape), known, variance, self.has_law)
+            process,
+            shocks=Noise.of(family, response.reshape(shape), known, variance, self.has_law).steadied(),
         )
 
     @cached_property
     def noise(self) -> Noise:
         assert self.shocks is not None
         return self.shocks
+
+    def continuing(self, past: Callable[[int], Run]) -> "Combined":
+        """With noise of the size that it has had of late."""
+        if not self.noise.changes or len((run := past(volatility.RECENT_ROWS)).values) <= self.memory:
+            return self
+        mean = self.one_step_means(run)
+        variance = self.one_step_variances(run, mean.nan_to_num(1.0))
+        shocks = ((run.values[self.memory :].T - mean) / variance.sqrt()).T
+        if run.closed is not None:
+            shocks = shocks.where(run.closed[self.memory :].isnan(), torch.nan)
+        return replace(self, shocks=self.noise.after(shocks))
 
     def expected(self, windows: Tensor, run: Run, rows: slice) -> tuple[Tensor, Rows]:
         sparse, features = self.sparse.expected(windows, run, rows)

@@ -1,11 +1,12 @@
 """The noise of a step. Whole rows of the past are drawn, which keeps the correlation across series."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor
 
 from torchsparse_ts.estimation.family import Family
+from torchsparse_ts.forecast import volatility
 
 RANKED_ROWS = 1000  # at least; they measure a correlation to 0.03
 
@@ -20,6 +21,9 @@ class Noise:
     family: Family
     rows: Tensor
     ranks: bool
+    size: Tensor | float = 1.0  # of each series' present noise, against the `usual`
+    usual: Tensor | None = None
+    rates: Tensor | None = None  # at which that size is tracked
 
     @classmethod
     def of(cls, family: Family, response: Tensor, mean: Tensor, variance: Tensor, has_law: bool) -> "Noise":
@@ -37,11 +41,31 @@ class Noise:
         uniform = family.uniform(response, mean, variance, jitter).masked_fill(mean.isnan(), torch.nan)
         return cls(family, _complete(uniform.T).argsort(0).argsort(0).double(), True)
 
+    def steadied(self) -> "Noise":
+        """With the slow changes of its size taken out, so that `after` can put in the present one."""
+        if self.ranks:
+            return self
+        usual = self.rows.abs().mean(0)
+        rates = volatility.rates_of(self.rows, usual)
+        rows = self.rows / volatility.sizes(self.rows, usual, rates)[:-1]
+        return replace(self, rows=rows - rows.mean(0), usual=usual, rates=rates)
+
+    @property
+    def changes(self) -> bool:
+        return self.rates is not None and bool(self.rates.any())
+
+    def after(self, shocks: Tensor) -> "Noise":
+        """At the size that follows these standardised residuals (time, series)."""
+        if self.usual is None or self.rates is None:
+            return self
+        return replace(self, size=volatility.sizes(shocks, self.usual, self.rates)[-1])
+
     def added(self, mean: Tensor, variance: Tensor, generator: torch.Generator) -> Tensor:
         """A draw for each of `mean` (..., paths)."""
         if self.rows.numel() == 1:
             return self.family.sample(mean, variance, generator)
-        drawn = self.rows[torch.randint(len(self.rows), mean.shape[-1:], generator=generator)].T.view_as(mean)
+        drawn = self.rows[torch.randint(len(self.rows), mean.shape[-1:], generator=generator)]
+        drawn = (drawn * self.size).T.view_as(mean)
         if not self.ranks:
             return self.family.nearest(mean + variance.sqrt() * drawn)
         uniform = (drawn + torch.empty_like(mean).uniform_(generator=generator)) / len(self.rows)

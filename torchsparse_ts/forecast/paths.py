@@ -1,5 +1,6 @@
 """Forecasts and simulations, by one mechanism: paths that continue a history, a step at a time."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -74,6 +75,10 @@ class Process:
 
     def one_step_variances(self, run: Run, mean: Tensor) -> Tensor:
         raise NotImplementedError
+
+    def continuing(self, past: Callable[[int], Run]) -> "Process":
+        """With whatever it takes from a longer history than its lags. `past` gives so many last rows."""
+        return self
 
     def for_paths(self, n_paths: int, generator: torch.Generator) -> "Process":
         """With whatever each path draws once and keeps."""

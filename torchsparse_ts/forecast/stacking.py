@@ -21,3 +21,11 @@ def stacked(errors: Tensor) -> Tensor:
     matrix = errors.mT @ errors / noise.view(-1, 1, 1) + PULL * torch.eye(count)
     weights = non_negative_solve(matrix, matrix.new_ones(len(errors), count))
     return weights / weights.sum(1, keepdim=True)
+
+
+def second_weight(moments: Tensor, n: Tensor) -> Tensor:
+    """The same for two members, from their errors' products (..., 2, 2), which are worth `n` (...) rows."""
+    first, second, both = moments[..., 0, 0], moments[..., 1, 1], moments[..., 0, 1]
+    precision = n / first.minimum(second).maximum(1e-9 * (first + second))
+    weight = (precision * (first - both) + PULL) / (precision * (first + second - 2 * both) + 2 * PULL)
+    return weight.nan_to_num(0.0).clamp(0, 1)

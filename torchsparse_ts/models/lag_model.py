@@ -15,6 +15,7 @@ from torchsparse_ts.estimation.options import Options
 from torchsparse_ts.fitting.engine import fitted
 from torchsparse_ts.fitting.lags import LagFitter
 from torchsparse_ts.fitting.shared import shared_result, sharing_of
+from torchsparse_ts.forecast.blended import Blended
 from torchsparse_ts.forecast.combined import MEMBERS, Combined
 from torchsparse_ts.forecast.paths import is_plain
 from torchsparse_ts.forecast.responses import projections, variance_shares
@@ -66,8 +67,13 @@ class LagModel(SeriesModel[LagResult]):
         """The share of each member in the combined predictor; for a panel, a row for each series."""
         result = self._fitted()
         process, series = result.combined(result.process), result.series
-        weights = process.weights.numpy() if isinstance(process, Combined) else np.ones((len(series), 1))
-        table = pd.DataFrame(weights, series, MEMBERS[: weights.shape[1]], copy=True)
+        weights = (
+            process.weights.numpy() if isinstance(process, Combined | Blended) else np.ones((len(series), 1))
+        )
+        names = list(MEMBERS[: weights.shape[1]])
+        if isinstance(process, Blended):
+            names = [*MEMBERS[: weights.shape[1] - 1], "smoothing"]
+        table = pd.DataFrame(weights, series, names, copy=True)
         return table if len(table) > 1 else table.iloc[0].rename(None)
 
     def graph(self, fdr: float = 0.05) -> pd.DataFrame:

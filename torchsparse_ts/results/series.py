@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -127,14 +127,15 @@ class SeriesResult(Result):
     def fitted_run(self, process: Process) -> Run:
         return process.background.added_to(self.data.run)
 
-    def combined(self, process: Process) -> Process:
-        """The predictor that stands for `process` in forecasts."""
+    def combined(self, process: Process, in_time: bool = True) -> Process:
+        """The predictor that stands for `process` in forecasts, of rows that are placed `in_time` or not."""
         return process
 
     def predicted(self, X: Any, request: Request, densities: bool = False) -> Any:
         """One-step means, or log `densities`, in the form of `X`."""
         data = self._like_fit(X, "X").with_exog(self._covariates(request))
         process, run = self._placed(data, self._homes(data), request, data.model.given)
+        process = self.combined(process, self._in_time(data)) if request.combine else process
         table = np.full(data.values.shape, np.nan)
         if len(table) > process.memory:
             answer = process.log_densities if densities else process.one_step_means
@@ -158,14 +159,16 @@ class SeriesResult(Result):
         else:
             runs = self._like_fit(history, "history")
             homes = self._homes(runs)
-        generator = seeded(random_state)
+        generator, in_time = seeded(random_state), history is None or self._in_time(runs)
         tables = []
         for number, exog in enumerate(runs.covariates(self._covariates(request))):
             past = runs.parts[number]
             fitted = past if history is None else self.data.given.model
             rows, future = fitted.continued(past, steps, exog, self.process.memory, self.data.given.values)
-            one_run = replace(runs, parts=[rows], labels=None)
-            process, run = self._placed(one_run, homes and [homes[number]], request, future)
+            home = homes and [homes[number]]
+            process, run = self._placed(replace(runs, parts=[rows], labels=None), home, request, future)
+            process = self.combined(process, in_time) if request.combine else process
+            process = process.continuing(partial(self._last_rows, runs, number, home, process))
             paths, mean = process.paths(run, len(future), n_paths, generator)
             if history is None and (jumps := self.data.last_jumps(number)).any():
                 paths = with_doubt(paths, as_tensor(jumps), process.fit.family)
@@ -213,12 +216,25 @@ class SeriesResult(Result):
                 UserWarning,
             )
         process = self.plain if is_lost else self.process
+        return process, self._as_run(data, homes, self._steps(data, homes, request), process)
+
+    def _last_rows(self, runs: Runs, number: int, home: list[int] | None, process: Process, count: int) -> Run:
+        """Of one run. A newer history comes without covariates, which are then missing."""
+        part = runs.parts[number]
+        values = part.values.iloc[-count:]
+        exog = pd.DataFrame(np.nan, values.index, self.data.given.model.exog.columns)
+        rows = replace(part, values=values, exog=part.exog.iloc[-count:] if runs is self.data.clean else exog)
+        return self._as_run(replace(runs, parts=[rows], labels=None), home, 1.0, process)
+
+    def _as_run(self, data: Runs, homes: list[int] | None, steps: Any, process: Process) -> Run:
         fitted = self.data.given
         same_kind = data.model.values.index.dtype.kind == fitted.model.values.index.dtype.kind
         clock = fitted.clock if same_kind else None
         layout = self.data.layout if homes is not None else replace(self.data.layout, closures=[])
-        run = as_run(data, layout, self._steps(data, homes, request), clock, homes)
-        return self.combined(process) if request.combine else process, process.background.added_to(run)
+        return process.background.added_to(as_run(data, layout, steps, clock, homes))
+
+    def _in_time(self, data: Runs) -> bool:
+        return self.data.given.homes_of(data, by_run=False) is not None
 
     @property
     def _needs_time(self) -> bool:

@@ -36,6 +36,7 @@ LEAST_SHARE = 0.05
 JUMP = 4.0  # standard deviations of the first residual at a new level
 # Needless levels of runs only widen the intervals, and missed ones bias the lags, so this test is lenient.
 LEVELS_PRICE = 3.0
+LEAST_THIRD, MOST_STEADINESS = 10, 100  # rows that give a slope; and the most that it lengthens a trend
 FORGETTING = 0.4  # the weight of the latest row in a recent mean
 
 
@@ -104,9 +105,30 @@ class Setting:
         )
 
 
+def _slopes(position: np.ndarray, values: np.ndarray) -> np.ndarray:
+    centred = position - position.mean()
+    return centred @ values / max(centred @ centred, 1e-300)
+
+
+def _steadiness(setting: Setting) -> float:
+    """How many times the usual a trend will last: the more, the less its thirds differ in slope."""
+    if setting.run is None or len(setting.position) < 3 * LEAST_THIRD:
+        return 1.0
+    values = setting.values[setting.memory :].numpy()
+    slopes = np.array(
+        [
+            _slopes(setting.position[rows], values[rows])
+            for rows in np.array_split(setting.position.argsort(), 3)
+        ]
+    )
+    agreement = np.abs(slopes.mean(0)) / np.ptp(slopes, axis=0).clip(1e-300)
+    return float(np.clip(np.median(agreement), 1, MOST_STEADINESS))
+
+
 def offers(probe: Probe, setting: Setting, found: Background) -> Iterator[Offer]:
     if setting.in_time:
-        yield setting.offer(Trend(setting.position.min(), setting.position.max()), price(1), WANDER)
+        trend = Trend(setting.position.min(), setting.position.max())
+        yield setting.offer(replace(trend, reach=trend.reach * _steadiness(setting)), price(1), WANDER)
         yield from _shifts(probe, setting)
         for period in periods(probe, setting, [part for part in found.parts if isinstance(part, Season)]):
             yield from _season(probe, setting, *period)

@@ -1,0 +1,155 @@
+"""The default forecast: the combined lags and the smoother, weighed by their errors at each horizon."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import cache, cached_property, partial
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from torchsparse_ts.design.background.cycle import Cycle
+from torchsparse_ts.design.background.parts import Season
+from torchsparse_ts.design.run import Run
+from torchsparse_ts.estimation.family import Mixed
+from torchsparse_ts.estimation.terms import Group
+from torchsparse_ts.forecast.combined import LEAST_SHARE, Combined
+from torchsparse_ts.forecast.paths import Process
+from torchsparse_ts.forecast.smoothing import FixedCycles, Smoother, period_of
+from torchsparse_ts.forecast.stacking import second_weight
+
+RECENT_ROWS = 1000  # on which the smoother is fitted and judged
+MAX_ORIGINS = 250
+
+
+class Record(NamedTuple):
+    """At each horizon (steps, series): the smoother's weight, and its error over the lags' of one step."""
+
+    weight: Tensor
+    error: Tensor
+
+
+@dataclass(frozen=True, eq=False)
+class Blended(Process):
+    """The `record` over so many steps is from the fitted rows. Paths continue the rows of `past`."""
+
+    lags: Combined
+    smoother: Smoother
+    record: Callable[[int], Record]
+    past: Run
+
+    @classmethod
+    def of(cls, lags: Combined, run: Run, calendar: dict[float, str], named: list[Season]) -> "Blended":
+        """`named` are the seasons that the user asked for."""
+        recent = run.last(RECENT_ROWS + lags.memory)
+        period = period_of(recent, calendar, lags.memory)
+        cycles = [part for part in (*named, *lags.background.parts) if isinstance(part, Season | Cycle)]
+        others = [cycle for cycle in cycles if period % cycle.period]
+        smoother = Smoother.of(recent, period, FixedCycles.of(others, run))
+        used = lags.fit.design.frequency.expand(len(run.series), -1)[:, -RECENT_ROWS:].T > 0
+        record = cache(partial(_record, lags, smoother, recent, used))
+        return cls(lags.fit, lags.memory, lags.background, lags.levels, lags, smoother, record, recent)
+
+    @staticmethod
+    def suits(lags: Combined) -> bool:
+        """The smoother knows no covariates, and would dilute their effect. Nor does it give probabilities."""
+        fit = lags.fit
+        is_covariate = torch.from_numpy((fit.terms.group == Group.EXOG) | (fit.terms.group == Group.EXOG_LAG))
+        is_bounded = torch.as_tensor(fit.family.upper).isfinite().any()
+        return not (fit.active & is_covariate).any() and not is_bounded
+
+    @property
+    def is_seasonal(self) -> bool:
+        return len(self.smoother.season) > 1 or bool(self.smoother.fixed.parts)
+
+    @cached_property
+    def weights(self) -> Tensor:
+        """Of the members one step ahead, with the smoother last."""
+        weight = self.record(1).weight.T
+        return torch.cat([(1 - weight) * self.lags.weights, weight], 1)
+
+    def continuing(self, past: Callable[[int], Run]) -> "Blended":
+        return replace(self, lags=self.lags.continuing(past), past=past(RECENT_ROWS + self.memory))
+
+    def one_step_means(self, run: Run) -> Tensor:
+        mean = self.lags.one_step_means(run).T
+        origins = torch.arange(self.memory - 1, len(run.values) - 1)
+        smoothed = self.smoother.states(run).ahead(origins, run.position[self.memory :])
+        return mean.lerp(
+            self._in_range(smoothed, mean), self.record(1).weight * ~run.values[origins].isnan()
+        ).T
+
+    def one_step_variances(self, run: Run, mean: Tensor) -> Tensor:
+        return self.lags.one_step_variances(run, mean)
+
+    def paths(self, run: Run, steps: int, n_paths: int, generator: torch.Generator) -> tuple[Tensor, Tensor]:
+        """A share of the paths moves over to the smoother, so the band widens where the two disagree."""
+        paths, mean = self.lags.paths(run, steps, n_paths, generator)
+        weight, error = self.record(steps)
+        last = torch.full((steps,), len(self.past.values) - 1)
+        smoothed = self.smoother.states(self.past).ahead(last, run.position[-steps:])
+        smoothed = self._in_range(smoothed, mean)
+
+        # An explosive root is a passing spurt far more often than a law.
+        growth = max(1.0, self.lags.sparse.spectral_radius) ** torch.arange(steps).double().unsqueeze(1)
+        weight = 1 - (1 - weight) / growth
+        # After a gap the smoother is stale, while the lags follow the other series.
+        weight = weight * ~self.past.values[-1].isnan()
+        spread = paths.std(0, correction=0)
+        stretch = (error * spread[0] / spread).nan_to_num(1.0, 1.0).maximum(1 / growth)
+        moved = self._like_draws(paths, mean, smoothed, stretch, generator)
+        share = (torch.randperm(n_paths, generator=generator) + 0.5).view(-1, 1, 1) / n_paths
+        return moved.where(share < weight, paths), mean.lerp(smoothed, weight)
+
+    def _in_range(self, smoothed: Tensor, mean: Tensor) -> Tensor:
+        is_positive = torch.as_tensor(self.fit.family.lower).flatten() == 0
+        return smoothed.where(~is_positive, smoothed.maximum(LEAST_SHARE * mean))
+
+    def _like_draws(
+        self, paths: Tensor, mean: Tensor, centre: Tensor, stretch: Tensor, generator: torch.Generator
+    ) -> Tensor:
+        """The `paths` around a new `centre`, as values that the series can take."""
+        family = self.fit.family
+        # Stretched any further, a path at zero would fall below it and be cut off, which would raise the
+        # mean.
+        reach = (centre / (mean - paths.amin(0))).nan_to_num(1.0, 1.0).abs()
+        stretch = stretch.where(torch.as_tensor(family.lower).flatten() != 0, stretch.minimum(reach))
+        moved = centre + stretch * (paths - mean)
+        # Rounding at random keeps the mean of small counts.
+        jitter = torch.empty_like(moved).uniform_(-0.5, 0.5, generator=generator)
+        moved += jitter * (family.counts.flatten() if isinstance(family, Mixed) else family.discrete)
+        return family.nearest(moved.flatten(0, 1).T).T.reshape(paths.shape)
+
+
+def _record(lags: Combined, smoother: Smoother, run: Run, used: Tensor, steps: int) -> Record:
+    """Both forecast from past rows of `run`, and are judged on its last rows, where `used`."""
+    memory, filled, states = lags.memory, run.filled(), smoother.states(run)
+    every = -(-len(used) // MAX_ORIGINS)
+    every += every > 1 and len(smoother.season) % every == 0  # so that origins fall in every slot
+    windows = lags.lags.windows(filled)[::every]
+    origins = torch.arange(memory - 1, len(run.values) - 1, every)
+    products, counts = [], []
+    for step in range(min(steps, max(1, len(used) // 2))):
+        rows = slice(memory + step, None, every)
+        actual = run.values[rows]
+        windows = windows[: len(actual)]
+        expected = torch.atleast_2d(lags.expected(windows, filled, rows)[0]).T
+        forecasts = torch.stack([expected, states.ahead(origins[: len(actual)], run.position[rows])], -1)
+        errors = actual.unsqueeze(-1) - forecasts
+        errors[..., 0] *= lags.optimism
+        errors[..., 1] *= 1 + smoother.n_parameters / len(used)
+        counted = (
+            used[step::every] & (run.age[rows] >= memory + step).unsqueeze(1) & errors.isfinite().all(-1)
+        )
+        errors = errors.where(counted.unsqueeze(-1), 0.0)
+        products.append(torch.einsum("nsa,nsb->sab", errors, errors))
+        counts.append(counted.sum(0))
+        windows = torch.cat([windows[:, expected.shape[1] :], expected], 1)
+    horizon = torch.arange(steps).clamp_max(len(counts) - 1)
+    moments, count = torch.stack(products)[horizon], torch.stack(counts)[horizon]
+    squares = moments.diagonal(dim1=-2, dim2=-1) / count.unsqueeze(-1)
+    growth = (squares / squares[0, :, :1]).nan_to_num(0.0, 0.0).cummax(0).values
+    # As far as errors build up over the steps, those from neighbouring origins are the same evidence.
+    evidence = every * count[0] / growth[..., 0].clamp_min(1)
+    error = growth[..., 1].sqrt()
+    return Record(second_weight(moments.cumsum(0), evidence), error)
