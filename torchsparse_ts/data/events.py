@@ -13,6 +13,7 @@ from torchsparse_ts.data.tables import as_table, column_names, listed, require_c
 from torchsparse_ts.data.times import given_times
 
 MAX_MARKS = 500  # the work grows with their square
+MANY_REALISATIONS, FEW_EVENTS = 5, 30  # with fewer events in each, rates would be over 7% too high
 SECONDS = 86_400
 # One time of day is a heap if it has this share of the events, and so many times as many as any other.
 HEAPED_SHARE, HEAPED_RATIO = 0.05, 20
@@ -72,6 +73,31 @@ def read_events(
         order = order if last is None else order[elapsed[order] < high]
         realisations.append((elapsed[order], codes[order], amounts[order], low, high))
     return realisations, clock, labels
+
+
+def require_windows(realisations: list[Realisation], start: Any, end: Any) -> None:
+    """A window from the first event to the last leaves out two waits, which many short ones add up."""
+    usual = np.mean([len(times) for times, *_ in realisations])
+    if (start is None or end is None) and len(realisations) >= MANY_REALISATIONS and usual < FEW_EVENTS:
+        raise ValueError(
+            f"The {len(realisations):,} realisations have {usual:.2g} events on average, too few to show "
+            "when each was observed. Pass start and end: one time each, or one for each realisation."
+        )
+
+
+def doubt_about_marks(labels: pd.Index) -> str:
+    """What is probably not meant, if anything."""
+    if labels.dtype.kind == "f" and (labels % 1).any():
+        return (
+            f"marks holds fractional numbers, which makes {len(labels):,} unrelated kinds of event. If they "
+            "are magnitudes or amounts, pass them as sizes=."
+        )
+    alike = labels[labels.astype(str).str.strip().str.casefold().duplicated(keep=False)]
+    if len(alike):
+        return (
+            f"The marks {listed(alike)} differ only in case or spaces, and count as different kinds of event."
+        )
+    return ""
 
 
 def read_covariates(

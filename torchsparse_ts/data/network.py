@@ -47,11 +47,10 @@ class Exposure:
         """An array with a row for each time belongs to `rows`."""
         exposure = as_timed(exposure)
         series, labelled = data.values.columns, isinstance(exposure, Mapping | pd.Series | pd.DataFrame)
-        table = as_table(
-            pd.Series(exposure) if isinstance(exposure, Mapping) else exposure, "exposure", allow_1d=True
-        )
-        refuse_cells(table, table.to_numpy() <= 0, "exposure", "it must be positive")
+        given = pd.Series(exposure) if isinstance(exposure, Mapping) else exposure
+        table = as_table(given, "exposure", allow_missing=True, allow_1d=True)
         if table.shape[1] == 1:
+            refuse_cells(table, ~(table.to_numpy() > 0), "exposure", "it must be positive")
             return cls(table.to_numpy().T[:, _places(table.index, series, labelled, "exposure")])
         if not labelled and len(table) != len(rows):
             raise ValueError(
@@ -63,7 +62,18 @@ class Exposure:
             raise ValueError(
                 f"exposure must be indexed like the data, from {rows.min()} on; got {table.index[0]}."
             )
-        return cls(table.to_numpy()[:, _places(table.columns, series, labelled, "exposure")], table.index)
+        table = table.iloc[:, _places(table.columns, series, labelled, "exposure")]
+        # Where nothing was counted the exposure plays no part, and a neighbouring time's stands in.
+        holding = (
+            table.index.searchsorted(_moments(data.values.index.get_level_values(-1)), "right") - 1
+        ).clip(0)
+        counted = np.zeros(table.shape, dtype=bool)
+        np.logical_or.at(counted, holding, data.values.notna().to_numpy())
+        is_positive = table.to_numpy() > 0
+        refuse_cells(
+            table, counted & ~is_positive, "exposure", "it must be positive wherever there is a count"
+        )
+        return cls(table.where(is_positive).ffill().bfill().to_numpy(), table.index)
 
     def at(self, times: pd.Index) -> np.ndarray:
         rows = (

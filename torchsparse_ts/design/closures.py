@@ -1,4 +1,4 @@
-"""Find the opening hours of events: the closures that recur, and then the holidays."""
+"""Find the opening hours of events: the closures that recur, and then holidays and outages."""
 
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
@@ -17,6 +17,8 @@ STRAY_RATE, STRAY_BURSTS = 0.01, 0.1
 # A holiday lasts this share of the open time between two closures, as one working day does of a week, and so
 # many times the longest wait that is usual there.
 LEAST_HOLIDAY, LULLS = 1 / 6, 5
+# An outage lasts as many times the tenth longest wait, among enough waits for that to be a long one.
+MOST_OUTAGES, LEAST_WAITS = 10, 200
 LEAST_NIGHTS = 20  # to tell that the hours move
 SAMPLED_TIMES = 1000
 
@@ -36,7 +38,7 @@ def opening_hours(
         for periods in calendars
     )
     hours = min(found, key=lambda each: each.open_time(low, high))
-    return replace(hours, holidays=_holidays(hours, events, unit)) if hours.closures else hours
+    return replace(hours, holidays=_holidays(hours, events, max_lag, unit))
 
 
 def _with_closures(
@@ -108,26 +110,44 @@ def _is_abrupt(closure: Closure, new: float, events: list[Events]) -> bool:
     return evidence > price(sum(map(len, after)) / LEAST_SHARE)
 
 
-def _holidays(hours: OpeningHours, events: list[Events], unit: float) -> ndarray:
-    """Waits (count, 2) whose open time is far longer than usual, across a closure or between two."""
+def _holidays(hours: OpeningHours, events: list[Events], max_lag: float, unit: float) -> ndarray:
+    """Waits (count, 2) whose open time is far longer than the usual long ones."""
     times = np.sort(np.concatenate([part.times[part.counted] for part in events]))
-    clock, whole = hours.clock(times[0], times[-1]), np.diff(times)
-    waits = np.diff(clock(times))
+    clock = hours.clock(times[0], times[-1])
+    waits = np.diff(clock(times)) - unit
     # A wait between two realisations was not observed.
     starts, ends = (np.sort([getattr(part, name) for part in events]) for name in ("start", "end"))
     observed = starts.searchsorted(times[:-1], "right") > ends.searchsorted(times[1:])
+    least = min(_least_outage(waits[observed], max_lag, unit), _least_holiday(hours, times, observed, unit))
+    long = np.flatnonzero(observed & (waits > least))
+    margin = unit / 2 or waits[observed].sum() / len(waits)
+    return np.column_stack([times[long] + margin, times[long + 1] - margin])
+
+
+def _least_outage(waits: ndarray, max_lag: float, unit: float) -> float:
+    """Beyond `max_lag` the waits of a Hawkes process have an exponential tail, so the longest are alike."""
+    if len(waits) < LEAST_WAITS:
+        return np.inf
+    least = max(LULLS * (np.sort(waits)[-MOST_OUTAGES] + unit), max_lag)
+    # If such waits fill most of the time, they are the process itself: a few great bursts.
+    return least if waits[waits > least].sum() < waits.sum() / 2 else np.inf
+
+
+def _least_holiday(hours: OpeningHours, times: ndarray, observed: ndarray, unit: float) -> float:
+    """Holidays are many, but the waits across the closures show what is usual."""
+    if not hours.closures:
+        return np.inf
+    clock, whole = hours.clock(times[0], times[-1]), np.diff(times)
+    waits = np.diff(clock(times))
     crossing = observed & (whole - waits > min(each.length for each in hours.closures) / 2)
     if not len(across := waits[crossing] - unit):
-        return hours.holidays
+        return np.inf
     last = times[:-1][crossing]
     _refuse_moving(hours, clock(last + whole[crossing] / 2) - clock(last), across)
     # Such a wait is two waits for a burst, one on each side.
-    usual, open_time = np.quantile(across, 0.75) / 2, waits[observed].sum()
+    usual = np.quantile(across, 0.75) / 2
     lull = np.median(np.sort(waits[observed])[-len(across) :]) - unit
-    least = max(LEAST_HOLIDAY * open_time / len(across), LULLS * lull, price(len(waits)) * usual)
-    long = np.flatnonzero(observed & (waits - unit > least))
-    margin = unit / 2 or open_time / len(waits)
-    return np.column_stack([times[long] + margin, times[long + 1] - margin])
+    return max(LEAST_HOLIDAY * waits[observed].sum() / len(across), LULLS * lull, price(len(waits)) * usual)
 
 
 def _refuse_moving(hours: OpeningHours, before: ndarray, across: ndarray) -> None:

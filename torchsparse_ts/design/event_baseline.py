@@ -74,7 +74,8 @@ class Varying:
         width = self.step / math.ceil(
             CELLS_PER_WAVE * self.step / min(waves, default=CELLS_PER_WAVE * self.step)
         )
-        return replace(self, width=self.step if width == self.step else unit or width)
+        whole_units = unit * max(1, math.floor(width / unit + 1e-9)) if unit else width
+        return replace(self, width=self.step if width == self.step else whole_units)
 
     @property
     def terms(self) -> Terms:
@@ -84,7 +85,7 @@ class Varying:
     def breaks(self, low: float, high: float) -> ndarray:
         """The ends of the cells from `low` to `high`."""
         first, last = (math.floor((end - self.origin) / self.width) for end in (low, high))
-        count = (last - first) * bool(self.given or self.background)
+        count = (last - first) * bool(self.given or self.background.parts)
         require_memory(4 * count * len(self.terms), f"A baseline in {count:,} cells", CPU)
         inner = np.append(self.origin + self.width * (first + 1 + np.arange(count)), self.exog_times)
         return np.unique(np.append(inner.clip(low, high), self.hours.changes(low, high)))
@@ -112,6 +113,8 @@ class Varying:
         longest = min(max_lag, max(part.end - part.start for part in events))
         reach = 2 ** np.arange(1 + max(0, math.ceil(math.log2(longest / self.step))))
         rows = [self._counted(part, n_marks, np.append(0, reach)) for part in events]
+        if self.background.run_levels:
+            rows = [_without_level(*part) for part in rows if len(part[0])]
         middles, share, counts, recent = (np.concatenate(part, -1) for part in zip(*rows, strict=True))
         if len(middles) < LEAST_CELLS / 2:
             return self
@@ -133,7 +136,7 @@ class Varying:
             lambda fit, links: Probe.regressing(fit[0], fit[1] & (fit[2] | links)),
             _statistics,
         )
-        return replace(self, background=found).refined(unit)
+        return replace(self, background=replace(found, run_levels=self.background.run_levels)).refined(unit)
 
     def _given(self, times: ndarray) -> dict[str, ndarray]:
         columns = {"trend": times} if "trend" in self.given else {}
@@ -156,6 +159,11 @@ class Varying:
         share = np.diff(self.hours.clock(ends[0], ends[-1])(ends)) / self.step
         parts = ends[:-1] + self.step / 2, share, counts[:, edges[-1] :], -np.diff(before, axis=1)
         return tuple(part.compress(share > LEAST_OPEN, -1) for part in parts)
+
+
+def _without_level(middles: ndarray, share: ndarray, counts: ndarray, recent: ndarray) -> tuple[ndarray, ...]:
+    rate = counts.sum(-1, keepdims=True) / share.sum()
+    return middles, share, counts - rate * share, recent - recent.mean(-1, keepdims=True)
 
 
 def _regressed(

@@ -11,6 +11,7 @@ from torch import Tensor
 from torchsparse_ts.design import event_bins
 from torchsparse_ts.design.event_baseline import Varying
 from torchsparse_ts.design.event_bins import Events
+from torchsparse_ts.design.event_cells import cells_of_each, shared_cells
 from torchsparse_ts.estimation.design import Design
 from torchsparse_ts.estimation.events.likelihood import Cells
 from torchsparse_ts.estimation.events.record import Record
@@ -113,25 +114,21 @@ class Blocks:
             [low + self._open_bins(part, varying) for part, (low, _) in zip(spans, whole, strict=True)]
         )
         record = Record(bins, marks, np.ones(len(bins)), opened, edges, self.width, len(self.marks), common)
-        starts, ends = (np.sort([getattr(part, name) for part in spans]) for name in ("start", "end"))
-        breaks = np.unique(np.concatenate([varying.breaks(part.start, part.end) for part in spans]))
-        middles = (breaks[:-1] + breaks[1:]) / 2
-        time = np.diff(breaks) * (starts.searchsorted(middles) - ends.searchsorted(middles))
-        time *= varying.hours.is_open(middles)
+        columns, time, cell_at = (cells_of_each if varying.background.run_levels else shared_cells)(
+            spans, varying
+        )
 
         def cell_of(at: np.ndarray) -> np.ndarray:
             window = whole[:, 1].searchsorted(at, "right")
-            times = (
-                np.array([part.start for part in spans])[window] + (at - whole[window, 0] + 0.5) * self.width
-            )
-            return breaks[1:-1].searchsorted(times)
+            starts = np.array([part.start for part in spans])
+            return cell_at(starts[window] + (at - whole[window, 0] + 0.5) * self.width, window)
 
         lengths = np.diff(record.windows)[:, 0].cumsum()
         count = signed * max(LEAST_SAMPLES, SAMPLES_PER_EVENT * len(bins) // len(self.marks))
         passed = np.sort(np.arange(count) * GOLDEN % 1 * lengths[-1]).astype(np.int64)
         sampled = passed + (record.windows[:, 1] - lengths)[lengths.searchsorted(passed, "right")]
         cells = Cells(
-            varying.columns(middles),
+            columns,
             time,
             cell_of(bins),
             sampled,
@@ -140,9 +137,13 @@ class Blocks:
             varying.least_events,
         )
         pooled = Terms.of([f"common {block}" for block in range(record.n_blocks * common)], Group.BACKGROUND)
-        terms = (
-            self.terms(not signed) + varying.terms + pooled + Terms.of(["intercept"], Group.INTERCEPT)
-        ).keeping(keep)
+        n_levels = columns.shape[1] - len(varying.terms) - 1
+        levels = Terms.of(
+            [f"level of realisation {number + 1}" for number in range(n_levels)], Group.BACKGROUND
+        )
+        levels = replace(levels, kept=torch.ones(n_levels, dtype=torch.bool))
+        intercept = Terms.of(["intercept"], Group.INTERCEPT)
+        terms = (self.terms(not signed) + levels + varying.terms + pooled + intercept).keeping(keep)
         return record, cells, replace(terms, kept=terms.kept | torch.from_numpy(terms.group == Group.EXOG))
 
     def _open_bins(self, events: Events, varying: Varying) -> np.ndarray:

@@ -1,4 +1,4 @@
-"""Nights, weekends and holidays, in which the baseline and the kernels are both cut off."""
+"""Nights, weekends, holidays and outages, in which the baseline and the kernels are both cut off."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -29,9 +29,8 @@ class OpeningHours:
     holidays: ndarray = field(default_factory=lambda: np.zeros((0, 2)))
 
     def is_open(self, times: ndarray) -> ndarray:
-        if not self.closures:
-            return np.ones(len(times), dtype=bool)
-        return self.is_usually_open(self.wall(times)) & (self.holidays.ravel().searchsorted(times) % 2 == 0)
+        in_service = self.holidays.ravel().searchsorted(times) % 2 == 0
+        return in_service & self.is_usually_open(self.wall(times)) if self.closures else in_service
 
     def is_usually_open(self, shown: ndarray) -> ndarray:
         found = np.ones(len(shown), dtype=bool)

@@ -5,13 +5,16 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+from scipy import special
 
 from torchsparse_ts.data.events import read_covariates, refuse_heaped, wall_times
 from torchsparse_ts.data.foreign import as_timed
 from torchsparse_ts.data.levels import levels_of
+from torchsparse_ts.design.background.parts import Background
 from torchsparse_ts.design.closures import opening_hours
 from torchsparse_ts.design.deterministic import Named, named_terms, require_harmonics
 from torchsparse_ts.design.event_baseline import Varying
+from torchsparse_ts.design.event_cells import has_room_for_levels
 from torchsparse_ts.design.factors import LEAST_SERIES
 from torchsparse_ts.design.opening_hours import OpeningHours
 from torchsparse_ts.estimation.events.fit import EventFit, Problem
@@ -26,6 +29,7 @@ from torchsparse_ts.results.events import CALENDAR, BinnedResult, EventLog, Hawk
 
 # Times that are numbers may count days, hours, minutes, seconds or milliseconds.
 DAYS = 1, 24, 1440, 86_400, 86_400_000
+LEVELS_P_VALUE = 1e-4
 HARMONICS = 3  # of a period that comes with no number of them
 
 
@@ -47,9 +51,13 @@ class EventFitter:
                     "threshold and variance as they are."
                 )
             return BinnedResult(self.log, varying, self.regression())
-        if deterministic is not None:
-            varying = self._searched(varying, for_background=is_auto(deterministic))
-        return LikelihoodResult(self.log, varying, EventFit.of(self.problem(varying), self.log.sizes))
+        if deterministic is None:
+            return self._by_likelihood(varying)
+        result = self._by_likelihood(self._searched(varying, for_background=is_auto(deterministic)))
+        if is_auto(deterministic) and _levels_differ(result):
+            levelled = replace(varying, background=Background({}, run_levels=True))
+            return self._by_likelihood(self._searched(levelled, for_background=True))
+        return result
 
     def regression(self, engine: Engine = fitted) -> Fit:
         options = replace(self.options, revise=whole_kernels if self.options.threshold == "auto" else None)
@@ -61,6 +69,9 @@ class EventFitter:
         )
         device = choose_device(self.options.device, None, 0)
         return Problem(record, cells, terms, self.signed, self.options.solver, device)
+
+    def _by_likelihood(self, varying: Varying) -> LikelihoodResult:
+        return LikelihoodResult(self.log, varying, EventFit.of(self.problem(varying), self.log.sizes))
 
     def _given_baseline(self, deterministic: Any, exog: Any) -> Varying:
         log = self.log
@@ -106,6 +117,19 @@ class EventFitter:
             return varying
         calendar = list(CALENDAR if dated else {closure.period for closure in hours.closures})
         return varying.searched(log.windows, len(log.marks), log.max_lag, calendar, unit)
+
+
+def _levels_differ(result: LikelihoodResult) -> bool:
+    """Pearson's test of each realisation's count against its compensator. Busy ones would look excited."""
+    windows = result.log.windows
+    if len(windows) < 2 or not has_room_for_levels(windows, result.varying):
+        return False
+    counts = np.array([part.counted.sum() for part in windows])
+    ends = (result.intensity.integral(np.array([part.start, part.end]), part).sum(1) for part in windows)
+    expected = np.array([last - first for first, last in ends]).clip(1e-9)
+    dispersion = max(each.dispersion for each in result.fit.targets)
+    statistic = ((counts - expected) ** 2 / expected).sum() / dispersion
+    return special.chdtrc(len(windows) - 1, statistic) < LEVELS_P_VALUE
 
 
 def has_common_input(factors: Any, n_marks: int) -> bool:

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 from scipy import stats
 
-from torchsparse_ts.data.events import read_events
+from torchsparse_ts.data.events import doubt_about_marks, read_events, require_windows
 from torchsparse_ts.data.times import given_times
 from torchsparse_ts.design.event_bins import Events
 from torchsparse_ts.design.event_blocks import Blocks
@@ -134,12 +134,9 @@ class Hawkes(TwoStepModel[HawkesResult]):
         `sizes`, such as magnitudes, go with `times`. Each row of `exog` holds from the time in its index on.
         """
         realisations, clock, labels = read_events(times, marks, sizes, start, end)
-        if labels.dtype.kind == "f" and (labels % 1).any():
-            warn(
-                f"marks holds fractional numbers, which makes {len(labels):,} unrelated kinds of event. If "
-                "they are magnitudes or amounts, pass them as sizes=.",
-                UserWarning,
-            )
+        require_windows(realisations, start, end)
+        if doubt := doubt_about_marks(labels):
+            warn(doubt, UserWarning)
         events, max_lag = [Events(*part) for part in realisations], clock.length(self.max_lag, "max_lag")
         edges = (
             None

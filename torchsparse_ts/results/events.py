@@ -297,6 +297,9 @@ class LikelihoodResult(HawkesResult):
         log = self.log
         rows = closure_rows(self.varying, log.clock, log.marks, log.blocks.unit)
         rows += part_rows(self.intensity.baseline, log.clock, log.marks, max(each.end for each in log.events))
+        if self.varying.background.run_levels:
+            levels = np.atleast_2d(self.fit.theta.numpy())[:, self.terms.n_main :][:, : len(log.events) - 1]
+            rows.append({"kind": "run levels", "size": np.median(levels.std(1)), "series": tuple(log.marks)})
         ratios = np.diff(log.blocks.lags) @ self.fit.common
         if (having := ratios != 0).any():
             rows.append({"kind": "common input", "size": np.median(ratios[having]), "series": tuple(log.marks[having])})

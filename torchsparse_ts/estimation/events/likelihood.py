@@ -15,6 +15,7 @@ MAX_STEPS, MAX_HALVINGS = 100, 40
 # A fit ends once a step gains less log-likelihood than this. Its next step would gain about the square.
 TOLERANCE, ROUGH = 1e-3, 0.1
 RIDGE, FAR = 1e-10, 1e5  # in standard errors, the bound of a term that has none
+FLAT = 1e-8  # of the largest curvature
 CHUNK_ROWS, PASS_ELEMENTS = 2**16, 2**24
 # One event may lower a rate by at most this many times its mean. Nothing else bounds a silence.
 DEEPEST = 2.0
@@ -238,4 +239,8 @@ class Point:
 
     def unbounded(self) -> tuple[ndarray, ndarray]:
         """One Newton step with no bounds, which is normal at a bound too, and its covariance."""
-        return self.coef + self.inverse @ self.newton[0], self.dispersion * self.inverse
+        score, information = self.newton
+        scale = np.sqrt(information.diagonal())
+        # With fewer events than terms the likelihood is flat in some directions, and a step there has no end.
+        curved = np.linalg.pinv(information / scale / scale[:, None], FLAT, hermitian=True)
+        return self.coef + curved @ (score / scale) / scale, self.dispersion * self.inverse
