@@ -1,0 +1,144 @@
+"""The data of a series model: as given, without their recording errors, and as tensors."""
+
+from dataclasses import dataclass, field, replace
+from itertools import count, repeat
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+import torch
+from torch import Tensor
+
+from torchsparse_ts.data.clock import Clock
+from torchsparse_ts.data.levels import blocks_of
+from torchsparse_ts.data.runs import Runs, each_run
+from torchsparse_ts.data.series import SeriesData
+from torchsparse_ts.data.tables import as_tensor, column_names
+from torchsparse_ts.design.closed_slots import ClosedSlots, with_closures
+from torchsparse_ts.design.codes import coded_like, is_conventional
+from torchsparse_ts.design.covariates import covariate_columns
+from torchsparse_ts.design.deterministic import Named, deterministic_terms
+from torchsparse_ts.design.run import Run
+from torchsparse_ts.estimation.terms import Group, Terms
+from torchsparse_ts.linalg.devices import CPU
+from torchsparse_ts.simulate.arguments import time_steps
+
+
+class WrongCells(NamedTuple):
+    """Where the wild cells are, what each should have been, and whether it is a real shock and no error."""
+
+    row: np.ndarray
+    column: np.ndarray
+    expected: np.ndarray
+    is_real: np.ndarray
+
+
+NO_WRONG_CELLS = WrongCells(np.zeros(0, dtype=int), np.zeros(0, dtype=int), np.zeros(0), np.zeros(0, dtype=bool))
+
+
+@dataclass(frozen=True, eq=False)
+class Layout:
+    """How rows become a `Run`: with the `named` trends and seasons, lags of the covariates, and `closures`."""
+
+    named: list[Named]
+    covariate_lags: int = 0
+    closures: list[ClosedSlots] = field(default_factory=list)
+
+
+@dataclass(frozen=True, eq=False)
+class CleanedData:
+    """The data as `given`; `clean` of their `wrong` cells; and the `run` of the latter."""
+
+    given: Runs
+    clean: Runs
+    wrong: WrongCells
+    layout: Layout
+    run: Run
+    cleans: bool = False  # whether other data are to lose their codes too
+
+    @classmethod
+    def of(cls, given: Runs, layout: Layout, dt: Any = 1.0, wrong: WrongCells = NO_WRONG_CELLS, cleans: bool = False) -> "CleanedData":
+        mask = np.zeros(given.values.shape, dtype=bool)
+        mask[wrong.row, wrong.column] = True
+        clean = given.without(mask) if mask.any() else given
+        return cls(given, clean, wrong, layout, as_run(clean, layout, dt), cleans)
+
+    def without_codes(self, other: Runs) -> Runs:
+        """Other data, with gaps where they hold a code."""
+        if not self.cleans:
+            return other
+        values = self.given.values.to_numpy()[self.wrong.row, self.wrong.column]
+        distinct, repeats = np.unique(values, return_counts=True)
+        coded = coded_like(other.values.to_numpy(), self.clean.values.to_numpy(), distinct[repeats > 1])
+        return other.without(coded) if coded.any() else other
+
+    def last_jumps(self, run: int) -> np.ndarray:
+        """For each series, how far the last value of a run jumped, if that was taken for an error.
+
+        No later row can tell such an error from the start of a new level.
+        """
+        row, column, expected, _ = self.wrong
+        values = self.given.values.to_numpy()[row, column]
+        is_last = row == self.given.starts[run] + len(self.given.parts[run].values) - 1
+        jumps = np.zeros(self.given.values.shape[1])
+        for cell in np.flatnonzero(is_last):
+            if not is_conventional(values[cell]) and (values == values[cell]).sum() == 1:
+                jumps[column[cell]] = values[cell] - expected[cell]
+        return jumps
+
+    def filled_with(self, fillers: tuple[Tensor, Tensor]) -> "CleanedData":
+        return replace(self, run=replace(self.run, fillers=fillers))
+
+    @property
+    def errors(self) -> pd.DataFrame:
+        """The table of `outliers_`."""
+        table = self.given.values
+        row, column, expected, _ = (part[~self.wrong.is_real] for part in self.wrong)
+        times = table.index[row].set_names([*table.index.names[:-1], "time"]).to_frame(index=False)
+        return times.assign(series=table.columns[column], value=table.to_numpy()[row, column], expected=expected)
+
+
+def as_run(
+    data: Runs, layout: Layout, dt: Any = 1.0, clock: Clock | None = None, homes: list[int] | None = None
+) -> Run:
+    """The data as tensors. Trends, seasons and closures count from the origin of `clock` or of their own.
+
+    If `dt` is None, the steps come from the index. `homes` numbers the runs as the fit does.
+    """
+    if any(item != "trend" for item in layout.named) and data.model.zone_lost:
+        raise ValueError(
+            "The times change their offset from UTC, and seasons need the local clock. Name its zone: "
+            "pd.to_datetime(index, utc=True).tz_convert(zone)."
+        )
+    steps = each_run(dt, data.labels, "dt") if np.iterable(dt) else repeat(dt)
+    parts = zip(data.parts, steps, homes or count(), strict=False)
+    run = Run.joined([_one_run(part, own, home, layout, clock or data.clock) for part, own, home in parts])
+    run = replace(run, covariate_terms=run.covariate_terms.in_blocks(blocks_of(data.levels)))
+    return with_closures(run, layout.closures)
+
+
+def _one_run(data: SeriesData, dt: Any, home: int, layout: Layout, clock: Clock) -> Run:
+    index = data.values.index
+    position = clock.positions(index)
+    known = deterministic_terms(layout.named, position)
+    given, given_terms = covariate_columns(data.exog.to_numpy(), list(data.exog.columns), layout.covariate_lags)
+    return Run(
+        values=as_tensor(data.values),
+        covariates=as_tensor(np.column_stack([given, *known.values()])),
+        steps=_steps(dt, index),
+        age=torch.arange(len(index)),
+        position=as_tensor(position),
+        home=torch.full((len(index),), home),
+        series=column_names(data.values),
+        covariate_terms=given_terms + Terms.of(list(known), Group.DETERMINISTIC),
+    )
+
+
+def _steps(dt: Any, index: pd.Index) -> Tensor:
+    if dt is None:
+        return as_tensor(np.diff(Clock(index[0]).elapsed(index, "The index")))
+    if isinstance(dt, str) or not (isinstance(dt, Tensor) or np.asarray(dt).dtype.kind in "iuf"):
+        raise ValueError(
+            f"dt must be a number, or one for each step; got {dt!r}. Without it, dates count in days."
+        )
+    return time_steps(dt, len(index), CPU)

@@ -1,0 +1,82 @@
+"""What `INAR` and `Autoregression` report of their fit."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import torch
+
+from torchsparse_ts.design.background.parts import Season
+from torchsparse_ts.forecast.blended import Blended
+from torchsparse_ts.forecast.combined import Combined
+from torchsparse_ts.forecast.lags import LagProcess
+from torchsparse_ts.forecast.paths import Process, is_plain
+from torchsparse_ts.links.graph import Graph, graph_of
+from torchsparse_ts.links.panel import Panel
+from torchsparse_ts.results.result import Facts
+from torchsparse_ts.results.series import SeriesResult
+
+
+EXPLOSIVE = 4.0  # the logarithm of what a root would make a shock grow to over the record
+
+
+@dataclass(frozen=True, eq=False)
+class LagResult(SeriesResult):
+    process: LagProcess
+    plain: LagProcess
+
+    def facts(self) -> Facts:
+        facts = super().facts() | {"Response": self.fit.family.name}
+        if not np.isnan(radius := self.process.spectral_radius):
+            facts["Spectral radius"] = f"{radius:.6g}"
+        return facts
+
+    @property
+    def instability(self) -> str:
+        # A root near 1 is a trend or a random walk, which forecasts and tests of links allow for.
+        radius = self.process.spectral_radius
+        if not (radius - 1) * len(self.data.run.values) >= EXPLOSIVE:
+            return ""
+        return (
+            f"The fit is not stationary: its spectral radius is {radius:.6g}. Intervals "
+            "may not hold and the model alone forecasts growth without bound. Try logarithms or differences."
+        )
+
+    def attributes(self) -> dict[str, Any]:
+        return super().attributes() | {"spectral_radius_": self.process.spectral_radius}
+
+    def graph(self, fdr: float) -> Graph:
+        """It starts from the data and the functions of time. Factors would swallow links within a step."""
+        process = self.process
+        run = self.fitted_run(process)
+        if not is_plain(process.fit):
+            raise ValueError("graph() finds bends by itself. Call it on a fit with no drift and no basis.")
+        panel = Panel.of_lags(run, process.memory, process.fit)
+        lagged, now, is_directed = graph_of(panel, process.memory, fdr, self.fit.solver)
+        return Graph(lagged * ~self.twins, now, is_directed)
+
+    def combined(self, process: Process, in_time: bool = True) -> Process:
+        if process is not self.process:
+            return self._combined_plain
+        blend = self._blended
+        # The smoother's season needs the time of each row.
+        return blend.lags if isinstance(blend, Blended) and blend.is_seasonal and not in_time else blend
+
+    @cached_property
+    def _blended(self) -> Process:
+        lags = self._combination_of(self.process)
+        if not isinstance(lags, Combined) or not Blended.suits(lags):
+            return lags
+        named = [Season(*item) for item in self.data.layout.named if not isinstance(item, str)]
+        return Blended.of(lags, self.fitted_run(self.process), self.calendar, named)
+
+    @cached_property
+    def _combined_plain(self) -> LagProcess:
+        return self._combination_of(self.plain)
+
+    def _combination_of(self, process: LagProcess) -> LagProcess:
+        if not process.fit.theta.isfinite().all():
+            return process
+        with torch.no_grad():
+            return Combined.of(process, self.fitted_run(process))

@@ -1,0 +1,33 @@
+"""What `TwoStepRegressor` reports of its fit."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from torchsparse_ts.data.levels import Levels
+from torchsparse_ts.data.tables import features_seen
+from torchsparse_ts.estimation.fit import Fit
+from torchsparse_ts.results.result import Facts, Result, rows_used
+
+
+@dataclass(frozen=True, eq=False)
+class RegressionResult(Result):
+    """`columns` are those of a DataFrame, with a term for each of `levels`. `rows` says how rows were taken."""
+
+    regression: Fit
+    columns: pd.Index | None
+    levels: Levels
+    rows: str | None
+
+    @property
+    def fit(self) -> Fit:
+        return self.regression
+
+    def facts(self) -> Facts:
+        return rows_used(self.fit) | ({"Rows": self.rows} if self.rows else {})
+
+    def attributes(self) -> dict[str, Any]:
+        table = pd.DataFrame(np.zeros((1, self.fit.design.features.n_columns)), columns=self.columns)
+        return super().attributes() | {"inputs_": self.fit.fitted.columns.numpy()} | features_seen(table, labelled=self.columns is not None)

@@ -1,0 +1,120 @@
+"""What a fit with `shared=True` reports: the shared coefficients, and the links of single pairs on top."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import torch
+
+from torchsparse_ts.data.network import Exposure, flat_covariates
+from torchsparse_ts.data.runs import Runs
+from torchsparse_ts.data.tables import as_tensor
+from torchsparse_ts.design.run import Run
+from torchsparse_ts.design.shared_fit import SharedFit
+from torchsparse_ts.estimation.infer.estimates import Estimates
+from torchsparse_ts.estimation.terms import Group
+from torchsparse_ts.forecast.lags import SharedProcess
+from torchsparse_ts.forecast.paths import Process
+from torchsparse_ts.report.summary import Summary
+from torchsparse_ts.results.lags import LagResult
+from torchsparse_ts.results.result import Contrasts, Facts, columns_of, weight_rows
+from torchsparse_ts.results.series import NO_EXPOSURE, Request
+
+ALL = "(all)"
+
+
+def exposed(run: Run, data: Runs, exposure: Exposure | None) -> Run:
+    if exposure is None:
+        return run
+    return replace(run, exposure=as_tensor(exposure.at(data.values.index.get_level_values(-1))))
+
+
+@dataclass(frozen=True, eq=False)
+class SharedResult(LagResult):
+    """Only counts have an `exposure`. If none `was_given`, it is each series' mean count."""
+
+    process: SharedProcess
+    plain: SharedProcess
+    estimate: SharedFit
+    exposure: Exposure | None
+    was_given: bool
+
+    def facts(self) -> Facts:
+        if self.exposure is None:
+            return super().facts()
+        return super().facts() | {"Exposure": "as given" if self.was_given else "each series' mean count"}
+
+    def attributes(self) -> dict[str, Any]:
+        coef = self.shared_table(0.05)["coef"].droplevel(0).rename(None)
+        terms = self.estimate.terms
+        is_covariate = np.isin(terms.group[terms.shown], (Group.EXOG, Group.DETERMINISTIC))
+        return super().attributes() | {"shared_coef_": coef, "exog_coef_": coef.to_numpy()[is_covariate]}
+
+    def shared_table(self, alpha: float) -> pd.DataFrame:
+        fit = self.estimate
+        at = len(fit.links) + fit.terms.shown
+        found = Estimates(fit.regression.theta[at], fit.stderr(self.fit.cov_type)[at])
+        columns = {name: row[0] for name, row in columns_of(found, alpha).items()}
+        index = pd.MultiIndex.from_product([[ALL], fit.terms.name[fit.terms.shown]], names=["target", "term"])
+        return pd.DataFrame({"coef": fit.theta[at].numpy()} | columns, index)
+
+    def summary(self, title: str, table: pd.DataFrame, selected: str, alpha: float, method: str) -> Summary:
+        table = pd.concat([self.shared_table(alpha), table])
+        summary = super().summary(title, table, selected, alpha, method)
+        note = f"Rows of {ALL} are shared by all series, with errors clustered by time. The others come on top."
+        facts = {name: value for name, value in summary.facts.items() if name != "Weights"}
+        return Summary(title, facts, summary.table, (note, *summary.notes))
+
+    def asked_for(self, terms: Any, alpha: float, method: str) -> pd.DataFrame:
+        shared = self.shared_table(alpha).drop(columns="coef")
+        if terms is None:
+            return pd.concat([super().asked_for(None, alpha, method), shared])
+        names = [terms] if np.isscalar(terms) else list(terms)
+        known = shared.index.get_level_values(-1)
+        tables = [shared.iloc[[known.get_loc(name) for name in names if name in known]]]
+        if others := [name for name in names if name not in known]:
+            tables.append(super().asked_for(others, alpha, method))
+        return pd.concat(tables)
+
+    def contrasts(self, weights: Any, method: str) -> Contrasts:
+        """Of the shared coefficients, if `weights` names any."""
+        terms = self.estimate.terms
+        given = [weights] if isinstance(weights, Mapping | pd.Series) else weights
+        named = [dict(row) for row in given if isinstance(row, Mapping | pd.Series)]
+        if not any(name in terms.name for row in named for name in row):
+            return super().contrasts(weights, method)
+        rows = weight_rows(weights, terms, has_intercept=self.exposure is not None)
+        estimate, covariance = self.estimate.contrasts(torch.from_numpy(rows), self.fit.cov_type)
+        return Contrasts(rows, estimate, covariance, None)
+
+    def fitted_run(self, process: Process) -> Run:
+        return exposed(super().fitted_run(process), self.data.given, self.exposure)
+
+    def combined(self, process: Process, in_time: bool = True) -> Process:
+        return process
+
+    def _covariates(self, request: Request) -> Any:
+        if request.exposure is not None and self.exposure is None:
+            raise ValueError(NO_EXPOSURE)
+        return flat_covariates(request.exog, self.series)
+
+    def _placed(
+        self, data: Runs, homes: list[int] | None, request: Request, asked: pd.Index
+    ) -> tuple[Process, Run]:
+        process, run = super()._placed(data, homes, request, asked)
+        if request.exposure is not None:
+            return process, exposed(run, data, Exposure.of(request.exposure, data, asked))
+        if homes is None and self._exposure_varies:
+            raise ValueError("The exposure varies, and these rows have no time. Label them, or pass exposure=.")
+        return process, exposed(run, data, self.exposure)
+
+    def _homes(self, data: Runs) -> list[int] | None:
+        if self._exposure_varies:
+            return self.data.given.homes_of(data, by_run=self.process.background.run_levels)
+        return super()._homes(data)
+
+    @property
+    def _exposure_varies(self) -> bool:
+        return self.exposure is not None and self.exposure.times is not None
