@@ -1,6 +1,6 @@
 """A mean whose coefficients all series share: on their own lags, their neighbours', and the total's."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
@@ -8,6 +8,12 @@ from torch import Tensor
 
 from torchsparse_ts.design.run import Run
 from torchsparse_ts.estimation.terms import Group, Terms
+
+ROUNDING = 1e-12
+
+
+def mean_term(covariate: str) -> str:
+    return f"{covariate}, mean of all series"
 
 
 @dataclass(frozen=True, eq=False)
@@ -17,17 +23,31 @@ class Sharing:
     For `counts`, a series gets its exposure's share of the total, and a background of exposure times the
     exponential of its covariates. Other series get the mean of all, and add their covariates. A covariate
     that differs by series has a column "name[series]" for each. With `run_levels`, each series has a level in
-    each run.
+    each run. The `compared` covariates have their mean over the series beside them, which takes up whatever
+    moves all series at once (Mundlak, 1978).
     """
 
     max_lag: int
     neighbours: Tensor | None
     counts: bool
     run_levels: bool = False
+    compared: tuple[str, ...] = ()
 
     @property
     def kinds(self) -> list[str]:
         return ["own", *["neighbours"] * (self.neighbours is not None), "total" if self.counts else "mean"]
+
+    def comparing(self, run: Run) -> "Sharing":
+        """With each covariate compared that differs by series, and whose mean over them changes in time."""
+        compared = []
+        for name, values in zip(self.layout(run), self.covariates(run, slice(None)), strict=False):
+            mean = values.nanmean(0)
+            in_time, across = (
+                (part - centre).abs().nansum() for part, centre in ((mean, mean.nanmean()), (values, mean))
+            )
+            if min(in_time, across) > ROUNDING * values.abs().nansum():
+                compared.append(name)
+        return replace(self, compared=tuple(compared))
 
     def terms(self, run: Run) -> Terms:
         """The lags, by kind; the covariates; and for counts the background's level."""
@@ -35,6 +55,7 @@ class Sharing:
         terms, layout = Terms.of(names, positive=self.counts), self.layout(run)
         for name, columns in layout.items():
             terms += Terms.of([name], run.covariate_terms.group[columns[0]])
+        terms += Terms.of([mean_term(name) for name in self.compared], Group.BACKGROUND)
         return terms + Terms.of(["log background"] * self.counts, Group.INTERCEPT)
 
     @staticmethod
@@ -57,7 +78,15 @@ class Sharing:
         """(covariates, series, n or 1), which for counts end with ones."""
         columns = torch.tensor(list(self.layout(run).values()), dtype=torch.long).view(-1, len(run.series))
         values = run.covariates[rows].T[columns]
-        return torch.cat([values, values.new_ones(int(self.counts), *values.shape[1:])])
+        names = list(self.layout(run))
+        means = values[[names.index(name) for name in self.compared]].nanmean(1, keepdim=True)
+        return torch.cat(
+            [
+                values,
+                means.expand(-1, *values.shape[1:]),
+                values.new_ones(int(self.counts), *values.shape[1:]),
+            ]
+        )
 
     def shares(self, run: Run, rows: slice) -> Tensor:
         exposure = self.exposure(run, rows)

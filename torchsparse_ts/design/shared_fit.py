@@ -23,6 +23,7 @@ from torchsparse_ts.linalg.checks import require_memory
 from torchsparse_ts.linalg.rows import Rows
 
 COPIES = 8  # of the features
+LONGEST_LOG_STEP = 1.0
 
 
 class Known(NamedTuple):
@@ -88,7 +89,7 @@ class SharedFit:
             levels = levels if known is None or known.levels is None else known.levels
             theta, *rest = _counts(*data, sharing.exposure(run, rows) * levels[:, home], names, near, known)
         else:
-            levels, theta, *rest = _measurements(*data, home, known)
+            levels, theta, *rest = _measurements(*data, home, bool(run.jumps), known)
             level = (levels[:, home] * frequency).sum(1) / frequency.sum(1)
             levels = levels - level.unsqueeze(1)
         shared = SharedMean(sharing, theta[len(links) :], sharing.shares(run, rows)[:, -1], levels)
@@ -97,7 +98,17 @@ class SharedFit:
     @cached_property
     def regression(self) -> Regression:
         """One step beyond θ with no bounds, so that intervals hold at a bound too."""
-        return self._with_odd_levels_free().regress(torch.ones_like(self.theta, dtype=torch.bool))
+        fit = self._with_odd_levels_free().regress(torch.ones_like(self.theta, dtype=torch.bool))
+        if not self.shared.sharing.counts:
+            return fit
+        # The background is the exponential of its terms, so a long step in them means nothing.
+        step, is_logarithm = fit.coef - self.theta[fit.index], fit.index >= self._n_lags
+        return replace(fit, coef=fit.coef - step * (is_logarithm & (step.abs() > LONGEST_LOG_STEP)))
+
+    @property
+    def _n_lags(self) -> int:
+        sharing = self.shared.sharing
+        return len(self.links) + len(sharing.kinds) * sharing.max_lag
 
     def _with_odd_levels_free(self) -> Linearised:
         """A missed link or a poor exposure moves a series' level, which its own lags would stand in for."""
@@ -186,7 +197,13 @@ def _counts(
 
 
 def _measurements(
-    lags: Tensor, covariates: Tensor, response: Tensor, frequency: Tensor, home: Tensor, known: Known | None
+    lags: Tensor,
+    covariates: Tensor,
+    response: Tensor,
+    frequency: Tensor,
+    home: Tensor,
+    jumps: bool,
+    known: Known | None,
 ) -> tuple:
     """Each series has a level in each `home`, so its lags need the instruments of `RunLevels`."""
     columns, share = torch.cat([lags, covariates, response[None]]), frequency / frequency.sum(1, keepdim=True)
@@ -194,7 +211,10 @@ def _measurements(
     within, used = (columns - centres[..., home]).flatten(1).T, frequency.flatten() > 0
     groups = (centres.shape[-1] * torch.arange(len(response)).unsqueeze(1) + home).flatten()
     instruments = within[:, :-1].clone()
-    instruments[used, : len(lags)] = from_earlier_rows(within[used, : len(lags)], groups[used])
+    own, fixed = within[used, : len(lags)], within[used, len(lags) : -1]
+    if jumps:  # One that stayed in the lags would swamp what their instruments say of the dynamics.
+        own = own - fixed @ torch.linalg.lstsq(fixed, own, driver="gelsd").solution
+    instruments[used, : len(lags)] = from_earlier_rows(own, groups[used])
     residual, every = within[:, -1].view_as(response), torch.ones(len(columns) - 1, dtype=torch.bool)
     for _ in range(2):
         h = (residual.square() * share).sum(1, keepdim=True)

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import replace
 
+import torch
 from tqdm.auto import tqdm
 
 from torchsparse_ts.estimation.design import Design
@@ -12,6 +13,7 @@ from torchsparse_ts.estimation.fit import Fit
 from torchsparse_ts.estimation.options import Options
 from torchsparse_ts.linalg.devices import CPU, choose_device
 from torchsparse_ts.linalg.nested import moved
+from torchsparse_ts.results.warning import warn
 
 SILENT_SECONDS = 3.0
 # `fitted`, or what stands in for it when a saved model is opened.
@@ -27,7 +29,13 @@ def fitted(design: Design, family: Family, options: Options) -> Fit:
     device = choose_device(options.device, None, work)
     bar = "Fitting: {percentage:3.0f}%|{bar}| {elapsed}<{remaining}"
     with tqdm(total=1.0 + 1e-9, delay=SILENT_SECONDS, leave=False, bar_format=bar) as shown:
-        fit = fit_design(*moved((design, family), device), options, shown.update)
+        try:
+            fit = fit_design(*moved((design, family), device), options, shown.update)
+        except torch.OutOfMemoryError:
+            if options.device is not None or device == CPU:
+                raise
+            warn("The GPU is out of memory, so this fit runs on the CPU.", UserWarning)
+            return fit_design(design, family, options, shown.update)
     if device == CPU:
         return fit
     design = replace(design, frequency=fit.design.frequency)  # Gaps cost each target rows of its own.

@@ -3,6 +3,7 @@
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
 import torch
 
 from torchsparse_ts.data.network import Exposure, neighbour_weights
@@ -13,7 +14,7 @@ from torchsparse_ts.design.background.parts import Background, Season
 from torchsparse_ts.design.background.search import seasonal_start, settled
 from torchsparse_ts.design.lags import Lags
 from torchsparse_ts.design.run import Run
-from torchsparse_ts.design.shared import Sharing
+from torchsparse_ts.design.shared import Sharing, mean_term
 from torchsparse_ts.design.shared_fit import SharedFit
 from torchsparse_ts.estimation.design import Design
 from torchsparse_ts.estimation.family import Counts, Family, Gaussian, family_of
@@ -26,6 +27,7 @@ from torchsparse_ts.fitting.search import Search, calendar_of, setting_of
 from torchsparse_ts.forecast.lags import SharedProcess
 from torchsparse_ts.results.shared import SharedResult, exposed
 
+COMMON_CHANGE = 3.5  # A t, as for a shift. A needless mean would take the place of the total's lags.
 LINK_ROUNDS = 2  # Links bias the shared coefficients until they are fitted beside them.
 
 
@@ -49,6 +51,9 @@ def shared_result(
         setting = setting_of(data, sharing.max_lag, slice(sharing.max_lag, None))
         background, estimate = _with_background(plain, run, replace(setting, run_levels=len(given.parts) > 1))
     estimate, links = _with_links(estimate, background, run, options)
+    if (wider := _compared(estimate, background.added_to(run))) is not estimate:
+        estimate, links = _with_links(wider, background, run, options)
+    sharing = replace(estimate.shared.sharing, run_levels=False)
     family = Counts() if sharing.counts else family_of(links.design.response, links.design.drift)
     process = without_background = process_of(estimate, background, run, links, family)
     if background:
@@ -144,6 +149,18 @@ def _with_background(plain: SharedFit, run: Run, setting: Setting) -> tuple[Back
     outline = plain.outline(run.values[setting.memory :])
     start = seasonal_start(levelled[0], outline, refit, setting, lambda each: each.probe(Group.BACKGROUND))
     return search(start, setting) if start else (found, fit)
+
+
+def _compared(fit: SharedFit, run: Run) -> SharedFit:
+    """With the covariates' means over the series, if a change that all share would otherwise land on them."""
+    sharing = fit.shared.sharing.comparing(run)
+    if not sharing.compared:
+        return fit
+    wider = SharedFit.of(sharing, run, fit.links, fit)
+    t = (wider.theta / wider.stderr())[len(fit.links) :][
+        np.isin(wider.terms.name, [*map(mean_term, sharing.compared)])
+    ]
+    return wider if (t.abs() > COMMON_CHANGE).any() else fit
 
 
 def _with_links(fit: SharedFit, background: Background, run: Run, options: Options) -> tuple[SharedFit, Fit]:

@@ -1,21 +1,26 @@
-"""Keep autograd working inside a caller's `inference_mode`."""
+"""Shield a call from the caller's global settings of torch."""
 
 from collections.abc import Callable
+from contextlib import nullcontext
 from functools import wraps
 from typing import ParamSpec, TypeVar
 
 import torch
+
+from torchsparse_ts.linalg.devices import CPU
 
 Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
 
 
 def with_autograd(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
-    """Leave `inference_mode` for the call: inside it, autograd returns zeros without an error."""
+    """Leave `inference_mode`, in which autograd returns zeros without an error, and any default device."""
 
     @wraps(function)
     def wrapped(*args: Arguments.args, **kwargs: Arguments.kwargs) -> Result:
-        with torch.inference_mode(False):
+        # A device's context slows every call of torch, so it is entered only where needed.
+        on_cpu = nullcontext() if torch.get_default_device() == CPU else CPU
+        with torch.inference_mode(False), on_cpu:
             return function(*args, **kwargs)
 
     return wrapped

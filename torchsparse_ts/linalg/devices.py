@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-CPU, GPU = torch.device("cpu"), "cuda"
+CPU, GPU, APPLE = torch.device("cpu"), "cuda", "mps"
 # Work is targets × rows × terms. A core takes some 7 ns for each, and a GPU's launches and waits about 0.1 s
 # for a fit of any size. From here on the GPU is predicted to beat several cores.
 GPU_MIN_WORK = 1e8
@@ -20,9 +20,11 @@ def choose_device(requested: str | torch.device | None, data: Any, work: float) 
     """
     if requested is None:
         if isinstance(data, Tensor):
-            return data.device
+            return CPU if data.device.type == APPLE else data.device
         requested = GPU if work >= GPU_MIN_WORK and torch.cuda.is_available() else CPU
     device = torch.device(requested)
+    if device.type == APPLE:
+        raise ValueError("device='mps' has no float64, which estimation needs. Use the CPU, or CUDA.")
     if device.type != GPU:
         return device
     if not torch.cuda.is_available() or (device.index or 0) >= torch.cuda.device_count():

@@ -9,8 +9,8 @@ import numpy as np
 import pandas as pd
 
 from torchsparse_ts.data.tables import listed
-from torchsparse_ts.design.background.parts import Part, Season, Shift
 from torchsparse_ts.design.background.cycle import Cycle
+from torchsparse_ts.design.background.parts import Part, Season, Shift
 from torchsparse_ts.design.closed_slots import ClosedSlots
 from torchsparse_ts.design.run import Run
 from torchsparse_ts.estimation.terms import Group

@@ -33,12 +33,14 @@ class WrongCells(NamedTuple):
     is_real: np.ndarray
 
 
-NO_WRONG_CELLS = WrongCells(np.zeros(0, dtype=int), np.zeros(0, dtype=int), np.zeros(0), np.zeros(0, dtype=bool))
+NO_WRONG_CELLS = WrongCells(
+    np.zeros(0, dtype=int), np.zeros(0, dtype=int), np.zeros(0), np.zeros(0, dtype=bool)
+)
 
 
 @dataclass(frozen=True, eq=False)
 class Layout:
-    """How rows become a `Run`: with the `named` trends and seasons, lags of the covariates, and `closures`."""
+    """How rows become a `Run`: with `named` trends and seasons, lags of covariates, and `closures`."""
 
     named: list[Named]
     covariate_lags: int = 0
@@ -57,7 +59,14 @@ class CleanedData:
     cleans: bool = False  # whether other data are to lose their codes too
 
     @classmethod
-    def of(cls, given: Runs, layout: Layout, dt: Any = 1.0, wrong: WrongCells = NO_WRONG_CELLS, cleans: bool = False) -> "CleanedData":
+    def of(
+        cls,
+        given: Runs,
+        layout: Layout,
+        dt: Any = 1.0,
+        wrong: WrongCells = NO_WRONG_CELLS,
+        cleans: bool = False,
+    ) -> "CleanedData":
         mask = np.zeros(given.values.shape, dtype=bool)
         mask[wrong.row, wrong.column] = True
         clean = given.without(mask) if mask.any() else given
@@ -95,7 +104,9 @@ class CleanedData:
         table = self.given.values
         row, column, expected, _ = (part[~self.wrong.is_real] for part in self.wrong)
         times = table.index[row].set_names([*table.index.names[:-1], "time"]).to_frame(index=False)
-        return times.assign(series=table.columns[column], value=table.to_numpy()[row, column], expected=expected)
+        return times.assign(
+            series=table.columns[column], value=table.to_numpy()[row, column], expected=expected
+        )
 
 
 def as_run(
@@ -121,7 +132,9 @@ def _one_run(data: SeriesData, dt: Any, home: int, layout: Layout, clock: Clock)
     index = data.values.index
     position = clock.positions(index)
     known = deterministic_terms(layout.named, position)
-    given, given_terms = covariate_columns(data.exog.to_numpy(), list(data.exog.columns), layout.covariate_lags)
+    given, given_terms = covariate_columns(
+        data.exog.to_numpy(), list(data.exog.columns), layout.covariate_lags
+    )
     return Run(
         values=as_tensor(data.values),
         covariates=as_tensor(np.column_stack([given, *known.values()])),

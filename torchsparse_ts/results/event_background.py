@@ -16,7 +16,7 @@ Row = dict[str, Any]
 
 
 def closure_rows(varying: Varying, clock: Clock, marks: pd.Index, unit: float) -> list[Row]:
-    """`size` is how long each lasts. A time that is rounded to a `unit` is taken to have been rounded down."""
+    """`size` is how long each lasts. A time rounded to a `unit` is taken to have been rounded down."""
     hours = varying.hours
     spans = []
     for period, start, length in hours.closures:
@@ -26,9 +26,22 @@ def closure_rows(varying: Varying, clock: Clock, marks: pd.Index, unit: float) -
     for low, high in hours.holidays:
         lost = usual.open_spans(low, high)
         lengths = np.diff(lost)[:, 0]
-        spans.append(("holiday" if hours.closures else "outage", np.nan, lost[(lengths > lengths.max() / 2).argmax(), 0], lengths.sum()))
+        spans.append(
+            (
+                "holiday" if hours.closures else "outage",
+                np.nan,
+                lost[(lengths > lengths.max() / 2).argmax(), 0],
+                lengths.sum(),
+            )
+        )
     return [
-        {"kind": kind, "period": period, "time": _label(clock, time + unit / 2), "size": size, "series": tuple(marks)}
+        {
+            "kind": kind,
+            "period": period,
+            "time": _label(clock, time + unit / 2),
+            "size": size,
+            "series": tuple(marks),
+        }
         for kind, period, time, size in spans
     ]
 

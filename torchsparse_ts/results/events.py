@@ -129,9 +129,13 @@ class HawkesResult(Result):
     def notes(self) -> list[str]:
         notes = []
         if self.targets is not None:
-            notes.append("Each row is a source's kernel on a target: the lag at which it ends, and its integral.")
+            notes.append(
+                "Each row is a source's kernel on a target: the lag at which it ends, and its integral."
+            )
         if tied := sum(int((np.diff(part.times) == 0).sum()) for part in self.log.events):
-            notes.append(f"Events that share their time with another, and so are not excited by it: {tied:,}.")
+            notes.append(
+                f"Events that share their time with another, and so are not excited by it: {tied:,}."
+            )
         return notes
 
     def attributes(self) -> dict[str, Any]:
@@ -153,10 +157,14 @@ class HawkesResult(Result):
         if exog is None:
             return self.intensity
         old = self.varying
-        _, times, values = read_covariates(as_timed(exog), old.exog_levels, self.log.clock, np.inf, old.exog_names)
+        _, times, values = read_covariates(
+            as_timed(exog), old.exog_levels, self.log.clock, np.inf, old.exog_names
+        )
         earlier = old.exog_times < times[0]
         varying = replace(
-            old, exog_times=np.append(old.exog_times[earlier], times), exog=np.vstack([old.exog[earlier], values])
+            old,
+            exog_times=np.append(old.exog_times[earlier], times),
+            exog=np.vstack([old.exog[earlier], values]),
         )
         return replace(self.intensity, baseline=replace(self.intensity.baseline, varying=varying))
 
@@ -275,17 +283,27 @@ class LikelihoodResult(HawkesResult):
         facts = super().facts()
         if self.log.blocks.rounded:
             radius = self.spectral_radius
-            dispersion = np.average([each.dispersion for each in self.fit.targets], weights=self.fit.n_rows.reshape(-1))
-            facts["Ratio between bins"] = f"{radius:.3g}, if the excess variance within a bin is over-dispersion"
-            facts["Ratio with the excess"] = f"{1 - (1 - radius) / dispersion**0.5:.3g}, if it is all excitation"
+            dispersion = np.average(
+                [each.dispersion for each in self.fit.targets], weights=self.fit.n_rows.reshape(-1)
+            )
+            facts["Ratio between bins"] = (
+                f"{radius:.3g}, if the excess variance within a bin is over-dispersion"
+            )
+            facts["Ratio with the excess"] = (
+                f"{1 - (1 - radius) / dispersion**0.5:.3g}, if it is all excitation"
+            )
         return facts
 
     def notes(self) -> list[str]:
         notes = super().notes()
         if self.log.blocks.rounded:
-            notes.append(f"Times are rounded to {self.log.blocks.width:.4g}, and counts cannot tell those two apart.")
+            notes.append(
+                f"Times are rounded to {self.log.blocks.width:.4g}, and counts cannot tell those two apart."
+            )
         if max(each.beyond for each in self.fit.targets) > BEYOND:
-            notes.append("Excitation goes on beyond max_lag, so the branching ratios are too low. Try a longer one.")
+            notes.append(
+                "Excitation goes on beyond max_lag, so the branching ratios are too low. Try a longer one."
+            )
         return notes
 
     def _refitted_rows(self, coef: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -302,7 +320,13 @@ class LikelihoodResult(HawkesResult):
             rows.append({"kind": "run levels", "size": np.median(levels.std(1)), "series": tuple(log.marks)})
         ratios = np.diff(log.blocks.lags) @ self.fit.common
         if (having := ratios != 0).any():
-            rows.append({"kind": "common input", "size": np.median(ratios[having]), "series": tuple(log.marks[having])})
+            rows.append(
+                {
+                    "kind": "common input",
+                    "size": np.median(ratios[having]),
+                    "series": tuple(log.marks[having]),
+                }
+            )
         return rows
 
     def _strays(self) -> np.ndarray:

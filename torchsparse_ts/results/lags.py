@@ -17,7 +17,6 @@ from torchsparse_ts.links.panel import Panel
 from torchsparse_ts.results.result import Facts
 from torchsparse_ts.results.series import SeriesResult
 
-
 EXPLOSIVE = 4.0  # the logarithm of what a root would make a shock grow to over the record
 
 

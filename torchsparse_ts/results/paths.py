@@ -26,7 +26,9 @@ class PathResult(SeriesResult):
         facts = super().facts()
         if self.process.increments.noisy:
             share = float(self.process.blur.max())
-            facts["Measurement noise"] = f"up to {share:.0%} of a step's variance; older states are the instruments"
+            facts["Measurement noise"] = (
+                f"up to {share:.0%} of a step's variance; older states are the instruments"
+            )
         return facts
 
     def attributes(self) -> dict[str, Any]:
@@ -86,7 +88,7 @@ class OrnsteinUhlenbeckResult(PathResult):
         if self.growth < 0:
             return ""
         return (
-            f"The fit is not stationary: its drift matrix has an eigenvalue with real part {self.growth:.3g}. "
+            f"The fit is not stationary: its drift has an eigenvalue with real part {self.growth:.3g}. "
             "It has no mean level, and intervals may not hold; try deterministic='trend', or differences."
         )
 

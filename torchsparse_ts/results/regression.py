@@ -14,7 +14,7 @@ from torchsparse_ts.results.result import Facts, Result, rows_used
 
 @dataclass(frozen=True, eq=False)
 class RegressionResult(Result):
-    """`columns` are those of a DataFrame, with a term for each of `levels`. `rows` says how rows were taken."""
+    """`columns` are a DataFrame's, with a term for each of `levels`. `rows` says how rows were taken."""
 
     regression: Fit
     columns: pd.Index | None
@@ -30,4 +30,8 @@ class RegressionResult(Result):
 
     def attributes(self) -> dict[str, Any]:
         table = pd.DataFrame(np.zeros((1, self.fit.design.features.n_columns)), columns=self.columns)
-        return super().attributes() | {"inputs_": self.fit.fitted.columns.numpy()} | features_seen(table, labelled=self.columns is not None)
+        return (
+            super().attributes()
+            | {"inputs_": self.fit.fitted.columns.numpy()}
+            | features_seen(table, labelled=self.columns is not None)
+        )

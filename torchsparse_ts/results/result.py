@@ -35,7 +35,7 @@ class Contrasts(NamedTuple):
 
 
 class Result:
-    """A fit with the user's labels. With `by_target`, `coef_` has a dimension for the target even if there is one."""
+    """A fit with the user's labels. With `by_target`, `coef_` has a dimension even for one target."""
 
     by_target: ClassVar[bool] = False
 

@@ -67,7 +67,9 @@ class SeriesResult(Result):
 
     @cached_property
     def background(self) -> SeriesBackground:
-        return SeriesBackground(self.process, self.data.run, self.data.clean.values, self.data.layout.closures)
+        return SeriesBackground(
+            self.process, self.data.run, self.data.clean.values, self.data.layout.closures
+        )
 
     def facts(self) -> Facts:
         facts = _row_facts(self.data.clean, self.process)
@@ -76,7 +78,10 @@ class SeriesResult(Result):
         facts |= background_facts(self.background.found, self.calendar, len(self.series))
         first, second = np.nonzero(np.triu(self.twins))
         if len(first):
-            pairs = [f"{self.series[one]}' and '{self.series[other]}" for one, other in zip(first, second, strict=True)]
+            pairs = [
+                f"{self.series[one]}' and '{self.series[other]}"
+                for one, other in zip(first, second, strict=True)
+            ]
             facts["Twins"] = f"{listed(pairs)}: a link from either may be the other's"
         is_real = self.data.wrong.is_real
         if not is_real.all():
@@ -86,7 +91,11 @@ class SeriesResult(Result):
         return facts
 
     def attributes(self) -> dict[str, Any]:
-        return super().attributes() | {"background_": self.background.found.copy(), "outliers_": self.data.errors, "inputs_": self._inputs()}
+        return super().attributes() | {
+            "background_": self.background.found.copy(),
+            "outliers_": self.data.errors,
+            "inputs_": self._inputs(),
+        }
 
     @cached_property
     def panel(self) -> Panel | None:
@@ -116,7 +125,7 @@ class SeriesResult(Result):
 
     @cached_property
     def link_p_values(self) -> np.ndarray:
-        """(target, terms): for each selected link between two series, that of the tests in `links`; else 0."""
+        """(target, terms): for each selected link between two series, that of `links`' test; else 0."""
         found = np.zeros(self.listed.shape)
         if self.panel is not None:
             wanted = self.panel.selected & self.panel.is_link & ~self.terms.own[:, :-1]
@@ -149,7 +158,13 @@ class SeriesResult(Result):
         return data.as_given(np.split(table, data.starts[1:]), X)
 
     def drawn(
-        self, steps: Any, n_paths: int, request: Request, history: Any, random_state: int | None, tabulate: Tabulate
+        self,
+        steps: Any,
+        n_paths: int,
+        request: Request,
+        history: Any,
+        random_state: int | None,
+        tabulate: Tabulate,
     ) -> Any:
         """A table of what follows each run of `history`, or of the fitted data."""
         require_room(len(steps) if isinstance(steps, pd.Index) else steps, n_paths, len(self.series))
@@ -192,7 +207,9 @@ class SeriesResult(Result):
     def _inputs(self) -> np.ndarray:
         """The background's columns come last, and are none of the user's features."""
         used = self.process.fit.fitted.columns.numpy()
-        n_background = np.count_nonzero(self.terms.group[: len(self.terms) - self.fit.has_intercept] == Group.BACKGROUND)
+        n_background = np.count_nonzero(
+            self.terms.group[: len(self.terms) - self.fit.has_intercept] == Group.BACKGROUND
+        )
         return used[..., : used.shape[-1] - n_background]
 
     def _covariates(self, request: Request) -> Any:
@@ -207,7 +224,7 @@ class SeriesResult(Result):
     def _placed(
         self, data: Runs, homes: list[int] | None, request: Request, asked: pd.Index
     ) -> tuple[Process, Run]:
-        """The process that suits the data, and the data as it takes them. The request is about `asked` times."""
+        """The process that suits the data, and the data as it takes them, for the `asked` times."""
         is_lost = homes is None and self._needs_time
         if is_lost:
             warn(
@@ -218,7 +235,9 @@ class SeriesResult(Result):
         process = self.plain if is_lost else self.process
         return process, self._as_run(data, homes, self._steps(data, homes, request), process)
 
-    def _last_rows(self, runs: Runs, number: int, home: list[int] | None, process: Process, count: int) -> Run:
+    def _last_rows(
+        self, runs: Runs, number: int, home: list[int] | None, process: Process, count: int
+    ) -> Run:
         """Of one run. A newer history comes without covariates, which are then missing."""
         part = runs.parts[number]
         values = part.values.iloc[-count:]
@@ -249,7 +268,11 @@ class SeriesResult(Result):
     def _like_fit(self, x: Any, name: str) -> Runs:
         fitted = self.data.given
         data = fitted.like(x, name)
-        if self.data.layout.named and data.clock is not fitted.clock and fitted.homes_of(data, by_run=False) is None:
+        if (
+            self.data.layout.named
+            and data.clock is not fitted.clock
+            and fitted.homes_of(data, by_run=False) is None
+        ):
             raise ValueError(
                 f"The trend and seasons need each row's time. Index {name} like the fitted data; "
                 "an array will do only after a fit to an array, and if it starts with the same rows."

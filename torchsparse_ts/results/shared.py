@@ -63,7 +63,9 @@ class SharedResult(LagResult):
     def summary(self, title: str, table: pd.DataFrame, selected: str, alpha: float, method: str) -> Summary:
         table = pd.concat([self.shared_table(alpha), table])
         summary = super().summary(title, table, selected, alpha, method)
-        note = f"Rows of {ALL} are shared by all series, with errors clustered by time. The others come on top."
+        note = (
+            f"Rows of {ALL} are shared by all series, with errors clustered by time. The others come on top."
+        )
         facts = {name: value for name, value in summary.facts.items() if name != "Weights"}
         return Summary(title, facts, summary.table, (note, *summary.notes))
 
@@ -107,7 +109,9 @@ class SharedResult(LagResult):
         if request.exposure is not None:
             return process, exposed(run, data, Exposure.of(request.exposure, data, asked))
         if homes is None and self._exposure_varies:
-            raise ValueError("The exposure varies, and these rows have no time. Label them, or pass exposure=.")
+            raise ValueError(
+                "The exposure varies, and these rows have no time. Label them, or pass exposure=."
+            )
         return process, exposed(run, data, self.exposure)
 
     def _homes(self, data: Runs) -> list[int] | None:

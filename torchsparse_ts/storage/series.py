@@ -16,7 +16,7 @@ from torchsparse_ts.design.basis import placed
 from torchsparse_ts.design.closed_slots import ClosedSlots
 from torchsparse_ts.design.increments import Increments
 from torchsparse_ts.design.run import Run
-from torchsparse_ts.design.shared import Sharing
+from torchsparse_ts.design.shared import Sharing, mean_term
 from torchsparse_ts.design.shared_fit import Known, SharedFit
 from torchsparse_ts.estimation.family import Gaussian
 from torchsparse_ts.estimation.options import Options
@@ -93,6 +93,8 @@ def restored_shared(stored: Stored, sharing_of: Callable[[Runs], Sharing], optio
     data = _restored_data(stored, counts=exposure is not None)
     sharing, links = sharing_of(data.given), stored["links"]
     run = exposed(data.run, data.given, exposure)
+    compared = [name for name in sharing.layout(run) if mean_term(name) in stored["fits"][0]["shared"]]
+    sharing = replace(sharing, compared=tuple(compared))
     estimates = []
 
     def process(whole: Run, background: Background, own: Stored) -> SharedProcess:

@@ -3,8 +3,10 @@
 import importlib.util
 import os
 import shutil
+import sysconfig
 from collections.abc import Callable
 from functools import cache
+from pathlib import Path
 
 import torch
 from torch import Tensor
@@ -99,9 +101,10 @@ def _vertex(matrices: Tensor, state: State) -> Tensor:
 
 @cache
 def fused_advance(device: torch.device) -> Callable[[State, int, int], None] | None:
-    """The Triton kernels, where they can run. Triton builds its launcher with a C compiler."""
+    """The Triton kernels, where they can run. Triton builds its launcher from C and Python's headers."""
     compiler = os.environ.get("CC") or shutil.which("gcc") or shutil.which("clang")
-    if not (device.type == "cuda" and compiler and importlib.util.find_spec("triton")):
+    has_headers = Path(sysconfig.get_path("include"), "Python.h").exists()
+    if not (device.type == "cuda" and compiler and has_headers and importlib.util.find_spec("triton")):
         return None
     from torchsparse_ts.solvers.admm import fused
 
