@@ -8,7 +8,7 @@ import torch
 
 import torchsparse_ts as ts
 from experiments import common, designs
-from experiments.benchmarks import solver
+from experiments.benchmarks.problems import standardised
 from experiments.two_step import paper_tables
 
 DEPTH = 0.2  # of λmax: where the rows' true supports are found
@@ -29,7 +29,7 @@ def main(argv: list[str] | None = None) -> None:
     counts = ts.simulate.inar(
         designs.network(args.series, generator)[None], 0.5, args.steps + 1, generator=generator
     )
-    X, y, lams = solver.standardised(counts[:-1], counts[1:].T, DEPTH)
+    X, y, lams = standardised(counts[:-1], counts[1:].T, DEPTH)
     seconds, path = common.timed(lambda: ts.dantzig_path(X, y, lams, method="admm"), 2)
     cpu_seconds, reference = common.timed(partial(ts.dantzig_path, X.cpu(), y.cpu(), lams.cpu()))
     torch.testing.assert_close(

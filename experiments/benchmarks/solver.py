@@ -13,8 +13,8 @@ from torch import Generator, Tensor
 import torchsparse_ts as ts
 from experiments import common, designs
 from experiments.benchmarks import highs
+from experiments.benchmarks.problems import standardised
 
-N_LAMBDAS = 20
 # The full programme has 2p² entries; beyond this size it is many times slower than generation.
 MAX_FULL_PROGRAMME = 1000
 AGREEMENT = 1e-6
@@ -47,15 +47,6 @@ WORKLOADS: dict[str, Callable[[Generator, int], tuple[Tensor, Tensor, float]]] =
     "wide": partial(wide, n=500, p=5000, depth=0.04),
     "huge": partial(wide, n=1000, p=50_000, depth=0.05),
 }
-
-
-def standardised(X: Tensor, y: Tensor, depth: float) -> tuple[Tensor, Tensor, Tensor]:
-    """Standardised columns, centred responses, and for each a grid of λ down to `depth` times λmax."""
-    X = X - X.mean(-2, keepdim=True)
-    X = (X / X.square().mean(-2, keepdim=True).sqrt()).contiguous()
-    y = (y - y.mean(-1, keepdim=True)).contiguous()
-    largest = (y.unsqueeze(-2) @ X).abs().amax(-1) / y.shape[-1]
-    return X, y, largest * torch.as_tensor(np.geomspace(0.95, depth, N_LAMBDAS), device=X.device)
 
 
 def peer(solve: Callable[..., np.ndarray], X: np.ndarray, y: np.ndarray, lams: np.ndarray) -> np.ndarray:

@@ -8,7 +8,7 @@ import pytest
 
 import torchsparse_ts as ts
 from experiments.benchmarks import pca as benchmark
-from experiments.pca import accuracy, detection, macro, paper_table, temperatures
+from experiments.pca import accuracy, coverage, detection, macro, paper_table, temperatures
 
 
 @pytest.fixture(scope="module")
@@ -29,6 +29,11 @@ def test_accuracy(run):
 def test_detection(run):
     table = run(detection, "pca_detection", "--shapes", "60x20", "--replications", 2)
     assert table["60x20"].tolist() == [0] * len(detection.NOISES)
+
+
+def test_coverage(run):
+    row = run(coverage, "pca_coverage", "--replications", 3).loc["serial-noise"]
+    assert row["zero loadings"] == pytest.approx(0.95, abs=0.04)
 
 
 def test_paper_table(run):

@@ -157,10 +157,10 @@ def _compared(fit: SharedFit, run: Run) -> SharedFit:
     if not sharing.compared:
         return fit
     wider = SharedFit.of(sharing, run, fit.links, fit)
-    t = (wider.theta / wider.stderr())[len(fit.links) :][
+    t = (wider.theta / wider.stderr())[len(fit.links) :].numpy()[
         np.isin(wider.terms.name, [*map(mean_term, sharing.compared)])
     ]
-    return wider if (t.abs() > COMMON_CHANGE).any() else fit
+    return wider if (np.abs(t) > COMMON_CHANGE).any() else fit
 
 
 def _with_links(fit: SharedFit, background: Background, run: Run, options: Options) -> tuple[SharedFit, Fit]:

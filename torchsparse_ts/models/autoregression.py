@@ -4,7 +4,6 @@ from dataclasses import KW_ONLY, dataclass
 from typing import Any, Self
 
 from torchsparse_ts.design.lags import Lags
-from torchsparse_ts.linalg.autograd import with_autograd
 from torchsparse_ts.models.lag_model import LagModel
 
 
@@ -112,7 +111,6 @@ class Autoregression(LagModel):
     select: str = "auto"
     basis: Any = None
 
-    @with_autograd
     def fit(self, x: Any, exog: Any = None) -> Self:
         """Fit a series (T,) or a panel (T, series). The row of `exog` at time t enters the mean of xₜ.
 

@@ -5,7 +5,6 @@ from typing import Any, Self
 
 from torchsparse_ts.estimation.options import Options
 from torchsparse_ts.fitting.paths import PathFitter
-from torchsparse_ts.linalg.autograd import with_autograd
 from torchsparse_ts.models.path_model import PathModel
 
 
@@ -101,7 +100,6 @@ class Diffusion(PathModel):
     select: str = "auto"
     basis: Any = None
 
-    @with_autograd
     def fit(self, x: Any, exog: Any = None, dt: Any = None) -> Self:
         """Fit a path (T,) or (T, series). `dt` is the time between rows: by default, that of the index.
 

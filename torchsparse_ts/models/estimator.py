@@ -2,16 +2,25 @@
 
 import os
 from copy import copy
+from inspect import isfunction
 from typing import Any, Self
 
 from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted
 
+from torchsparse_ts.linalg.autograd import with_autograd
 from torchsparse_ts.storage import archive
 from torchsparse_ts.storage.fits import Stored
 
 
 class Estimator(BaseEstimator):
+    def __init_subclass__(cls, **options: Any) -> None:
+        """Every public method is shielded from the caller's global settings of torch."""
+        super().__init_subclass__(**options)
+        for name, member in list(vars(cls).items()):
+            if isfunction(member) and not name.startswith("_"):
+                setattr(cls, name, with_autograd(member))
+
     def save(self, path: str | os.PathLike) -> None:
         """Write the settings, data and coefficients to one file, which every later `ts.load` opens.
 

@@ -13,7 +13,6 @@ from torchsparse_ts.design.event_bins import Events
 from torchsparse_ts.design.event_blocks import Blocks
 from torchsparse_ts.fitting.events import EventFitter, has_common_input
 from torchsparse_ts.forecast.paths import N_PATHS, require_room
-from torchsparse_ts.linalg.autograd import with_autograd
 from torchsparse_ts.models.base import TwoStepModel
 from torchsparse_ts.report.diagnostics import DEFAULT_LAGS, Diagnostics, diagnose
 from torchsparse_ts.report.edges import pair_tests, with_false_discoveries_controlled
@@ -116,7 +115,6 @@ class Hawkes(TwoStepModel[HawkesResult]):
     signed: bool = False
     variance: Any = "mean"
 
-    @with_autograd
     def fit(
         self,
         times: Any,

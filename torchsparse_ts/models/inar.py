@@ -3,7 +3,6 @@
 from dataclasses import dataclass
 from typing import Any, Self
 
-from torchsparse_ts.linalg.autograd import with_autograd
 from torchsparse_ts.models.lag_model import LagModel
 
 
@@ -96,7 +95,6 @@ class INAR(LagModel):
 
     _counts = True
 
-    @with_autograd
     def fit(self, counts: Any, exog: Any = None, *, exposure: Any = None) -> Self:
         """Fit counts (T,) or (T, series). The row of `exog` at time t enters the mean of the count at t.
 

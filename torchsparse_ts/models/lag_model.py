@@ -40,7 +40,6 @@ class LagModel(SeriesModel[LagResult]):
     neighbours: Any = None
     cov_type: str = "hc3"
 
-    @with_autograd
     def predict(
         self, X: Any, exog: Any = None, *, exposure: Any = None, combine: bool = False
     ) -> pd.Series | pd.DataFrame | np.ndarray:
@@ -50,7 +49,6 @@ class LagModel(SeriesModel[LagResult]):
         """
         return self._fitted().predicted(X, Request(exog, exposure, combine=combine))
 
-    @with_autograd
     def log_likelihood(
         self, X: Any, exog: Any = None, *, exposure: Any = None, combine: bool = False
     ) -> pd.Series | pd.DataFrame | np.ndarray:
@@ -97,7 +95,6 @@ class LagModel(SeriesModel[LagResult]):
             raise ValueError("A graph needs a panel of at least two series.")
         return graph_table(result.series, *result.graph(fdr), fdr)
 
-    @with_autograd
     def impulse_response(
         self, shock: Any, steps: int, alpha: float = 0.05, *, cumulative: bool = False
     ) -> pd.DataFrame:
@@ -134,7 +131,6 @@ class LagModel(SeriesModel[LagResult]):
         )
         return table
 
-    @with_autograd
     def connectedness(self, steps: int) -> pd.DataFrame:
         """The share of each target's forecast error variance, `steps` ahead, that each source's shocks make.
 

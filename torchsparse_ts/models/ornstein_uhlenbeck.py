@@ -3,7 +3,6 @@
 from dataclasses import dataclass
 from typing import Any, Self
 
-from torchsparse_ts.linalg.autograd import with_autograd
 from torchsparse_ts.models.path_model import PathModel
 from torchsparse_ts.results.paths import OrnsteinUhlenbeckResult
 
@@ -95,7 +94,6 @@ class OrnsteinUhlenbeck(PathModel):
     keep: Any = "own"
     variance: Any = "constant"
 
-    @with_autograd
     def fit(self, Y: Any, dt: Any = None, exog: Any = None) -> Self:
         """Fit a panel (T, series) or a series. `dt` is the time between rows: by default, the index's.
 

@@ -10,7 +10,6 @@ from torchsparse_ts.data.runs import Runs
 from torchsparse_ts.estimation.options import Options
 from torchsparse_ts.fitting.paths import PathFitter
 from torchsparse_ts.fitting.search import calendar_of
-from torchsparse_ts.linalg.autograd import with_autograd
 from torchsparse_ts.models.series import SeriesModel
 from torchsparse_ts.results.paths import PathResult
 from torchsparse_ts.results.series import Request
@@ -25,12 +24,10 @@ class PathModel(SeriesModel[PathResult]):
 
     scheme: str = "trapezoid"
 
-    @with_autograd
     def predict(self, X: Any, exog: Any = None, dt: Any = None) -> pd.Series | pd.DataFrame | np.ndarray:
         """Where the drift takes each row's predecessor, row for row with `X`; NaN after a gap."""
         return self._fitted().predicted(X, Request(exog, dt=dt))
 
-    @with_autograd
     def log_likelihood(
         self, X: Any, exog: Any = None, dt: Any = None
     ) -> pd.Series | pd.DataFrame | np.ndarray:

@@ -20,7 +20,6 @@ from torchsparse_ts.data.tables import (
 )
 from torchsparse_ts.estimation.sandwich import COV_TYPES
 from torchsparse_ts.fitting.regression import allowing_for_dependence, column_terms, fit_rows
-from torchsparse_ts.linalg.autograd import with_autograd
 from torchsparse_ts.linalg.rows import Rows
 from torchsparse_ts.models.base import TwoStepModel
 from torchsparse_ts.results.regression import RegressionResult
@@ -108,7 +107,6 @@ class TwoStepRegressor(RegressorMixin, TwoStepModel[RegressionResult]):
     self_weight: Any = False
     cov_type: str = "auto"
 
-    @with_autograd
     def fit(self, X: Any, y: Any) -> Self:
         """Fit to features `X` (n, d) and a response `y` (n,)."""
         if y is None:

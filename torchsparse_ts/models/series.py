@@ -12,7 +12,6 @@ from torchsparse_ts.data.runs import Runs
 from torchsparse_ts.estimation.terms import Group
 from torchsparse_ts.fitting.search import Search
 from torchsparse_ts.forecast.paths import N_PATHS
-from torchsparse_ts.linalg.autograd import with_autograd
 from torchsparse_ts.models.base import TwoStepModel
 from torchsparse_ts.report.diagnostics import DEFAULT_LAGS, Diagnostics, diagnose
 from torchsparse_ts.report.edges import pair_tests, with_false_discoveries_controlled
@@ -37,7 +36,6 @@ class SeriesModel(TwoStepModel[AnyResult]):
     def _search(self) -> Search:
         return Search.of(self.deterministic, self.factors, self.outliers)
 
-    @with_autograd
     def forecast(
         self,
         steps: Any,
@@ -83,7 +81,6 @@ class SeriesModel(TwoStepModel[AnyResult]):
             steps, n_paths, request, history, random_state, partial(with_intervals, level=level)
         )
 
-    @with_autograd
     def forecast_paths(
         self,
         steps: Any,

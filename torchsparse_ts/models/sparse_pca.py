@@ -8,6 +8,7 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 import torch
+from scipy import special
 from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils.validation import check_is_fitted
@@ -32,6 +33,7 @@ from torchsparse_ts.models.estimator import Estimator
 from torchsparse_ts.pca.baseline import Baseline, adjusted_variances, remove_baseline
 from torchsparse_ts.pca.components import Component, Settings, components
 from torchsparse_ts.pca.gaps import fill_gaps
+from torchsparse_ts.pca.intervals import freedom
 from torchsparse_ts.pca.panel import DEFAULT_CLIP, clip_columns
 from torchsparse_ts.pca.penalised import MAX_ITER, PENALTIES
 from torchsparse_ts.report.summary import Summary
@@ -78,6 +80,8 @@ class SparsePCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
         The paper's β, whose squared length is the component's variance less the penalty's shrinkage.
     explained_variance_, explained_variance_ratio_ : ndarray, shape (k,)
         The variance that each score adds to those before it, in the unclipped data.
+    loading_estimate_, loading_stderr_ : ndarray, shape (k, p)
+        Behind `conf_int`. NaN for a component that is not detected.
     detected_, evidence_ : ndarray, shape (k,)
         Whether the columns move together more than independent series would: `evidence_ > 0`.
     lam_, radius_, converged_ : ndarray, shape (k,)
@@ -87,7 +91,7 @@ class SparsePCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
     outliers_ : DataFrame
         Codes such as −9999, which were treated as missing unless `clip` is None: `time`, `series`, `value`
         and `expected`.
-    n_components_, n_iter_ : int
+    n_components_, n_iter_, n_samples_ : int
     n_features_in_, feature_names_in_ : int, ndarray
         As in scikit-learn.
 
@@ -173,6 +177,34 @@ class SparsePCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
         check_is_fitted(self)
         index = self._names if self._fitted_columns is None else self._fitted_columns
         return pd.DataFrame(self.components_.T, index=index, columns=self.get_feature_names_out())
+
+    def conf_int(self, alpha: float = 0.05, component: int = 0) -> pd.DataFrame:
+        """Intervals for every loading of a detected `component`, selected or not.
+
+        They allow for serial dependence, and take the components before this one as known.
+
+        Returns
+        -------
+        DataFrame
+            A row for each column of X: its sparse `loading`, and the `estimate`, `stderr`, `lower` and
+            `upper` of plain PCA on that column and the selected ones.
+        """
+        loadings = self.loadings()
+        _require("component", component, Integral, 0, self.n_components_ - 1)
+        if not 0 < alpha < 1:
+            raise ValueError(f"alpha must lie between 0 and 1, got {alpha!r}.")
+        if not self.detected_[component]:
+            raise ValueError(
+                f"Component {component} is not detected: it could arise from independent columns, and then "
+                "there are no loadings to cover."
+            )
+        if not hasattr(self, "loading_stderr_"):
+            raise ValueError("This model was saved by a release that kept no errors. Fit it again.")
+        estimate, stderr = self.loading_estimate_[component], self.loading_stderr_[component]
+        reach = stderr * special.stdtrit(freedom(self.n_samples_), 1 - alpha / 2)
+        bounds = {"lower": (estimate - reach).clip(-1, 1), "upper": (estimate + reach).clip(-1, 1)}
+        table = {"loading": self.components_[component], "estimate": estimate, "stderr": stderr}
+        return pd.DataFrame(table | bounds, loadings.index)
 
     def summary(self, top: int = 8) -> Summary:
         """What each component explains, whether it is detected, and its `top` largest loadings by name."""
@@ -298,7 +330,10 @@ def _results(
     mean, trend, scale, variances = (part.cpu().numpy() for part in baseline)
     (n, p), varies = table.shape, variances > 0
     beta, center = np.zeros((2, len(found), p))
+    refits = np.full((2, len(found), p), np.nan)
     for row, component in enumerate(found):
+        if component.refit is not None:
+            refits[:, row, varies] = torch.stack(component.refit).cpu().numpy()
         beta[row, varies], center[row, varies] = component.beta.cpu().numpy(), component.center.cpu().numpy()
     kinds = {"lam": float, "radius": float, "evidence": float, "converged": bool}
     results: dict[str, Any] = {
@@ -317,6 +352,9 @@ def _results(
     explained = adjusted_variances(torch.from_numpy(scores)).numpy()
     return results | {
         "beta_": beta,
+        "loading_estimate_": refits[0],
+        "loading_stderr_": refits[1],
+        "n_samples_": n,
         "center_": center,
         "detected_": results["evidence_"] > 0,
         "n_components_": len(found),

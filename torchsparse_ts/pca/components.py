@@ -10,6 +10,7 @@ from torch import Tensor
 
 from torchsparse_ts.linalg.power import unit
 from torchsparse_ts.pca.covariance import leading_sign
+from torchsparse_ts.pca.intervals import Loadings, refitted
 from torchsparse_ts.pca.panel import Panel
 from torchsparse_ts.pca.penalised import MAX_ITER, sparse_pca
 from torchsparse_ts.pca.pilot import Pilot, assess, find_pilot
@@ -45,6 +46,7 @@ class Component(NamedTuple):
     evidence: Tensor
     converged: Tensor
     n_iter: Tensor
+    refit: Loadings | None = None  # of one that is detected
 
 
 @torch.inference_mode()
@@ -53,7 +55,10 @@ def components(data: Tensor, settings: Settings) -> Iterator[Component]:
     panel = Panel(data)
     for center in repeat(None) if settings.centers is None else settings.centers:
         component = _component(panel, settings, center)
-        yield _oriented(component) if center is None else component
+        component = _oriented(component) if center is None else component
+        if component.evidence > 0 and component.beta.any():
+            component = component._replace(refit=refitted(panel.data, component.beta))
+        yield component
         panel.deflate(unit(component.beta))
 
 

@@ -84,13 +84,19 @@ def kernels(table: Any, ax: "Axes | None" = None) -> "Axes":
 
 
 def loadings(table: Any, component: int = 0, ax: "Axes | None" = None) -> "Axes":
-    """One column of `SparsePCA.loadings()`, as bars. If few are not zero, only those are shown."""
-    table = table_of(table, "loadings")
+    """One column of `SparsePCA.loadings()`, as bars. If few are not zero, only those are shown.
+
+    Given the model, a detected component's bars get their 95% intervals.
+    """
+    model, table = table, table_of(table, "loadings")
     if not -table.shape[1] <= component < table.shape[1]:
         raise ValueError(f"There is no component {component}: the fit has {table.shape[1]}.")
     values, ax = table.iloc[:, component], axes_of(ax)
-    if 0 < np.count_nonzero(values) <= MAX_LABELS:
-        values = values[values != 0]
+    shown = (values != 0).to_numpy() | (not 0 < np.count_nonzero(values) <= MAX_LABELS)
+    values = values[shown]
+    if hasattr(model, "loading_stderr_") and model.detected_[component] and len(values) <= MAX_LABELS:
+        intervals = model.conf_int(component=component % table.shape[1])[shown]
+        ax.vlines(np.arange(len(values)), intervals["lower"], intervals["upper"], color="black", zorder=3)
     ax.bar(
         np.arange(len(values)),
         values,

@@ -1,0 +1,34 @@
+"""Devices that cannot serve."""
+
+import pytest
+import torch
+
+import torchsparse_ts as ts
+from torchsparse_ts.fitting import engine
+
+
+def test_a_default_device_does_not_reach_a_fit(rng):
+    x = rng.poisson(3, (200, 3))
+    expected = ts.INAR(2).fit(x)
+    with torch.device("meta"):
+        model = ts.INAR(2).fit(x)
+        found = model.granger(), model.forecast(2)
+    assert found[0].equals(expected.granger())
+    assert found[1].equals(expected.forecast(2))
+
+
+def test_mps_is_refused_by_name(rng):
+    with pytest.raises(ValueError, match="no float64"):
+        ts.Autoregression(1, device="mps").fit(rng.normal(size=50))
+
+
+def test_a_full_gpu_leaves_the_fit_to_the_cpu(monkeypatch, rng):
+    def full(*_):
+        raise torch.OutOfMemoryError
+
+    x = rng.normal(size=(100, 2)).cumsum(0)
+    expected = ts.Autoregression(1).fit(x).coef_
+    monkeypatch.setattr(engine, "choose_device", lambda *_: torch.device("cuda"))
+    monkeypatch.setattr(engine, "moved", full)
+    with pytest.warns(UserWarning, match="out of memory"):
+        assert (ts.Autoregression(1).fit(x).coef_ == expected).all()

@@ -1,0 +1,60 @@
+"""Estimates and errors of a component's loadings, by the delta method, which allow for serial dependence.
+
+Selected loadings are those of plain PCA on the selected columns. Any other is that of PCA on the scores and
+its column. Each is a mean of terms over time, whose variance is read from their slowest cosines.
+"""
+
+import math
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+# Of n^(2/3): the number of cosines (Lazarus, Lewis, Stock and Watson, 2018).
+COSINES = 0.4
+MAX_COSINES = 200  # Their t is then as good as normal.
+
+
+class Loadings(NamedTuple):
+    """Each is (p,). The `estimate` over its `stderr` follows Student's t, with `freedom(n)` degrees."""
+
+    estimate: Tensor
+    stderr: Tensor
+
+
+def freedom(n: int) -> int:
+    return min(max(1, int(COSINES * n ** (2 / 3))), MAX_COSINES)
+
+
+def refitted(data: Tensor, beta: Tensor) -> Loadings:
+    """For the component `beta` (p,) of centred `data` (n, p)."""
+    first = _on_support(data, beta)
+    # Columns that were selected by luck would take a share of the unit length from all the others.
+    p, k = len(beta), int(beta.count_nonzero())
+    is_clear = (beta != 0) & (first.estimate.abs() > math.sqrt(2 * math.log(p)) * (1 - k / p) * first.stderr)
+    return _on_support(data, beta * is_clear) if 1 < is_clear.sum() < k else first
+
+
+def _on_support(data: Tensor, beta: Tensor) -> Loadings:
+    n, selected = len(data), beta != 0
+    left, singular, right = torch.linalg.svd(data[:, selected], full_matrices=False)
+    overlap = right @ beta[selected]
+    own = overlap.abs().argmax()
+    direction, scores = (part * overlap[own].sign() for part in (right[own], left[:, own] * singular[own]))
+    variances = singular.square() / n
+
+    # Row k of `waves` takes a column x to the k-th cosine coefficient of x × scores.
+    time = (torch.arange(n, device=data.device) + 0.5).double() / n
+    order = torch.arange(1, freedom(n) + 1, device=data.device).unsqueeze(1)
+    waves = torch.cos(torch.pi * order * time) * scores * (2**0.5 / n)
+
+    covariance = scores @ data / n
+    gap = variances[own] - data.square().mean(0)
+    estimate = torch.sin(torch.atan2(2 * covariance, gap) / 2)
+    terms = waves @ data - torch.outer(waves @ scores, covariance / variances[own])
+    terms /= torch.hypot(gap, 2 * covariance)
+
+    # Among the selected columns, each other component pulls by its covariance with the scores over its gap.
+    pull = (singular / (variances[own] - variances)).index_fill(0, own, 0.0)
+    estimate[selected], terms[:, selected] = direction, (waves @ left * pull) @ right
+    return Loadings(estimate, terms.square().mean(0).sqrt())
