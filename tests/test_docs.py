@@ -3,7 +3,9 @@
 import argparse
 import importlib
 import re
+import runpy
 import shlex
+import sys
 from pathlib import Path
 
 import matplotlib
@@ -25,6 +27,13 @@ def test_python_blocks_run(page, tmp_path, monkeypatch, capsys):
     for block in re.findall(r"```python\n(.*?)```", TEXT[page], re.DOTALL):
         exec(compile(block, page, "exec"), namespace)
     assert capsys.readouterr().out
+
+
+@pytest.mark.parametrize("name", ["macro_graph", "own_drift", "counterfactual", "components", "network"])
+def test_examples_end_in_a_picture(name, tmp_path, monkeypatch):
+    monkeypatch.setattr(sys, "argv", [name, str(tmp_path / "picture.png")])
+    runpy.run_path(str(ROOT / "examples" / f"{name}.py"))
+    assert (tmp_path / "picture.png").stat().st_size > 10_000
 
 
 @pytest.mark.parametrize("command", COMMANDS)

@@ -92,7 +92,8 @@ def test_seeded(simulate):
     ("call", "error", "cause"),
     [
         (lambda: ts.simulate.inar([3.0], 1.0, 10), ValueError, "exploded"),
-        (lambda: ts.simulate.inar([0.5], 1.0, 10**13), MemoryError, "GB"),
+        (lambda: ts.simulate.inar([0.5], 1.0, 10**13), ValueError, "at most"),
+        (lambda: ts.simulate.inar([0.5], 1.0, 10**7, batch=(10**6,)), MemoryError, "GB"),
         (lambda: ts.simulate.hawkes(1.0, 2.0, 100.0, max_events=10_000), ValueError, "not stationary"),
         (lambda: ts.simulate.ornstein_uhlenbeck(1.0, 5, 0.1), ValueError, "pass start"),
     ],

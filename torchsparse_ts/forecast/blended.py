@@ -95,11 +95,14 @@ class Blended(Process):
         weight = 1 - (1 - weight) / growth
         # After a gap the smoother is stale, while the lags follow the other series.
         weight = weight * ~self.past.values[-1].isnan()
-        spread = paths.std(0, correction=0)
-        stretch = (error * spread[0] / spread).nan_to_num(1.0, 1.0).maximum(1 / growth)
-        moved = self._like_draws(paths, mean, smoothed, stretch, generator)
+        # The smoother's past errors may show that the paths spread too little.
+        excess = (error * paths[:, :1].std(0, correction=0) / paths.std(0, correction=0)).nan_to_num(1.0, 1.0)
+        heed = weight.minimum(2 * weight**2)  # The errors of a member with little weight say little.
+        stretch = (1 - heed + heed * excess**2).sqrt()
+        kept = self._like_draws(paths, mean, mean, stretch.clamp_min(1), generator)
+        moved = self._like_draws(paths, mean, smoothed, stretch.maximum(1 / growth), generator)
         share = (torch.randperm(n_paths, generator=generator) + 0.5).view(-1, 1, 1) / n_paths
-        return moved.where(share < weight, paths), mean.lerp(smoothed, weight)
+        return moved.where(share < weight, kept), mean.lerp(smoothed, weight)
 
     def _in_range(self, smoothed: Tensor, mean: Tensor) -> Tensor:
         is_positive = torch.as_tensor(self.fit.family.lower).flatten() == 0
@@ -113,7 +116,10 @@ class Blended(Process):
         # Stretched any further, a path at zero would fall below it and be cut off, which would raise the
         # mean.
         reach = (centre / (mean - paths.amin(0))).nan_to_num(1.0, 1.0).abs()
-        stretch = stretch.where(torch.as_tensor(family.lower).flatten() != 0, stretch.minimum(reach))
+        stretch = stretch.where(
+            torch.as_tensor(family.lower).flatten() != 0,
+            stretch.minimum(reach.where(centre < mean, reach.clamp_min(1))),
+        )
         moved = centre + stretch * (paths - mean)
         # Rounding at random keeps the mean of small counts.
         jitter = torch.empty_like(moved).uniform_(-0.5, 0.5, generator=generator)

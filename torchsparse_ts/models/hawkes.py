@@ -184,9 +184,18 @@ class Hawkes(TwoStepModel[HawkesResult]):
         ends |= {"start": self.blocks_[block], "end": self.blocks_[block + 1]}
         weights = np.eye(len(result.terms))
         rows = target * len(weights) + block * len(self.marks_) + source
-        return pd.DataFrame(ends).join(
-            result.combined(weights, alpha, method).iloc[rows].reset_index(drop=True)
-        )
+        steps = result.combined(weights, alpha, method).iloc[rows].reset_index(drop=True)
+        table = pd.DataFrame(ends).join(steps)
+        table.attrs["lag"] = "lag, in days" if result.log.clock.in_days else "lag"
+        return table
+
+    def decompose(self, series: Any = None) -> pd.DataFrame:
+        """The rate of one mark's events, `value`, beside its baseline, `background`, in 200 equal spans."""
+        result = self._fitted()
+        marks = result.log.marks
+        if series not in marks and (series is not None or len(marks) > 1):
+            raise ValueError(f"Pass series=, such as {marks.tolist()[0]!r}, to pick one of the marks.")
+        return result.decomposed(0 if series is None else marks.get_loc(series))
 
     def edges(self, alpha: float = 0.05, fdr: float | None = 0.05, method: str = "double") -> pd.DataFrame:
         """The selected kernels: source, target, `support` (τ), and the integral with interval and p-value.

@@ -126,6 +126,7 @@ class LagModel(SeriesModel[LagResult]):
             index=False
         )
         table = table.assign(**{name: values.numpy()[:, 0] for name, values in columns.items()})
+        table.attrs["shock"] = str(shock)
         table.attrs["identification"] = (
             f"A surprise of one unit in {shock}, with which the others move as usual"
         )

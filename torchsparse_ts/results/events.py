@@ -29,7 +29,8 @@ from torchsparse_ts.results.result import Facts, Result, columns_of
 
 CALENDAR = {1.0: "day", 7.0: "week", YEAR: "year"}
 BEYOND = 4.0  # the z at which excitation after the longest lag is plain
-SIZE_EFFECT = "size effect"
+SIZE_EFFECT, RATIO = "size effect", "branching ratio"
+SPANS = 200  # of `decomposed`
 
 
 @dataclass(frozen=True, eq=False)
@@ -180,6 +181,20 @@ class HawkesResult(Result):
         table = labelled(values, self.log.clock.labels(times), self.log.marks)
         return table if table.ndim > 1 else table.rename(None)
 
+    def decomposed(self, mark: int) -> pd.DataFrame:
+        """Rates in equal spans of time, over all the realisations that were observed in each."""
+        windows = self.log.windows
+        edges = np.linspace(min(part.start for part in windows), max(part.end for part in windows), SPANS + 1)
+        breaks, integral = self.intensity.baseline.cumulative(edges[0], edges[-1])
+        counts, time, baseline = np.zeros((3, SPANS))
+        for part in windows:
+            inside = edges.clip(part.start, part.end)
+            counts += np.histogram(part.times[part.counted & (part.marks == mark)], edges)[0]
+            time += np.diff(inside)
+            baseline += np.diff(np.interp(inside, breaks, integral[:, mark]))
+        times = self.log.clock.labels((edges[:-1] + edges[1:]) / 2)
+        return pd.DataFrame({"value": counts, "background": baseline}, times).div(time, axis=0)
+
     def sums(self, alpha: float, method: str) -> pd.DataFrame:
         """For each target, a row for each source's integral, and then for each other term that is shown."""
         n_marks = len(self.log.marks)
@@ -211,6 +226,11 @@ class HawkesResult(Result):
     def asked_for(self, terms: Any, alpha: float, method: str) -> pd.DataFrame:
         if self.log.sized and np.ravel(terms).tolist() == [SIZE_EFFECT]:
             return self.size_table(alpha).drop(columns="coef")
+        if len(self.log.marks) == 1 and np.ravel(terms).tolist() == [RATIO]:
+            weights = np.pad(np.diff(self.log.blocks.lags), (0, len(self.terms) - self.terms.n_main))
+            return self.combinations(weights[self.terms.shown], alpha, method).set_axis(
+                pd.Index([RATIO], name="term")
+            )
         return super().asked_for(terms, alpha, method)
 
     def _refitted_rows(self, coef: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -56,26 +56,23 @@ class LagResult(SeriesResult):
         return Graph(lagged * ~self.twins, now, is_directed)
 
     def combined(self, process: Process, in_time: bool = True) -> Process:
-        if process is not self.process:
-            return self._combined_plain
-        blend = self._blended
+        blend = self._blended if process is self.process else self._blended_plain
         # The smoother's season needs the time of each row.
         return blend.lags if isinstance(blend, Blended) and blend.is_seasonal and not in_time else blend
 
     @cached_property
     def _blended(self) -> Process:
-        lags = self._combination_of(self.process)
-        if not isinstance(lags, Combined) or not Blended.suits(lags):
-            return lags
-        named = [Season(*item) for item in self.data.layout.named if not isinstance(item, str)]
-        return Blended.of(lags, self.fitted_run(self.process), self.calendar, named)
+        return self._blend_of(self.process)
 
     @cached_property
-    def _combined_plain(self) -> LagProcess:
-        return self._combination_of(self.plain)
+    def _blended_plain(self) -> Process:
+        return self._blend_of(self.plain)
 
-    def _combination_of(self, process: LagProcess) -> LagProcess:
+    def _blend_of(self, process: LagProcess) -> Process:
         if not process.fit.theta.isfinite().all():
             return process
+        run = self.fitted_run(process)
         with torch.no_grad():
-            return Combined.of(process, self.fitted_run(process))
+            lags = Combined.of(process, run)
+        named = [Season(*item) for item in self.data.layout.named if not isinstance(item, str)]
+        return Blended.of(lags, run, self.calendar, named) if Blended.suits(lags) else lags

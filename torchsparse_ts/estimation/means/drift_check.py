@@ -15,6 +15,7 @@ SAMPLE_ROWS = 61
 # Central differences are tried at several steps, since the right one depends on the units.
 STEPS = (1e-3, 1e-5, 1e-7, 1e-9, 1e-11)
 AGREEMENT = 1e-4
+MOST_TRIED = 10  # of the parameters that have no slope
 TORCH_ONLY = (
     "Build the result from torch operations on the parameters: torch.exp(theta[0]) and torch.stack, not "
     "math.exp, .item(), .detach(), NumPy or torch.tensor([...]); torch.where, not `if`."
@@ -75,11 +76,32 @@ def check_drift(drift: UserDrift, features: Rows, theta: Tensor, role: str = "dr
         partial(drift.function, rows), nearby, direction, slopes_at(nearby) @ direction
     ):
         raise ValueError(f"Autograd's gradient of the {role} differs from finite differences. {TORCH_ONLY}")
+    if (stepping := _steps_only(partial(drift.function, rows), slopes_at, nearby, rows)) is not None:
+        raise ValueError(
+            f"The {role} jumps with parameter {stepping}, as in torch.where(x > c, ...), so it has no "
+            "gradient to fit by. Smooth the step, as in torch.sigmoid((x - c) / width), or fix it."
+        )
     if not sizes.any():
         raise ValueError(
             f"The {role}'s gradient is zero at {start}, as for squares and products of parameters at zero, "
             f"so a fit could never leave it. Pass a {start} away from that point."
         )
+
+
+def _steps_only(
+    function: Callable[[Tensor], Tensor], slopes_at: Callable[[Tensor], Tensor], theta: Tensor, rows: Tensor
+) -> int | None:
+    """A parameter that changes the mean across the features' range, with no slope on the way."""
+    places = (
+        rows.flatten().quantile(rows.new_tensor([0.1, 0.3, 0.5, 0.7, 0.9])) if rows.numel() else theta[:0]
+    )
+    for parameter in (~slopes_at(theta).any(0)).nonzero()[:MOST_TRIED, 0].tolist():
+        points = [torch.cat([theta[:parameter], place[None], theta[parameter + 1 :]]) for place in places]
+        means = torch.stack([function(point) for point in points])
+        changes = means.isfinite().all() and (means != means[0]).any()
+        if changes and not any(slopes_at(point)[:, parameter].any() for point in points):
+            return parameter
+    return None
 
 
 def _blend(function: Callable[[Tensor, Tensor], Tensor], rows: Tensor, theta: Tensor) -> Tensor:
@@ -92,6 +114,8 @@ def _attempt(role: str, call: Callable[[], Any], hint: str) -> Any:
     try:
         return call()
     except (RuntimeError, IndexError, TypeError, ValueError, KeyError) as error:
+        if "dtype" in str(error) or "scalar type" in str(error):
+            hint = "Features and parameters are float64, so call .double() on any tensor of your own."
         raise ValueError(f"The {role} failed with {type(error).__name__}: {error}\n{hint}") from error
 
 

@@ -78,8 +78,19 @@ def kernels(table: Any, ax: "Axes | None" = None) -> "Axes":
             "symlog", linthresh=10 ** np.round(np.log10(table["estimate"].max() / 1000)), linscale=0.5
         )
     if len(pairs) > 1:
-        add_legend(ax, lines, [f"{source} → {target}" for (source, target), _ in pairs[:MAX_LEGEND]])
-    ax.set(xlabel="lag", ylabel="added rate", xlim=(0, None), ylim=(None if signed else 0, None))
+        add_legend(
+            ax,
+            lines,
+            [f"{source} → {target}" for (source, target), _ in pairs[:MAX_LEGEND]],
+            loc="upper left",
+            bbox_to_anchor=(1, 1),
+        )
+    ax.set(
+        xlabel=table.attrs.get("lag", "lag"),
+        ylabel="added rate",
+        xlim=(0, None),
+        ylim=(None if signed else 0, None),
+    )
     return ax
 
 

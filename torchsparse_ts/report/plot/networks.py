@@ -90,9 +90,14 @@ def network(edges: Any, ax: "Axes | None" = None) -> "Axes":
 def impulse_response(
     table: pd.DataFrame, responses: Sequence[Any] | None = None, ax: "Axes | None" = None
 ) -> "Axes":
-    """The estimates and bands of `impulse_response()`: by default, the six responses that are clearest."""
+    """The estimates and bands of `impulse_response()`: by default the shocked series and the clearest."""
     clarity = (table["estimate"] / (table["upper"] - table["lower"]))[table["step"] > 0] ** 2
-    clearest = clarity.groupby(table["response"], sort=False).sum().nlargest(MAX_RESPONSES).index
+    clarity = clarity.groupby(table["response"], sort=False).sum()
+    clearest = (
+        clarity.mask(clarity.index.astype(str) == table.attrs.get("shock"), np.inf)
+        .nlargest(MAX_RESPONSES)
+        .index
+    )
     ax, names, lines = axes_of(ax), list(clearest if responses is None else responses), []
     ax.axhline(0, color=MUTED, linewidth=0.8)
     for name in names:
@@ -102,7 +107,9 @@ def impulse_response(
         ax.fill_between(
             own["step"], own["lower"], own["upper"], color=lines[-1].get_color(), alpha=0.12, lw=0
         )
-    add_legend(ax, lines, names)
+    add_legend(
+        ax, lines, names, title=f"{len(names)} of {len(clarity)}" if len(names) < len(clarity) else None
+    )
     ax.locator_params(axis="x", integer=True)
     ax.set(xlabel="steps after the shock", ylabel="response")
     ax.set_title(table.attrs.get("identification", ""), fontsize="medium", parse_math=False)

@@ -97,5 +97,7 @@ def _dated(ax: "Axes", index: pd.Index) -> "Axes":
     if isinstance(index, pd.DatetimeIndex | pd.PeriodIndex):
         from matplotlib.dates import ConciseDateFormatter
 
-        ax.xaxis.set_major_formatter(ConciseDateFormatter(ax.xaxis.get_major_locator()))
+        ax.xaxis.set_major_formatter(
+            ConciseDateFormatter(ax.xaxis.get_major_locator(), tz=getattr(index, "tz", None))
+        )
     return ax
