@@ -97,12 +97,14 @@ class Blended(Process):
         weight = weight * ~self.past.values[-1].isnan()
         # The smoother's past errors may show that the paths spread too little.
         excess = (error * paths[:, :1].std(0, correction=0) / paths.std(0, correction=0)).nan_to_num(1.0, 1.0)
-        heed = weight.minimum(2 * weight**2)  # The errors of a member with little weight say little.
-        stretch = (1 - heed + heed * excess**2).sqrt()
-        kept = self._like_draws(paths, mean, mean, stretch.clamp_min(1), generator)
+        # A member with little weight should not set the ends of the band.
+        share = weight.minimum(4 * weight**2)
+        stretch = (1 - share + share * excess**2).sqrt()
+        rest = mean.lerp(smoothed, ((weight - share) / (1 - share)).nan_to_num(0.0))
+        kept = self._like_draws(paths, mean, rest, stretch.clamp_min(1), generator)
         moved = self._like_draws(paths, mean, smoothed, stretch.maximum(1 / growth), generator)
-        share = (torch.randperm(n_paths, generator=generator) + 0.5).view(-1, 1, 1) / n_paths
-        return moved.where(share < weight, kept), mean.lerp(smoothed, weight)
+        rank = (torch.randperm(n_paths, generator=generator) + 0.5).view(-1, 1, 1) / n_paths
+        return moved.where(rank < share, kept), mean.lerp(smoothed, weight)
 
     def _in_range(self, smoothed: Tensor, mean: Tensor) -> Tensor:
         is_positive = torch.as_tensor(self.fit.family.lower).flatten() == 0

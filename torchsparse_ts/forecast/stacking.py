@@ -27,5 +27,9 @@ def second_weight(moments: Tensor, n: Tensor) -> Tensor:
     """The same for two members, from their errors' products (..., 2, 2), which are worth `n` (...) rows."""
     first, second, both = moments[..., 0, 0], moments[..., 1, 1], moments[..., 0, 1]
     precision = n / first.minimum(second).maximum(1e-9 * (first + second))
-    weight = (precision * (first - both) + PULL) / (precision * (first + second - 2 * both) + 2 * PULL)
+    # Equal weights are no guide where the second errs about three times as much or more.
+    guide = (4 * (first / second) ** 2).clamp_max(0.5)
+    weight = (precision * (first - both) + 2 * PULL * guide) / (
+        precision * (first + second - 2 * both) + 2 * PULL
+    )
     return weight.nan_to_num(0.0).clamp(0, 1)
