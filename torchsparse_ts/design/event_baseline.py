@@ -9,10 +9,10 @@ import torch
 from numpy import ndarray
 from torch import Tensor
 
-from torchsparse_ts.design.background.offers import Setting
 from torchsparse_ts.design.background.parts import Background, Season
 from torchsparse_ts.design.background.probe import Probe
 from torchsparse_ts.design.background.search import settled
+from torchsparse_ts.design.background.setting import Setting
 from torchsparse_ts.design.deterministic import harmonics_of
 from torchsparse_ts.design.event_bins import Events
 from torchsparse_ts.design.opening_hours import OpeningHours

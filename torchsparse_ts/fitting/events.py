@@ -25,7 +25,8 @@ from torchsparse_ts.estimation.select.kernels import whole_kernels
 from torchsparse_ts.fitting.engine import Engine, fitted
 from torchsparse_ts.fitting.search import is_auto
 from torchsparse_ts.linalg.devices import choose_device
-from torchsparse_ts.results.events import CALENDAR, BinnedResult, EventLog, HawkesResult, LikelihoodResult
+from torchsparse_ts.results.event_log import EventLog
+from torchsparse_ts.results.events import CALENDAR, BinnedResult, HawkesResult, LikelihoodResult
 
 # Times that are numbers may count days, hours, minutes, seconds or milliseconds.
 DAYS = 1, 24, 1440, 86_400, 86_400_000

@@ -13,10 +13,10 @@ from torchsparse_ts.data.periods import calendar_periods
 from torchsparse_ts.data.runs import Runs
 from torchsparse_ts.data.trading import TradingClock
 from torchsparse_ts.design.background.cycle import MONTH, Dates
-from torchsparse_ts.design.background.offers import Setting
 from torchsparse_ts.design.background.parts import Background
 from torchsparse_ts.design.background.probe import Probe
 from torchsparse_ts.design.background.search import settled
+from torchsparse_ts.design.background.setting import Setting
 from torchsparse_ts.design.closed_slots import closed_slots
 from torchsparse_ts.design.codes import is_conventional
 from torchsparse_ts.design.deterministic import Named, resolved_terms

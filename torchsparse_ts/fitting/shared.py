@@ -9,9 +9,9 @@ import torch
 from torchsparse_ts.data.network import Exposure, neighbour_weights
 from torchsparse_ts.data.runs import Runs
 from torchsparse_ts.data.tables import as_tensor
-from torchsparse_ts.design.background.offers import Setting
 from torchsparse_ts.design.background.parts import Background, Season
 from torchsparse_ts.design.background.search import seasonal_start, settled
+from torchsparse_ts.design.background.setting import Setting
 from torchsparse_ts.design.lags import Lags
 from torchsparse_ts.design.run import Run
 from torchsparse_ts.design.shared import Sharing, mean_term

@@ -18,7 +18,8 @@ from torchsparse_ts.report.diagnostics import DEFAULT_LAGS, Diagnostics, diagnos
 from torchsparse_ts.report.edges import pair_tests, with_false_discoveries_controlled
 from torchsparse_ts.report.forecast import require_level, with_intervals
 from torchsparse_ts.report.summary import Summary
-from torchsparse_ts.results.events import EventLog, HawkesResult
+from torchsparse_ts.results.event_log import EventLog
+from torchsparse_ts.results.events import HawkesResult
 from torchsparse_ts.results.warning import warn
 from torchsparse_ts.storage.events import restored_events, stored_events
 from torchsparse_ts.storage.fits import Stored

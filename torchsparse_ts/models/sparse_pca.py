@@ -20,7 +20,6 @@ from torchsparse_ts.data.tables import (
     as_features,
     as_table,
     as_tensor,
-    column_names,
     features_seen,
     listed,
     refuse_extreme_units,
@@ -28,15 +27,15 @@ from torchsparse_ts.data.tables import (
 )
 from torchsparse_ts.design.codes import coded_cells
 from torchsparse_ts.linalg.devices import choose_device
-from torchsparse_ts.linalg.power import unit
 from torchsparse_ts.models.estimator import Estimator
-from torchsparse_ts.pca.baseline import Baseline, adjusted_variances, remove_baseline
+from torchsparse_ts.pca.baseline import remove_baseline
 from torchsparse_ts.pca.components import Component, Settings, components
 from torchsparse_ts.pca.gaps import fill_gaps
 from torchsparse_ts.pca.intervals import freedom
 from torchsparse_ts.pca.panel import DEFAULT_CLIP, clip_columns
 from torchsparse_ts.pca.penalised import MAX_ITER, PENALTIES
 from torchsparse_ts.report.summary import Summary
+from torchsparse_ts.results.components import attributes_of, largest_loadings, scores_of
 from torchsparse_ts.results.warning import warn
 
 STORED = {"columns": "_fitted_columns", "names": "_names", "varies": "_varies", "facts": "_settings"}
@@ -137,7 +136,7 @@ class SparsePCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
         varies = baseline.variance > 0
         centers = self._centers(table.shape[1], seen["_fitted_columns"], varies)
         found = self._extract(data if varies.all() else data[:, varies], centers)
-        results = _results(found, baseline, table, times if self.detrend else None)
+        results = attributes_of(found, baseline, table, times if self.detrend else None)
         if not results["converged_"].all():
             warn(
                 f"Sparse PCA did not converge in max_iter={self.max_iter} steps: raise it.",
@@ -157,7 +156,7 @@ class SparsePCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
         """
         X = as_timed(X)
         values = as_features(self, X, allow_missing=True).to_numpy()
-        return _scores(self.__dict__, values, self._time_of(X, len(values), time))
+        return scores_of(self.__dict__, values, self._time_of(X, len(values), time))
 
     def inverse_transform(self, X: Any, time: Any = None) -> np.ndarray:
         """The rows (n, p) in the span of the components that have the scores X (n, k), in user units."""
@@ -218,7 +217,7 @@ class SparsePCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
             "detected": self.detected_,
         }
         table = pd.DataFrame(columns, index=self.get_feature_names_out())
-        largest = [f"{name}: {_largest(loadings, top)}" for name, loadings in self.loadings().items()]
+        largest = [f"{name}: {largest_loadings(loadings, top)}" for name, loadings in self.loadings().items()]
         return Summary("Sparse PCA", self._settings, table, (*largest, *self._caveats()))
 
     def _stored(self) -> dict[str, Any]:
@@ -324,62 +323,6 @@ class SparsePCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
         return notes
 
 
-def _results(
-    found: list[Component], baseline: Baseline, table: pd.DataFrame, times: PanelTimes | None
-) -> dict[str, Any]:
-    mean, trend, scale, variances = (part.cpu().numpy() for part in baseline)
-    (n, p), varies = table.shape, variances > 0
-    beta, center = np.zeros((2, len(found), p))
-    refits = np.full((2, len(found), p), np.nan)
-    for row, component in enumerate(found):
-        if component.refit is not None:
-            refits[:, row, varies] = torch.stack(component.refit).cpu().numpy()
-        beta[row, varies], center[row, varies] = component.beta.cpu().numpy(), component.center.cpu().numpy()
-    kinds = {"lam": float, "radius": float, "evidence": float, "converged": bool}
-    results: dict[str, Any] = {
-        f"{name}_": np.array([getattr(one, name).item() for one in found], kind)
-        for name, kind in kinds.items()
-    }
-    results |= {
-        "mean_": mean,
-        "trend_": trend,
-        "scale_": scale,
-        "components_": unit(torch.from_numpy(beta)).numpy(),
-    }
-    if empty := [f"sparsepca{row}" for row in np.flatnonzero(~beta.any(axis=1))]:
-        warn(f"{listed(empty)} came out all zero: no variance was left, or lam is too large.", UserWarning)
-    scores = _scores(results, table.to_numpy(), times.centred if times else np.zeros(n))
-    explained = adjusted_variances(torch.from_numpy(scores)).numpy()
-    return results | {
-        "beta_": beta,
-        "loading_estimate_": refits[0],
-        "loading_stderr_": refits[1],
-        "n_samples_": n,
-        "center_": center,
-        "detected_": results["evidence_"] > 0,
-        "n_components_": len(found),
-        "n_iter_": max((int(component.n_iter) for component in found), default=0),
-        "explained_variance_": explained * n / (n - 1),
-        "explained_variance_ratio_": explained / variances.sum(),
-        "_names": column_names(table),
-        "_varies": varies,
-        "_times": times,
-    }
-
-
-def _scores(results: dict[str, Any], values: np.ndarray, time: np.ndarray) -> np.ndarray:
-    used = results["components_"].any(axis=0)
-    loadings = results["components_"][:, used].T
-    residuals = values[:, used] - results["mean_"][used] - np.outer(time, results["trend_"][used])
-    known = ~np.isnan(residuals)
-    scores = np.nan_to_num(residuals / results["scale_"][used]) @ loadings
-    if known.all():
-        return scores
-    # A row with gaps gets the least-squares score of its other cells; with none of them, the mean, zero.
-    seen = known @ np.square(loadings)
-    return np.divide(scores, seen, out=np.zeros_like(scores), where=seen > 0)
-
-
 def _without_codes(table: pd.DataFrame, wanted: bool) -> tuple[pd.DataFrame, pd.DataFrame]:
     """The table with NaN for values such as −9999, which would defeat clipping; and a list of those."""
     values = table.to_numpy()
@@ -392,12 +335,6 @@ def _without_codes(table: pd.DataFrame, wanted: bool) -> tuple[pd.DataFrame, pd.
         "value": values[row, column],
     }
     return cleaned, pd.DataFrame(cells | {"expected": cleaned.iloc[:, column].mean().to_numpy()})
-
-
-def _largest(loadings: pd.Series, top: int) -> str:
-    ranked = loadings[loadings != 0].sort_values(key=abs, ascending=False)
-    shown = [f"{name} {value:+.2f}" for name, value in ranked.iloc[:top].items()]
-    return ", ".join(shown) + (f" and {len(ranked) - top} more" if len(ranked) > top else "") or "no loadings"
 
 
 def _require(name: str, value: Any, kind: type, low: float, high: float, *keywords: str | None) -> None:

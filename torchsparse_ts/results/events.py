@@ -8,14 +8,11 @@ import numpy as np
 import pandas as pd
 import torch
 
-from torchsparse_ts.data.clock import Clock
-from torchsparse_ts.data.events import read_covariates, read_events
+from torchsparse_ts.data.events import read_covariates
 from torchsparse_ts.data.foreign import as_timed
 from torchsparse_ts.data.periods import YEAR
 from torchsparse_ts.data.series import labelled
 from torchsparse_ts.design.event_baseline import Varying
-from torchsparse_ts.design.event_bins import Events
-from torchsparse_ts.design.event_blocks import Blocks
 from torchsparse_ts.estimation.events.fit import EventFit
 from torchsparse_ts.estimation.fit import Fit
 from torchsparse_ts.estimation.infer.estimates import Estimates
@@ -25,45 +22,13 @@ from torchsparse_ts.forecast.paths import seeded
 from torchsparse_ts.forecast.stability import spectral_radius
 from torchsparse_ts.results.background import COLUMNS, background_facts
 from torchsparse_ts.results.event_background import Row, closure_rows, part_rows
+from torchsparse_ts.results.event_log import EventLog
 from torchsparse_ts.results.result import Facts, Result, columns_of
 
 CALENDAR = {1.0: "day", 7.0: "week", YEAR: "year"}
 BEYOND = 4.0  # the z at which excitation after the longest lag is plain
 SIZE_EFFECT, RATIO = "size effect", "branching ratio"
 SPANS = 200  # of `decomposed`
-
-
-@dataclass(frozen=True, eq=False)
-class EventLog:
-    """The realisations, their clock and the marks' labels; the blocks, and the longest lag as given."""
-
-    events: list[Events]
-    clock: Clock
-    marks: pd.Index
-    blocks: Blocks
-    max_lag: float
-    sized: bool
-
-    @cached_property
-    def windows(self) -> list[Events]:
-        return self.blocks.windows(self.events)
-
-    @property
-    def sizes(self) -> np.ndarray:
-        return np.concatenate([part.sizes for part in self.events])
-
-    @property
-    def n_events(self) -> int:
-        return sum(int(part.counted.sum()) for part in self.events)
-
-    def like(
-        self, times: Any, marks: Any, sizes: Any, start: Any = None, end: Any = None, windowed: bool = True
-    ) -> list[Events]:
-        """Other events with these marks, on this clock."""
-        if (sizes is None) == self.sized:
-            raise ValueError("The fit used sizes, so pass sizes." if self.sized else "The fit used no sizes.")
-        realisations, _, _ = read_events(times, marks, sizes, start, end, (self.clock, self.marks), windowed)
-        return [Events(*part) for part in realisations]
 
 
 @dataclass(frozen=True, eq=False)

@@ -15,7 +15,8 @@ from torchsparse_ts.estimation.events.fit import EventFit, Kernels
 from torchsparse_ts.estimation.events.selection import Selected
 from torchsparse_ts.estimation.options import Options
 from torchsparse_ts.fitting.events import EventFitter
-from torchsparse_ts.results.events import BinnedResult, EventLog, HawkesResult, LikelihoodResult
+from torchsparse_ts.results.event_log import EventLog
+from torchsparse_ts.results.events import BinnedResult, HawkesResult, LikelihoodResult
 from torchsparse_ts.storage.fits import Stored, recalling, restored_background, stored_background, stored_fit
 
 BASELINE = (

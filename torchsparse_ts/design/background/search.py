@@ -10,9 +10,11 @@ import torch
 from torch import Tensor
 
 from torchsparse_ts.design.background.evidence import Evidence
-from torchsparse_ts.design.background.offers import Offer, Setting, offers, periods
+from torchsparse_ts.design.background.offers import offers
 from torchsparse_ts.design.background.parts import Background, Season
 from torchsparse_ts.design.background.probe import Probe
+from torchsparse_ts.design.background.season_offers import periods
+from torchsparse_ts.design.background.setting import Offer, Setting
 from torchsparse_ts.estimation.select.automatic import CONFIRMED
 from torchsparse_ts.estimation.terms import Terms
 
