@@ -1,5 +1,6 @@
 """Forecasts many steps ahead, and the smoother behind them."""
 
+import pickle
 import warnings
 
 import numpy as np
@@ -68,6 +69,19 @@ def test_bands_follow_the_present_noise(rng):
 def test_a_running_total_has_the_band_of_its_increments(rng):
     forecast = ts.Autoregression(3).fit(np.cumsum(5 + rng.normal(size=200))).forecast(25)
     assert 0.9 < width(forecast) / (3.92 * 25**0.5) < 1.5
+
+
+@pytest.mark.filterwarnings("ignore::torchsparse_ts.NonStationaryWarning")
+@pytest.mark.parametrize("cycle", [[1, 2, 3, 4], [5, 9, 2], [3.5, 1, 7, 7, 0, 0, 2]])
+def test_an_exact_cycle_repeats(cycle):
+    forecast = ts.Autoregression(2).fit(np.tile(cycle, 20)).forecast(3 * len(cycle))
+    np.testing.assert_allclose(forecast["mean"], np.tile(cycle, 3), atol=0.05)
+
+
+def test_a_model_that_has_forecast_can_be_pickled(rng):
+    model = ts.Autoregression(2).fit(rng.normal(size=(100, 2)))
+    expected = model.forecast(3)
+    assert pickle.loads(pickle.dumps(model)).forecast(3).equals(expected)
 
 
 def test_paths_predictions_and_forecasts_of_counts_agree(rng):

@@ -1,8 +1,8 @@
 """The default forecast: the combined lags and the smoother, weighed by their errors at each horizon."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
-from functools import cache, cached_property, partial
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import NamedTuple
 
 import torch
@@ -31,12 +31,14 @@ class Record(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Blended(Process):
-    """The `record` over so many steps is from the fitted rows. Paths continue the rows of `past`."""
+    """Members are judged on the `recent` fitted rows, where `used`. Paths continue the rows of `past`."""
 
     lags: Combined
     smoother: Smoother
-    record: Callable[[int], Record]
+    recent: Run
+    used: Tensor
     past: Run
+    records: dict[int, Record] = field(default_factory=dict)
 
     @classmethod
     def of(cls, lags: Combined, run: Run, calendar: dict[float, str], named: list[Season]) -> "Blended":
@@ -47,8 +49,7 @@ class Blended(Process):
         others = [cycle for cycle in cycles if period % cycle.period]
         smoother = Smoother.of(recent, period, FixedCycles.of(others, run))
         used = lags.fit.design.frequency.expand(len(run.series), -1)[:, -RECENT_ROWS:].T > 0
-        record = cache(partial(_record, lags, smoother, recent, used))
-        return cls(lags.fit, lags.memory, lags.background, lags.levels, lags, smoother, record, recent)
+        return cls(lags.fit, lags.memory, lags.background, lags.levels, lags, smoother, recent, used, recent)
 
     @staticmethod
     def suits(lags: Combined) -> bool:
@@ -67,6 +68,11 @@ class Blended(Process):
         """Of the members one step ahead, with the smoother last."""
         weight = self.record(1).weight.T
         return torch.cat([(1 - weight) * self.lags.weights, weight], 1)
+
+    def record(self, steps: int) -> Record:
+        if steps not in self.records:
+            self.records[steps] = _record(self.lags, self.smoother, self.recent, self.used, steps)
+        return self.records[steps]
 
     def continuing(self, past: Callable[[int], Run]) -> "Blended":
         return replace(self, lags=self.lags.continuing(past), past=past(RECENT_ROWS + self.memory))
@@ -91,7 +97,8 @@ class Blended(Process):
         smoothed = self._in_range(smoothed, mean)
 
         # An explosive root is a passing spurt far more often than a law.
-        growth = max(1.0, self.lags.sparse.spectral_radius) ** torch.arange(steps).double().unsqueeze(1)
+        radius = self.lags.sparse.spectral_radius if run.closed is None else 1.0  # Closures break it off.
+        growth = max(1.0, radius) ** torch.arange(steps).double().unsqueeze(1)
         weight = 1 - (1 - weight) / growth
         # After a gap the smoother is stale, while the lags follow the other series.
         weight = weight * ~self.past.values[-1].isnan()
@@ -152,6 +159,8 @@ def _record(lags: Combined, smoother: Smoother, run: Run, used: Tensor, steps: i
         errors = errors.where(counted.unsqueeze(-1), 0.0)
         products.append(torch.einsum("nsa,nsb->sab", errors, errors))
         counts.append(counted.sum(0))
+        if run.closed is not None:  # As in paths, a closed row holds the one before.
+            expected = expected.where(run.closed[rows].isnan(), windows[:, -expected.shape[1] :])
         windows = torch.cat([windows[:, expected.shape[1] :], expected], 1)
     horizon = torch.arange(steps).clamp_max(len(counts) - 1)
     moments, count = torch.stack(products)[horizon], torch.stack(counts)[horizon]
