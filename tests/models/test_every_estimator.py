@@ -87,7 +87,7 @@ def test_a_fit_that_fails_leaves_the_last_one_whole(name, failure, monkeypatch):
         model.set_params(lam=-1)
     else:
         monkeypatch.setattr("torchsparse_ts.results.result.Result.attributes", None)
-        monkeypatch.setattr("torchsparse_ts.models.sparse_pca.adjusted_variances", None)
+        monkeypatch.setattr("torchsparse_ts.results.components.adjusted_variances", None)
     with warnings.catch_warnings(action="ignore"), pytest.raises((ValueError, TypeError)):
         model.fit(np.asarray(first) * 50, *rest)
     model, kept = model.set_params(**parameters), pickle.loads(before)
