@@ -171,3 +171,10 @@ def _frame_values(frame: pd.DataFrame, name: str) -> np.ndarray:
         refuse_cells(frame[[label]], wrong.to_numpy()[:, None], name, remedy)
         frame[label] = numbers
     return frame.to_numpy(dtype=np.float64, na_value=np.nan)
+
+
+def position_of(series: Any, labels: pd.Index, whole: str) -> Any:
+    """Of the `series` that a user picked. None will do where there is only one."""
+    if series not in labels and (series is not None or len(labels) > 1):
+        raise ValueError(f"Pass series=, such as {labels.tolist()[0]!r}, to pick one of the {whole}.")
+    return 0 if series is None else labels.get_loc(series)

@@ -1,6 +1,6 @@
 """Find the opening hours of events: the closures that recur, and then holidays and outages."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 
 import numpy as np
@@ -17,7 +17,7 @@ STRAY_RATE, STRAY_BURSTS = 0.01, 0.1
 # A holiday lasts this share of the open time between two closures, as one working day does of a week, and so
 # many times the longest wait that is usual there.
 LEAST_HOLIDAY, LULLS = 1 / 6, 5
-# An outage lasts as many times the tenth longest wait, among enough waits for that to be a long one.
+# An outage lasts LULLS times the tenth longest wait. It takes this many waits for that to be a long one.
 MOST_OUTAGES, LEAST_WAITS = 10, 200
 LEAST_NIGHTS = 20  # to tell that the hours move
 SAMPLED_TIMES = 1000
@@ -118,7 +118,9 @@ def _holidays(hours: OpeningHours, events: list[Events], max_lag: float, unit: f
     # A wait between two realisations was not observed.
     starts, ends = (np.sort([getattr(part, name) for part in events]) for name in ("start", "end"))
     observed = starts.searchsorted(times[:-1], "right") > ends.searchsorted(times[1:])
-    least = min(_least_outage(waits[observed], max_lag, unit), _least_holiday(hours, times, observed, unit))
+    least = min(
+        _least_outage(waits[observed], max_lag, unit), _least_holiday(hours, clock, times, observed, unit)
+    )
     long = np.flatnonzero(observed & (waits > least))
     margin = unit / 2 or waits[observed].sum() / len(waits)
     return np.column_stack([times[long] + margin, times[long + 1] - margin])
@@ -133,12 +135,13 @@ def _least_outage(waits: ndarray, max_lag: float, unit: float) -> float:
     return least if waits[waits > least].sum() < waits.sum() / 2 else np.inf
 
 
-def _least_holiday(hours: OpeningHours, times: ndarray, observed: ndarray, unit: float) -> float:
+def _least_holiday(
+    hours: OpeningHours, clock: Callable[[ndarray], ndarray], times: ndarray, observed: ndarray, unit: float
+) -> float:
     """Holidays are many, but the waits across the closures show what is usual."""
     if not hours.closures:
         return np.inf
-    clock, whole = hours.clock(times[0], times[-1]), np.diff(times)
-    waits = np.diff(clock(times))
+    whole, waits = np.diff(times), np.diff(clock(times))
     crossing = observed & (whole - waits > min(each.length for each in hours.closures) / 2)
     if not len(across := waits[crossing] - unit):
         return np.inf

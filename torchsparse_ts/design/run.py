@@ -56,6 +56,11 @@ class Run:
         return bool(self.values.isnan().any() or self.covariates.isnan().any())
 
     @property
+    def observed(self) -> Tensor:
+        """The `values`, with NaN also in the cells that are closed."""
+        return self.values if self.closed is None else self.values.where(self.closed.isnan(), torch.nan)
+
+    @property
     def usual_steps(self) -> list[float]:
         """The median step of each run; for one with few steps, that of all."""
         pooled, starts = np.median(self.steps.numpy()), (self.age == 0).nonzero()[1:, 0]

@@ -23,7 +23,10 @@ MAX_ORIGINS = 250
 
 
 class Record(NamedTuple):
-    """At each horizon (steps, series): the smoother's weight, and its error over the lags' of one step."""
+    """For each horizon and series: the smoother's weight in the average, and its root mean squared error.
+
+    The error is in units of the autoregression's one step ahead.
+    """
 
     weight: Tensor
     error: Tensor
@@ -31,7 +34,11 @@ class Record(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Blended(Process):
-    """Members are judged on the `recent` fitted rows, where `used`. Paths continue the rows of `past`."""
+    """A weighted average of two forecasts: the autoregression `lags`, and exponential smoothing.
+
+    The weights come from their errors on the `recent` fitted rows, where `used`. A forecast starts from the
+    history `past`.
+    """
 
     lags: Combined
     smoother: Smoother
@@ -137,7 +144,7 @@ class Blended(Process):
 
 
 def _record(lags: Combined, smoother: Smoother, run: Run, used: Tensor, steps: int) -> Record:
-    """Both forecast from past rows of `run`, and are judged on its last rows, where `used`."""
+    """Rolling-origin errors of both forecasts within `run`, up to `steps` ahead, on the `used` rows."""
     memory, filled, states = lags.memory, run.filled(), smoother.states(run)
     every = -(-len(used) // MAX_ORIGINS)
     every += every > 1 and len(smoother.season) % every == 0  # so that origins fall in every slot

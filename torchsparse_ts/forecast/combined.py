@@ -183,9 +183,7 @@ class Combined(LagProcess):
             return self
         mean = self.one_step_means(run)
         variance = self.one_step_variances(run, mean.nan_to_num(1.0))
-        shocks = ((run.values[self.memory :].T - mean) / variance.sqrt()).T
-        if run.closed is not None:
-            shocks = shocks.where(run.closed[self.memory :].isnan(), torch.nan)
+        shocks = ((run.observed[self.memory :].T - mean) / variance.sqrt()).T
         return replace(self, shocks=self.noise.after(shocks))
 
     def expected(self, windows: Tensor, run: Run, rows: slice) -> tuple[Tensor, Rows]:

@@ -27,7 +27,7 @@ class FixedCycles:
 
     @classmethod
     def of(cls, parts: list[Season | Cycle], run: Run) -> "FixedCycles":
-        values = _observed(run)
+        values = run.observed
         if not parts:
             return cls(parts, values[:0])
         columns = _columns(parts, run.position)
@@ -42,11 +42,11 @@ class FixedCycles:
 
 @dataclass(frozen=True, eq=False)
 class Smoother:
-    """The rates (..., series) of the level and of the season, each series' `slope`, and its first `season`.
+    """Additive Holt–Winters smoothing, for each series.
 
-    The `lasting` share of the slope goes on.
-    The season is (period, series), and a row's slot in it follows from its position. Longer cycles are
-    `fixed`.
+    `level_rate` and `season_rate` (..., series) are its smoothing constants α and γ. The drift `slope` is
+    fixed, and forecasts extrapolate the share `lasting` of it. `season` (period, series) holds the initial
+    seasonal indices, by position modulo the period. Other cycles are `fixed`: removed first, and added back.
     """
 
     level_rate: Tensor
@@ -65,12 +65,12 @@ class Smoother:
             LEVEL_RATES, SEASON_RATES[: None if period > 1 else 1]
         ).T
         season_rate = season_rate * (1 - level_rate / 2)
-        slope = _slope(run, _observed(run) - season[_slots(run, period)])
+        slope = _slope(run, run.observed - season[_slots(run, period)])
         grid = cls(
             level_rate.unsqueeze(1), season_rate.unsqueeze(1), slope, torch.ones_like(slope), season, fixed
         )
         squares = grid._filtered(run, keep=False)[2].clamp_min(1e-300)
-        n = (~_observed(run).isnan()).sum(0)
+        n = (~run.observed.isnan()).sum(0)
         belief = (-squares.log() * n / 2).softmax(0)
         # A slope through a level that wanders is half chance, unless it is far too steep for that.
         t = slope.abs() * n / squares.amin(0).sqrt()
@@ -92,7 +92,7 @@ class Smoother:
 
     def _filtered(self, run: Run, keep: bool) -> tuple[list[Tensor], list[Tensor], Tensor]:
         """After each row, its level and its slot's season, if they are to be kept; and the squared errors."""
-        values = _observed(run)
+        values = run.observed
         known, seen = (~values.isnan()).double(), (~values.isnan()).cumsum(0)
         first = torch.arange(len(values)) - run.age.clamp_max(torch.arange(len(values)))
         # Until the rate takes over, the level is the mean of the run so far.
@@ -140,7 +140,7 @@ class States:
 
 def period_of(run: Run, calendar: dict[float, str], longest: int) -> int:
     """The calendar's shortest cycle, or else the lag up to `longest` at which changes repeat most."""
-    changes = held(_observed(run)).diff(dim=0)
+    changes = held(run.observed).diff(dim=0)
     changes = torch.nn.functional.normalize(changes - changes.mean(0), dim=0)
     lags = range(2, min(longest, len(changes)) + 1)
     correlations = {lag: float((changes[lag:] * changes[:-lag]).sum(0).mean()) for lag in lags}
@@ -153,10 +153,6 @@ def period_of(run: Run, calendar: dict[float, str], longest: int) -> int:
 def _columns(parts: list[Season | Cycle], position: Tensor) -> Tensor:
     columns = [column for part in parts for column in part.columns(position.numpy()).values()]
     return torch.from_numpy(np.column_stack(columns))
-
-
-def _observed(run: Run) -> Tensor:
-    return run.values if run.closed is None else run.values.where(run.closed.isnan(), torch.nan)
 
 
 def _slots(run: Run, period: int) -> Tensor:
@@ -175,7 +171,7 @@ def _first_season(run: Run, period: int) -> Tensor:
     """Classical seasonal indices, shrunk towards zero as by James and Stein."""
     if period == 1:
         return torch.zeros_like(run.values[:1])
-    values, half = _observed(run)[: (FIRST_CYCLES + 1) * period], period // 2
+    values, half = run.observed[: (FIRST_CYCLES + 1) * period], period // 2
     cycles = held(values).unfold(0, 2 * half + 1, 1)
     ends = (cycles[..., 0] + cycles[..., -1]) / 2 * (period % 2 == 0)
     inner = slice(half, len(values) - half)

@@ -8,6 +8,7 @@ import pandas as pd
 from scipy import stats
 
 from torchsparse_ts.data.events import doubt_about_marks, read_events, require_windows
+from torchsparse_ts.data.tables import position_of
 from torchsparse_ts.data.times import given_times
 from torchsparse_ts.design.event_bins import Events
 from torchsparse_ts.design.event_blocks import Blocks
@@ -193,10 +194,7 @@ class Hawkes(TwoStepModel[HawkesResult]):
     def decompose(self, series: Any = None) -> pd.DataFrame:
         """The rate of one mark's events, `value`, beside its baseline, `background`, in 200 equal spans."""
         result = self._fitted()
-        marks = result.log.marks
-        if series not in marks and (series is not None or len(marks) > 1):
-            raise ValueError(f"Pass series=, such as {marks.tolist()[0]!r}, to pick one of the marks.")
-        return result.decomposed(0 if series is None else marks.get_loc(series))
+        return result.decomposed(position_of(series, result.log.marks, "marks"))
 
     def edges(self, alpha: float = 0.05, fdr: float | None = 0.05, method: str = "double") -> pd.DataFrame:
         """The selected kernels: source, target, `support` (τ), and the integral with interval and p-value.

@@ -9,6 +9,7 @@ import pandas as pd
 import torch
 
 from torchsparse_ts.data.runs import Runs
+from torchsparse_ts.data.tables import position_of
 from torchsparse_ts.estimation.terms import Group
 from torchsparse_ts.fitting.search import Search
 from torchsparse_ts.forecast.paths import N_PATHS
@@ -132,11 +133,7 @@ class SeriesModel(TwoStepModel[AnyResult]):
         """
         result = self._fitted()
         values = result.data.given.values
-        if series not in values.columns and (series is not None or values.shape[1] > 1):
-            raise ValueError(
-                f"Pass series=, such as {values.columns.tolist()[0]!r}, to pick one of the panel."
-            )
-        number = 0 if series is None else values.columns.get_loc(series)
+        number = position_of(series, values.columns, "panel")
         return pd.DataFrame(
             {"value": values.iloc[:, number], "background": result.background.regressed(number)[0]}
         )

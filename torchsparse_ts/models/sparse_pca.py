@@ -26,6 +26,7 @@ from torchsparse_ts.data.tables import (
     require_columns,
 )
 from torchsparse_ts.design.codes import coded_cells
+from torchsparse_ts.estimation.infer.estimates import require_alpha
 from torchsparse_ts.linalg.devices import choose_device
 from torchsparse_ts.models.estimator import Estimator
 from torchsparse_ts.pca.baseline import remove_baseline
@@ -190,8 +191,7 @@ class SparsePCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
         """
         loadings = self.loadings()
         _require("component", component, Integral, 0, self.n_components_ - 1)
-        if not 0 < alpha < 1:
-            raise ValueError(f"alpha must lie between 0 and 1, got {alpha!r}.")
+        require_alpha(alpha)
         if not self.detected_[component]:
             raise ValueError(
                 f"Component {component} is not detected: it could arise from independent columns, and then "

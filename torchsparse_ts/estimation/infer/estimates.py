@@ -27,8 +27,7 @@ class Estimates:
     record: float = 0.0
 
     def conf_int(self, alpha: float = 0.05) -> tuple[Tensor, Tensor]:
-        if not 0 < alpha < 1:
-            raise ValueError(f"alpha must be between 0 and 1, such as 0.05 for 95% intervals; got {alpha!r}.")
+        require_alpha(alpha)
         z = -torch.special.ndtri(self.stderr.new_tensor(alpha / 2))
         # Each bound starts outside, and moves in to the first value that the test accepts.
         lower, upper = self.estimate - z * self.stderr, self._bound(self.lean, z)
@@ -50,3 +49,8 @@ class Estimates:
 
     def _bound(self, lean: Tensor | float, z: Tensor) -> Tensor:
         return self.estimate + self.stderr * (lean + z * (1 - NARROWING * lean))
+
+
+def require_alpha(alpha: float) -> None:
+    if not 0 < alpha < 1:
+        raise ValueError(f"alpha must be between 0 and 1, such as 0.05 for 95% intervals; got {alpha!r}.")
