@@ -1,9 +1,9 @@
 """Sparse inference for high-dimensional time series."""
 
 from torchsparse_ts import datasets, simulate
-from torchsparse_ts.design.basis import Polynomial, Splines
-from torchsparse_ts.design.lags import lagged
-from torchsparse_ts.estimation.fit import Fit
+from torchsparse_ts.blocks.basis import Polynomial, Splines
+from torchsparse_ts.blocks.lags import lagged
+from torchsparse_ts.core.fit import Fit
 from torchsparse_ts.estimation.tensor_score import Score
 from torchsparse_ts.estimation.two_step import two_step
 from torchsparse_ts.estimation.variances.models import KernelVariance

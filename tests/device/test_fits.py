@@ -11,7 +11,6 @@ import torchsparse_ts as ts
 from experiments import designs
 from tests.estimators import CASES, COUNTS, PATH, SERIES, fitted
 from tests.storage import saved_cases
-from torchsparse_ts.estimation.infer import screening
 from torchsparse_ts.linalg import devices
 from torchsparse_ts.models.base import TwoStepModel
 
@@ -84,8 +83,7 @@ def test_backgrounds_vector_drifts_and_shared_fits(name, gpu, monkeypatch):
     pd.testing.assert_frame_equal(summary.table, expected, rtol=1e-4)
 
 
-def test_tests_of_a_wide_panel(gpu, monkeypatch, rng):
-    monkeypatch.setattr(screening, "MAX_REFITTED_WORK", 0)
+def test_tests_of_links(gpu, rng):
     panel = rng.normal(size=(200, 6))
     pd.testing.assert_frame_equal(
         *(ts.Autoregression(2, device=at).fit(panel).granger() for at in (gpu, "cpu"))

@@ -6,12 +6,12 @@ import torch
 import torchsparse_ts as ts
 from experiments import designs
 from tests.reference import standardised_dantzig
+from torchsparse_ts.core.family import Gaussian
+from torchsparse_ts.core.terms import Terms
 from torchsparse_ts.estimation import batches
-from torchsparse_ts.estimation.design import Design
+from torchsparse_ts.estimation.designs import design_of
 from torchsparse_ts.estimation.engine import fit_design
-from torchsparse_ts.estimation.family import Gaussian
 from torchsparse_ts.estimation.options import Options
-from torchsparse_ts.estimation.terms import Terms
 from torchsparse_ts.linalg import rows
 
 
@@ -29,7 +29,7 @@ def signed(generator):
 
 def engine_fit(X, y, options, **rest):
     columns = Terms.of([""] * X.shape[1])
-    return fit_design(Design.of(rows.Rows((X,)), y, columns, options, **rest), Gaussian(), options)
+    return fit_design(design_of(rows.Rows((X,)), y, columns, options, **rest), Gaussian(), options)
 
 
 def assert_same_fit(first, second, **tolerance):

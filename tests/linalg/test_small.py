@@ -4,7 +4,7 @@ import numpy as np
 import torch
 from scipy.optimize import nnls
 
-from torchsparse_ts.design.deterministic import harmonics_of
+from torchsparse_ts.blocks.season import harmonics_of
 from torchsparse_ts.linalg.small import non_negative_solve, whitening
 
 

@@ -5,8 +5,7 @@ import torch
 from scipy import integrate
 
 import torchsparse_ts as ts
-from torchsparse_ts.design import event_bins
-from torchsparse_ts.design.event_bins import Events
+from torchsparse_ts.blocks.events.bins import Events, collapse
 
 BRANCHING = np.array([[0.4, 0.0], [0.5, 0.0]])
 
@@ -27,9 +26,7 @@ def marked():
 @pytest.mark.parametrize("merge", [False, True])
 def test_collapsed_rows_are_the_bins_written_out(rng, merge):
     bins, marks, edges = np.sort(rng.integers(0, 200, 90)), rng.integers(0, 2, 90), np.array([0, 1, 3, 8])
-    collapsed = event_bins.collapse(
-        [Events(bins * 0.1, marks, 0.0 * marks, 2.0, 20.0)], 2, 0.1, edges, False, merge
-    )
+    collapsed = collapse([Events(bins * 0.1, marks, 0.0 * marks, 2.0, 20.0)], 2, 0.1, edges, False, merge)
     lags = np.arange(20, 200)[:, None] - bins
     rows = [
         ((lags > low) & (lags <= high) & (marks == mark)).sum(1)

@@ -4,7 +4,7 @@ import torch
 from scipy.signal import lfilter
 
 from torchsparse_ts.linalg.power import unit
-from torchsparse_ts.pca.panel import Panel
+from torchsparse_ts.pca.panel import PreparedPanel
 
 
 def autoregressive(rho, n, p):
@@ -18,19 +18,21 @@ def autoregressive(rho, n, p):
 def test_noise_level_is_the_spread_of_covariances_with_unrelated_columns(rho, n):
     data = autoregressive(rho, n, 2000)
     covariances = data[:, 0] @ data[:, 1:] / n
-    assert Panel(data).noise_level(data[:, 0]) == pytest.approx(covariances.square().mean().item(), rel=0.1)
+    assert PreparedPanel(data).noise_level(data[:, 0]) == pytest.approx(
+        covariances.square().mean().item(), rel=0.1
+    )
 
 
 @pytest.mark.parametrize("rho", [0, 0.8])
 def test_effective_rows_follow_bartletts_formula_for_the_chosen_columns(rho):
     data = torch.cat([autoregressive(rho, 4000, 10), autoregressive(0, 4000, 90)], dim=1)
-    panel, direction = Panel(data), unit((torch.arange(100) < 10).double())
+    panel, direction = PreparedPanel(data), unit((torch.arange(100) < 10).double())
     rows = panel.effective_rows(direction, panel.scores(direction))
     assert rows == pytest.approx(4000 * (1 - rho**2) / (1 + rho**2), rel=0.1)
 
 
 def test_null_variance_stays_right_for_independent_columns_after_deflation():
-    panel = Panel(autoregressive(0, 50_000, 8) * torch.linspace(1, 2, 8))
+    panel = PreparedPanel(autoregressive(0, 50_000, 8) * torch.linspace(1, 2, 8))
     directions = unit(torch.tensor(np.random.default_rng(1).normal(size=(12, 8))))
     for direction in directions[:2]:
         panel.deflate(direction)

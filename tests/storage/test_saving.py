@@ -88,8 +88,8 @@ def test_loading_follows_no_rule_that_may_change(name, tmp_path, monkeypatch):
             patch.setattr(f"torchsparse_ts.{rule}", None)
         patch.setattr("torchsparse_ts.estimation.family.LEAST_DISPERSION", 1e9)
         patch.setattr("torchsparse_ts.estimation.family.Counts.least_mean", None)
-        patch.setattr("torchsparse_ts.design.shared_fit.PRIOR_COUNT", 50.0)
-        patch.setattr("torchsparse_ts.design.deterministic.SMOOTH_HARMONICS", 1)
+        patch.setattr("torchsparse_ts.estimation.shared_fit.PRIOR_COUNT", 50.0)
+        patch.setattr("torchsparse_ts.blocks.deterministic.SMOOTH_HARMONICS", 1)
         loaded = [ts.load(path, **functions) for path in (FORMAT_1 / f"{name}.npz", tmp_path / "again")]
     for model in loaded:
         for kind, values in predictions(expected).items():

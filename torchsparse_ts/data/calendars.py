@@ -54,9 +54,11 @@ def from_text(index: pd.Index, name: str) -> pd.Index | None:
 def _periods(index: pd.Index, year: np.ndarray, part: np.ndarray, kind: str, name: str) -> pd.Index:
     years, parts = (pd.Index(each.astype(int)) for each in (year, part))
     if kind == "W":
-        text, form = years.astype(str) + "-" + parts.astype(str) + "-1", "%G-%V-%u"
+        text = years.astype(str) + "-" + parts.astype(str) + "-1"
+        form = "%G-%V-%u"
     else:
-        text, form = years.astype(str) + "-" + (parts * (3 if kind == "Q" else 1)).astype(str), "%Y-%m"
+        text = years.astype(str) + "-" + (parts * (3 if kind == "Q" else 1)).astype(str)
+        form = "%Y-%m"
     days = pd.to_datetime(text, format=form, errors="coerce")
     if days.hasnans:
         unit = {"W": "ISO week", "M": "month", "Q": "quarter"}[kind]

@@ -37,10 +37,8 @@ def read_events(
     times, marks, sizes = map(as_pandas, (times, marks, sizes))
     require_same_order(times=times, marks=marks)
     require_same_order(times=times, sizes=sizes)
-    (each_times, each_marks), each_sizes = (
-        _realisations(times, marks),
-        _realisations(times, sizes, "sizes")[1],
-    )
+    (each_times, each_marks) = _realisations(times, marks)
+    each_sizes = _realisations(times, sizes, "sizes")[1]
     indexes = [given_times(part, "times", like and like[0].in_days) for part in each_times]
     if windowed and not any(map(len, indexes)):
         raise ValueError("times holds no events.")
@@ -66,7 +64,8 @@ def read_events(
         codes = np.zeros(len(names), dtype=int) if marks is None else labels.get_indexer(names)
         if (codes < 0).any():
             raise ValueError(f"marks has {listed(pd.unique(names[codes < 0]))}, which the fit did not see.")
-        elapsed, amounts = clock.elapsed(index, "times"), _as_sizes(own, len(index))
+        elapsed = clock.elapsed(index, "times")
+        amounts = _as_sizes(own, len(index))
         low, high = _window(elapsed, clock, first, last) if windowed else (-np.inf, np.inf)
         in_order = (np.diff(elapsed) > 0).all()
         order = np.arange(len(elapsed)) if in_order else np.lexsort((amounts, codes, elapsed))
@@ -110,10 +109,8 @@ def read_covariates(
         raise ValueError("exog must be a Series or a DataFrame, indexed by the time from which a row holds.")
     exog = with_indicators(exog, levels, "exog")
     table = as_table(exog, "exog", allow_1d=True)
-    names, times = (
-        column_names(table, "exog"),
-        clock.elapsed(given_times(table.index, "exog", clock.in_days), "exog"),
-    )
+    names = column_names(table, "exog")
+    times = clock.elapsed(given_times(table.index, "exog", clock.in_days), "exog")
     if fitted is not None and (isinstance(exog, pd.DataFrame) or len(fitted) != 1):
         require_columns(pd.Index(names), pd.Index(fitted), "exog")
     if times.min() > start:

@@ -35,7 +35,8 @@ def with_indicators(table: Any, levels: Levels, name: str) -> Any:
         return table
     if not isinstance(table, pd.Series | pd.DataFrame):
         raise ValueError(f"{name} has categories, so pass it as a DataFrame with {listed(list(levels))}.")
-    table, parts = pd.DataFrame(table), []
+    table = pd.DataFrame(table)
+    parts = []
     if isinstance(table.columns, pd.RangeIndex) and table.shape[1] == len(levels) == 1:
         table.columns = list(levels)
     for label, cells in table.items():
@@ -53,5 +54,5 @@ def terms_of(label: Any, levels: Levels) -> list[str]:
     return [f"{label}[{level}]" for level in levels[label][1:]]
 
 
-def blocks_of(levels: Levels) -> list[list[str]]:
+def categories_of(levels: Levels) -> list[list[str]]:
     return [terms_of(label, levels) for label in levels]

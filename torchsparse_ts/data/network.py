@@ -46,7 +46,8 @@ class Exposure:
     def of(cls, exposure: Any, data: Runs, rows: pd.Index) -> "Exposure":
         """An array with a row for each time belongs to `rows`."""
         exposure = as_timed(exposure)
-        series, labelled = data.values.columns, isinstance(exposure, Mapping | pd.Series | pd.DataFrame)
+        series = data.values.columns
+        labelled = isinstance(exposure, Mapping | pd.Series | pd.DataFrame)
         given = pd.Series(exposure) if isinstance(exposure, Mapping) else exposure
         table = as_table(given, "exposure", allow_missing=True, allow_1d=True)
         if table.shape[1] == 1:
@@ -56,7 +57,8 @@ class Exposure:
             raise ValueError(
                 f"exposure has {len(table):,} rows, and {len(rows):,} are needed: one for each time."
             )
-        times, rows = _moments(row_times(table.index, "exposure") if labelled else rows), _moments(rows)
+        times = _moments(row_times(table.index, "exposure") if labelled else rows)
+        rows = _moments(rows)
         table = table.set_axis(times).sort_index()
         if table.index.dtype.kind != rows.dtype.kind or table.index[0] > rows.min():
             raise ValueError(
@@ -114,7 +116,8 @@ def _moments(times: pd.Index) -> pd.Index:
 def _places(labels: pd.Index, series: pd.Index, labelled: bool, name: str) -> np.ndarray:
     """Where each series is: by label, as text, since files have only that; by place if a side has none."""
     numbered = any(each.equals(pd.RangeIndex(len(each))) for each in (labels, series))
-    labels, wanted = labels.astype(str), series.astype(str)
+    labels = labels.astype(str)
+    wanted = series.astype(str)
     if labelled and (not numbered or wanted.isin(labels).all()):
         if labels.has_duplicates:
             raise ValueError(f"{name} names {listed(labels[labels.duplicated()])} more than once.")

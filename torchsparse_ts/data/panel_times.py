@@ -24,7 +24,8 @@ class PanelTimes:
         numbered = index.dtype.kind in "iuf" and not (
             has_trend or (index.name is not None and index.is_unique)
         )
-        times, positions = None if numbered else as_times(index, "X"), pd.RangeIndex(len(index))
+        times = None if numbered else as_times(index, "X")
+        positions = pd.RangeIndex(len(index))
         times = positions if times is None else once_each(times, "X")
         clock = Clock(times[0])
         return cls(clock, clock.elapsed(times, "X"), not times.equals(positions))

@@ -61,7 +61,7 @@ class Runs:
         pairs = zip(self.parts, self.covariates(exog), strict=True)
         return replace(self, parts=[part.with_exog(own) for part, own in pairs])
 
-    def homes_of(self, other: "Runs", by_run: bool) -> list[int] | None:
+    def run_indices_of(self, other: "Runs", by_run: bool) -> list[int] | None:
         """Which of these runs each of the `other`'s is, or None if the time of one is not known.
 
         Row numbers from 0 tell the time only if the rows start as those of a run here do. Unless the runs
@@ -70,14 +70,14 @@ class Runs:
         starts: dict[bytes, list[int]] = {}
         for number, part in enumerate(self.parts):
             starts.setdefault(part.values.to_numpy()[0].tobytes(), []).append(number)
-        homes = []
+        run_indices = []
         for number, part in enumerate(other.parts):
             alike = starts.get(part.values.to_numpy()[0].tobytes(), [])
-            home = next((run for run in alike if part.starts_as(self.parts[run])), None)
-            if home is None and part.clock is self.clock and not part.is_numbered_from_zero:
-                home = self._run_named(other.labels, number) if by_run else 0
-            homes.append(home)
-        return None if None in homes else homes  # type: ignore[return-value]
+            run_index = next((run for run in alike if part.starts_as(self.parts[run])), None)
+            if run_index is None and part.clock is self.clock and not part.is_numbered_from_zero:
+                run_index = self._run_named(other.labels, number) if by_run else 0
+            run_indices.append(run_index)
+        return None if None in run_indices else run_indices  # type: ignore[return-value]
 
     def _run_named(self, labels: pd.Index | None, number: int) -> int | None:
         if labels is None or self.labels is None or isinstance(labels, pd.RangeIndex):
@@ -188,7 +188,8 @@ def each_run(values: Any, labels: pd.Index | None, name: str) -> list[Any]:
     if isinstance(values, Labelled | Mapping):
         parts, own = split(values, name)
     else:
-        parts, own = [as_timed(part) for part in values], None
+        parts = [as_timed(part) for part in values]
+        own = None
     if own is not None and (labels.isin(own)).all():
         return [parts[position] for position in own.get_indexer(labels)]
     if own is not None or len(parts) != len(labels):

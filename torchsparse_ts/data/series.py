@@ -54,10 +54,8 @@ class SeriesData:
             require_columns(table.columns, self.values.columns, name)
         same_clock = _is_labelled(x) and table.index.dtype.kind == self.values.index.dtype.kind
         if same_clock:
-            table, given = (
-                table.set_axis(self.clock.adopted(table.index, name)),
-                self.clock.adopted(given, name),
-            )
+            table = table.set_axis(self.clock.adopted(table.index, name))
+            given = self.clock.adopted(given, name)
         clock = self.clock if same_clock else clock_of(table.index, name, self.clock.free)
         values = table.set_axis(self.values.columns, axis=1).reindex(clock.filled(table.index, name))
         return replace(self, values=values, clock=clock, given=given, labelled=_is_labelled(x))
@@ -147,7 +145,8 @@ def _refuse_restarts(table: pd.DataFrame, name: str) -> None:
     steps = np.diff(table.to_numpy(), axis=0)
     if table.shape[1] < 2 or len(steps) < 2 * LEAST_RUN - 1:
         return
-    restarts, rising = (steps < 0).sum(0), np.isclose(steps, steps[0], atol=0) & (steps > 0)
+    restarts = (steps < 0).sum(0)
+    rising = np.isclose(steps, steps[0], atol=0) & (steps > 0)
     is_time = (restarts > 0) & (LEAST_RUN * restarts <= len(steps)) & (rising | (steps < 0)).all(0)
     if is_time.any():
         raise ValueError(
@@ -162,8 +161,10 @@ def _is_labelled(x: Any) -> bool:
 
 def _in_time_order(x: Any, name: str, counts: bool) -> tuple[pd.DataFrame, pd.Index]:
     table = as_table(x, name, allow_missing=True, allow_1d=True)
-    table.index, table.columns = row_times(table.index, name), table.columns.to_flat_index()
+    table.index = row_times(table.index, name)
+    table.columns = table.columns.to_flat_index()
     if counts:
-        values, remedy = table.to_numpy(), "counts are whole numbers ≥ 0; for other data use Autoregression"
+        values = table.to_numpy()
+        remedy = "counts are whole numbers ≥ 0; for other data use Autoregression"
         refuse_cells(table, (values < 0) | (values % 1 > 0), name, remedy)
     return table.sort_index(), table.index

@@ -22,7 +22,8 @@ def candidate_steps(index: pd.Index) -> list[Any]:
     usual = pd.Series(index[1:] - index[:-1]).mode().iloc[0]
     if not isinstance(index, pd.DatetimeIndex):
         return [usual]
-    days, offsets = usual / pd.Timedelta(days=1), pd.offsets
+    days = usual / pd.Timedelta(days=1)
+    offsets = pd.offsets
     if days < 23 / 24:
         return [pd.tseries.frequencies.to_offset(usual)]
     steps = [offsets.Day(round(days)), offsets.Hour(24 * round(days))]

@@ -28,7 +28,8 @@ def as_table(
         data = data.to_frame()
     index = columns = None
     if isinstance(data, pd.DataFrame):
-        index, columns = data.index, data.columns
+        index = data.index
+        columns = data.columns
         refuse_unsplit(data, name)
         data = _frame_values(data, name)
     elif np.ma.isMaskedArray(data):

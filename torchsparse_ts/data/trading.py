@@ -26,8 +26,10 @@ class TradingClock(Clock):
     def fitting(cls, index: pd.Index, free: bool) -> "TradingClock | None":
         if not isinstance(index, pd.DatetimeIndex) or len(index) < 2:
             return None
-        wall, step = on_wall(index), pd.Series(index[1:] - index[:-1]).mode().iloc[0]
-        days, hours = wall.normalize().unique(), (wall - wall.normalize()).unique().sort_values()
+        wall = on_wall(index)
+        step = pd.Series(index[1:] - index[:-1]).mode().iloc[0]
+        days = wall.normalize().unique()
+        hours = (wall - wall.normalize()).unique().sort_values()
         if (
             step > DAY / 2
             or DAY % step

@@ -21,6 +21,7 @@ def wald(estimate: Tensor, covariances: Tensor, freedom: Tensor) -> Tensor:
     solved = torch.linalg.solve_ex(
         padded(covariances, used), values.expand_as(covariances[..., 0]).unsqueeze(-1)
     )
-    statistics, count = (values * solved.result.squeeze(-1)).sum(-1), used.sum((-2, -1))
+    statistics = (values * solved.result.squeeze(-1)).sum(-1)
+    count = used.sum((-2, -1))
     weaker = statistics[..., 0].nan_to_num(torch.inf).minimum(statistics[..., 1])
     return torch.stack([weaker.clamp_min(0) / count, count, freedom], -1)

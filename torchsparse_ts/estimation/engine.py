@@ -7,29 +7,28 @@ from functools import partial
 import torch
 from torch import Tensor
 
+from torchsparse_ts.core.design import Design, shift_intercept
+from torchsparse_ts.core.family import Family
+from torchsparse_ts.core.terms import Terms
 from torchsparse_ts.estimation.batches import in_parts
-from torchsparse_ts.estimation.design import Design, shift_intercept
-from torchsparse_ts.estimation.family import Family
-from torchsparse_ts.estimation.fit import Fit
+from torchsparse_ts.estimation.design_fit import DesignFit
 from torchsparse_ts.estimation.infer.double_selection import contrast_covariance
 from torchsparse_ts.estimation.infer.identification import unidentified
-from torchsparse_ts.estimation.means.drift import UserDrift
+from torchsparse_ts.estimation.linearised import Regression
+from torchsparse_ts.estimation.objectives.score import WeightedScore, scores_of
 from torchsparse_ts.estimation.options import Options
 from torchsparse_ts.estimation.refit import Refit, refit, refit_non_negative
-from torchsparse_ts.estimation.score import WeightedScore
-from torchsparse_ts.estimation.select.automatic import CONFIRMED
+from torchsparse_ts.estimation.select.automatic import CONFIRMED, cutoff_among
 from torchsparse_ts.estimation.select.cross_validation import fold_labels
 from torchsparse_ts.estimation.select.first_step import FirstStep
-from torchsparse_ts.estimation.select.levels import whole_blocks
 from torchsparse_ts.estimation.select.pruning import Rule, prune, ranked
 from torchsparse_ts.estimation.select.support import choose_support, selected
 from torchsparse_ts.estimation.separable import Separation
-from torchsparse_ts.estimation.terms import Terms
 from torchsparse_ts.estimation.variances.by_output import ByOutput
 from torchsparse_ts.estimation.variances.choice import as_variance_model
 from torchsparse_ts.estimation.variances.models import Parametric, VarianceModel
 from torchsparse_ts.estimation.variances.pilot import Pilot
-from torchsparse_ts.linalg.nested import Remainder
+from torchsparse_ts.linalg.nested import Remainder, changed
 
 STAGES = 3  # selection, the variance, the refit
 TRAPEZOID_ROUNDS = 3
@@ -38,56 +37,91 @@ ROWS_PER_TERM = 100
 
 def fit_design(
     design: Design, family: Family, options: Options, progress: Callable[[float], object] = lambda _: None
-) -> Fit:
+) -> DesignFit:
     """Fit every problem of the batch, telling `progress` the share of the work that each stage did."""
     if options.is_automatic and (separation := Separation.of(design)):
         return _joined(design, separation, fit_design(separation.design(design), family, options, progress))
     model = as_variance_model(options.variance, options.h_init, design, family)
-    folded = options.lam_rule == "cv"
-    parametric, outputs, folds = isinstance(model, Parametric), design.drift.outputs, design.frequency
-    if folded:
+    needs_autograd = isinstance(model, Parametric) or not design.drift.is_linear
+    outputs = design.drift.outputs
+    if outputs > 1:
+        model = ByOutput(model, outputs)
+    folds = design.frequency
+    if options.lam_rule == "cv":
         by_time = design.frequency.unflatten(-1, (outputs, -1)).sum(-2)
         folds = fold_labels(by_time, options.folds, options.generator).tile(outputs)
-    model = ByOutput(model, outputs) if outputs > 1 else model
 
-    def work(part: Design, family: Family, folds: Tensor) -> dict[str, Tensor]:
+    def work(part: Design, family: Family, folds: Tensor) -> _Steps:
         share = part.batch.numel() / design.batch.numel() / STAGES
-        # Where autograd has nothing to do, inference mode makes each small operation cheaper.
-        with torch.inference_mode(part.drift.is_linear and not parametric):
-            results = _fit_part(part, family, options, folds, model, partial(progress, share))
-        return {name: value.clone() for name, value in results.items()}
+        # Inference mode makes each small operation cheaper.
+        with torch.inference_mode(not needs_autograd):
+            steps = _both_steps(part, family, options, folds, model, partial(progress, share))
+        return changed(steps, lambda tensor, _: tensor.clone())
 
-    results = in_parts(work, design, family, folds, copies=options.folds if folded else 1)
-    narrowest, results["h"] = model.narrowed(results["h"])
-    if design.gaps is not None:
-        design = replace(design, frequency=results.pop("frequency"))
-    return Fit(design, family, options.solver, options.cov_type, narrowest, **results)  # type: ignore[arg-type]
+    steps = in_parts(work, design, family, folds, copies=options.folds if options.lam_rule == "cv" else 1)
+    narrowest, h = model.narrowed(steps.h)
+    return DesignFit(
+        design=design if steps.frequency is None else replace(design, frequency=steps.frequency),
+        family=family,
+        solver=options.solver,
+        cov_type=options.cov_type,
+        variance_model=narrowest,
+        theta=steps.theta,
+        theta_stderr=steps.stderr,
+        active=steps.active,
+        dantzig_theta=steps.dantzig_theta,
+        bound=steps.bound,
+        variance=steps.variance,
+        h=h,
+        power=steps.power,
+        steps_converged=steps.converged,
+    )
 
 
-def _joined(design: Design, separation: Separation, parts: Fit) -> Fit:
+def _joined(design: Design, separation: Separation, parts: DesignFit) -> DesignFit:
     """The fit of a vector drift, from those of its outputs."""
-    by_term = ("theta", "theta_stderr", "active", "dantzig_theta", "bound")
     return replace(
         parts,
         design=replace(design, frequency=parts.design.frequency.expand_as(parts.variance).flatten()),
         variance_model=ByOutput(parts.variance_model, design.drift.outputs),
+        theta=separation.joined(parts.theta),
+        theta_stderr=separation.joined(parts.theta_stderr),
+        active=separation.joined(parts.active),
+        dantzig_theta=separation.joined(parts.dantzig_theta),
+        bound=separation.joined(parts.bound),
         variance=parts.variance.flatten(),
         h=parts.h.flatten(),
         power=parts.power.expand_as(parts.variance).flatten(),
         steps_converged=parts.steps_converged.all(0),
-        **{name: separation.joined(getattr(parts, name)) for name in by_term},  # type: ignore[arg-type]
     )
 
 
-def _fit_part(
+@dataclass(frozen=True, eq=False)
+class _Steps:
+    """The tensors of a `DesignFit`, for a part of its batch. Only gaps change the rows' `frequency`."""
+
+    theta: Tensor
+    stderr: Tensor
+    active: Tensor
+    dantzig_theta: Tensor
+    bound: Tensor
+    variance: Tensor
+    h: Tensor
+    power: Tensor
+    converged: Tensor
+    frequency: Tensor | None
+
+
+def _both_steps(
     design: Design,
     family: Family,
     options: Options,
     folds: Tensor,
     model: VarianceModel,
     stage_done: Callable[[], object],
-) -> dict[str, Tensor]:
-    terms, state = design.terms, _State.of(design, family, model, options)
+) -> _Steps:
+    terms = design.terms
+    state = _State.of(design, family, model, options)
     if design.selected is None:
         state, first = _selection(state, folds)
     else:
@@ -104,30 +138,32 @@ def _fit_part(
         uneven = weighted.precision.amax(-1, keepdim=True) > 1.001 * weighted.precision.amin(-1, keepdim=True)
         again = uneven & variance.follows_mean & (state.support & ~terms.kept).any(-1, keepdim=True)
         if (later := state.selected_again(again, weighted)) is not state:
-            state, variance = later, later.variance(later.score)
+            state = later
+            variance = later.variance(later.score)
     stage_done()
 
     state, variance, final, power = _second_step(state.on_complete_rows(design), variance)
-    origin, regression = state.origin, final.regression
+    regression = final.regression
     finite = design.response.isfinite().all(-1, keepdim=True) & first.bound.isfinite().all(-1, keepdim=True)
-    variances = contrast_covariance(regression, origin, options.cov_type).diagonal(dim1=-2, dim2=-1)
+    variances = contrast_covariance(regression, state.origin, options.cov_type).diagonal(dim1=-2, dim2=-1)
     stderr = regression.spread(variances.sqrt())
     active = regression.support | (final.theta != 0) & finite
-    if isinstance(design.drift, UserDrift) and design.drift.is_curved:
+    if design.drift.is_curved:
         weighted = state.score.weighted(variance.rows**power, final.theta)
         stderr = stderr.masked_fill(unidentified(weighted, final.theta, active), torch.nan)
     stage_done()
-    return ({} if design.gaps is None else {"frequency": state.design.frequency}) | {
-        "theta": torch.where(finite, shift_intercept(final.theta, -origin), torch.nan),
-        "theta_stderr": torch.where(finite, stderr, torch.nan),
-        "active": active,
-        "dantzig_theta": shift_intercept(first.theta, -origin),
-        "bound": first.bound,
-        "variance": variance.rows,
-        "h": variance.h,
-        "power": power,
-        "steps_converged": torch.cat([state.converged & first.converged & finite, final.converged], -1),
-    }
+    return _Steps(
+        theta=torch.where(finite, shift_intercept(final.theta, -state.origin), torch.nan),
+        stderr=torch.where(finite, stderr, torch.nan),
+        active=active,
+        dantzig_theta=shift_intercept(first.theta, -state.origin),
+        bound=first.bound,
+        variance=variance.rows,
+        h=variance.h,
+        power=power,
+        converged=torch.cat([state.converged & first.converged & finite, final.converged], -1),
+        frequency=None if design.gaps is None else state.design.frequency,
+    )
 
 
 @dataclass(frozen=True, eq=False)
@@ -155,9 +191,10 @@ class _State:
 
     @classmethod
     def of(cls, design: Design, family: Family, model: VarianceModel, options: Options) -> "_State":
-        scores, kept = design.scores(), design.terms.kept
-        theta = shift_intercept(design.theta_init, scores[2]).expand(*design.batch, -1)
-        return cls(design, family, model, options, *scores, theta, kept, kept[..., :1])
+        first, second, origin = scores_of(design)
+        theta = shift_intercept(design.theta_init, origin).expand(*design.batch, -1)
+        kept = design.terms.kept
+        return cls(design, family, model, options, first, second, origin, theta, kept, kept[..., :1])
 
     def on_complete_rows(self, whole: Design) -> "_State":
         if whole.gaps is None:
@@ -179,14 +216,16 @@ class _State:
         return replace(self, support=found[0], theta=found[1], converged=self.converged & found[2])
 
     def variance(self, score: WeightedScore) -> _Variance:
-        theta, mean = shift_intercept(self.theta, -self.origin), score.mean(self.theta)
+        theta = shift_intercept(self.theta, -self.origin)
+        mean = score.mean(self.theta)
         pilot = Pilot(self.design, self.family, theta, mean, self.support, self.options.solver)
         h = self.model.fit(pilot)
         rows = self.model.at(pilot, h, self.design.features, mean)
         return _Variance(pilot, h, rows, self.model.follows_mean(pilot, h))
 
     def refitted(self, weighting: Tensor) -> Refit:
-        terms, weighted = self.design.terms, self.second_score.weighted(weighting, self.theta)
+        terms = self.design.terms
+        weighted = self.second_score.weighted(weighting, self.theta)
         return refit_non_negative(weighted, ranked(self.support, terms.kept), self.theta, terms.positive)
 
 
@@ -204,10 +243,14 @@ def _selection(state: _State, folds: Tensor) -> tuple[_State, FirstStep]:
 
 def _second_step(state: _State, variance: _Variance) -> tuple[_State, _Variance, Refit, Tensor]:
     """The last state and variance, the refit, and the power of that variance by which rows were divided."""
-    terms, options, score = state.design.terms, state.options, state.second_score
+    terms = state.design.terms
+    options = state.options
+    score = state.second_score
     if score is not state.score and options.is_automatic and not terms.selects_inputs:
         state = _under_second_score(state, variance.rows)
-    revise = partial(whole_blocks, options.cov_type) if terms.block.max() >= 0 else options.revise
+    revise = (
+        partial(_without_idle_categories, options.cov_type) if terms.category.max() >= 0 else options.revise
+    )
     if revise:
         weighted = score.weighted(variance.rows, state.theta)
         state = replace(state, support=revise(refit(weighted, state.support, state.theta).regression, terms))
@@ -227,12 +270,21 @@ def _second_step(state: _State, variance: _Variance) -> tuple[_State, _Variance,
     return state, variance, final, power
 
 
+def _without_idle_categories(cov_type: str, fit: Regression, terms: Terms) -> Tensor:
+    """The support of `fit`, less the levels of each category that fails its test."""
+    settled = (fit.support | terms.kept) & ~terms.tentative
+    cutoff = cutoff_among(fit.coef.new_ones(1)).expand(len(terms))
+    rule = Rule(settled, torch.zeros_like(settled), torch.zeros_like(settled), cutoff, terms.leader)
+    return prune(fit, rule, cov_type).support | settled
+
+
 def _under_second_score(state: _State, variance: Tensor) -> _State:
     """The first score's bias hides true terms, and lets in more false ones the more rows there are."""
-    terms, score = state.design.terms, state.second_score
+    terms = state.design.terms
+    score = state.second_score
     rule = Rule(terms.kept, terms.positive, terms.preferred, torch.full_like(state.theta, CONFIRMED))
 
-    is_linear = score.drift.is_linear or (isinstance(score.drift, UserDrift) and not score.drift.is_curved)
+    is_linear = score.drift.is_linear_in_theta
 
     def pruned(state: _State) -> _State:
         fit = prune(state.refitted(variance).regression, rule, state.options.cov_type)
@@ -249,7 +301,8 @@ def _under_second_score(state: _State, variance: Tensor) -> _State:
     for _ in range(TRAPEZOID_ROUNDS):
         # With the trapezoid rule's correction as a known part of the mean, Euler's score is unbiased.
         corrected = replace(state.score, offset=score.mean(state.theta) - state.score.mean(state.theta))
-        before, state = state.support, pruned(state.selected_again(again, corrected))
+        before = state.support
+        state = pruned(state.selected_again(again, corrected))
         if not (again := (state.support != before).any(-1, keepdim=True)).any():
             break
     return state

@@ -62,7 +62,7 @@ class Linearised:
         used = keys > p
         within = within if self.instruments is None else None
         if within:
-            slots = take(within.spread(torch.arange(within.index.shape[-1], device=index.device)), index)
+            slots = within.slots_of(index)
             slopes = instruments = within.slopes.columns(slots).stored_if_small()
             gram = Dense(within.gram).block(slots, slots)
         else:
@@ -111,6 +111,9 @@ class Regression:
     def spread(self, values: Tensor) -> Tensor:
         """From slots (..., k) to columns (..., p)."""
         return place(values, self.index, self.model.slopes.n_columns)
+
+    def slots_of(self, columns: Tensor) -> Tensor:
+        return take(self.spread(torch.arange(self.index.shape[-1], device=columns.device)), columns)
 
     @property
     def theta(self) -> Tensor:

@@ -1,23 +1,27 @@
-"""Levenberg–Marquardt steps on a score's loss, within bounds, for a batch of problems."""
+"""Levenberg–Marquardt steps on any objective, within its bounds, for a batch of problems."""
 
 from dataclasses import dataclass
 
 import torch
 from torch import Tensor
 
-from torchsparse_ts.estimation.score import WeightedScore
-from torchsparse_ts.linalg.matrix import padded, weighted_gram
+from torchsparse_ts.estimation.objectives.objective import Objective
+from torchsparse_ts.linalg.matrix import padded
 from torchsparse_ts.linalg.rows import apply, place, take
 
 MAX_STEPS = 200
 # A root is accepted once the next step is below this many standard errors.
-EXACT, ROUGH = 1e-6, 0.1
+EXACT = 1e-6
+ROUGH = 0.1
 # Damping is a multiple of each column's sum of squares. It falls after a step that helps, and else rises.
-CAUTIOUS, BOLD, LEAST_DAMPING, MOST_DAMPING = 1.0, 1e-4, 1e-13, 1e13
+CAUTIOUS, BOLD = 1.0, 1e-4
+LEAST_DAMPING, MOST_DAMPING = 1e-13, 1e13
 EASING, STIFFENING = 0.2, 10.0
+LOSS_ROUNDING = 1e-13
 # Along a flat valley there is no root to reach. A fit has settled if so many steps gained under one unit of
 # deviance, which is the worth of one standard error. It stops early if they gained a negligible part of that.
 PATIENCE, NEGLIGIBLE = 10, 0.1
+BOUND_ROUNDS = 3
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,7 +34,7 @@ class Descent:
 
 
 def descended(
-    score: WeightedScore,
+    objective: Objective,
     theta: Tensor,
     free: Tensor,
     *,
@@ -46,90 +50,104 @@ def descended(
     """
     theta, free = torch.broadcast_tensors(theta, free)
     filled, index = free.char().topk(max(1, int(free.sum(-1).max())))
-    n = score.frequency.sum(-1, keepdim=True)
-    mean = score.mean(theta)
-    loss = score.loss_of(mean)
+    mean = objective.mean(theta)
+    loss = objective.loss_at(theta, mean)
+    deviances = [objective.deviance(loss)]
     dampings = torch.full_like(loss, damping)
     largest = torch.zeros_like(index, dtype=theta.dtype)
     moving = loss.isfinite()
     at_root = torch.zeros_like(moving)
-    losses = [loss]
+    has_moved = True
     for _ in range(steps):
-        gram, gradient = normal_equations(score, theta, mean, index)
-        size = gram.diagonal(dim1=-2, dim2=-1)
+        if has_moved:
+            hessian, score = objective.normal_equations(theta, mean, index)
+        size = hessian.diagonal(dim1=-2, dim2=-1)
+        dispersion = objective.dispersion(loss)
         # Moré's scaling: a column that fades keeps its damping, so its term does not fly off.
         largest = largest.maximum(size)
-        ridge = _ridge(theta, index, size * n / (2 * loss), shrunk) * size
-        gradient = gradient - ridge * take(theta, index)
-        used = filled.bool() & (size > 0) & ~_held_at_bound(score, theta, index, gradient)
-        gradient = gradient * used
-        step = _solved(gram, ridge + dampings * largest, used, gradient)
+        ridge = size * _ridge(theta, index, size / dispersion, shrunk)
+        matrix = hessian + torch.diag_embed(ridge + dampings * largest)
+        gradient = score - ridge * take(theta, index)
+        used = filled.bool() & (size > 0) & ~_held_at_bound(objective, theta, index, gradient)
+        step = _solved(matrix, used, gradient)
 
         # Damping shortens a step, so only a step with little of it can show a root.
-        distance = (gradient * step).sum(-1, keepdim=True) * n * (1 + dampings / BOLD)
-        at_root = at_root | (distance <= 2 * tolerance**2 * loss + n * score.least_loss)
+        gain = (gradient * step).sum(-1, keepdim=True) * (1 + dampings / BOLD)
+        at_root = at_root | (gain <= tolerance**2 * dispersion + objective.least_loss)
         moving = moving & ~at_root & (dampings < MOST_DAMPING)
         if not moving.any():
             break
 
-        trial = score.within_bounds(theta + place(step, index, theta.shape[-1])).where(free, theta)
-        trial_mean = score.mean(trial)
-        if (undefined := moving & ~trial_mean.isfinite().all(-1, keepdim=True)).any():
-            # Drifts are mostly undefined where a parameter changes sign. Damping would hold up all the
-            # others.
-            trial = torch.where(undefined & (trial * theta < 0), theta / 2, trial)
-            trial_mean = score.mean(trial)
-        trial_loss = score.loss_of(trial_mean)
+        if objective.bounds is not None:
+            lower, upper = (take(bound - theta, index) for bound in objective.bounds)
+            step = _step_within(lower, upper, step, matrix, used, gradient)
+        trial = objective.within_bounds(theta + place(step, index, theta.shape[-1])).where(free, theta)
+        trial, trial_mean = _defined(objective, trial, theta, moving)
+        trial_loss = objective.loss_at(trial, trial_mean)
         penalty = (ridge * (take(trial, index).square() - take(theta, index).square())).sum(-1, keepdim=True)
-        helps = moving & (trial_loss + penalty / 2 <= loss * (1 + LEAST_DAMPING))
-        theta, mean, loss = (
-            trial.where(helps, theta),
-            trial_mean.where(helps, mean),
-            trial_loss.where(helps, loss),
-        )
+        helps = moving & (trial_loss + penalty / 2 <= loss + LOSS_ROUNDING * loss.abs())
+        theta = trial.where(helps, theta)
+        mean = trial_mean.where(helps, mean)
+        loss = trial_loss.where(helps, loss)
+        has_moved = not theta.is_cpu or bool(helps.any())  # Asking a GPU costs more than it saves.
         dampings = (dampings * torch.where(helps, EASING, STIFFENING)).clamp(LEAST_DAMPING, MOST_DAMPING)
-        losses.append(loss)
-        if len(losses) > PATIENCE:
-            moving = moving & (n * (losses[-1 - PATIENCE] / loss).log() > NEGLIGIBLE)
-    recent_gain = n * (losses[max(0, len(losses) - 1 - PATIENCE)] / loss).log()
-    # A drift that saturates has a valley only towards infinity, as for classes that a plane separates.
-    in_valley = (recent_gain < 1) & (not score.drift.saturates)
-    is_perfect = (loss * n < EXACT) & score.drift.saturates
-    settled = (at_root | in_valley) & loss.isfinite() & ~is_perfect
-    return Descent(theta, (n * loss.log()).nan_to_num(torch.inf, torch.inf), settled)
+        deviances.append(objective.deviance(loss))
+        if len(deviances) > PATIENCE:
+            moving = moving & (deviances[-1 - PATIENCE] - deviances[-1] > NEGLIGIBLE)
+    in_valley = deviances[-1 - PATIENCE :][0] - deviances[-1] < 1
+    settled = objective.has_settled(loss, at_root, in_valley) & loss.isfinite()
+    return Descent(theta, deviances[-1].nan_to_num(torch.inf, torch.inf), settled)
 
 
-def normal_equations(
-    score: WeightedScore, theta: Tensor, mean: Tensor, index: Tensor
-) -> tuple[Tensor, Tensor]:
-    """The Gauss–Newton matrix (..., k, k) and the score (..., k) of the terms at `index`."""
-    weight = score.weight / score.drift.unit_variance(mean)
-    slopes = score.drift.slopes_of(score.features, theta, index)
-    gram = weighted_gram(slopes, weight)
-    gradient = slopes.cross(weight * (score.response - mean))
-    return gram.nan_to_num(0.0, 0.0, 0.0), gradient.nan_to_num(0.0, 0.0, 0.0)
-
-
-def _solved(gram: Tensor, diagonal: Tensor, used: Tensor, gradient: Tensor) -> Tensor:
-    matrix = padded(gram + torch.diag_embed(diagonal), used)
+def _solved(matrix: Tensor, used: Tensor, gradient: Tensor) -> Tensor:
+    """The step in the `used` slots."""
+    matrix = padded(matrix, used)
     unit = matrix.diagonal(dim1=-2, dim2=-1).rsqrt()
     matrix = matrix * unit.unsqueeze(-1) * unit.unsqueeze(-2)
-    step = torch.linalg.solve_ex(matrix, (gradient * unit).unsqueeze(-1)).result.squeeze(-1)
+    step = torch.linalg.solve_ex(matrix, (gradient * used * unit).unsqueeze(-1)).result.squeeze(-1)
     return (step * unit).nan_to_num(0.0, 0.0, 0.0)
 
 
-def _ridge(theta: Tensor, index: Tensor, precision: Tensor, shrunk: Tensor | None) -> Tensor:
+def _step_within(
+    lower: Tensor, upper: Tensor, step: Tensor, matrix: Tensor, used: Tensor, gradient: Tensor
+) -> Tensor:
+    """A term that would cross its bound stops there, and the others make up for it."""
+    for _ in range(BOUND_ROUNDS):
+        clipped = step.clamp(lower, upper)
+        crossing = used & (clipped != step)
+        if not crossing.any():
+            break
+        used = used & ~crossing
+        stopped = clipped * ~used
+        step = stopped + _solved(matrix, used, gradient - apply(matrix, stopped))
+    return step
+
+
+def _held_at_bound(objective: Objective, theta: Tensor, index: Tensor, gradient: Tensor) -> Tensor:
+    if objective.bounds is None:
+        return torch.zeros_like(gradient, dtype=torch.bool)
+    lower, upper = objective.bounds
+    return take(theta <= lower, index) & (gradient < 0) | take(theta >= upper, index) & (gradient > 0)
+
+
+def _defined(objective: Objective, trial: Tensor, theta: Tensor, moving: Tensor) -> tuple[Tensor, Tensor]:
+    """The `trial` and its mean. Where that is undefined, terms that changed sign are halved instead.
+
+    Drifts are mostly undefined where one parameter changes sign, and damping would hold up all the others.
+    """
+    mean = objective.mean(trial)
+    undefined = moving & ~mean.isfinite().all(-1, keepdim=True)
+    if not undefined.any():
+        return trial, mean
+    trial = torch.where(undefined & (trial * theta < 0), theta / 2, trial)
+    return trial, objective.mean(trial)
+
+
+def _ridge(theta: Tensor, index: Tensor, precision: Tensor, shrunk: Tensor | None) -> Tensor | float:
     """As a share of each column's sum of squares. `precision` is 1 / the variance of each term alone."""
     if shrunk is None:
-        return torch.zeros_like(precision)
+        return 0.0
     squares = place(take(theta, index).square() * precision, index, theta.shape[-1])
     members = shrunk.sum(-1)
     mean_t = (apply(shrunk, squares) / members.clamp_min(1)).sqrt()
     return take((members > 0) / (1 + mean_t), index)
-
-
-def _held_at_bound(score: WeightedScore, theta: Tensor, index: Tensor, gradient: Tensor) -> Tensor:
-    if score.bounds is None:
-        return torch.zeros_like(gradient, dtype=torch.bool)
-    lower, upper = score.bounds
-    return take(theta <= lower, index) & (gradient < 0) | take(theta >= upper, index) & (gradient > 0)

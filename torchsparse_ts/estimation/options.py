@@ -9,9 +9,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from torchsparse_ts.core.terms import Terms
 from torchsparse_ts.estimation.linearised import Regression
 from torchsparse_ts.estimation.sandwich import COV_TYPES
-from torchsparse_ts.estimation.terms import Terms
 from torchsparse_ts.solvers.dantzig import METHODS
 
 SELECTS = ("auto", "parameters", "inputs")

@@ -1,21 +1,18 @@
 """The second step: the root of the score on a support, by Newton's method."""
 
-from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import partial
 
 import torch
 from torch import Tensor
 
 from torchsparse_ts.estimation.linearised import Regression
 from torchsparse_ts.estimation.newton import EXACT, ROUGH, Descent, descended
-from torchsparse_ts.estimation.score import WeightedScore
-from torchsparse_ts.linalg.rows import apply, take
+from torchsparse_ts.estimation.objectives.root import DistanceToRoot
+from torchsparse_ts.estimation.objectives.score import WeightedScore
 
-MAX_HALVINGS, ROOT_HALVINGS = 60, 8
-STEPS_PER_JACOBIAN = 8  # A score costs much less than its Jacobian, which changes little near the root.
+JACOBIANS, STEPS_PER_JACOBIAN = 3, 10
 CORRECTIONS = 4
-LOSS_ROUNDING = 1e-13
+NEAR_ROOT = 1e-7  # the damping for a θ that another score has fitted already
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,30 +37,24 @@ def refit(score: WeightedScore, rank: Tensor, theta: Tensor, tolerance: float = 
 
 
 def _root(score: WeightedScore, rank: Tensor, theta: Tensor) -> Refit:
-    """Newton's method for a score that is the gradient of no loss. A step must shrink the score instead."""
+    """For a score that is the gradient of no loss."""
     start = theta
-    for count in range(3 * STEPS_PER_JACOBIAN):
-        if count % STEPS_PER_JACOBIAN == 0:
-            regression = score.linearised(theta).regress(rank)
-        step = regression.spread(apply(regression.inverse, take(score(theta), regression.index)))
-        step = (score.within_bounds(theta + step) - theta) * regression.support
-        change = regression.model.mean_square(regression.slopes.times(take(step, regression.index)))
-        converged = (
-            change <= EXACT**2 * regression.mean_square / regression.model.n + regression.model.rounding
-        )
-        if (converged | ~change.isfinite()).all():
+    for _ in range(JACOBIANS):
+        regression = score.linearised(theta).regress(rank)
+        objective = DistanceToRoot(score, regression, score.bounds)
+        found = descended(objective, theta, regression.support, steps=STEPS_PER_JACOBIAN, damping=NEAR_ROOT)
+        is_still = torch.equal(found.theta, theta)
+        theta = found.theta
+        if is_still or found.converged.all():
             break
-        theta, _ = descend(
-            partial(_score_length, score, regression),
-            theta,
-            step,
-            ~converged & change.isfinite(),
-            ROOT_HALVINGS,
-        )
+    converged = found.converged
     if score.instruments is None and not converged.all():
         found = _by_correction(score, rank, start)
-        theta, converged = theta.where(converged, found.theta), converged | found.converged
-    return Refit(theta, score.linearised(theta).regress(rank) if count else regression, converged)
+        theta = theta.where(converged, found.theta)
+        converged = converged | found.converged
+    elif is_still or score.drift.is_linear_in_theta:
+        return Refit(theta, regression, converged)
+    return Refit(theta, score.linearised(theta).regress(rank), converged)
 
 
 def _by_correction(score: WeightedScore, rank: Tensor, theta: Tensor) -> Descent:
@@ -81,12 +72,6 @@ def _by_correction(score: WeightedScore, rank: Tensor, theta: Tensor) -> Descent
     return replace(found, converged=found.converged & is_within_noise)
 
 
-def _score_length(score: WeightedScore, regression: Regression, theta: Tensor) -> Tensor:
-    """The mean square of the change in the fit that the score at θ calls for."""
-    step = apply(regression.inverse, take(score(theta), regression.index))
-    return regression.model.mean_square(regression.slopes.times(step))
-
-
 def refit_non_negative(score: WeightedScore, rank: Tensor, theta: Tensor, positive: Tensor) -> Refit:
     """`refit`, dropping the most negative of the `positive` terms until none is negative."""
     while True:
@@ -98,24 +83,5 @@ def refit_non_negative(score: WeightedScore, rank: Tensor, theta: Tensor, positi
             return fit
         worst = torch.where(negative, fit.theta / spread, 0.0).argmin(-1, keepdim=True)
         dropped = torch.zeros_like(negative).scatter(-1, worst, True) & negative
-        rank, theta = rank * ~dropped, fit.theta
-
-
-def descend(
-    objective: Callable[[Tensor], Tensor],
-    theta: Tensor,
-    step: Tensor,
-    moving: Tensor,
-    halvings: int = MAX_HALVINGS,
-) -> tuple[Tensor, Tensor]:
-    """Halve each moving problem's step until its objective does not rise. Also say which could move."""
-    level = objective(theta)
-    level = level + LOSS_ROUNDING * level.abs()
-    searching, result = moving, theta
-    for _ in range(halvings):
-        trial = theta + step
-        accepted = searching & (objective(trial) <= level)
-        result, searching, step = torch.where(accepted, trial, result), searching & ~accepted, step / 2
-        if not searching.any():
-            break
-    return result, moving & ~searching
+        rank = rank * ~dropped
+        theta = fit.theta

@@ -43,6 +43,15 @@ def variances(fit: Regression, cov_type: str) -> Tensor:
     return fit.variances[cov_type]
 
 
+def bartlett_window(lags: Tensor, bandwidth: Tensor | float) -> Tensor:
+    return (1 - lags / bandwidth).clamp_min(0)
+
+
+def left_out(residual: Tensor, leverage: Tensor, typical: Tensor) -> Tensor:
+    """HC3's residual, from a fit without its row. A row that a term fits exactly gets a `typical` one."""
+    return torch.where(leverage < FULL_LEVERAGE, residual / (1 - leverage), typical)
+
+
 def _needs_all_rows(fit: Regression, cov_type: str) -> bool:
     return cov_type == "hac" or fit.model.outputs > 1
 
@@ -54,9 +63,7 @@ def _influence(fit: Regression, span: slice, instruments: Tensor) -> Tensor:
     pull = (fit.inverse @ instruments.mT).mT
     slopes = instruments if fit.slopes is fit.instruments else fit.slopes.read(span)
     leverage = (pull * slopes).sum(-1) * precision / model.n
-    # A row that a term fits exactly has no residual to speak for it, so it gets a typical one.
-    typical = (fit.mean_square / precision).sqrt()
-    residual = torch.where(leverage < FULL_LEVERAGE, fit.residual[..., span] / (1 - leverage), typical)
+    residual = left_out(fit.residual[..., span], leverage, (fit.mean_square / precision).sqrt())
     scale = model.frequency[..., span].sqrt() * precision / model.n
     return pull.mul_(torch.where(scale > 0, scale * residual, 0.0).unsqueeze(-1))
 
@@ -71,7 +78,7 @@ def _long_run(influence: Tensor, used: Tensor) -> Tensor:
     bandwidth = 1 + BARTLETT * (dependence * n) ** (1 / 3)
     size = 2 ** math.ceil(math.log2(2 * n))
     lags = torch.arange(size, dtype=influence.dtype, device=influence.device)
-    window = torch.fft.rfft((1 - torch.minimum(lags, size - lags) / bandwidth).clamp_min(0))
+    window = torch.fft.rfft(bartlett_window(torch.minimum(lags, size - lags), bandwidth))
     recoloured = whitened / (1 - rho)
     smoothed = torch.fft.irfft(torch.fft.rfft(recoloured, size, -2) * window.unsqueeze(-1), size, -2)
     # A term absorbs (1 + ρ) / (1 − ρ) rows' worth of dependent errors, of which HC3 gives back one.

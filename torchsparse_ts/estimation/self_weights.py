@@ -5,7 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from torchsparse_ts.estimation.means.drift import over_batch
+from torchsparse_ts.core.drift import over_batch
 from torchsparse_ts.linalg.following import Following
 from torchsparse_ts.linalg.rows import Rows
 

@@ -11,10 +11,11 @@ from torch import Tensor
 from torch.func import grad, vmap
 from torch.nn.functional import pad
 
-from torchsparse_ts.estimation.design import Design
-from torchsparse_ts.estimation.means.drift import UserDrift, over_batch
+from torchsparse_ts.core.design import Design
+from torchsparse_ts.core.drift import UserDrift, over_batch
+from torchsparse_ts.core.terms import Terms
+from torchsparse_ts.estimation.designs import by_output
 from torchsparse_ts.estimation.means.vector import Stacked, depends
-from torchsparse_ts.estimation.terms import Terms
 from torchsparse_ts.linalg.rows import CACHED_ELEMENTS, Rows, take
 
 
@@ -79,7 +80,8 @@ class Separation:
         slot = np.zeros(p, dtype=int)
         for output, row in enumerate(index):
             own = np.flatnonzero(drift.output == output)
-            row[: len(own)], slot[own] = own, np.arange(len(own))
+            row[: len(own)] = own
+            slot[own] = np.arange(len(own))
         return cls(
             *(torch.as_tensor(part, device=design.response.device) for part in (drift.output, slot, index))
         )
@@ -95,7 +97,7 @@ class Separation:
     def design(self, whole: Design) -> Design:
         assert isinstance(whole.drift, Stacked)
         k, q = self.index.shape
-        apart = whole.apart()
+        apart = by_output(whole)
 
         def once(rows: Rows) -> Rows:
             return Rows((rows.read(slice(0, rows.n_rows // k)),))

@@ -55,7 +55,8 @@ class Standardised:
         It is the larger of a robust and a classical estimate: alone, the robust one collapses on
         rare counts.
         """
-        model, kept = self.kept.model, self.kept.slopes
+        model = self.kept.model
+        kept = self.kept.slopes
         weight = model.weight * model.precision * fit.residual.square()
         if self._left_squares is not None:
             robust = apply(self._left_squares, weight)

@@ -7,7 +7,7 @@ from torch import Tensor
 
 from torchsparse_ts.estimation.means.parameters import as_drift
 from torchsparse_ts.estimation.means.vector import repeated, with_outputs
-from torchsparse_ts.estimation.score import WeightedScore
+from torchsparse_ts.estimation.objectives.score import WeightedScore
 from torchsparse_ts.linalg.autograd import with_autograd
 from torchsparse_ts.linalg.checks import common_float, require_broadcast
 from torchsparse_ts.linalg.rows import Rows
@@ -22,7 +22,8 @@ def as_data(features: Any, response: Any, outputs: int = 1) -> tuple[Tensor, Ten
                 f"The drift returns {outputs} values a row, so the response must be "
                 f"(..., {features.shape[-2]}, {outputs}); got {tuple(response.shape)}."
             )
-        features, response = features.unsqueeze(-3), response.mT
+        features = features.unsqueeze(-3)
+        response = response.mT
     if (
         features.ndim < 2
         or response.ndim < 1
@@ -53,7 +54,8 @@ class Score:
 
     @with_autograd
     def __init__(self, drift: Any, features: Tensor, response: Tensor) -> None:
-        self._drift, self._data = drift, common_float(features=features, response=response)
+        self._drift = drift
+        self._data = common_float(features=features, response=response)
         as_drift(drift, None, self._data[0])
         if self._data[1].shape[-2:-1] != self._data[0].shape[-2:-1]:
             as_data(features, response)
@@ -76,7 +78,8 @@ class Score:
         theta = torch.as_tensor(theta, dtype=like.dtype, device=like.device)
         drift = with_outputs(as_drift(self._drift, None, self._data[0])[0], Rows((self._data[0],)), theta)
         features, like = as_data(self._data[0], like, drift.outputs)
-        rows, precision = Rows((features,)), like.new_ones(1)
+        rows = Rows((features,))
+        precision = like.new_ones(1)
         if variance is not None:
             variance = torch.as_tensor(variance, dtype=like.dtype, device=like.device)
             if (variance <= 0).any():
@@ -84,7 +87,8 @@ class Score:
             precision = 1 / variance
         if drift.outputs > 1:
             precision = (precision + torch.zeros_like(like.mT)).mT.flatten(-2)
-            rows, like = repeated(rows, drift.outputs), like.flatten(-2)
+            rows = repeated(rows, drift.outputs)
+            like = like.flatten(-2)
         score = WeightedScore(drift, rows, like, like.new_ones(like.shape[-1]), precision)
         shapes = {"theta": theta.shape[:-1], "features": score.features.batch}
         batch = require_broadcast(

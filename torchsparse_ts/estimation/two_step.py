@@ -6,15 +6,15 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from torchsparse_ts.estimation.design import Design
+from torchsparse_ts.core.family import family_of
+from torchsparse_ts.core.terms import Terms
+from torchsparse_ts.estimation.design_fit import DesignFit
+from torchsparse_ts.estimation.designs import design_of
 from torchsparse_ts.estimation.engine import fit_design
-from torchsparse_ts.estimation.family import family_of
-from torchsparse_ts.estimation.fit import Fit
 from torchsparse_ts.estimation.means.parameters import as_drift
 from torchsparse_ts.estimation.means.vector import with_outputs
 from torchsparse_ts.estimation.options import Options
 from torchsparse_ts.estimation.tensor_score import as_data
-from torchsparse_ts.estimation.terms import Terms
 from torchsparse_ts.linalg.autograd import with_autograd
 from torchsparse_ts.linalg.checks import broadcast, common_float, converted, unexpanded
 from torchsparse_ts.linalg.rows import Rows
@@ -40,7 +40,7 @@ def two_step(
     generator: torch.Generator | None = None,
     bounds: Any = None,
     select: str = "auto",
-) -> Fit:
+) -> DesignFit:
     """Select terms with the Dantzig selector, then refit them with weights 1/σ² (sections 2 and 3.1).
 
     Parameters
@@ -81,7 +81,7 @@ def two_step(
 
     Returns
     -------
-    Fit
+    DesignFit
         A problem with non-finite data has NaN results and `converged` false.
     """
     options = Options(
@@ -105,7 +105,7 @@ def two_step(
     rows = Rows((converted(unexpanded(features, own_dims=2), features.device, torch.float64),))
     batch = broadcast(features.shape[:-2], response.shape[:-1])
     columns = Terms.of([f"x{j}" for j in range(rows.n_columns)], positive=positive, device=features.device)
-    design = Design.of(rows, response.double().expand(*batch, -1), columns, options)
+    design = design_of(rows, response.double().expand(*batch, -1), columns, options)
     return replace(
         fit_design(design, family_of(design.response, design.drift), options), dtype=response.dtype
     )

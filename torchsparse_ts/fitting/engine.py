@@ -6,10 +6,10 @@ from dataclasses import replace
 import torch
 from tqdm.auto import tqdm
 
-from torchsparse_ts.estimation.design import Design
+from torchsparse_ts.core.design import Design
+from torchsparse_ts.core.family import Family
+from torchsparse_ts.estimation.design_fit import DesignFit
 from torchsparse_ts.estimation.engine import fit_design
-from torchsparse_ts.estimation.family import Family
-from torchsparse_ts.estimation.fit import Fit
 from torchsparse_ts.estimation.options import Options
 from torchsparse_ts.linalg.devices import CPU, choose_device
 from torchsparse_ts.linalg.nested import moved
@@ -17,10 +17,10 @@ from torchsparse_ts.results.warning import warn
 
 SILENT_SECONDS = 3.0
 # `fitted`, or what stands in for it when a saved model is opened.
-Engine = Callable[[Design, Family, Options], Fit]
+Engine = Callable[[Design, Family, Options], DesignFit]
 
 
-def fitted(design: Design, family: Family, options: Options) -> Fit:
+def fitted(design: Design, family: Family, options: Options) -> DesignFit:
     """The engine's fit, with a progress bar if it takes long.
 
     Designs are built, and fits are kept, on the CPU, so that a pickle opens on a machine with no GPU.
@@ -42,10 +42,10 @@ def fitted(design: Design, family: Family, options: Options) -> Fit:
     return replace(fit, design=design, family=family, workplace=device).to(CPU)
 
 
-def resuming(unweighted: Fit) -> Engine:
+def resuming(unweighted: DesignFit) -> Engine:
     """A stand-in for `fitted` that goes on from the selection of an `unweighted` fit to the same design."""
 
-    def resumed(design: Design, family: Family, options: Options) -> Fit:
+    def resumed(design: Design, family: Family, options: Options) -> DesignFit:
         started = replace(
             design,
             theta_init=unweighted.theta.nan_to_num(0.0),

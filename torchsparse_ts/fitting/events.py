@@ -7,19 +7,20 @@ from typing import Any
 import numpy as np
 from scipy import special
 
+from torchsparse_ts.background.event_closures import opening_hours
+from torchsparse_ts.background.event_search import cell_length, event_background
+from torchsparse_ts.background.factors import LEAST_SERIES
+from torchsparse_ts.blocks.background import Background
+from torchsparse_ts.blocks.deterministic import Named, named_terms, require_harmonics
+from torchsparse_ts.blocks.events.baseline import BaselineTerms
+from torchsparse_ts.blocks.events.cells import has_room_for_levels
+from torchsparse_ts.blocks.events.opening_hours import OpeningHours
+from torchsparse_ts.core.family import Gaussian
 from torchsparse_ts.data.events import read_covariates, refuse_heaped, wall_times
 from torchsparse_ts.data.foreign import as_timed
 from torchsparse_ts.data.levels import levels_of
-from torchsparse_ts.design.background.parts import Background
-from torchsparse_ts.design.closures import opening_hours
-from torchsparse_ts.design.deterministic import Named, named_terms, require_harmonics
-from torchsparse_ts.design.event_baseline import Varying
-from torchsparse_ts.design.event_cells import has_room_for_levels
-from torchsparse_ts.design.factors import LEAST_SERIES
-from torchsparse_ts.design.opening_hours import OpeningHours
-from torchsparse_ts.estimation.events.fit import EventFit, Problem
-from torchsparse_ts.estimation.family import Gaussian
-from torchsparse_ts.estimation.fit import Fit
+from torchsparse_ts.estimation.design_fit import DesignFit
+from torchsparse_ts.estimation.events.fit import EventFit, EventModel
 from torchsparse_ts.estimation.options import Options
 from torchsparse_ts.estimation.select.kernels import whole_kernels
 from torchsparse_ts.fitting.engine import Engine, fitted
@@ -56,44 +57,45 @@ class EventFitter:
             return self._by_likelihood(varying)
         result = self._by_likelihood(self._searched(varying, for_background=is_auto(deterministic)))
         if is_auto(deterministic) and _levels_differ(result):
-            levelled = replace(varying, background=Background({}, run_levels=True))
+            levelled = replace(varying, background=Background(run_levels=True))
             return self._by_likelihood(self._searched(levelled, for_background=True))
         return result
 
-    def regression(self, engine: Engine = fitted) -> Fit:
+    def regression(self, engine: Engine = fitted) -> DesignFit:
         options = replace(self.options, revise=whole_kernels if self.options.threshold == "auto" else None)
         return engine(self.log.blocks.design(self.log.events, options), Gaussian(lower=0.0), options)
 
-    def problem(self, varying: Varying) -> Problem:
+    def problem(self, varying: BaselineTerms) -> EventModel:
         record, cells, terms = self.log.blocks.rows(
             self.log.events, varying, self.options.keep, self.signed, self.common_input
         )
         device = choose_device(self.options.device, None, 0)
-        return Problem(record, cells, terms, self.signed, self.options.solver, device)
+        return EventModel(record, cells, terms, self.signed, self.options.solver, device)
 
-    def _by_likelihood(self, varying: Varying) -> LikelihoodResult:
+    def _by_likelihood(self, varying: BaselineTerms) -> LikelihoodResult:
         return LikelihoodResult(self.log, varying, EventFit.of(self.problem(varying), self.log.sizes))
 
-    def _given_baseline(self, deterministic: Any, exog: Any) -> Varying:
+    def _given_baseline(self, deterministic: Any, exog: Any) -> BaselineTerms:
         log = self.log
         levels = levels_of(exog, "exog")
         names, times, values = read_covariates(
             exog, levels, log.clock, min(part.start for part in log.events)
         )
-        return Varying.of(
-            log.windows,
-            len(log.marks),
-            log.blocks.unit,
-            log.clock.in_days,
+        step = cell_length(log.windows, len(log.marks), log.blocks.unit, log.clock.in_days)
+        named = [] if is_auto(deterministic) else named_terms(deterministic)
+        terms = BaselineTerms(
+            origin=min(part.start for part in log.windows),
+            step=step,
+            width=step,
             hours=OpeningHours(partial(wall_times, log.clock)),
-            given=[]
-            if is_auto(deterministic)
-            else [self._in_time(item) for item in named_terms(deterministic)],
+            given=[self._in_time(item) for item in named],
             exog_names=names,
             exog_levels=levels,
             exog_times=times,
             exog=values,
+            background=Background(),
         )
+        return terms.refined(log.blocks.unit)
 
     def _in_time(self, item: Any) -> Named:
         """ "trend", or a season as a pair of its period in units of time and its harmonics."""
@@ -104,7 +106,7 @@ class EventFitter:
         require_harmonics(harmonics)
         return self.log.clock.length(period, "a period in deterministic"), int(harmonics)
 
-    def _searched(self, varying: Varying, for_background: bool) -> Varying:
+    def _searched(self, varying: BaselineTerms, for_background: bool) -> BaselineTerms:
         """With any opening hours, and with a background too if that is asked for."""
         log = self.log
         dated = log.clock.in_days
@@ -117,7 +119,8 @@ class EventFitter:
         if not for_background:
             return varying
         calendar = list(CALENDAR if dated else {closure.period for closure in hours.closures})
-        return varying.searched(log.windows, len(log.marks), log.max_lag, calendar, unit)
+        found = event_background(varying, log.windows, len(log.marks), log.max_lag, calendar)
+        return replace(varying, background=found).refined(unit)
 
 
 def _levels_differ(result: LikelihoodResult) -> bool:

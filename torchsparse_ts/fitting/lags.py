@@ -2,14 +2,14 @@
 
 from dataclasses import dataclass, replace
 
+from torchsparse_ts.blocks.background import Background
+from torchsparse_ts.blocks.covariates import affordable_lags
+from torchsparse_ts.blocks.lags import Lags
+from torchsparse_ts.blocks.run_levels import RunLevels
+from torchsparse_ts.core.drift import Linear
+from torchsparse_ts.core.family import Counts, family_of
+from torchsparse_ts.core.run import Run, held
 from torchsparse_ts.data.runs import Runs
-from torchsparse_ts.design.background.parts import Background
-from torchsparse_ts.design.covariates import affordable_lags
-from torchsparse_ts.design.lags import Lags
-from torchsparse_ts.design.run import Run, held
-from torchsparse_ts.design.run_levels import RunLevels
-from torchsparse_ts.estimation.family import Counts, family_of
-from torchsparse_ts.estimation.means.drift import Linear
 from torchsparse_ts.estimation.options import Options
 from torchsparse_ts.fitting.engine import Engine, fitted, resuming
 from torchsparse_ts.fitting.search import Search, calendar_of

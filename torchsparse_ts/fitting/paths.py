@@ -7,15 +7,15 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from torchsparse_ts.design import coarse_steps
-from torchsparse_ts.design.background.parts import Background
-from torchsparse_ts.design.increments import Increments
-from torchsparse_ts.design.measurement_noise import is_noisy
-from torchsparse_ts.design.run import Run
-from torchsparse_ts.design.run_levels import RunLevels
-from torchsparse_ts.estimation.family import Gaussian
-from torchsparse_ts.estimation.fit import Fit
-from torchsparse_ts.estimation.infer.estimates import TREND_LEAN, WALK_LEAN
+from torchsparse_ts.blocks.background import Background
+from torchsparse_ts.blocks.increments import Increments
+from torchsparse_ts.blocks.run_levels import RunLevels
+from torchsparse_ts.core.estimates import TREND_BIAS, WALK_BIAS
+from torchsparse_ts.core.family import Gaussian
+from torchsparse_ts.core.run import Run
+from torchsparse_ts.estimation import coarse_steps
+from torchsparse_ts.estimation.design_fit import DesignFit
+from torchsparse_ts.estimation.measurement_noise import is_noisy
 from torchsparse_ts.estimation.options import Options
 from torchsparse_ts.fitting.engine import Engine, fitted
 from torchsparse_ts.forecast.diffusion import DiffusionProcess, reversion_rates
@@ -57,7 +57,7 @@ class PathFitter:
         background: Background,
         duration: Tensor,
         engine: Engine = fitted,
-    ) -> tuple[Fit, RunLevels | None]:
+    ) -> tuple[DesignFit, RunLevels | None]:
         # Noise of measurement enters two steps in a row.
         options = replace(self.options, cov_type="hac") if increments.noisy else self.options
         design = increments.design(run, options, duration)
@@ -66,7 +66,7 @@ class PathFitter:
 
 
 def path_process(
-    fit: Fit,
+    fit: DesignFit,
     increments: Increments,
     run: Run,
     background: Background,
@@ -75,11 +75,11 @@ def path_process(
 ) -> DiffusionProcess:
     if is_plain(fit):
         # The intervals of the rates of reversion need the record's length. See `Estimates`.
-        lean = TREND_LEAN if "trend" in run.covariate_terms.name else WALK_LEAN
+        t_bias = TREND_BIAS if "trend" in run.covariate_terms.name else WALK_BIAS
         length = (fit.design.frequency * fit.design.duration).sum(-1).mean()
-        fit = replace(fit, lean=lean, record=float(length))
+        fit = replace(fit, t_bias=t_bias, record=float(length))
     return DiffusionProcess.of(fit.by_output(), increments, background, levels, rates)
 
 
-def _is_noisy(fit: Fit, run: Run) -> bool:
+def _is_noisy(fit: DesignFit, run: Run) -> bool:
     return is_noisy(torch.atleast_2d(fit.residuals() * fit.design.duration), run.filled().values.T)

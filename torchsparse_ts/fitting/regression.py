@@ -6,14 +6,14 @@ import numpy as np
 import pandas as pd
 import torch
 
-from torchsparse_ts.data.levels import Levels, blocks_of
+from torchsparse_ts.core.family import family_of
+from torchsparse_ts.core.terms import Terms
+from torchsparse_ts.data.levels import Levels, categories_of
 from torchsparse_ts.data.tables import as_tensor, column_names
-from torchsparse_ts.design import dependence
-from torchsparse_ts.estimation.design import Design
-from torchsparse_ts.estimation.family import family_of
-from torchsparse_ts.estimation.fit import Fit
+from torchsparse_ts.estimation import serial_errors
+from torchsparse_ts.estimation.design_fit import DesignFit
+from torchsparse_ts.estimation.designs import design_of
 from torchsparse_ts.estimation.options import Options
-from torchsparse_ts.estimation.terms import Terms
 from torchsparse_ts.fitting.engine import Engine, fitted
 from torchsparse_ts.linalg.rows import Rows
 
@@ -21,41 +21,44 @@ MAX_ROUNDS = 5
 
 
 def column_terms(table: pd.DataFrame, levels: Levels) -> Terms:
-    return Terms.of(column_names(table)).in_blocks(blocks_of(levels))
+    return Terms.of(column_names(table)).in_categories(categories_of(levels))
 
 
-def fit_rows(terms: Terms, X: np.ndarray, y: np.ndarray, options: Options, engine: Engine = fitted) -> Fit:
-    design = Design.of(Rows((as_tensor(X),)), as_tensor(y), terms, options)
+def fit_rows(
+    terms: Terms, X: np.ndarray, y: np.ndarray, options: Options, engine: Engine = fitted
+) -> DesignFit:
+    design = design_of(Rows((as_tensor(X),)), as_tensor(y), terms, options)
     return engine(design, family_of(design.response, design.drift), options)
 
 
 def allowing_for_dependence(
     terms: Terms, X: np.ndarray, y: np.ndarray, options: Options
-) -> tuple[Fit, str | None]:
+) -> tuple[DesignFit, str | None]:
     """The fit, and what the summary says of its rows.
 
     Stationary errors need only HAC. Differences would be inconsistent where an error moves later features, so
     they are kept for errors that may wander, against which no standard error holds.
     """
     fit = fit_rows(terms, X, y, options)
-    if not dependence.are_autocorrelated(fit.residuals(standardised=True).numpy()):
+    if not serial_errors.are_autocorrelated(fit.residuals(standardised=True).numpy()):
         return fit, None
     used = fit.fitted.columns.numpy()
-    persistent = dependence.are_persistent(X[:, used] if used.any() else X, y)
-    if dependence.is_sorted(y) and not persistent:
+    persistent = serial_errors.are_persistent(X[:, used] if used.any() else X, y)
+    if serial_errors.is_sorted(y) and not persistent:
         return fit, "sorted by the response, and taken as independent"
     options = replace(options, cov_type="hac")
     fit = fit_rows(terms, X, y, options)
     may_difference = fit.design.drift.is_linear and options.is_automatic and persistent
     if not (
-        may_difference and dependence.may_wander(fit.residuals().numpy(), int(fit.support.sum()), X.shape[1])
+        may_difference
+        and serial_errors.may_wander(fit.residuals().numpy(), int(fit.support.sum()), X.shape[1])
     ):
         return fit, "serially dependent"
     for _ in range(MAX_ROUNDS):
         support = fit.support
-        rho = dependence.error_persistence(X[:, support.numpy()], y)
+        rho = serial_errors.error_persistence(X[:, support.numpy()], y)
         fit = fit_rows(
-            terms, dependence.quasi_differences(X, rho), dependence.quasi_differences(y, rho), options
+            terms, serial_errors.quasi_differences(X, rho), serial_errors.quasi_differences(y, rho), options
         )
         if torch.equal(fit.support, support):
             break

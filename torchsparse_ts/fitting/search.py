@@ -8,22 +8,22 @@ import numpy as np
 import pandas as pd
 import torch
 
+from torchsparse_ts.background.closed_slots import closed_slots
+from torchsparse_ts.background.codes import is_conventional
+from torchsparse_ts.background.recording_errors import wild_cells
+from torchsparse_ts.background.search import settled
+from torchsparse_ts.background.setting import Setting
+from torchsparse_ts.blocks.background import Background
+from torchsparse_ts.blocks.cycle import MONTH, Dates
+from torchsparse_ts.blocks.deterministic import Named, resolved_terms
+from torchsparse_ts.core.run import Run
+from torchsparse_ts.core.terms import Group
 from torchsparse_ts.data.clock import Clock, on_wall
 from torchsparse_ts.data.periods import calendar_periods
 from torchsparse_ts.data.runs import Runs
 from torchsparse_ts.data.trading import TradingClock
-from torchsparse_ts.design.background.cycle import MONTH, Dates
-from torchsparse_ts.design.background.parts import Background
-from torchsparse_ts.design.background.probe import Probe
-from torchsparse_ts.design.background.search import settled
-from torchsparse_ts.design.background.setting import Setting
-from torchsparse_ts.design.closed_slots import closed_slots
-from torchsparse_ts.design.codes import is_conventional
-from torchsparse_ts.design.deterministic import Named, resolved_terms
-from torchsparse_ts.design.recording_errors import wild_cells
-from torchsparse_ts.design.run import Run
 from torchsparse_ts.estimation.options import Options
-from torchsparse_ts.estimation.terms import Group
+from torchsparse_ts.estimation.probe import Probe
 from torchsparse_ts.forecast.paths import Process
 from torchsparse_ts.results.cleaned import CleanedData, Layout, WrongCells
 
@@ -72,7 +72,7 @@ class Search:
     ) -> tuple[AnyProcess, AnyProcess]:
         """The process with the background that the data show, and the plain one with none."""
         run = data.run
-        plain = fit(run, Background({}))
+        plain = fit(run, Background())
         design = plain.fit.design
         if options.lam_rule != "auto" or plain.fit.joint or not (self.in_time or self.factors):
             return plain, plain
@@ -119,7 +119,9 @@ def calendar_of(data: CleanedData) -> dict[float, str]:
     """The periods, in steps, that the dates of the longest run suggest."""
     runs = data.given
     longest = next(number for number, part in enumerate(runs.parts) if part is runs.model)
-    periods = calendar_periods(runs.model.values.index, data.run.position[data.run.home == longest].numpy())
+    periods = calendar_periods(
+        runs.model.values.index, data.run.position[data.run.run_index == longest].numpy()
+    )
     dates = _dates(runs.clock)
     return periods | ({MONTH * dates.steps: "month"} if dates else {})
 

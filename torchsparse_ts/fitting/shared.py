@@ -1,26 +1,29 @@
 """Fit with `shared=True`: coefficients that all series share, and sparse links of single pairs on top."""
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 import torch
+from torch import Tensor
 
+from torchsparse_ts.background.search import seasonal_start, settled
+from torchsparse_ts.background.setting import Setting
+from torchsparse_ts.blocks.background import Background
+from torchsparse_ts.blocks.lags import Lags
+from torchsparse_ts.blocks.season import Season
+from torchsparse_ts.blocks.shared_lags import SharedMean, Sharing, mean_term
+from torchsparse_ts.core.design import Design
+from torchsparse_ts.core.family import Counts, Family, Gaussian, family_of
+from torchsparse_ts.core.run import Run
+from torchsparse_ts.core.terms import Group, Terms
 from torchsparse_ts.data.network import Exposure, neighbour_weights
 from torchsparse_ts.data.runs import Runs
 from torchsparse_ts.data.tables import as_tensor
-from torchsparse_ts.design.background.parts import Background, Season
-from torchsparse_ts.design.background.search import seasonal_start, settled
-from torchsparse_ts.design.background.setting import Setting
-from torchsparse_ts.design.lags import Lags
-from torchsparse_ts.design.run import Run
-from torchsparse_ts.design.shared import Sharing, mean_term
-from torchsparse_ts.design.shared_fit import SharedFit
-from torchsparse_ts.estimation.design import Design
-from torchsparse_ts.estimation.family import Counts, Family, Gaussian, family_of
-from torchsparse_ts.estimation.fit import Fit
+from torchsparse_ts.estimation.design_fit import DesignFit
 from torchsparse_ts.estimation.options import Options
-from torchsparse_ts.estimation.terms import Group, Terms
+from torchsparse_ts.estimation.shared_fit import Known, SharedFit
 from torchsparse_ts.estimation.variances.power_law import PowerLaw
 from torchsparse_ts.fitting.engine import fitted
 from torchsparse_ts.fitting.search import Search, calendar_of, setting_of
@@ -39,79 +42,131 @@ def sharing_of(max_lag: int, neighbours: Any, data: Runs, counts: bool) -> Shari
     return Sharing(max_lag, as_tensor(neighbour_weights(neighbours, data.values.columns)), counts)
 
 
+@dataclass(frozen=True, eq=False)
+class Pooled:
+    """The `fit` of a shared mean with a `background`, to a `run` that lacks the background's columns."""
+
+    sharing: Sharing
+    background: Background
+    run: Run
+    fit: SharedFit
+
+    @classmethod
+    def of(
+        cls,
+        sharing: Sharing,
+        background: Background,
+        run: Run,
+        cov_type: str,
+        links: Tensor | None = None,
+        near: SharedFit | None = None,
+        known: Known | None = None,
+    ) -> "Pooled":
+        """See `Sharing.design` and `SharedFit.of`."""
+        sharing = replace(sharing, run_levels=background.run_levels)
+        links = torch.zeros(0, 2, dtype=torch.long) if links is None else links
+        design = sharing.design(background.added_to(run), links, cov_type)
+        return cls(sharing, background, run, SharedFit.of(design, near, known))
+
+    def refitted(self, sharing: Sharing, links: Tensor) -> "Pooled":
+        return Pooled.of(sharing, self.background, self.run, self.fit.design.cov_type, links, self.fit)
+
+    @cached_property
+    def intercepts(self) -> Tensor:
+        """Each series' level over all its runs. That of counts is in their background."""
+        design = self.fit.design
+        if self.sharing.counts:
+            return design.response.new_zeros(len(design.response))
+        levels = self.fit.solved.levels[:, design.run_index]
+        return (levels * design.frequency).sum(1) / design.frequency.sum(1)
+
+    @cached_property
+    def mean(self) -> SharedMean:
+        theta = self.fit.theta[len(self.fit.design.links) :]
+        shares = self.sharing.shares(self.run, slice(-1, None))[:, 0]
+        return SharedMean(self.sharing, theta, shares, self.fit.solved.levels - self.intercepts.unsqueeze(1))
+
+    def links_design(self, options: Options) -> Design:
+        """Every lag of every series, on top of the shared mean and with its weights."""
+        lags = Lags(self.sharing.max_lag)
+        bare = replace(self.run, covariates=self.run.covariates[:, :0], covariate_terms=Terms.of([]))
+        design = lags.design(bare, options, positive=self.sharing.counts)
+        # A series whose level alone departs from the shared mean needs no link for that.
+        is_link = torch.from_numpy(design.terms.group == Group.LINK)
+        terms = replace(design.terms, positive=design.terms.positive & is_link)
+        terms.group[-1] = Group.BACKGROUND if self.sharing.counts else Group.INTERCEPT
+        run = self.background.added_to(self.run).filled()
+        return replace(
+            design,
+            terms=terms,
+            gaps=None,
+            frequency=self.fit.design.frequency,
+            precision=1 / self.fit.solved.variance,
+            offset=self.mean.at(lags.windows(run), run, slice(lags.max_lag, None)),
+        )
+
+    def process(self, selection: DesignFit, family: Family) -> SharedProcess:
+        """With a target for each series. The first step is that of the `selection` of the links."""
+        fit = self.fit
+        links = fit.design.links
+        theta = torch.zeros_like(selection.theta)
+        theta[tuple(links.T)] = fit.theta[: len(links)]
+        theta[:, -1] = self.intercepts
+        stderr = torch.zeros_like(theta)
+        stderr[tuple(links.T)] = fit.theta_stderr[: len(links)]
+        stderr[:, -1] = selection.theta_stderr[:, -1]
+        design = replace(self.links_design(Options()), terms=selection.terms)
+        by_series = DesignFit(
+            design=design,
+            family=family,
+            solver=selection.solver,
+            cov_type=selection.cov_type,
+            variance_model=PowerLaw() if self.sharing.counts else selection.variance_model,
+            theta=theta,
+            theta_stderr=stderr,
+            active=(theta != 0) | design.terms.kept,
+            dantzig_theta=selection.dantzig_theta,
+            bound=selection.bound,
+            variance=fit.solved.variance,
+            h=fit.h,
+            power=torch.zeros_like(selection.power),  # The design holds the weights.
+            steps_converged=selection.steps_converged & fit.steps_converged,
+            workplace=selection.workplace,
+        )
+        return SharedProcess(
+            fit=by_series,
+            memory=self.sharing.max_lag,
+            background=self.background,
+            levels=None,
+            lags=Lags(self.sharing.max_lag),
+            has_law=self.sharing.counts,
+            shared=self.mean,
+            has_covariates=Group.EXOG in fit.terms.group,
+        )
+
+
 def shared_result(
     sharing: Sharing, given: Runs, exposure: Any, search: Search, options: Options
 ) -> SharedResult:
     data = search.cleaned(given)
     sizes = _exposure(exposure, data.clean) if sharing.counts else None
-    run = exposed(data.run, given, sizes)
-    plain = SharedFit.of(sharing, run)
-    background, estimate = Background({}), plain
+    pooled = plain = Pooled.of(sharing, Background(), exposed(data.run, given, sizes), options.cov_type)
     if search.in_time and options.lam_rule == "auto":
         setting = setting_of(data, sharing.max_lag, slice(sharing.max_lag, None))
-        background, estimate = _with_background(plain, run, replace(setting, run_levels=len(given.parts) > 1))
-    estimate, links = _with_links(estimate, background, run, options)
-    if (wider := _compared(estimate, background.added_to(run))) is not estimate:
-        estimate, links = _with_links(wider, background, run, options)
-    sharing = replace(estimate.shared.sharing, run_levels=False)
-    family = Counts() if sharing.counts else family_of(links.design.response, links.design.drift)
-    process = without_background = process_of(estimate, background, run, links, family)
-    if background:
+        pooled = _with_background(plain, replace(setting, run_levels=len(given.parts) > 1))
+    pooled, selection = _with_links(pooled, options)
+    if (wider := _compared(pooled)) is not pooled:
+        pooled, selection = _with_links(wider, options)
+    family = Counts() if sharing.counts else family_of(selection.design.response, selection.design.drift)
+    process = without_background = pooled.process(selection, family)
+    if pooled.background:
         # Rows of unknown time are rare, so the fit for them does not look for links of its own.
-        plain = SharedFit.of(sharing, run, estimate.links, plain)
-        without_background = process_of(plain, Background({}), run, process.fit, family)
+        without_background = plain.refitted(pooled.sharing, pooled.fit.design.links).process(
+            selection, family
+        )
     return SharedResult(
-        data, process, without_background, calendar_of(data), estimate, sizes, exposure is not None
+        data, process, without_background, calendar_of(data), pooled.fit, sizes, exposure is not None
     )
-
-
-def links_design(fit: SharedFit, background: Background, run: Run, options: Options) -> Design:
-    """Every lag of every series, on top of the shared mean and with its weights."""
-    sharing = fit.shared.sharing
-    bare = replace(run, covariates=run.covariates[:, :0], covariate_terms=Terms.of([]))
-    design = Lags(sharing.max_lag).design(bare, options, positive=sharing.counts)
-    # A series whose level alone departs from the shared mean needs no link for that.
-    is_link = torch.from_numpy(design.terms.group == Group.LINK)
-    terms = replace(design.terms, positive=design.terms.positive & is_link)
-    terms.group[-1] = Group.BACKGROUND if sharing.counts else Group.INTERCEPT
-    return replace(
-        design,
-        terms=terms,
-        gaps=None,
-        frequency=fit.model.frequency.view_as(fit.mean),
-        precision=1 / fit.variance,
-        offset=_shared_part(fit, background.added_to(run)),
-    )
-
-
-def process_of(fit: SharedFit, background: Background, run: Run, links: Fit, family: Family) -> SharedProcess:
-    """The fit of the `links` takes their values from the joint one, and its variance."""
-    sharing = fit.shared.sharing
-    pairs = tuple(fit.links.T)
-    theta = torch.zeros_like(links.theta)
-    theta[pairs] = fit.theta[: len(fit.links)]
-    theta[:, -1] = fit.level
-    stderr = torch.zeros_like(links.theta)
-    stderr[pairs] = fit.stderr(links.cov_type)[: len(fit.links)]
-    stderr[:, -1] = links.theta_stderr[:, -1]
-    design = replace(
-        links.design, offset=_shared_part(fit, background.added_to(run)), precision=1 / fit.variance
-    )
-    links = replace(
-        links,
-        design=design,
-        family=family,
-        variance_model=PowerLaw() if sharing.counts else links.variance_model,
-        theta=theta,
-        theta_stderr=stderr,
-        active=(theta != 0) | design.terms.kept,
-        variance=fit.variance,
-        h=fit.h,
-        power=torch.zeros_like(links.power),  # The design holds the weights.
-        steps_converged=links.steps_converged & torch.tensor([True, fit.converged]),
-    )
-    lags = Lags(sharing.max_lag)
-    return SharedProcess(links, sharing.max_lag, background, None, lags, sharing.counts, fit.shared)
 
 
 def _exposure(exposure: Any, data: Runs) -> Exposure:
@@ -121,61 +176,52 @@ def _exposure(exposure: Any, data: Runs) -> Exposure:
     return Exposure(mean_counts.to_numpy()[None])
 
 
-def _with_background(plain: SharedFit, run: Run, setting: Setting) -> tuple[Background, SharedFit]:
-    sharing = plain.shared.sharing
+def _with_background(plain: Pooled, setting: Setting) -> Pooled:
+    def refit(found: Background) -> Pooled:
+        return Pooled.of(plain.sharing, found, plain.run, plain.fit.design.cov_type)
 
-    def refit(found: Background) -> SharedFit:
-        return SharedFit.of(replace(sharing, run_levels=found.run_levels), found.added_to(run))
-
-    def search(start: tuple[Background, SharedFit], setting: Setting) -> tuple[Background, SharedFit]:
+    def search(start: Pooled, setting: Setting) -> Pooled:
         probe = SharedFit.probe if setting.in_time else SharedFit.probe_by_series
-        return settled(
+        _, found = settled(
             plain,
             refit,
             setting,
-            lambda each, _: probe(each),
-            lambda each: (each.terms, each.theta / each.stderr()),
-            start,
+            lambda each, _: probe(each.fit),
+            lambda each: (each.fit.terms, each.fit.theta / each.fit.theta_stderr),
+            (start.background, start),
         )
+        return found
 
-    levelled = Background({}), plain
-    if setting.run_levels:
-        levelled = search(levelled, replace(setting, in_time=False))
+    levelled = search(plain, replace(setting, in_time=False)) if setting.run_levels else plain
     setting = replace(setting, run_levels=False)
-    found, fit = search(levelled, setting)
-    if not sharing.counts or any(isinstance(part, Season) for part in found.parts):
-        return found, fit
+    found = search(levelled, setting)
+    if not plain.sharing.counts or found.background.of_kind(Season):
+        return found
     # A season multiplies the background, of which a fit with no season may see only the quiet times.
-    outline = plain.outline(run.values[setting.memory :])
-    start = seasonal_start(levelled[0], outline, refit, setting, lambda each: each.probe(Group.BACKGROUND))
-    return search(start, setting) if start else (found, fit)
+    outline = plain.fit.outline(plain.run.values[setting.memory :])
+    start = seasonal_start(
+        levelled.background, outline, refit, setting, lambda each: each.fit.probe(Group.BACKGROUND)
+    )
+    return found if start is None else search(start, setting)
 
 
-def _compared(fit: SharedFit, run: Run) -> SharedFit:
+def _compared(pooled: Pooled) -> Pooled:
     """With the covariates' means over the series, if a change that all share would otherwise land on them."""
-    sharing = fit.shared.sharing.comparing(run)
+    sharing = pooled.sharing.comparing(pooled.background.added_to(pooled.run))
     if not sharing.compared:
-        return fit
-    wider = SharedFit.of(sharing, run, fit.links, fit)
-    t = (wider.theta / wider.stderr())[len(fit.links) :].numpy()[
-        np.isin(wider.terms.name, [*map(mean_term, sharing.compared)])
-    ]
-    return wider if (np.abs(t) > COMMON_CHANGE).any() else fit
+        return pooled
+    wider = pooled.refitted(sharing, pooled.fit.design.links)
+    is_mean = np.isin(wider.fit.terms.name, [mean_term(name) for name in sharing.compared])
+    t = (wider.fit.theta / wider.fit.theta_stderr).numpy()[is_mean]
+    return wider if (np.abs(t) > COMMON_CHANGE).any() else pooled
 
 
-def _with_links(fit: SharedFit, background: Background, run: Run, options: Options) -> tuple[SharedFit, Fit]:
+def _with_links(pooled: Pooled, options: Options) -> tuple[Pooled, DesignFit]:
     """The shared fit with the selected links beside it, and the fit that selected them."""
     for _ in range(LINK_ROUNDS):
-        design = links_design(fit, background, run, options)
-        links = fitted(design, Gaussian(), replace(options, variance="constant"))
-        pairs = links.active[:, :-1].nonzero()
-        if torch.equal(pairs, fit.links):
+        selection = fitted(pooled.links_design(options), Gaussian(), replace(options, variance="constant"))
+        links = selection.active[:, :-1].nonzero()
+        if torch.equal(links, pooled.fit.design.links):
             break
-        fit = SharedFit.of(fit.shared.sharing, background.added_to(run), pairs, fit)
-    return fit, links
-
-
-def _shared_part(fit: SharedFit, run: Run) -> torch.Tensor:
-    max_lag = fit.shared.sharing.max_lag
-    run = run.filled()
-    return fit.shared.at(Lags(max_lag).windows(run), run, slice(max_lag, None))
+        pooled = pooled.refitted(pooled.sharing, links)
+    return pooled, selection

@@ -2,17 +2,13 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from functools import cached_property
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
-from torchsparse_ts.design.background.cycle import Cycle
-from torchsparse_ts.design.background.parts import Season
-from torchsparse_ts.design.run import Run
-from torchsparse_ts.estimation.family import Mixed
-from torchsparse_ts.estimation.terms import Group
+from torchsparse_ts.blocks.season import Periodic, Season
+from torchsparse_ts.core.run import Run
 from torchsparse_ts.forecast.combined import LEAST_SHARE, Combined
 from torchsparse_ts.forecast.paths import Process
 from torchsparse_ts.forecast.smoothing import FixedCycles, Smoother, period_of
@@ -22,7 +18,7 @@ RECENT_ROWS = 1000  # on which the smoother is fitted and judged
 MAX_ORIGINS = 250
 
 
-class Record(NamedTuple):
+class TrackRecord(NamedTuple):
     """For each horizon and series: the smoother's weight in the average, and its root mean squared error.
 
     The error is in units of the autoregression's one step ahead.
@@ -45,14 +41,14 @@ class Blended(Process):
     recent: Run
     used: Tensor
     past: Run
-    records: dict[int, Record] = field(default_factory=dict)
+    records: dict[int, TrackRecord] = field(default_factory=dict)
 
     @classmethod
     def of(cls, lags: Combined, run: Run, calendar: dict[float, str], named: list[Season]) -> "Blended":
         """`named` are the seasons that the user asked for."""
         recent = run.last(RECENT_ROWS + lags.memory)
         period = period_of(recent, calendar, lags.memory)
-        cycles = [part for part in (*named, *lags.background.parts) if isinstance(part, Season | Cycle)]
+        cycles = [*named, *lags.background.of_kind(Periodic)]
         others = [cycle for cycle in cycles if period % cycle.period]
         smoother = Smoother.of(recent, period, FixedCycles.of(others, run))
         used = lags.fit.design.frequency.expand(len(run.series), -1)[:, -RECENT_ROWS:].T > 0
@@ -61,22 +57,21 @@ class Blended(Process):
     @staticmethod
     def suits(lags: Combined) -> bool:
         """The smoother knows no covariates, and would dilute their effect. Nor does it give probabilities."""
-        fit = lags.fit
-        is_covariate = torch.from_numpy((fit.terms.group == Group.EXOG) | (fit.terms.group == Group.EXOG_LAG))
-        is_bounded = torch.as_tensor(fit.family.upper).isfinite().any()
-        return not (fit.active & is_covariate).any() and not is_bounded
+        is_bounded = torch.as_tensor(lags.fit.family.upper).isfinite().any()
+        return not lags.sparse.uses_covariates and not is_bounded
 
     @property
-    def is_seasonal(self) -> bool:
-        return len(self.smoother.season) > 1 or bool(self.smoother.fixed.parts)
+    def timeless(self) -> Process:
+        is_seasonal = len(self.smoother.season) > 1 or bool(self.smoother.fixed.parts)
+        return self.lags if is_seasonal else self
 
-    @cached_property
-    def weights(self) -> Tensor:
-        """Of the members one step ahead, with the smoother last."""
-        weight = self.record(1).weight.T
-        return torch.cat([(1 - weight) * self.lags.weights, weight], 1)
+    @property
+    def member_weights(self) -> dict[str, Tensor]:
+        smoothing = self.record(1).weight[0]
+        others = {name: (1 - smoothing) * share for name, share in self.lags.member_weights.items()}
+        return others | {"smoothing": smoothing}
 
-    def record(self, steps: int) -> Record:
+    def record(self, steps: int) -> TrackRecord:
         if steps not in self.records:
             self.records[steps] = _record(self.lags, self.smoother, self.recent, self.used, steps)
         return self.records[steps]
@@ -139,18 +134,21 @@ class Blended(Process):
         moved = centre + stretch * (paths - mean)
         # Rounding at random keeps the mean of small counts.
         jitter = torch.empty_like(moved).uniform_(-0.5, 0.5, generator=generator)
-        moved += jitter * (family.counts.flatten() if isinstance(family, Mixed) else family.discrete)
+        moved += jitter * torch.as_tensor(family.is_whole).flatten()
         return family.nearest(moved.flatten(0, 1).T).T.reshape(paths.shape)
 
 
-def _record(lags: Combined, smoother: Smoother, run: Run, used: Tensor, steps: int) -> Record:
+def _record(lags: Combined, smoother: Smoother, run: Run, used: Tensor, steps: int) -> TrackRecord:
     """Rolling-origin errors of both forecasts within `run`, up to `steps` ahead, on the `used` rows."""
-    memory, filled, states = lags.memory, run.filled(), smoother.states(run)
+    memory = lags.memory
+    filled = run.filled()
+    states = smoother.states(run)
     every = -(-len(used) // MAX_ORIGINS)
     every += every > 1 and len(smoother.season) % every == 0  # so that origins fall in every slot
     windows = lags.lags.windows(filled)[::every]
     origins = torch.arange(memory - 1, len(run.values) - 1, every)
-    products, counts = [], []
+    products = []
+    counts = []
     for step in range(min(steps, max(1, len(used) // 2))):
         rows = slice(memory + step, None, every)
         actual = run.values[rows]
@@ -170,10 +168,11 @@ def _record(lags: Combined, smoother: Smoother, run: Run, used: Tensor, steps: i
             expected = expected.where(run.closed[rows].isnan(), windows[:, -expected.shape[1] :])
         windows = torch.cat([windows[:, expected.shape[1] :], expected], 1)
     horizon = torch.arange(steps).clamp_max(len(counts) - 1)
-    moments, count = torch.stack(products)[horizon], torch.stack(counts)[horizon]
+    moments = torch.stack(products)[horizon]
+    count = torch.stack(counts)[horizon]
     squares = moments.diagonal(dim1=-2, dim2=-1) / count.unsqueeze(-1)
     growth = (squares / squares[0, :, :1]).nan_to_num(0.0, 0.0).cummax(0).values
     # As far as errors build up over the steps, those from neighbouring origins are the same evidence.
     evidence = every * count[0] / growth[..., 0].clamp_min(1)
     error = growth[..., 1].sqrt()
-    return Record(second_weight(moments.cumsum(0), evidence), error)
+    return TrackRecord(second_weight(moments.cumsum(0), evidence), error)

@@ -7,11 +7,12 @@ from functools import cached_property
 
 import torch
 from torch import Tensor
+from torch.nn.functional import pad
 
-from torchsparse_ts.design.background.probe import Probe
-from torchsparse_ts.design.run import Run
-from torchsparse_ts.design.run_levels import run_means
-from torchsparse_ts.estimation.family import Counts
+from torchsparse_ts.core.family import Counts
+from torchsparse_ts.core.run import Run
+from torchsparse_ts.core.within_runs import run_means
+from torchsparse_ts.estimation.probe import Probe
 from torchsparse_ts.estimation.select.automatic import cutoff_among
 from torchsparse_ts.estimation.variances.power_law import PowerLaw
 from torchsparse_ts.forecast import volatility
@@ -31,52 +32,32 @@ LEAST_SHARE = 0.1
 
 @dataclass(frozen=True, eq=False)
 class Inputs:
-    """From a process's windows and features to what the members use.
-
-    Series are measured from `centre` (runs, series) in their `unit`s. Each carries the covariates in its
-    `slots` (series, c − 1) that are `filled`, among the last `n_covariates` features, and a constant.
-    """
+    """The lags as the members use them: measured from `centre` (runs, series), in each series' `unit`."""
 
     centre: Tensor
     unit: Tensor
-    n_covariates: int
-    slots: Tensor
-    filled: Tensor
-    origin: Tensor
 
     @classmethod
     def of(cls, sparse: LagProcess, run: Run) -> "Inputs":
-        values, home = run.values, run.home * sparse.background.run_levels
-        centre = run_means(values.T.nan_to_num(0.0), (~values.T.isnan()).double(), home).T
-        unit = (values - centre[home]).square().nanmean(0).sqrt()
-        count, design = (
-            run.covariates.shape[1] + sparse.memory * sparse.background.n_factors,
-            sparse.fit.design,
-        )
-        used = sparse.fit.fitted.columns.expand(values.shape[1], -1)[:, design.features.n_columns - count :]
-        filled, slots = used.char().topk(int(used.sum(1).max()))
-        origin = design.features.first[0, design.features.n_columns - count :]
-        return cls(
-            centre, unit.where(unit > 1e-14 * centre.abs().amax(0), 0.0), count, slots, filled.bool(), origin
-        )
+        values = run.values
+        run_index = run.run_index * sparse.background.run_levels
+        centre = run_means(values.T.nan_to_num(0.0), (~values.T.isnan()).double(), run_index).T
+        unit = (values - centre[run_index]).square().nanmean(0).sqrt()
+        return cls(centre, unit.where(unit > 1e-14 * centre.abs().amax(0), 0.0))
 
-    def standardised(self, values: Tensor, home: Tensor) -> Tensor:
+    def standardised(self, values: Tensor, run_index: Tensor) -> Tensor:
         """Of (n, ..., series)."""
-        centre = self.centre[home.clamp_max(len(self.centre) - 1)].view(
-            len(home), *[1] * (values.ndim - 2), -1
+        centre = self.centre[run_index.clamp_max(len(self.centre) - 1)].view(
+            len(run_index), *[1] * (values.ndim - 2), -1
         )
         return (values - centre) * self.unit.reciprocal().nan_to_num(0.0, 0.0)
 
-    def lags(self, windows: Tensor, home: Tensor) -> Tensor:
+    def lags(self, windows: Tensor, run_index: Tensor) -> Tensor:
         """(series, n, lags): its own from lag 1 up, and in a panel those of the mean of all."""
-        own = self.standardised(windows.unflatten(1, (-1, len(self.unit))), home).flip(1).permute(2, 0, 1)
+        own = (
+            self.standardised(windows.unflatten(1, (-1, len(self.unit))), run_index).flip(1).permute(2, 0, 1)
+        )
         return own if len(own) == 1 else torch.cat([own, own.mean(0).expand_as(own)], -1)
-
-    def carried(self, features: Rows) -> Tensor:
-        first = features.n_columns - self.n_covariates
-        covariates = features.rowwise(lambda _, chunk: (chunk[:, first:] - self.origin).T)
-        own = (covariates[self.slots] * self.filled.unsqueeze(-1)).mT
-        return torch.nn.functional.pad(own, (0, 1), value=1.0)
 
 
 @dataclass(frozen=True, eq=False)
@@ -105,19 +86,26 @@ class Combined(LagProcess):
     @classmethod
     def of(cls, sparse: LagProcess, run: Run) -> "Combined":
         """From the `run` that was fitted."""
-        fit, inputs, memory, count = sparse.fit, Inputs.of(sparse, run), sparse.memory, len(run.series)
-        n, width = len(run.values) - memory, count * (2 * memory + inputs.slots.shape[1] + 1)
+        fit = sparse.fit
+        inputs = Inputs.of(sparse, run)
+        memory = sparse.memory
+        count = len(run.series)
+        n = len(run.values) - memory
+        width = count * (2 * memory + run.covariates.shape[1] + 1)
         every = max(1, min(math.ceil(n * width / MAX_NUMBERS), n // (ROWS_PER_LAG * memory)))
-        rows, filled = slice(memory, None, every), run.filled()
-        windows, home = sparse.lags.windows(filled)[::every], run.home[rows]
+        rows = slice(memory, None, every)
+        filled = run.filled()
+        windows = sparse.lags.windows(filled)[::every]
+        run_index = run.run_index[rows]
         used = fit.design.frequency.expand(count, -1)[:, ::every]
         mean, features = sparse.expected(windows, filled, rows)
         response = fit.design.response.expand(count, -1)[:, ::every]
-        parts = inputs.lags(windows, home), inputs.carried(features)
+        parts = inputs.lags(windows, run_index), _carried(sparse, features, filled, rows)
         weighted = [part * used.unsqueeze(-1) for part in parts]
-        samples = Samples(inputs.standardised(response.T, home).T * used, weighted[0], weighted[1], used)
+        samples = Samples(inputs.standardised(response.T, run_index).T * used, weighted[0], weighted[1], used)
         lags = torch.arange(1.0, memory + 1).double()
-        (near, _), (flat, root) = samples.ridge(1 / lags), samples.ridge(torch.ones_like(lags))
+        (near, _) = samples.ridge(1 / lags)
+        (flat, root) = samples.ridge(torch.ones_like(lags))
         members = [near, flat, *([samples.pooled()] if count > 1 else [])]
         errors = [
             (response - mean) * used,
@@ -137,7 +125,8 @@ class Combined(LagProcess):
         coef[:, 0] += _lost_persistence(sparse, coef[:, :memory].sum(1), weights[:, 0])
         coef = torch.cat([coef, samples.on_carried(coef, 1 - weights[:, :1])], 1)
         seen = torch.cat([parts[0][..., :memory], parts[1]], -1)
-        reach, ones = torch.stack(seen.aminmax(dim=1, keepdim=True)), torch.ones(count, 1).double()
+        reach = torch.stack(seen.aminmax(dim=1, keepdim=True))
+        ones = torch.ones(count, 1).double()
         process = cls(
             fit,
             memory,
@@ -158,7 +147,8 @@ class Combined(LagProcess):
 
     def _calibrated(self, response: Tensor, mean: Tensor, features: Rows, used: Tensor) -> "Combined":
         """With the variance and the noise of its own residuals."""
-        family, shape = self.fit.family, mean.shape
+        family = self.fit.family
+        shape = mean.shape
         if self.has_law and isinstance(family, Counts):
             process = replace(self, h=PowerLaw.for_each(response, mean.view_as(response), used))
         else:
@@ -166,7 +156,8 @@ class Combined(LagProcess):
                 1, keepdim=True
             )
             process = replace(self, scale=(squares / used.sum(1, keepdim=True)).clamp_min(1e-12))
-        variance, known = process.variance(features, mean), mean.masked_fill(used.view(shape) == 0, torch.nan)
+        variance = process.variance(features, mean)
+        known = mean.masked_fill(used.view(shape) == 0, torch.nan)
         return replace(
             process,
             shocks=Noise.of(family, response.reshape(shape), known, variance, self.has_law).steadied(),
@@ -176,6 +167,13 @@ class Combined(LagProcess):
     def noise(self) -> Noise:
         assert self.shocks is not None
         return self.shocks
+
+    @property
+    def member_weights(self) -> dict[str, Tensor]:
+        return dict(zip(MEMBERS, self.weights.T, strict=False))
+
+    def unknown(self, run: Run) -> Tensor:
+        return self.sparse.unknown(run)
 
     def continuing(self, past: Callable[[int], Run]) -> "Combined":
         """With noise of the size that it has had of late."""
@@ -188,14 +186,21 @@ class Combined(LagProcess):
 
     def expected(self, windows: Tensor, run: Run, rows: slice) -> tuple[Tensor, Rows]:
         sparse, features = self.sparse.expected(windows, run, rows)
-        home, inputs, share = run.home[rows], self.inputs, self.weights[:, :1]
-        columns = torch.cat([inputs.lags(windows, home), inputs.carried(features)], -1)
+        run_index = run.run_index[rows]
+        inputs = self.inputs
+        share = self.weights[:, :1]
+        carried = _carried(self.sparse, features, run, rows)
+        columns = torch.cat([inputs.lags(windows, run_index), carried], -1)
         dense = (columns @ self.coef.unsqueeze(-1))[..., 0] * inputs.unit.unsqueeze(1)
-        mean = share * sparse + (1 - share) * inputs.centre[home.clamp_max(len(inputs.centre) - 1)].T + dense
+        mean = (
+            share * sparse
+            + (1 - share) * inputs.centre[run_index.clamp_max(len(inputs.centre) - 1)].T
+            + dense
+        )
         mean = self._bounded(mean.view_as(sparse), sparse)
         if self.errors is None:
             return mean, features
-        own = torch.cat([columns[..., : self.memory], columns[..., -1 - inputs.slots.shape[1] :]], -1)
+        own = torch.cat([columns[..., : self.memory], carried], -1)
         own[..., : self.memory] = own[..., : self.memory].clamp(*self.reach[..., : self.memory])
         error = (own * self.errors).sum(-1).view_as(mean) * self.variance(features, mean).sqrt()
         return self._bounded(mean + error, mean), features
@@ -215,6 +220,11 @@ class Combined(LagProcess):
         family = self.fit.family
         mean = torch.where(torch.as_tensor(family.lower == 0), mean.maximum(LEAST_SHARE * inside), mean)
         return mean.minimum(1 - LEAST_SHARE * (1 - inside)) if family.upper == 1 else mean
+
+
+def _carried(sparse: LagProcess, features: Rows, run: Run, rows: slice) -> Tensor:
+    """The columns that every member fits with no penalty. The last is a constant."""
+    return pad(sparse.beside_lags(features, run, rows), (0, 1), value=1.0)
 
 
 def _lost_persistence(sparse: LagProcess, dense: Tensor, share: Tensor) -> Tensor | float:

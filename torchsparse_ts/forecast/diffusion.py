@@ -7,12 +7,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from torchsparse_ts.design.background.parts import Background
-from torchsparse_ts.design.increments import Increments
-from torchsparse_ts.design.measurement_noise import noise_share
-from torchsparse_ts.design.run import Run
-from torchsparse_ts.design.run_levels import RunLevels
-from torchsparse_ts.estimation.fit import Fit
+from torchsparse_ts.blocks.background import Background
+from torchsparse_ts.blocks.increments import Increments
+from torchsparse_ts.blocks.run_levels import RunLevels
+from torchsparse_ts.core.run import Run
+from torchsparse_ts.estimation.design_fit import DesignFit
+from torchsparse_ts.estimation.measurement_noise import noise_share
 from torchsparse_ts.forecast.paths import Process, is_plain
 from torchsparse_ts.linalg.draws import matrix_root
 from torchsparse_ts.linalg.power import unit
@@ -25,12 +25,13 @@ SAMPLED_ROWS = 2000
 class DiffusionProcess(Process):
     """`mixing` gives independent noise the residuals' correlation. `rates` are those of reversion.
 
-    The share `blur` of a series' residual variance is noise of measurement, of standard deviation `error`.
+    The share `error_share` of a series' residual variance is noise of measurement, of standard deviation
+    `error`.
     """
 
     increments: Increments
     rates: Tensor
-    blur: Tensor
+    error_share: Tensor
     error: Tensor
     mixing: Tensor
     noise_covariance: Tensor
@@ -38,7 +39,7 @@ class DiffusionProcess(Process):
     @classmethod
     def of(
         cls,
-        fit: Fit,
+        fit: DesignFit,
         increments: Increments,
         background: Background,
         levels: RunLevels | None,
@@ -46,14 +47,16 @@ class DiffusionProcess(Process):
     ) -> "DiffusionProcess":
         residuals = torch.atleast_2d(fit.residuals() * fit.design.duration.sqrt())
         known = (~residuals.isnan()).double()
-        shocks, noise = (residuals / fit.variance.sqrt()).nan_to_num(0.0), residuals.nan_to_num(0.0)
+        shocks = (residuals / fit.variance.sqrt()).nan_to_num(0.0)
+        noise = residuals.nan_to_num(0.0)
         shared = (known @ known.T).clamp_min(1)
         # Each pair of series is compared on the steps that both have.
         correlation = unit(shocks) @ unit(shocks).T * shared.diag().outer(shared.diag()).sqrt() / shared
-        blur = noise_share(residuals) * increments.noisy
-        covariance, left = noise @ noise.T / shared, (1 - blur).sqrt()
-        error = (covariance.diag() * blur * increments.usual_step / 2).sqrt()
-        spread = blur, error, unit(matrix_root(correlation)), covariance * left.outer(left)
+        error_share = noise_share(residuals) * increments.noisy
+        covariance = noise @ noise.T / shared
+        left = (1 - error_share).sqrt()
+        error = (covariance.diag() * error_share * increments.usual_step / 2).sqrt()
+        spread = error_share, error, unit(matrix_root(correlation)), covariance * left.outer(left)
         return cls(fit, 1, background, levels, increments, torch.from_numpy(rates), *spread)
 
     @property
@@ -65,9 +68,10 @@ class DiffusionProcess(Process):
         return 1 + self.increments.noisy
 
     def one_step_means(self, run: Run) -> Tensor:
-        gap, whole = self.increments.is_gap(run.steps), run.filled()
+        gap = self.increments.is_gap(run.steps)
+        whole = run.filled()
         means = self._advance(
-            whole.values[:-1], whole.covariates, run.steps.masked_fill(gap, 0.0), run.home[:-1], None
+            whole.values[:-1], whole.covariates, run.steps.masked_fill(gap, 0.0), run.run_index[:-1], None
         )
         missing = self.needs_missing(self.increments.features(run.values[:-1], run.covariates[:-1]))
         return means.T.masked_fill(missing | run.values[:-1].isnan().T | gap, torch.nan)
@@ -75,7 +79,7 @@ class DiffusionProcess(Process):
     def one_step_variances(self, run: Run, mean: Tensor) -> Tensor:
         run = run.filled()
         drift, features = self.mean_at(
-            self.increments.features(run.values[:-1], run.covariates[:-1]), run.home[:-1]
+            self.increments.features(run.values[:-1], run.covariates[:-1]), run.run_index[:-1]
         )
         # As for one linear series, reversion forgets some of the noise within the step.
         decay = (2 * self.rates.unsqueeze(1) * run.steps).clamp_min(1e-9)
@@ -93,7 +97,7 @@ class DiffusionProcess(Process):
             past[:, 0],
             run.covariates[now - 1 : now + 1],
             run.steps[now - 1 : now],
-            run.home[now, None],
+            run.run_index[now, None],
             generator,
         )
         return drawn, drawn
@@ -103,35 +107,40 @@ class DiffusionProcess(Process):
         states: Tensor,
         covariates: Tensor,
         steps: Tensor,
-        home: Tensor,
+        run_index: Tensor,
         generator: torch.Generator | None,
     ) -> Tensor:
         """States (n, series) after `steps` (n or 1,), between consecutive rows of `covariates`."""
         pace = max(1 / self.increments.usual_step, float(self.rates.max()))
-        count, width = max(1, math.ceil(SUBSTEPS * float(steps.max()) * pace - 1e-6)), states.shape[1]
-        step, fit, increments = steps.unsqueeze(1) / count, self.fit, self.increments
+        count = max(1, math.ceil(SUBSTEPS * float(steps.max()) * pace - 1e-6))
+        width = states.shape[1]
+        step = steps.unsqueeze(1) / count
+        fit = self.fit
+        increments = self.increments
         for part in range(count):
             start, end = (
                 increments.along(covariates[:-1], covariates[1:], at / count) for at in (part, part + 1)
             )
-            drift, features = self.mean_at(increments.features(states, start), home)
+            drift, features = self.mean_at(increments.features(states, start), run_index)
             moved = states + step * drift.reshape(width, -1).T
             if generator is not None:
                 spread = (
-                    step * (1 - self.blur) * fit.variance_at(features, drift).reshape(width, -1).T
+                    step * (1 - self.error_share) * fit.variance_at(features, drift).reshape(width, -1).T
                 ).sqrt()
                 moved += spread * (torch.empty_like(states).normal_(generator=generator) @ self.mixing.T)
-            at_end = self.mean_at(increments.features(moved, end), home)[0]
+            at_end = self.mean_at(increments.features(moved, end), run_index)[0]
             states = moved + step * (at_end - drift).reshape(width, -1).T / 2
         return states
 
 
-def reversion_rates(fit: Fit, increments: Increments, run: Run) -> np.ndarray:
+def reversion_rates(fit: DesignFit, increments: Increments, run: Run) -> np.ndarray:
     """−∂S/∂x of each series in its own state, by differences, averaged over a sample of the rows."""
     if is_plain(fit):
         return -torch.atleast_2d(fit.theta).diagonal().nan_to_num(0.0).numpy()
     run, rows = run.filled(), slice(None, None, max(1, len(run.values) // SAMPLED_ROWS))
-    states, covariates, nudges = run.values[rows], run.covariates[rows], 1e-4 * run.values.std(0)
+    states = run.values[rows]
+    covariates = run.covariates[rows]
+    nudges = 1e-4 * run.values.std(0)
     before = fit.mean_at(increments.features(states, covariates))
     changes = [
         torch.atleast_2d(before - fit.mean_at(increments.features(states + nudge, covariates)))[series].mean()

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from torchsparse_ts.design.event_bins import Events
+from torchsparse_ts.blocks.events.bins import Events
 from torchsparse_ts.forecast.intensity import Intensity
 from torchsparse_ts.simulate.hawkes import (
     MAX_EVENTS,
@@ -44,7 +44,8 @@ class Future:
             return self._thinned(past, n_paths)
         masses, edges = map(torch.from_numpy, (self.intensity.masses, self.intensity.edges))
         parents = Draws(*map(torch.cat, zip(past, self._immigrants(n_paths), strict=True)))
-        delay, sizing = stepped(edges, len(masses)), (self._sizes, self._weights)
+        delay = stepped(edges, len(masses))
+        sizing = (self._sizes, self._weights)
         return with_descendants(
             parents, masses, delay, self.horizon, MAX_EVENTS, self.generator, sizing, self._is_open
         )
@@ -90,19 +91,18 @@ class Future:
 
     def _thinned(self, past: Draws, n_paths: int) -> Draws:
         """Ogata's method for all paths at once. A path's row holds its events within reach, oldest first."""
-        edges, (breaks, areas) = torch.from_numpy(self.intensity.edges), self._baseline
+        edges = torch.from_numpy(self.intensity.edges)
+        (breaks, areas) = self._baseline
         heights = torch.from_numpy(np.pad(self.intensity.heights, ((0, 1), (0, 0), (0, 0)))).mT
         most = heights.clamp_min(0).sum(-1).flip(0).cummax(0).values.flip(0)
         levels = torch.from_numpy(np.diff(areas, axis=0) / np.diff(breaks)[:, None])
         times, marks, weights = (
             part.view(n_paths, -1) for part in (past.times, past.marks, self._weights(past.sizes))
         )
-        now, paths, found, count = (
-            times.new_zeros(n_paths),
-            torch.arange(n_paths),
-            [past.only(past.times > 0)],
-            0,
-        )
+        now = times.new_zeros(n_paths)
+        paths = torch.arange(n_paths)
+        found = [past.only(past.times > 0)]
+        count = 0
         while len(paths):
             blocks = torch.bucketize(now[:, None] - times, edges[1:])
             bound = levels.sum(1).max() + (most[blocks, marks] * weights).sum(1)
@@ -115,9 +115,11 @@ class Future:
                 + levels[torch.bucketize(now, torch.from_numpy(breaks[1:-1]))]
             )
             mark = (rates.clamp_min(0).cumsum(1) < (bound * self._uniform(len(now)))[:, None]).sum(1)
-            born, mark = (mark < rates.shape[1]) & (now < self.horizon), mark % rates.shape[1]
+            born = (mark < rates.shape[1]) & (now < self.horizon)
+            mark = mark % rates.shape[1]
             found.append(new := Draws(now, mark, paths, self._sizes(mark)))
-            found[-1], count = new.only(born), count + len(now)
+            found[-1] = new.only(born)
+            count = count + len(now)
             require_bounded(count, MAX_EVENTS)
             rows = [
                 torch.cat([old, last[:, None]], 1)
@@ -128,5 +130,6 @@ class Future:
             live = (rows[2] > 0) & (now[:, None] - rows[0] < edges[-1])
             order = live.char().argsort(dim=1, stable=True)[:, live.shape[1] - int(live.sum(1).max()) :]
             times, marks, weights = (part.gather(1, order)[now < self.horizon] for part in rows)
-            paths, now = paths[now < self.horizon], now[now < self.horizon]
+            paths = paths[now < self.horizon]
+            now = now[now < self.horizon]
         return Draws(*map(torch.cat, zip(*found, strict=True)))

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 from numpy import ndarray
 
-from torchsparse_ts.design.event_baseline import Varying
-from torchsparse_ts.design.event_bins import Events
+from torchsparse_ts.blocks.events.baseline import BaselineTerms
+from torchsparse_ts.blocks.events.bins import Events
 from torchsparse_ts.estimation.events.likelihood import bent
 
 # A lag within this share of the longest beyond an edge is taken to lie on it, whatever its rounding.
@@ -23,7 +23,7 @@ class Baseline:
     While closed, it is the rate of `strays` (marks,).
     """
 
-    varying: Varying
+    varying: BaselineTerms
     coef: ndarray
     knee: ndarray
     least: float
@@ -72,7 +72,8 @@ class Intensity:
         """(times, marks), from any one origin."""
         if not len(times):
             return np.zeros((0, self.heights.shape[1]))
-        low, high = times.min(), times.max()
+        low = times.min()
+        high = times.max()
         ends = [self.baseline.cumulative(low, high)]
         if (self.heights < 0).any():
             grid = np.linspace(low, high, max(LEAST_SAMPLES, SAMPLES_PER_EVENT * len(events.times)))
@@ -82,7 +83,8 @@ class Intensity:
         clock = self.baseline.varying.hours.clock(low, high)
         now = clock(times)
         for own, weights, first, last, height in self._blocks(events):
-            entered, left = own.searchsorted(times - first), own.searchsorted(times - last)
+            entered = own.searchsorted(times - first)
+            left = own.searchsorted(times - last)
             counts, starts, stops = (
                 np.append(0.0, (weights * part).cumsum())
                 for part in (1, clock(own + first), clock(own + last))
@@ -91,7 +93,8 @@ class Intensity:
         return total
 
     def _uncut(self, times: ndarray, events: Events) -> ndarray:
-        total, nudge = self.baseline.at(times), ON_EDGE * self.edges[-1] + 4 * np.spacing(np.abs(times))
+        total = self.baseline.at(times)
+        nudge = ON_EDGE * self.edges[-1] + 4 * np.spacing(np.abs(times))
         is_open = self.baseline.varying.hours.is_open(times)
         for own, weights, first, last, height in self._blocks(events):
             counts = np.append(0.0, weights.cumsum())
@@ -104,9 +107,7 @@ class Intensity:
 
     def _blocks(self, events: Events) -> Iterator[tuple[ndarray, ndarray, float, float, ndarray]]:
         for source, heights in enumerate(self.heights.transpose(2, 0, 1)):
-            own, weights = (
-                events.times[events.marks == source],
-                self.weights(events.sizes[events.marks == source]),
-            )
+            own = events.times[events.marks == source]
+            weights = self.weights(events.sizes[events.marks == source])
             for block in np.flatnonzero(heights.any(1)):
                 yield own, weights, self.edges[block], self.edges[block + 1], heights[block]

@@ -7,10 +7,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from torchsparse_ts.design.lags import Lags
-from torchsparse_ts.design.run import Run
-from torchsparse_ts.design.shared import SharedMean
-from torchsparse_ts.estimation.means.drift import Exponential
+from torchsparse_ts.blocks.lags import Lags
+from torchsparse_ts.blocks.shared_lags import SharedMean
+from torchsparse_ts.core.drift import Exponential
+from torchsparse_ts.core.run import Run
+from torchsparse_ts.core.terms import Group
 from torchsparse_ts.forecast.noise import Noise
 from torchsparse_ts.forecast.paths import Process, is_plain
 from torchsparse_ts.forecast.stability import spectral_radius
@@ -43,7 +44,27 @@ class LagProcess(Process):
 
     def expected(self, windows: Tensor, run: Run, rows: slice) -> tuple[Tensor, Rows]:
         """The mean (..., n), and the features that its variance needs."""
-        return self.mean_at(self.lags.after(windows, run.covariates[rows]).stored_if_small(), run.home[rows])
+        return self.mean_at(
+            self.lags.after(windows, run.covariates[rows]).stored_if_small(), run.run_index[rows]
+        )
+
+    @property
+    def uses_covariates(self) -> bool:
+        is_covariate = np.isin(self.fit.terms.group, (Group.EXOG, Group.EXOG_LAG))
+        return bool((self.fit.active.numpy() & is_covariate).any())
+
+    def beside_lags(self, features: Rows, run: Run, rows: slice) -> Tensor:
+        """(series, n, c): the covariates, functions of time and factors that each series' mean uses."""
+        first = features.n_columns - run.covariates.shape[1] - self.memory * self.background.n_factors
+        used = self._columns_used.expand(len(run.series), -1)[:, first:]
+        filled, slots = used.char().topk(int(used.sum(1).max()))
+        origin = self.fit.design.features.first[0, first:]
+        columns = features.rowwise(lambda _, chunk: (chunk[:, first:] - origin).T)
+        return (columns[slots] * filled.unsqueeze(-1)).mT
+
+    @cached_property
+    def _columns_used(self) -> Tensor:
+        return self.fit.fitted.columns
 
     def variance(self, features: Rows, mean: Tensor) -> Tensor:
         return self.fit.variance_at(features, mean)
@@ -79,10 +100,18 @@ class SharedProcess(LagProcess):
     """The fit holds the links of single pairs, on top of a mean that all series `share`."""
 
     shared: SharedMean
+    has_covariates: bool
 
     def expected(self, windows: Tensor, run: Run, rows: slice) -> tuple[Tensor, Rows]:
         features = self.lags.after(windows, run.covariates[rows, :0])
         return self.fit.mean_at(features, self.shared.at(windows, run, rows)), features
+
+    @property
+    def uses_covariates(self) -> bool:
+        return self.has_covariates
+
+    def beside_lags(self, features: Rows, run: Run, rows: slice) -> Tensor:
+        return self.shared.background(run, rows).expand(-1, features.n_rows).unsqueeze(-1)
 
     def unknown(self, run: Run) -> Tensor:
         return self.shared.sharing.lacking(run)

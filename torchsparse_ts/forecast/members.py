@@ -71,11 +71,15 @@ class Samples:
 
         The priors' size, and whether lag 1 is centred on 0 or on 1, are averaged by marginal likelihood.
         """
-        response, lags = self.left[0], self.left[1][..., : len(spread)]
+        response = self.left[0]
+        lags = self.left[1][..., : len(spread)]
         values, vectors = torch.linalg.eigh((lags.mT @ lags * spread * spread.unsqueeze(1)).nan_to_num(0.0))
-        vectors, values = vectors * spread.unsqueeze(1), values.clamp_min(0).unsqueeze(1)
-        rotated, targets = lags @ vectors, torch.cat([response, response - lags[..., :1]], -1)
-        scores, squares = (targets.mT @ rotated).unsqueeze(1), targets.square().sum(1).unsqueeze(1)
+        vectors = vectors * spread.unsqueeze(1)
+        values = values.clamp_min(0).unsqueeze(1)
+        rotated = lags @ vectors
+        targets = torch.cat([response, response - lags[..., :1]], -1)
+        scores = (targets.mT @ rotated).unsqueeze(1)
+        squares = targets.square().sum(1).unsqueeze(1)
         # The lags have no unit, so their prior is set against the noise that least squares leaves.
         freedom = (self.used - self.leverage).sum(1).view(-1, 1, 1)
         explained = (scores[:, :, 0].square() / values).nan_to_num(0.0, 0.0) * (

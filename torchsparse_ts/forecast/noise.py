@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 import torch
 from torch import Tensor
 
-from torchsparse_ts.estimation.family import Family
+from torchsparse_ts.core.family import Family
 from torchsparse_ts.forecast import volatility
 
 RANKED_ROWS = 1000  # at least; they measure a correlation to 0.03

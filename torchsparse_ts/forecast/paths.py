@@ -7,13 +7,14 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from torchsparse_ts.design.background.parts import Background
-from torchsparse_ts.design.run import Run
-from torchsparse_ts.design.run_levels import RunLevels
-from torchsparse_ts.estimation.design import lacks_any
-from torchsparse_ts.estimation.family import Family
-from torchsparse_ts.estimation.fit import Fit
-from torchsparse_ts.estimation.terms import Group
+from torchsparse_ts.blocks.background import Background
+from torchsparse_ts.blocks.factors import through_factors
+from torchsparse_ts.blocks.run_levels import RunLevels
+from torchsparse_ts.core.design import lacks_any
+from torchsparse_ts.core.family import Family
+from torchsparse_ts.core.run import Run
+from torchsparse_ts.core.terms import Group
+from torchsparse_ts.estimation.design_fit import DesignFit
 from torchsparse_ts.linalg.checks import require_few_steps, require_memory, require_positive_integers
 from torchsparse_ts.linalg.rows import Rows
 
@@ -25,7 +26,7 @@ DOUBT = 0.1  # the chance that a jump in the last row is a new level
 class Process:
     """A fit as a rule that takes the last `memory` rows to the next. Runs hold the `background`'s columns."""
 
-    fit: Fit
+    fit: DesignFit
     memory: int
     background: Background
     levels: RunLevels | None
@@ -40,12 +41,12 @@ class Process:
         """How many rows of each run serve only as history."""
         return self.memory
 
-    def mean_at(self, features: Rows, home: Tensor) -> tuple[Tensor, Rows]:
-        """The drift in the fitted runs `home` (n or 1,), and the features as the fit knows them."""
+    def mean_at(self, features: Rows, run_index: Tensor) -> tuple[Tensor, Rows]:
+        """The drift in the fitted runs `run_index` (n or 1,), and the features as the fit knows them."""
         if self.levels is None:
             return self.fit.mean_at(features), features
-        features = self.levels.centred(features, home)
-        return self.fit.mean_at(features, self.levels.response[..., home]), features
+        features = self.levels.centred(features, run_index)
+        return self.fit.mean_at(features, self.levels.response[..., run_index]), features
 
     def having_parts(self) -> list[np.ndarray]:
         """For each part of the background, a mask of the series whose means use it."""
@@ -54,13 +55,10 @@ class Process:
 
     def feedback(self) -> np.ndarray:
         """A plain fit's coefficients (lag, target, source), with what passes through the factors."""
-        theta, loadings = np.atleast_2d(self.fit.theta.numpy()), self.background.loadings
+        theta = np.atleast_2d(self.fit.theta.numpy())
         direct = theta[:, : self.fit.design.terms.n_main].reshape(len(theta), self.memory, -1)
-        if loadings is not None:
-            on_factors = theta[:, -1 - self.memory * loadings.shape[1] : -1].reshape(
-                len(theta), self.memory, -1
-            )
-            direct = direct + on_factors @ loadings.numpy().T
+        if self.background.loadings is not None:
+            direct = direct + through_factors(theta, self.background.loadings, self.memory)
         return direct.transpose(1, 0, 2)
 
     def one_step_means(self, run: Run) -> Tensor:
@@ -75,6 +73,16 @@ class Process:
 
     def one_step_variances(self, run: Run, mean: Tensor) -> Tensor:
         raise NotImplementedError
+
+    @property
+    def member_weights(self) -> dict[str, Tensor]:
+        """The share (series,) of each predictor in its mean one step ahead."""
+        return {"sparse": torch.ones(self.fit.batch.numel(), dtype=torch.float64)}
+
+    @property
+    def timeless(self) -> "Process":
+        """For rows whose time is not known."""
+        return self
 
     def continuing(self, past: Callable[[int], Run]) -> "Process":
         """With whatever it takes from a longer history than its lags. `past` gives so many last rows."""
@@ -99,18 +107,22 @@ class Process:
 
     def paths(self, run: Run, steps: int, n_paths: int, generator: torch.Generator) -> tuple[Tensor, Tensor]:
         """Draw the NaN of `run`. Return its last rows (n_paths, steps, series), and their mean."""
-        paths, means = run.values.repeat(n_paths, 1, 1), run.values.clone()
+        paths = run.values.repeat(n_paths, 1, 1)
+        means = run.values.clone()
         paths[:, :-steps] = self.blurred(paths[:, :-steps], generator)
         drawing = self.for_paths(n_paths, generator)
         for now in range(self.memory, len(means)):
-            past, unknown = slice(now - self.memory, now), means[now].isnan()
+            past = slice(now - self.memory, now)
+            unknown = means[now].isnan()
             expected, drawn = drawing.step(paths[:, past], run, now, generator)
             if is_plain(self.fit):  # The path without noise is then the exact mean.
                 expected = self.step(means[None, past], run, now, None)[0]
-            paths[:, now, unknown], means[now, unknown] = drawn[:, unknown], expected.mean(0)[unknown]
+            paths[:, now, unknown] = drawn[:, unknown]
+            means[now, unknown] = expected.mean(0)[unknown]
             if run.closed is not None:
                 closed = ~run.closed[now].isnan()
-                paths[:, now, closed], means[now, closed] = paths[:, now - 1, closed], means[now - 1, closed]
+                paths[:, now, closed] = paths[:, now - 1, closed]
+                means[now, closed] = means[now - 1, closed]
         if not (finite := paths[:, -steps:].isfinite()).all():
             first = int((~finite).any(2).any(0).int().argmax()) + 1
             raise ValueError(
@@ -130,7 +142,7 @@ def with_doubt(paths: Tensor, jumps: Tensor, family: Family) -> Tensor:
     return torch.cat([shifted, paths[some:]])
 
 
-def is_plain(fit: Fit) -> bool:
+def is_plain(fit: DesignFit) -> bool:
     """Whether the mean is linear in the series themselves."""
     return fit.design.drift.is_linear and fit.design.terms.group[0] == Group.LINK
 

@@ -5,12 +5,13 @@ from dataclasses import replace
 import torch
 from torch import Tensor
 
-from torchsparse_ts.design.lags import Lags
-from torchsparse_ts.design.run import MIN_ROWS, Run, frequency_of, held
-from torchsparse_ts.design.run_levels import earlier_means
-from torchsparse_ts.estimation.design import Design
+from torchsparse_ts.blocks.lags import Lags
+from torchsparse_ts.core.design import Design
+from torchsparse_ts.core.run import MIN_ROWS, Run, frequency_of, held
+from torchsparse_ts.core.terms import Group, Terms
+from torchsparse_ts.core.within_runs import earlier_means
+from torchsparse_ts.estimation.designs import design_of
 from torchsparse_ts.estimation.options import Options
-from torchsparse_ts.estimation.terms import Group, Terms
 from torchsparse_ts.forecast.lags import LagProcess
 from torchsparse_ts.linalg.checks import require_memory
 from torchsparse_ts.linalg.devices import CPU
@@ -24,7 +25,8 @@ def projections(
     `shock` counts the series, and then the covariates. With one more lag than the shock's own news needs, its
     scores are serially uncorrelated, and HC3 errors hold (Montiel Olea and Plagborg-Møller, 2021).
     """
-    memory, count = process.memory, len(run.series)
+    memory = process.memory
+    count = len(run.series)
     n = len(run.values) - memory - steps
     if n < MIN_ROWS or (inside := run.age[memory + steps :] >= memory + steps).sum() < MIN_ROWS:
         raise ValueError(f"The data are too short to project {steps} steps ahead from {memory} lags.")
@@ -37,9 +39,11 @@ def projections(
     now = slice(memory, memory + n)
     ahead, recorded = (values[memory:].unfold(0, n, 1) for values in (held(run.values), run.values))
     if cumulative:
-        ahead, recorded = ahead.cumsum(0), recorded.cumsum(0)
+        ahead = ahead.cumsum(0)
+        recorded = recorded.cumsum(0)
     usable = inside & ~recorded.flatten(0, 1).isnan() & ~impulse[now, 0].isnan()
-    lags, run = Lags(memory, None, process.lags.loadings), run.filled()
+    lags = Lags(memory, None, process.lags.loadings)
+    run = run.filled()
     # A covariate cannot be its own control.
     controls = run.covariates[now] * (torch.arange(run.covariates.shape[1]) != shock - count)
     earlier = lags.after(lags.windows(run)[:n], controls)
@@ -47,7 +51,7 @@ def projections(
     if process.background.run_levels:
         features = features.map(
             lambda chunk, *more: torch.cat([chunk, *more], -1),
-            earlier_means(run.values, run.home, 1.0)[memory : memory + n],
+            earlier_means(run.values, run.run_index, 1.0)[memory : memory + n],
         )
     terms = Terms.of([""] * features.n_columns)
     known = torch.from_numpy(run.covariate_terms.group == Group.DETERMINISTIC)
@@ -55,7 +59,7 @@ def projections(
     kept[0], kept[1 + memory * count :][: len(known)] = True, known
     if shock < count:
         kept[1 + shock] = True
-    return Design.of(
+    return design_of(
         features, ahead.flatten(0, 1), replace(terms, kept=kept), options, frequency=frequency_of(usable)
     )
 
@@ -63,7 +67,8 @@ def projections(
 def variance_shares(process: LagProcess, run: Run, steps: int) -> Tensor:
     """(target, source): the generalised decomposition of Pesaran and Shin, with rows scaled to sum to 1."""
     coef, covariance = _dense(process, run)
-    count, size = len(covariance), covariance.diagonal().sqrt()
+    count = len(covariance)
+    size = covariance.diagonal().sqrt()
     impacts = [(covariance / size).nan_to_num(0.0)]
     for _ in range(steps - 1):
         recent = torch.cat(impacts[: -1 - process.memory : -1])
@@ -78,14 +83,19 @@ def _dense(process: LagProcess, run: Run) -> tuple[Tensor, Tensor]:
 
     The penalty is terms² / rows, so a small system gets least squares, and a wide one stays near the fit.
     """
-    residuals, filled = torch.atleast_2d(process.fit.residuals()).T, run.filled()
-    used, residuals = ~residuals.isnan().all(1), residuals.nan_to_num(0.0)
+    residuals = torch.atleast_2d(process.fit.residuals()).T
+    filled = run.filled()
+    used = ~residuals.isnan().all(1)
+    residuals = residuals.nan_to_num(0.0)
     lags = Lags(process.memory)
     require_memory(4 * residuals.numel() * process.memory, "A dense VAR", CPU)
     columns = lags.after(lags.windows(filled), filled.covariates[process.rows]).read()[used]
-    columns, residuals = columns - columns.mean(0), residuals[used]
-    spread, (n, p) = columns.std(0), columns.shape
-    columns, size = (columns / spread).nan_to_num(0.0, 0.0, 0.0), process.memory * len(run.series)
+    columns = columns - columns.mean(0)
+    residuals = residuals[used]
+    spread = columns.std(0)
+    (n, p) = columns.shape
+    columns = (columns / spread).nan_to_num(0.0, 0.0, 0.0)
+    size = process.memory * len(run.series)
     change = torch.linalg.solve(columns.T @ columns + p**2 / n * torch.eye(p), columns.T @ residuals)
     residuals = residuals - columns @ change
     coef = torch.from_numpy(process.feedback()).transpose(0, 1).flatten(1)

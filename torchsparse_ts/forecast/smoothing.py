@@ -6,10 +6,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from torchsparse_ts.design.background.cycle import Cycle
-from torchsparse_ts.design.background.parts import Season
-from torchsparse_ts.design.run import Run, held
-from torchsparse_ts.design.run_levels import run_means
+from torchsparse_ts.blocks.background import columns_at
+from torchsparse_ts.blocks.season import Periodic
+from torchsparse_ts.core.run import Run, held
+from torchsparse_ts.core.within_runs import run_means
 
 LEVEL_RATES = torch.tensor([0.03, 0.07, 0.15, 0.25, 0.4, 0.6, 0.8, 1.0], dtype=torch.float64)
 SEASON_RATES = torch.tensor([0.0, 0.1, 0.2, 0.4, 0.7], dtype=torch.float64)
@@ -22,11 +22,11 @@ CLEAR = 3.0  # standard errors of an autocorrelation
 class FixedCycles:
     """Functions of time, and the series' `coef` (columns, series) on them."""
 
-    parts: list[Season | Cycle]
+    parts: list[Periodic]
     coef: Tensor
 
     @classmethod
-    def of(cls, parts: list[Season | Cycle], run: Run) -> "FixedCycles":
+    def of(cls, parts: list[Periodic], run: Run) -> "FixedCycles":
         values = run.observed
         if not parts:
             return cls(parts, values[:0])
@@ -93,13 +93,17 @@ class Smoother:
     def _filtered(self, run: Run, keep: bool) -> tuple[list[Tensor], list[Tensor], Tensor]:
         """After each row, its level and its slot's season, if they are to be kept; and the squared errors."""
         values = run.observed
-        known, seen = (~values.isnan()).double(), (~values.isnan()).cumsum(0)
+        known = (~values.isnan()).double()
+        seen = (~values.isnan()).cumsum(0)
         first = torch.arange(len(values)) - run.age.clamp_max(torch.arange(len(values)))
         # Until the rate takes over, the level is the mean of the run so far.
         least_rate = known / (seen - seen[first] + known[first]).clamp_min(1)
         counted = known * (least_rate < 1)
         squares = torch.zeros_like(self.level_rate + self.slope)
-        level, season, levels, seasons = squares, [*self.season], [], []
+        level = squares
+        season = [*self.season]
+        levels = []
+        seasons = []
         rows = values.nan_to_num(0.0), known, counted, least_rate, _slots(run, len(season)).tolist()
         for age, value, is_known, counts, least, slot in zip(run.age.tolist(), *rows, strict=True):
             if age == 0:
@@ -128,7 +132,8 @@ class States:
 
     def ahead(self, origins: Tensor, position: Tensor) -> Tensor:
         """Forecasts (n, series) from the rows `origins` (n,), for a later `position` (n,) each."""
-        smoother, period = self.smoother, len(self.smoother.season)
+        smoother = self.smoother
+        period = len(self.smoother.season)
         slope = smoother.slope * smoother.lasting
         steps = (position - self.run.position[origins]).round().long()
         back = -steps % period
@@ -150,9 +155,8 @@ def period_of(run: Run, calendar: dict[float, str], longest: int) -> int:
     return period if 2 * period < min(len(run.values), int(run.age.max())) else 1
 
 
-def _columns(parts: list[Season | Cycle], position: Tensor) -> Tensor:
-    columns = [column for part in parts for column in part.columns(position.numpy()).values()]
-    return torch.from_numpy(np.column_stack(columns))
+def _columns(parts: list[Periodic], position: Tensor) -> Tensor:
+    return torch.from_numpy(np.column_stack(columns_at(parts, position.numpy())))
 
 
 def _slots(run: Run, period: int) -> Tensor:
@@ -161,9 +165,10 @@ def _slots(run: Run, period: int) -> Tensor:
 
 def _slope(run: Run, values: Tensor) -> Tensor:
     """By least squares, with a level for each run."""
-    known, home = (~values.isnan()).T.double(), run.home - run.home.min()
+    known = (~values.isnan()).T.double()
+    run_index = run.run_index - run.run_index.min()
     time = run.position.expand_as(known)
-    time = (time - run_means(time, known, home)[:, home]).nan_to_num(0.0) * known
+    time = (time - run_means(time, known, run_index)[:, run_index]).nan_to_num(0.0) * known
     return ((time * values.T.nan_to_num(0.0)).sum(1) / time.square().sum(1)).nan_to_num(0.0)
 
 
@@ -171,7 +176,8 @@ def _first_season(run: Run, period: int) -> Tensor:
     """Classical seasonal indices, shrunk towards zero as by James and Stein."""
     if period == 1:
         return torch.zeros_like(run.values[:1])
-    values, half = run.observed[: (FIRST_CYCLES + 1) * period], period // 2
+    values = run.observed[: (FIRST_CYCLES + 1) * period]
+    half = period // 2
     cycles = held(values).unfold(0, 2 * half + 1, 1)
     ends = (cycles[..., 0] + cycles[..., -1]) / 2 * (period % 2 == 0)
     inner = slice(half, len(values) - half)

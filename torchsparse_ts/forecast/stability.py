@@ -12,7 +12,8 @@ def spectral_radius(coef: np.ndarray) -> float:
     """The largest eigenvalue, in size, of the companion matrix of `coef` (lag, target, source)."""
     if not np.isfinite(coef).all():
         return np.nan
-    width, depth = coef.shape[1], np.flatnonzero(coef.any((1, 2))).max(initial=0) + 1
+    width = coef.shape[1]
+    depth = np.flatnonzero(coef.any((1, 2))).max(initial=0) + 1
     top = sparse.csr_array(np.hstack(list(coef[:depth])))
     companion = sparse.vstack([top, sparse.eye_array(width * (depth - 1), width * depth)], format="csr")
     # The eigenvalues of a sparse network are those of its strongly connected parts, which are small.

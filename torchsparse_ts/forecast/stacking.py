@@ -12,7 +12,8 @@ PULL = 20.0
 
 def stacked(errors: Tensor) -> Tensor:
     """Weights (series, members) that are not negative and sum to 1, from errors (series, n, members)."""
-    count, average = errors.shape[-1], errors.mean(-1, keepdim=True)
+    count = errors.shape[-1]
+    average = errors.mean(-1, keepdim=True)
     # Where members disagree most, as in outbreaks, the noise is largest too, and the evidence is that much
     # weaker.
     disagreement = (errors - average).square().sum(-1, keepdim=True)
@@ -25,7 +26,9 @@ def stacked(errors: Tensor) -> Tensor:
 
 def second_weight(moments: Tensor, n: Tensor) -> Tensor:
     """The same for two members, from their errors' products (..., 2, 2), which are worth `n` (...) rows."""
-    first, second, both = moments[..., 0, 0], moments[..., 1, 1], moments[..., 0, 1]
+    first = moments[..., 0, 0]
+    second = moments[..., 1, 1]
+    both = moments[..., 0, 1]
     precision = n / first.minimum(second).maximum(1e-9 * (first + second))
     # Equal weights are no guide where the second errs about three times as much or more.
     guide = (4 * (first / second) ** 2).clamp_max(0.5)

@@ -26,7 +26,8 @@ class CodeCache(FunctionCache):
 
 def checksum(source: Path) -> int:
     """Of this file and all that it imports from the package, whose constants may be compiled in."""
-    reached, waiting = set(), {source}
+    reached = set()
+    waiting = {source}
     while waiting:
         reached |= waiting
         waiting = {imported for path in waiting for imported in _imports(path)} - reached

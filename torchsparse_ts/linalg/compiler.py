@@ -78,7 +78,8 @@ def on_threads(work: Callable[[slice], None], count: int, work_each: int) -> Non
 class _Notice(Listener):
     """Explains the wait. numba reports no compilation when it finds the cached code."""
 
-    outlook, given = "Later runs will not wait.", False
+    outlook = "Later runs will not wait."
+    given = False
 
     def __init__(self, dispatcher: Any) -> None:
         self.dispatcher = dispatcher

@@ -22,8 +22,10 @@ def negative_binomial(mean: Tensor, size: Tensor | None, generator: torch.Genera
 
 def negative_binomial_quantile(share: Tensor, mean: Tensor, size: Tensor) -> Tensor:
     """On the CPU. Small counts add up their probabilities, and larger ones follow a gamma law."""
-    shape, (share, mean, size) = mean.shape, (part.flatten() for part in (share, mean, size))
-    mass, counts = (-size * (mean / size).log1p()).exp(), torch.zeros_like(mean)
+    shape = mean.shape
+    (share, mean, size) = (part.flatten() for part in (share, mean, size))
+    mass = (-size * (mean / size).log1p()).exp()
+    counts = torch.zeros_like(mean)
     at = ((share > mass) & (mean < SUMMED_MEAN)).nonzero()[:, 0]
     state = torch.stack([share - mass, mass, size, mean / (mean + size)])[:, at]
     for count in range(1, SUMMED_COUNT):
@@ -32,7 +34,8 @@ def negative_binomial_quantile(share: Tensor, mean: Tensor, size: Tensor) -> Ten
         counts[at] = count
         state[1] *= (count - 1 + state[2]) / count * state[3]
         state[0] -= state[1]
-        at, state = at[more := state[0] > 0], state[:, more]
+        at = at[more := state[0] > 0]
+        state = state[:, more]
     large = torch.cat([at, (mean >= SUMMED_MEAN).nonzero()[:, 0]])
     scale = 1 + mean[large] / size[large]
     found = scale * torch.from_numpy(special.gammaincinv((mean[large] / scale).numpy(), share[large].numpy()))

@@ -13,9 +13,12 @@ SIGNATURE = "(f8[:, ::1], f8[:, ::1], i8, i8, f8[:, ::1])"
 
 def flat_product(left: ndarray, right: ndarray) -> ndarray:
     """(m, n) @ (n, p), for a contiguous `right`."""
-    (n, p), out = right.shape, aligned(len(left), right.shape[1])
-    weights, width = np.zeros((len(left), n + -n % DEPTH)), whole_blocks(PANEL_ELEMENTS // len(left))
-    weights[:, :n], whole = left, p - p % LANES
+    (n, p) = right.shape
+    out = aligned(len(left), right.shape[1])
+    weights = np.zeros((len(left), n + -n % DEPTH))
+    width = whole_blocks(PANEL_ELEMENTS // len(left))
+    weights[:, :n] = left
+    whole = p - p % LANES
     starts = range(0, whole, width)
 
     def work(span: slice) -> None:
@@ -33,12 +36,17 @@ def add_panel(weights: ndarray, right: ndarray, start: int, stop: int, out: ndar
     last = len(right) - 1
     for i in range(0, len(right), DEPTH):
         for j in range(start, stop, LANES):
-            a, b = load(right[i], j), load(right[min(i + 1, last)], j)
-            c, d = load(right[min(i + 2, last)], j), load(right[min(i + 3, last)], j)
-            e, f = load(right[min(i + 4, last)], j), load(right[min(i + 5, last)], j)
-            g, h = load(right[min(i + 6, last)], j), load(right[min(i + 7, last)], j)
+            a = load(right[i], j)
+            b = load(right[min(i + 1, last)], j)
+            c = load(right[min(i + 2, last)], j)
+            d = load(right[min(i + 3, last)], j)
+            e = load(right[min(i + 4, last)], j)
+            f = load(right[min(i + 5, last)], j)
+            g = load(right[min(i + 6, last)], j)
+            h = load(right[min(i + 7, last)], j)
             for row in range(len(out)):
-                total, own = load(out[row], j), weights[row, i:]
+                total = load(out[row], j)
+                own = weights[row, i:]
                 for depth, block in enumerate((a, b, c, d, e, f, g, h)):
                     total = plus_times(total, own[depth], block)
                 store(out[row], j, total)

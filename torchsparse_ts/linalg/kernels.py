@@ -17,8 +17,10 @@ FEW_ROWS, BEYOND_CACHE = 64, 2**17  # the left rows and right numbers for which 
 
 def product(left: Tensor, right: Tensor) -> Tensor:
     """`left @ right`, without a gradient. Of XᵀX, NumPy computes one triangle."""
-    left, right = left.detach(), right.detach()
-    rows, numbers = left.shape[-2], right.shape[-2:].numel()
+    left = left.detach()
+    right = right.detach()
+    rows = left.shape[-2]
+    numbers = right.shape[-2:].numel()
     flat = left.ndim == right.ndim == 2 and 1 < rows <= FEW_ROWS and numbers > BEYOND_CACHE
     in_numpy = torch.get_num_threads() == 1 or (rows == 1 and numbers < ONE_THREAD)
     with np.errstate(all="ignore"):
@@ -30,7 +32,8 @@ def product(left: Tensor, right: Tensor) -> Tensor:
 
 
 def _suits_blas(matrix: Tensor) -> bool:
-    (rows, columns), (by_row, by_column) = matrix.shape[-2:], matrix.stride()[-2:]
+    (rows, columns) = matrix.shape[-2:]
+    (by_row, by_column) = matrix.stride()[-2:]
     return (by_column == 1 and by_row >= columns) or (by_row == 1 and by_column >= rows)
 
 

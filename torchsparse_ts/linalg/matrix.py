@@ -120,7 +120,8 @@ def level_products(matrix: Matrix, theta: Tensor, dual: Tensor) -> tuple[Tensor,
 
 def weighted_gram(rows: Rows, weight: Tensor, columns: Tensor | None = None) -> Tensor:
     """XᵀWX, of some `columns` (..., k) or of all. Equal weights made by `expand` cost nothing."""
-    chosen, even = rows if columns is None else rows.columns(columns), weight.stride(-1) == 0
+    chosen = rows if columns is None else rows.columns(columns)
+    even = weight.stride(-1) == 0
     n_problems = max(rows.batch.numel(), weight.shape[:-1].numel())
     if tiles.suits(weight, rows.n_columns if columns is None else columns.shape[-1], n_problems):
         weights = weight.new_ones(1).expand(rows.n_rows) if even else weight
@@ -166,7 +167,8 @@ def gram(rows: Rows, weight: Tensor, n_problems: int) -> Matrix:
 
 def moments(X: Tensor, y: Tensor, n_problems: int) -> tuple[Matrix, Tensor]:
     """XᵀX/n, as `gram` gives it, and Xᵀy/n."""
-    n, rows = X.shape[-2], Rows((X,))
+    n = X.shape[-2]
+    rows = Rows((X,))
     return gram(rows, y.new_full((1,), 1 / n).expand(n), n_problems), rows.cross(y) / n
 
 

@@ -1,7 +1,7 @@
 """Change all the tensors that a value holds: move them, or keep only some problems of their batch."""
 
 from collections.abc import Callable
-from dataclasses import fields, is_dataclass, replace
+from dataclasses import Field, fields, is_dataclass, replace
 from typing import Annotated, Any, TypeVar
 
 import torch
@@ -40,9 +40,7 @@ def changed(value: Held, change: Callable[[Tensor, int], Tensor]) -> Held:
             return node if all(new is old for new, old in zip(parts, node, strict=True)) else parts
         if not is_dataclass(node) or isinstance(node, type) or getattr(node, "opaque", False):
             return node
-        new = {
-            f.name: visit(getattr(node, f.name), 1 + (f.type in (Matrices, Sources))) for f in fields(node)
-        }
+        new = {f.name: visit(getattr(node, f.name), _own_dims(f)) for f in fields(node)}
         return (
             node if all(part is getattr(node, name) for name, part in new.items()) else replace(node, **new)
         )
@@ -52,7 +50,8 @@ def changed(value: Held, change: Callable[[Tensor, int], Tensor]) -> Held:
 
 def moved(value: Held, device: torch.device | str) -> Held:
     """Small tensors travel together, since each copy between the host and a GPU waits."""
-    device, small = torch.device(device), {}
+    device = torch.device(device)
+    small = {}
 
     def note(tensor: Tensor, _: int) -> Tensor:
         if tensor.is_cpu != (device == CPU) and tensor.numel() <= SMALL:
@@ -74,6 +73,27 @@ def along(value: Held, dim: int, pick: Callable[[Tensor, int], Tensor]) -> Held:
         return tensor if tensor.ndim < -axis or tensor.shape[axis] == 1 else pick(tensor, axis)
 
     return changed(value, change)
+
+
+def concatenated(parts: list[Held], dim: int) -> Held:
+    """Values that are alike but for their tensors, joined along the batch's `dim`, which is negative."""
+
+    def joined(nodes: list[Any], own_dims: int) -> Any:
+        first = nodes[0]
+        if isinstance(first, Tensor):
+            return torch.cat(nodes, dim - own_dims)
+        if isinstance(first, tuple):
+            return tuple(joined(list(alike), own_dims) for alike in zip(*nodes, strict=True))
+        if not is_dataclass(first) or isinstance(first, type):
+            return first
+        new = {f.name: joined([getattr(node, f.name) for node in nodes], _own_dims(f)) for f in fields(first)}
+        return replace(first, **new)
+
+    return joined(parts, 1)
+
+
+def _own_dims(field: Field) -> int:
+    return 2 if field.type in (Matrices, Sources) else 1
 
 
 class Remainder:

@@ -39,7 +39,8 @@ def take(values: Tensor, index: Tensor) -> Tensor:
 
 def _columns(chunk: Tensor, index: Tensor) -> Tensor:
     """`take` for an index (..., 1, k). Whole columns are copied much faster than single entries."""
-    by_column, n_columns = chunk.mT, chunk.shape[:-2].numel() * chunk.shape[-1]
+    by_column = chunk.mT
+    n_columns = chunk.shape[:-2].numel() * chunk.shape[-1]
     if by_column.stride(-1) != 1:
         if index.numel() < n_columns:
             return take(chunk, index)

@@ -24,9 +24,11 @@ def suits(like: Tensor, n_columns: int, n_problems: int) -> bool:
 
 def tiled_gram(X: Tensor, weight: Tensor, columns: Tensor | None) -> Tensor:
     """For X (..., n, p), `weight` (..., n) and `columns` (..., k), by default all. It has no gradient."""
-    (n, p), own = X.shape[-2:], X.shape[:-2]
+    (n, p) = X.shape[-2:]
+    own = X.shape[:-2]
     index = torch.arange(p, device=X.device) if columns is None else columns
-    batch, k = broadcast(own, weight.shape[:-1], index.shape[:-1]), index.shape[-1]
+    batch = broadcast(own, weight.shape[:-1], index.shape[:-1])
+    k = index.shape[-1]
     owner, weights, picked = (
         part.expand(*batch, -1).reshape(-1, part.shape[-1]).numpy()
         for part in (
@@ -35,7 +37,8 @@ def tiled_gram(X: Tensor, weight: Tensor, columns: Tensor | None) -> Tensor:
             index,
         )
     )
-    out, matrices = np.empty((len(picked), k, k)), X.detach().reshape(-1, n, p).numpy()
+    out = np.empty((len(picked), k, k))
+    matrices = X.detach().reshape(-1, n, p).numpy()
     width = whole_blocks(k)
 
     def work(span: slice) -> None:
@@ -50,7 +53,8 @@ def tiled_gram(X: Tensor, weight: Tensor, columns: Tensor | None) -> Tensor:
 def add_stripes(
     X: ndarray, owner: ndarray, weight: ndarray, index: ndarray, packed: ndarray, sums: ndarray, out: ndarray
 ) -> None:
-    n, k = X.shape[1], index.shape[1]
+    n = X.shape[1]
+    k = index.shape[1]
     for problem in range(len(out)):
         for i in range(0, sums.size, LANES):
             store(sums, i, zero())
@@ -92,13 +96,24 @@ def _pack(rows: ndarray, weight: ndarray, index: ndarray, packed: ndarray) -> No
 @compiled
 def _add_tile(rows: ndarray, down: int, across: int, sums: ndarray) -> None:
     """Products of the eight columns from `down` with those from `across`, summed in registers."""
-    a, b, c, d = load(sums[0], across), load(sums[1], across), load(sums[2], across), load(sums[3], across)
-    e, f, g, h = load(sums[4], across), load(sums[5], across), load(sums[6], across), load(sums[7], across)
+    a = load(sums[0], across)
+    b = load(sums[1], across)
+    c = load(sums[2], across)
+    d = load(sums[3], across)
+    e = load(sums[4], across)
+    f = load(sums[5], across)
+    g = load(sums[6], across)
+    h = load(sums[7], across)
     for i in range(len(rows)):
-        block, left = load(rows[i], across), rows[i, down:]
-        a, b = plus_times(a, left[0], block), plus_times(b, left[1], block)
-        c, d = plus_times(c, left[2], block), plus_times(d, left[3], block)
-        e, f = plus_times(e, left[4], block), plus_times(f, left[5], block)
-        g, h = plus_times(g, left[6], block), plus_times(h, left[7], block)
+        block = load(rows[i], across)
+        left = rows[i, down:]
+        a = plus_times(a, left[0], block)
+        b = plus_times(b, left[1], block)
+        c = plus_times(c, left[2], block)
+        d = plus_times(d, left[3], block)
+        e = plus_times(e, left[4], block)
+        f = plus_times(f, left[5], block)
+        g = plus_times(g, left[6], block)
+        h = plus_times(h, left[7], block)
     for row, total in enumerate((a, b, c, d, e, f, g, h)):
         store(sums[row], across, total)

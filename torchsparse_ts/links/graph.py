@@ -12,12 +12,12 @@ from scipy import special
 from torch import Tensor
 from torch.nn.functional import pad
 
-from torchsparse_ts.design.basis import hinges
-from torchsparse_ts.estimation.design import Design
+from torchsparse_ts.blocks.basis import hinges
+from torchsparse_ts.core.family import Gaussian
+from torchsparse_ts.core.terms import Terms
+from torchsparse_ts.estimation.designs import design_of
 from torchsparse_ts.estimation.engine import fit_design
-from torchsparse_ts.estimation.family import Gaussian
 from torchsparse_ts.estimation.options import Options
-from torchsparse_ts.estimation.terms import Terms
 from torchsparse_ts.linalg.rows import Rows
 from torchsparse_ts.links import same_time
 from torchsparse_ts.links.group_tests import Controlled
@@ -41,9 +41,9 @@ class Graph(NamedTuple):
 
 def graph_of(panel: Panel, n_lags: int, fdr: float, solver: str) -> Graph:
     """The `panel`'s first columns are `n_lags` lags of every series."""
-    # Slow waves guard lagged links. They would only blur a river's or a brain's links within a step.
+    # Slow waves guard lagged links. They would only error_share a river's or a brain's links within a step.
     guarded = _with_bends(panel, n_lags)
-    search = _Search(replace(guarded, waves=panel.waves[:0]), n_lags, solver)
+    search = _Regressions(replace(guarded, waves=panel.waves[:0]), n_lags, solver)
     d = len(panel.responses)
     alone = [frozenset[int]()] * d
     lagged, _ = search.tests(guarded, alone)
@@ -92,7 +92,7 @@ def _with_bends(panel: Panel, n_lags: int) -> Panel:
 
 
 @dataclass(frozen=True, eq=False)
-class _Search:
+class _Regressions:
     """Regressions of each series on selected links and on given same-time parents."""
 
     panel: Panel
@@ -121,7 +121,7 @@ class _Search:
         terms = replace(Terms.of([""] * len(links)), kept=panel.own[:, : len(links)])
         options = Options(variance="constant", solver=self.solver)
         frequency = panel.weights[0] if (panel.weights == panel.weights[0]).all() else panel.weights
-        design = Design.of(Rows((links.T,)), torch.stack(responses), terms, options, frequency=frequency)
+        design = design_of(Rows((links.T,)), torch.stack(responses), terms, options, frequency=frequency)
         return pad(fit_design(design, Gaussian(), options).support, (0, len(panel.columns) - len(links)))
 
     @cached_property
@@ -130,7 +130,8 @@ class _Search:
         return cache(self._fitted)
 
     def _fitted(self, target: int, parents: Parents) -> tuple[Tensor, float]:
-        panel, first_now = self.panel, len(self.panel.columns) - self.d
+        panel = self.panel
+        first_now = len(self.panel.columns) - self.d
         kept = panel.own[target] | panel.selected[target]
         # What a parent inherits from the past may have to be taken out again, or may no longer be needed.
         candidates = (
@@ -146,14 +147,14 @@ class _Search:
         gram = rows @ rows.T
         unit = 1 / np.sqrt(gram.diagonal().clip(1e-300))
         n = rows.shape[1]
-        price = np.log(n) + np.log(self.groups.numel())
+        penalty = np.log(n) + np.log(self.groups.numel())
         left, coef = same_time.eliminated(
-            gram * np.outer(unit, unit), -1, np.arange(len(rows) - 1), len(past) + int(kept.sum()), n, price
+            gram * np.outer(unit, unit), -1, np.arange(len(rows) - 1), len(past) + int(kept.sum()), n, penalty
         )
         residual = unit[-1] * rows[-1] - (coef * unit[left]) @ rows[left]
         cost = (
             n * np.log(max(residual @ residual, 1e-300))
-            + price * len(left)
+            + penalty * len(left)
             - 2 * n * same_time.negentropy(residual)
         )
         return torch.zeros_like(kept).index_fill(0, index[left[len(past) :] - len(past)], True), cost
@@ -166,7 +167,8 @@ class _Search:
 
     def tests(self, panel: Panel, parents: list[Parents]) -> tuple[ndarray, ndarray]:
         """The z (target, source) of the lagged links, and of the `parents`."""
-        columns, d = self.panel.columns, self.d
+        columns = self.panel.columns
+        d = self.d
         straight, bent, now = np.zeros((3, d, d))
         has_bends = self.groups.shape[1] > self.n_lags
         for target, own in enumerate(parents):

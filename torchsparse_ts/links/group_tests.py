@@ -11,12 +11,12 @@ from functools import cached_property
 import torch
 from torch import Tensor
 
+from torchsparse_ts.estimation.sandwich import left_out
 from torchsparse_ts.linalg.matrix import padded
 from torchsparse_ts.linalg.rows import CHUNK_ELEMENTS
 from torchsparse_ts.linalg.small import whitening
 
 SPANNED = 1e-9  # A column of which the others leave less than this share is not tested.
-MAX_LEVERAGE = 0.999
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,6 +52,11 @@ class Controlled:
     def freedom(self) -> Tensor:
         return (self.root > 0).sum() - self.basis.any(1).sum()
 
+    @cached_property
+    def left_out(self) -> Tensor:
+        typical = self.residual.norm() / self.freedom.clamp_min(1).sqrt()
+        return left_out(self.residual, self.basis.square().sum(0), typical)
+
     def tests(self, columns: Tensor, slot: Tensor, groups: Tensor) -> Tensor:
         """F and its two degrees of freedom, (m, 3), for `groups` (m, g) of `columns` (p, n). −1 is no column.
 
@@ -77,8 +82,7 @@ class Controlled:
         squares = self.residual.square().sum()
         classical = (coef * score).sum(-1) * freedom / (squares - added).clamp_min(SPANNED * squares)
 
-        left_out = self.residual / (1 - self.basis.square().sum(0).clamp_max(MAX_LEVERAGE))
-        influence = left * left_out
+        influence = left * self.left_out
         sandwich = (solved(padded(influence @ influence.mT, used), score) * score).sum(-1)
 
         # By Parseval's identity, the covariance over all shifts is a sum over frequencies.

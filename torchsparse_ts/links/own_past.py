@@ -7,8 +7,8 @@ series stands in for it, and looks like a cause.
 import torch
 from torch import Tensor
 
-from torchsparse_ts.design.run import Run
-from torchsparse_ts.design.run_levels import recent_means
+from torchsparse_ts.core.run import Run
+from torchsparse_ts.core.within_runs import recent_means
 
 SPANS = (2, 4, 8, 24, 72)  # of the running means, in steps
 SPANS_IN_RUN = 12  # A running mean must be this much shorter than a run, or it only shows the run's level.
@@ -23,7 +23,7 @@ def running_means(run: Run, memory: int) -> Tensor:
     typical_length = len(run.values) / int((run.age == 0).sum())
     values = run.values - run.values.mean(0)
     means = [
-        recent_means(values, run.home, 1 / span)[:-memory]
+        recent_means(values, run.run_index, 1 / span)[:-memory]
         for span in SPANS
         if SPANS_IN_RUN * span < typical_length
     ]

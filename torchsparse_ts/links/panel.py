@@ -9,15 +9,16 @@ from scipy import special
 from scipy.signal import lfilter
 from torch import Tensor
 
-from torchsparse_ts.design.lags import Lags
-from torchsparse_ts.design.run import Run
-from torchsparse_ts.design.run_levels import run_means
-from torchsparse_ts.estimation.fit import Fit
-from torchsparse_ts.estimation.terms import Group
+from torchsparse_ts.blocks.lags import Lags
+from torchsparse_ts.core.run import Run
+from torchsparse_ts.core.terms import Group
+from torchsparse_ts.core.within_runs import run_means
+from torchsparse_ts.estimation.design_fit import DesignFit
+from torchsparse_ts.linalg.checks import require_memory
+from torchsparse_ts.linalg.devices import CPU
 from torchsparse_ts.links.group_tests import Controlled
 from torchsparse_ts.links.own_past import echoes, running_means, slow_waves
 
-MAX_NUMBERS = 2**27  # in the features, which are stored
 # A row's weight follows a running mean of the residuals' size, which this share of their mean keeps from
 # zero.
 FORGETTING, LEAST_SIZE = 0.2, 0.25
@@ -45,15 +46,16 @@ class Panel:
     age: Tensor
 
     @staticmethod
-    def suits(fit: Fit) -> bool:
+    def suits(fit: DesignFit) -> bool:
         """Instruments and nonlinear drifts need refits of their own score."""
-        design = fit.design
-        numbers = design.features.n_rows * design.features.n_columns
-        return design.drift.is_linear and design.instruments is None and numbers <= MAX_NUMBERS
+        return fit.design.drift.is_linear and fit.design.instruments is None
 
     @classmethod
-    def of(cls, fit: Fit, run: Run, memory: int) -> "Panel":
-        design, terms = fit.design, fit.terms
+    def of(cls, fit: DesignFit, run: Run, memory: int) -> "Panel":
+        design = fit.design
+        terms = fit.terms
+        numbers = design.features.n_rows * design.features.n_columns
+        require_memory(2 * numbers, f"Tests of links among {design.features.n_columns:,} terms", CPU)
         columns = design.features.read().T
         # Less any offset and the trapezoid rule's correction, the response is an ordinary regression's.
         responses = design.response - fit.fitted.mean + design.mean(design.features, fit.theta)
@@ -75,7 +77,7 @@ class Panel:
         )
 
     @classmethod
-    def of_lags(cls, run: Run, max_lag: int, fit: Fit) -> "Panel":
+    def of_lags(cls, run: Run, max_lag: int, fit: DesignFit) -> "Panel":
         """Unweighted, with no link selected yet. The covariates that `fit` uses are controls."""
         usable = run.usable(max_lag)
         run = run.filled()
@@ -84,7 +86,9 @@ class Panel:
             run = replace(
                 run,
                 values=run.values
-                - run_means(run.values.T, torch.ones(len(run.home)).double(), run.home).T[run.home],
+                - run_means(run.values.T, torch.ones(len(run.run_index)).double(), run.run_index).T[
+                    run.run_index
+                ],
             )
         columns = Lags(max_lag).features(run).read().T
         is_link = torch.arange(len(columns)) < d * max_lag
@@ -121,7 +125,8 @@ class Panel:
 
     def _wanders(self, target: int) -> bool:
         """Whether the slow waves hold much of the series. If they do not, they only cost power."""
-        response, root = self.responses[target], (self.weights[target] > 0).double()
+        response = self.responses[target]
+        root = (self.weights[target] > 0).double()
         constant = torch.ones_like(self.responses[:1])
         total = Controlled(response, constant, root).residual.square().sum()
         left = Controlled(response, torch.cat([constant, self.waves]), root).residual.square().sum()

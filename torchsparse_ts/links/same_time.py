@@ -13,7 +13,7 @@ from torchsparse_ts.linalg.matrix import Dense
 from torchsparse_ts.solvers.dantzig import solve
 
 Parents = frozenset[int]
-# What it costs to explain a series with these same-time parents: a deviance, with a price for each term.
+# What it costs to explain a series with these same-time parents: a deviance, with a penalty for each term.
 Cost = Callable[[int, Parents], float]
 MAX_SWEEPS = 5
 LEAST_SERIES, LEAST_LOADING, BROAD_SHARE = 8, 0.3, 0.8  # for one factor to run through a panel
@@ -39,9 +39,9 @@ def neighbours(residuals: Tensor, solver: str) -> list[list[int]]:
 
 
 def eliminated(
-    gram: ndarray, response: int, terms: ndarray, n_kept: int, n: float, price: float
+    gram: ndarray, response: int, terms: ndarray, n_kept: int, n: float, penalty: float
 ) -> tuple[ndarray, ndarray]:
-    """Drop the weakest of `terms` until each saves its `price` in deviance; the first `n_kept` stay.
+    """Drop the weakest of `terms` until each saves its `penalty` in deviance; the first `n_kept` stay.
 
     `gram` has a unit diagonal. The result is the terms that are left, and their coefficients.
     """
@@ -52,7 +52,7 @@ def eliminated(
     while stays[n_kept:].any():
         loss = np.where(stays, coef**2 / inverse.diagonal().clip(1e-300), np.inf)
         weakest = n_kept + loss[n_kept:].argmin()
-        if loss[weakest] >= squares * np.expm1(price / n):
+        if loss[weakest] >= squares * np.expm1(penalty / n):
             break
         ratio = inverse[weakest] / inverse[weakest, weakest]
         coef = coef - ratio * coef[weakest]

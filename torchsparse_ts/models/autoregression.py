@@ -3,7 +3,7 @@
 from dataclasses import KW_ONLY, dataclass
 from typing import Any, Self
 
-from torchsparse_ts.design.lags import Lags
+from torchsparse_ts.blocks.lags import Lags
 from torchsparse_ts.models.lag_model import LagModel
 
 
@@ -28,9 +28,9 @@ class Autoregression(LagModel):
     basis : callable, optional
         φ, from lags (n, max_lag × series) to terms (n, q); for example `Polynomial(3)`.
     shared : bool
-        Fit one set of coefficients for all series of a panel: on their own lags, their neighbours' mean, the
-        mean of all, and the covariates. `coef_` then holds the sparse links on top, and the variance is
-        constant for each series.
+        DesignFit one set of coefficients for all series of a panel: on their own lags, their neighbours'
+        mean, the mean of all, and the covariates. `coef_` then holds the sparse links on top, and the
+        variance is constant for each series.
     neighbours : DataFrame, array (target, source) or dict of lists, optional
         Weights, such as 1 for adjacent districts, matched by label. It needs `shared`.
     deterministic : "auto", None or list

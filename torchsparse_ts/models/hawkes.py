@@ -7,11 +7,11 @@ import numpy as np
 import pandas as pd
 from scipy import stats
 
+from torchsparse_ts.blocks.events.bins import Events
+from torchsparse_ts.blocks.events.kernels import LagBlocks
 from torchsparse_ts.data.events import doubt_about_marks, read_events, require_windows
 from torchsparse_ts.data.tables import position_of
 from torchsparse_ts.data.times import given_times
-from torchsparse_ts.design.event_bins import Events
-from torchsparse_ts.design.event_blocks import Blocks
 from torchsparse_ts.fitting.events import EventFitter, has_common_input
 from torchsparse_ts.forecast.paths import N_PATHS, require_room
 from torchsparse_ts.models.base import TwoStepModel
@@ -137,14 +137,15 @@ class Hawkes(TwoStepModel[HawkesResult]):
         require_windows(realisations, start, end)
         if doubt := doubt_about_marks(labels):
             warn(doubt, UserWarning)
-        events, max_lag = [Events(*part) for part in realisations], clock.length(self.max_lag, "max_lag")
+        events = [Events(*part) for part in realisations]
+        max_lag = clock.length(self.max_lag, "max_lag")
         edges = (
             None
             if self.blocks is None
             else [clock.length(edge, "blocks", True) for edge in self.blocks if edge]
         )
         width = None if self.bin_width is None else clock.length(self.bin_width, "bin_width")
-        blocks = Blocks.of(events, list(map(str, labels)), max_lag, edges, width)
+        blocks = LagBlocks.of(events, list(map(str, labels)), max_lag, edges, width)
         log = EventLog(events, clock, labels, blocks, max_lag, sized=sizes is not None)
         fitter = EventFitter(
             log, self.signed, has_common_input(self.factors, len(labels)), self._options(times)
@@ -159,7 +160,8 @@ class Hawkes(TwoStepModel[HawkesResult]):
 
     def summary(self, alpha: float = 0.05, method: str = "double") -> Summary:
         """Each selected kernel's integral, and the baselines, with intervals. Its `table` is a DataFrame."""
-        result, ratios = self._fitted(), self.branching_matrix_
+        result = self._fitted()
+        ratios = self.branching_matrix_
         others = [*self.terms_[result.terms.n_main : -1], "baseline"]
         sources = pd.Index(["branching ratio"] if ratios.size == 1 else self.marks_).append(pd.Index(others))
         index = sources if ratios.size == 1 else pd.MultiIndex.from_product([self.marks_, sources])
@@ -229,10 +231,8 @@ class Hawkes(TwoStepModel[HawkesResult]):
     ) -> pd.Series | pd.DataFrame:
         """The rate of each mark at the times `at`, given the earlier events: by default, the fitted ones."""
         result = self._fitted()
-        events, clock = (
-            result.log.events if times is None else result.log.like(times, marks, sizes, windowed=False),
-            result.log.clock,
-        )
+        events = result.log.events if times is None else result.log.like(times, marks, sizes, windowed=False)
+        clock = result.log.clock
         if len(events) > 1:
             raise ValueError("The intensity belongs to one realisation; pass its times and marks.")
         points = clock.elapsed(given_times(at, "at", clock.in_days), "at")
@@ -249,7 +249,9 @@ class Hawkes(TwoStepModel[HawkesResult]):
         exog: Any = None,
     ) -> float:
         """The log-likelihood per event in [start, end), given all earlier events and their sizes."""
-        result, total, count = self._fitted(), 0.0, 0
+        result = self._fitted()
+        total = 0.0
+        count = 0
         intensity = result.given(exog)
         for events in result.log.like(times, marks, sizes, start, end):
             rates = intensity.at(events.times[events.counted], events)
@@ -291,7 +293,8 @@ class Hawkes(TwoStepModel[HawkesResult]):
         result = self._fitted()
         log = result.log
         future = result.future(log.clock.length(horizon, "horizon"), exog, random_state)
-        draws, width = future.draws(1), log.blocks.width
+        draws = future.draws(1)
+        width = log.blocks.width
         draws = draws.only(draws.times.argsort())
         passed = (draws.times // width + 0.5) * width if log.blocks.rounded else draws.times
         times = log.clock.labels(future.after.end + passed.numpy())
@@ -304,9 +307,11 @@ class Hawkes(TwoStepModel[HawkesResult]):
         Each event is placed at random in its bin, by `random_state`, so that rounded times pass too.
         """
         result = self._fitted()
-        rng, waits = np.random.default_rng(random_state), []
+        rng = np.random.default_rng(random_state)
+        waits = []
         for events in result.log.events:
-            times, marks = events.times[events.counted], events.marks[events.counted]
+            times = events.times[events.counted]
+            marks = events.marks[events.counted]
             integral = result.intensity.integral(
                 times - result.log.blocks.width * rng.random(len(times)), events
             )

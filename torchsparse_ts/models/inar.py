@@ -17,8 +17,8 @@ class INAR(LagModel):
     max_lag : int
         The longest candidate lag. Be generous: only the lags that matter are kept.
     shared : bool
-        Fit one set of coefficients for all series of a panel: on their own lags, their neighbours' mean, the
-        total, and the covariates. `coef_` then holds the sparse links on top, and the variance is
+        DesignFit one set of coefficients for all series of a panel: on their own lags, their neighbours'
+        mean, the total, and the covariates. `coef_` then holds the sparse links on top, and the variance is
         that of one negative binomial law.
     neighbours : DataFrame, array (target, source) or dict of lists, optional
         Weights, such as 1 for adjacent districts, matched by label. It needs `shared`.

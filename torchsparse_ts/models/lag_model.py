@@ -6,17 +6,15 @@ from typing import Any, ClassVar, Self
 import numpy as np
 import pandas as pd
 
+from torchsparse_ts.blocks.lags import Lags
+from torchsparse_ts.blocks.shared_lags import Sharing
+from torchsparse_ts.core.family import Gaussian
 from torchsparse_ts.data.network import flat_covariates
 from torchsparse_ts.data.runs import Runs
-from torchsparse_ts.design.lags import Lags
-from torchsparse_ts.design.shared import Sharing
-from torchsparse_ts.estimation.family import Gaussian
 from torchsparse_ts.estimation.options import Options
 from torchsparse_ts.fitting.engine import fitted
 from torchsparse_ts.fitting.lags import LagFitter
 from torchsparse_ts.fitting.shared import shared_result, sharing_of
-from torchsparse_ts.forecast.blended import Blended
-from torchsparse_ts.forecast.combined import MEMBERS, Combined
 from torchsparse_ts.forecast.paths import is_plain
 from torchsparse_ts.forecast.responses import projections, variance_shares
 from torchsparse_ts.linalg.autograd import with_autograd
@@ -25,9 +23,8 @@ from torchsparse_ts.models.series import SeriesModel
 from torchsparse_ts.report.edges import graph_table, require_fdr
 from torchsparse_ts.results.lags import LagResult
 from torchsparse_ts.results.series import NO_EXPOSURE, Request
-from torchsparse_ts.results.shared import SharedResult
 from torchsparse_ts.storage.fits import Stored
-from torchsparse_ts.storage.series import restored_lags, restored_shared, stored_series, stored_shared
+from torchsparse_ts.storage.series import restored_lags, restored_shared, stored_lags
 
 
 @dataclass(eq=False, repr=False)
@@ -64,14 +61,10 @@ class LagModel(SeriesModel[LagResult]):
     def forecast_weights_(self) -> pd.Series | pd.DataFrame:
         """The share of each member in the combined predictor; for a panel, a row for each series."""
         result = self._fitted()
-        process, series = result.combined(result.process), result.series
-        weights = (
-            process.weights.numpy() if isinstance(process, Combined | Blended) else np.ones((len(series), 1))
+        weights = result.combined(result.process).member_weights
+        table = pd.DataFrame(
+            {name: share.numpy() for name, share in weights.items()}, result.series, copy=True
         )
-        names = list(MEMBERS[: weights.shape[1]])
-        if isinstance(process, Blended):
-            names = [*MEMBERS[: weights.shape[1] - 1], "smoothing"]
-        table = pd.DataFrame(weights, series, names, copy=True)
         return table if len(table) > 1 else table.iloc[0].rename(None)
 
     def graph(self, fdr: float = 0.05) -> pd.DataFrame:
@@ -140,7 +133,8 @@ class LagModel(SeriesModel[LagResult]):
         """
         result = self._fitted()
         # A crisis that the fit takes for a shift is just what this table is meant to measure.
-        series, process = result.series, result.plain
+        series = result.series
+        process = result.plain
         require_positive_integers(steps=steps)
         require_few_steps(steps)
         if len(series) < 2 or not is_plain(process.fit):
@@ -179,8 +173,7 @@ class LagModel(SeriesModel[LagResult]):
         return sharing_of(self.max_lag, self.neighbours, data, self._counts)
 
     def _stored(self) -> Stored:
-        result = self._fitted()
-        return stored_shared(result) if isinstance(result, SharedResult) else stored_series(result)
+        return stored_lags(self._fitted())
 
     def _restore(self, stored: Stored) -> Self:
         if self.shared:

@@ -41,7 +41,8 @@ class PathModel(SeriesModel[PathResult]):
         return Runs.of(x, exog, self._input_name, free=dt is None or np.iterable(dt))
 
     def _fit(self, x: Any, exog: Any, dt: Any) -> Self:
-        fitter, search = self._fitter(self._options(x)), self._search()
+        fitter = self._fitter(self._options(x))
+        search = self._search()
         data = search.cleaned(self._read(x, exog, dt), dt, closures=False)
         process, plain = search.fitted(fitter.process, data, fitter.options)
         return self._adopt_with_warnings(

@@ -111,7 +111,8 @@ class TwoStepRegressor(RegressorMixin, TwoStepModel[RegressionResult]):
         """Fit to features `X` (n, d) and a response `y` (n,)."""
         if y is None:
             raise ValueError(f"{type(self).__name__} requires y to be passed, but the target y is None.")
-        X, y = as_timed(X), as_pandas(y)
+        X = as_timed(X)
+        y = as_pandas(y)
         refuse_unsplit(X, "X")
         require_same_order(X=X, y=y)
         if self.cov_type not in ("auto", *COV_TYPES):
@@ -132,7 +133,8 @@ class TwoStepRegressor(RegressorMixin, TwoStepModel[RegressionResult]):
                 terms, table.to_numpy(), response, self._options(X, cov_type="hc3")
             )
         else:
-            fit, rows = fit_rows(terms, table.to_numpy(), response, self._options(X)), None
+            fit = fit_rows(terms, table.to_numpy(), response, self._options(X))
+            rows = None
         columns = table.columns if isinstance(X, pd.DataFrame) or levels else None
         return self._adopt_with_warnings(RegressionResult(fit, columns, levels, rows))
 

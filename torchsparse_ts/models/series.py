@@ -8,9 +8,9 @@ import numpy as np
 import pandas as pd
 import torch
 
+from torchsparse_ts.core.terms import Group
 from torchsparse_ts.data.runs import Runs
 from torchsparse_ts.data.tables import position_of
-from torchsparse_ts.estimation.terms import Group
 from torchsparse_ts.fitting.search import Search
 from torchsparse_ts.forecast.paths import N_PATHS
 from torchsparse_ts.models.base import TwoStepModel
@@ -58,8 +58,8 @@ class SeriesModel(TwoStepModel[AnyResult]):
         level : float or list of floats
             The interval's probability. Its ends are quantiles of simulated paths.
         combine : bool
-            Average the sparse model with dense ones, and allow for error in the coefficients. Diffusions and
-            shared fits forecast as they were fitted.
+            Average the sparse model with dense ones, and allow for error in the coefficients. Diffusions
+            forecast as they were fitted.
         exog : array (steps, covariates), optional
             The future covariates, needed if the fit had any.
         exposure : optional
@@ -119,7 +119,8 @@ class SeriesModel(TwoStepModel[AnyResult]):
         For counts the transform is randomised, by `random_state`, so that it is uniform under the model.
         """
         result = self._fitted()
-        fit, response = result.process.fit, result.process.fit.design.response
+        fit = result.process.fit
+        response = result.process.fit.design.response
         jitter = torch.from_numpy(np.random.default_rng(random_state).random(response.shape))
         parts = fit.residuals(standardised=True), fit.family.uniform(response, *fit.moments(), jitter)
         shocks, uniform = (result.by_time(part).reset_index(drop=True) for part in parts)
@@ -145,7 +146,8 @@ class SeriesModel(TwoStepModel[AnyResult]):
         lists every one. `alpha` and `method` are as in `conf_int`.
         """
         result = self._fitted()
-        terms, series = result.terms, result.series
+        terms = result.terms
+        series = result.series
         if Group.LINK not in terms.group:
             raise ValueError("With a basis or a drift of your own a term is not one edge; see granger().")
         target, term = np.nonzero(result.listed)

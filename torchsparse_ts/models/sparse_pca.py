@@ -13,6 +13,8 @@ from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils.validation import check_is_fitted
 
+from torchsparse_ts.background.codes import coded_cells
+from torchsparse_ts.core.estimates import require_alpha
 from torchsparse_ts.data.clock import Clock
 from torchsparse_ts.data.foreign import as_timed
 from torchsparse_ts.data.panel_times import PanelTimes
@@ -25,8 +27,6 @@ from torchsparse_ts.data.tables import (
     refuse_extreme_units,
     require_columns,
 )
-from torchsparse_ts.design.codes import coded_cells
-from torchsparse_ts.estimation.infer.estimates import require_alpha
 from torchsparse_ts.linalg.devices import choose_device
 from torchsparse_ts.models.estimator import Estimator
 from torchsparse_ts.pca.baseline import remove_baseline
@@ -36,7 +36,7 @@ from torchsparse_ts.pca.intervals import freedom
 from torchsparse_ts.pca.panel import DEFAULT_CLIP, clip_columns
 from torchsparse_ts.pca.penalised import MAX_ITER, PENALTIES
 from torchsparse_ts.report.summary import Summary
-from torchsparse_ts.results.components import attributes_of, largest_loadings, scores_of
+from torchsparse_ts.results.components import attributes_of, component_scores, largest_loadings
 from torchsparse_ts.results.warning import warn
 
 STORED = {"columns": "_fitted_columns", "names": "_names", "varies": "_varies", "facts": "_settings"}
@@ -123,11 +123,10 @@ class SparsePCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
         table = as_table(X, "X", allow_missing=True, min_rows=2)
         refuse_extreme_units(table, "X")
         self._check_parameters(*table.shape)
-        seen, times = (
-            features_seen(table, isinstance(X, pd.DataFrame)),
-            PanelTimes.of(table.index, self.detrend),
-        )
-        device, order = choose_device(self.device, X, table.size), times.elapsed.argsort()
+        seen = features_seen(table, isinstance(X, pd.DataFrame))
+        times = PanelTimes.of(table.index, self.detrend)
+        device = choose_device(self.device, X, table.size)
+        order = times.elapsed.argsort()
         table, outliers = _without_codes(table, self.clip is not None)
         data = torch.from_numpy(table.to_numpy().take(order, 0)).to(device)
         time = as_tensor(times.centred[order]).to(device) if self.detrend else None
@@ -157,7 +156,7 @@ class SparsePCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
         """
         X = as_timed(X)
         values = as_features(self, X, allow_missing=True).to_numpy()
-        return scores_of(self.__dict__, values, self._time_of(X, len(values), time))
+        return component_scores(self.__dict__, values, self._time_of(X, len(values), time))
 
     def inverse_transform(self, X: Any, time: Any = None) -> np.ndarray:
         """The rows (n, p) in the span of the components that have the scores X (n, k), in user units."""
@@ -199,7 +198,8 @@ class SparsePCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
             )
         if not hasattr(self, "loading_stderr_"):
             raise ValueError("This model was saved by a release that kept no errors. Fit it again.")
-        estimate, stderr = self.loading_estimate_[component], self.loading_stderr_[component]
+        estimate = self.loading_estimate_[component]
+        stderr = self.loading_stderr_[component]
         reach = stderr * special.stdtrit(freedom(self.n_samples_), 1 - alpha / 2)
         bounds = {"lower": (estimate - reach).clip(-1, 1), "upper": (estimate + reach).clip(-1, 1)}
         table = {"loading": self.components_[component], "estimate": estimate, "stderr": stderr}

@@ -12,7 +12,7 @@ SMALLEST_SPREAD, LARGEST_SPREAD = 1e-60, 1e60
 RESOLUTION = 1e-14  # a column that varies by less than this share of its size holds only rounding
 
 
-class Baseline(NamedTuple):
+class ColumnModel(NamedTuple):
     """Column j is mean[j] + trend[j] × time + scale[j] × a residual of the given variance. All are (p,)."""
 
     mean: Tensor
@@ -21,7 +21,7 @@ class Baseline(NamedTuple):
     variance: Tensor
 
 
-def remove_baseline(data: Tensor, time: Tensor | None, standardize: bool) -> Baseline:
+def remove_baseline(data: Tensor, time: Tensor | None, standardize: bool) -> ColumnModel:
     """Overwrite data (n, p) with its residuals. A centred `time` (n,) asks for a linear trend.
 
     A column that holds nothing else becomes exactly zero, so that standardising cannot blow up its rounding.
@@ -38,7 +38,7 @@ def remove_baseline(data: Tensor, time: Tensor | None, standardize: bool) -> Bas
     _check_spread(spread * varies, size, detrended=time is not None)
     scale = torch.where(varies & standardize, spread, 1)
     data *= varies / scale
-    return Baseline(mean, trend, scale, (varies * spread / scale).square())
+    return ColumnModel(mean, trend, scale, (varies * spread / scale).square())
 
 
 def adjusted_variances(scores: Tensor) -> Tensor:

@@ -11,9 +11,9 @@ from torch import Tensor
 from torchsparse_ts.linalg.power import unit
 from torchsparse_ts.pca.covariance import leading_sign
 from torchsparse_ts.pca.intervals import Loadings, refitted
-from torchsparse_ts.pca.panel import Panel
+from torchsparse_ts.pca.panel import PreparedPanel
 from torchsparse_ts.pca.penalised import MAX_ITER, sparse_pca
-from torchsparse_ts.pca.pilot import Pilot, assess, find_pilot
+from torchsparse_ts.pca.pilot import InitialEstimate, assess, find_pilot
 
 # λ₀ is this many times s² log(p/k). At 1 the ℓ1 estimate keeps about twice the true number of loadings;
 # at 2 it loses accuracy on loadings of unequal size.
@@ -52,7 +52,7 @@ class Component(NamedTuple):
 @torch.inference_mode()
 def components(data: Tensor, settings: Settings) -> Iterator[Component]:
     """Yield the components of centred data (n, p), which is overwritten, for as long as they are wanted."""
-    panel = Panel(data)
+    panel = PreparedPanel(data)
     for center in repeat(None) if settings.centers is None else settings.centers:
         component = _component(panel, settings, center)
         component = _oriented(component) if center is None else component
@@ -65,19 +65,19 @@ def components(data: Tensor, settings: Settings) -> Iterator[Component]:
 @torch.inference_mode()
 def detected_loadings(data: Tensor) -> Iterator[Tensor]:
     """The β of the default `components` while they are detected. The one that is not costs only a pilot."""
-    panel = Panel(data)
+    panel = PreparedPanel(data)
     while (pilot := find_pilot(panel)).evidence > 0:
         yield (beta := _oriented(_penalised(panel, pilot, Settings(), None)).beta)
         panel.deflate(unit(beta))
 
 
-def automatic_penalty(pilot: Pilot, p: int, penalty: str) -> Tensor:
+def automatic_penalty(pilot: InitialEstimate, p: int, penalty: str) -> Tensor:
     """A penalty that zeroes what noise of level s² would put in the gradient, and fades as k nears p."""
     lam_l0 = PENALTY_WEIGHT * pilot.noise_level * (p / pilot.size).log() * (1 - pilot.size / p)
     return lam_l0 if penalty == "l0" else (pilot.variance * lam_l0).sqrt()
 
 
-def _component(panel: Panel, settings: Settings, center: Tensor | None) -> Component:
+def _component(panel: PreparedPanel, settings: Settings, center: Tensor | None) -> Component:
     if settings.lam == 0 and settings.radius is None and center is None:
         return _unpenalised(panel, settings, slice(None))
     pilot = find_pilot(panel, center, settings.n_nonzero)
@@ -86,7 +86,9 @@ def _component(panel: Panel, settings: Settings, center: Tensor | None) -> Compo
     return _penalised(panel, pilot, settings, center)
 
 
-def _penalised(panel: Panel, pilot: Pilot, settings: Settings, center: Tensor | None) -> Component:
+def _penalised(
+    panel: PreparedPanel, pilot: InitialEstimate, settings: Settings, center: Tensor | None
+) -> Component:
     lam, center, radius = _tune(pilot, settings, center)
     fit = sparse_pca(panel.data, lam, settings.penalty, center, radius, max_iter=settings.max_iter)
     return Component(fit.beta, lam, center, radius, pilot.evidence, fit.converged, fit.n_iter)
@@ -98,7 +100,7 @@ def _oriented(component: Component) -> Component:
     return component._replace(beta=sign * component.beta + 0.0, center=sign * component.center + 0.0)
 
 
-def _tune(pilot: Pilot, settings: Settings, center: Tensor | None) -> tuple[Tensor, Tensor, Tensor]:
+def _tune(pilot: InitialEstimate, settings: Settings, center: Tensor | None) -> tuple[Tensor, Tensor, Tensor]:
     """λ, the centre and the radius: the user's where given, and otherwise the pilot's."""
     share = TIGHT_RADIUS if settings.lam is None and center is None else WIDE_RADIUS
     if center is None:
@@ -112,10 +114,11 @@ def _tune(pilot: Pilot, settings: Settings, center: Tensor | None) -> tuple[Tens
     )
 
 
-def _unpenalised(panel: Panel, settings: Settings, columns: Tensor | slice) -> Component:
+def _unpenalised(panel: PreparedPanel, settings: Settings, columns: Tensor | slice) -> Component:
     """PCA of the chosen columns, with no ball."""
     fit = sparse_pca(panel.data[:, columns], 0, max_iter=settings.max_iter)
     beta = panel.data.new_zeros(panel.p)
     beta[columns] = fit.beta
-    lam, radius = beta.new_zeros(()), beta.new_full((), torch.inf)
+    lam = beta.new_zeros(())
+    radius = beta.new_full((), torch.inf)
     return Component(beta, lam, beta, radius, assess(panel, unit(beta)).evidence, fit.converged, fit.n_iter)

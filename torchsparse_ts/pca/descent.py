@@ -57,7 +57,8 @@ class Problem(NamedTuple):
     ball: Ball
 
     def point(self, beta: Tensor) -> Point:
-        image, length = self.covariance.times(beta), _dot(beta, beta)
+        image = self.covariance.times(beta)
+        length = _dot(beta, beta)
         size = (beta.abs() if self.penalty == "l1" else beta != 0).sum(-1, keepdim=True)
         objective = length**2 / 4 - _dot(beta, image) / 2 + self.lam * size
         return Point(beta, length * beta - image, objective, length)

@@ -30,13 +30,15 @@ def refitted(data: Tensor, beta: Tensor) -> Loadings:
     """For the component `beta` (p,) of centred `data` (n, p)."""
     first = _on_support(data, beta)
     # Columns that were selected by luck would take a share of the unit length from all the others.
-    p, k = len(beta), int(beta.count_nonzero())
+    p = len(beta)
+    k = int(beta.count_nonzero())
     is_clear = (beta != 0) & (first.estimate.abs() > math.sqrt(2 * math.log(p)) * (1 - k / p) * first.stderr)
     return _on_support(data, beta * is_clear) if 1 < is_clear.sum() < k else first
 
 
 def _on_support(data: Tensor, beta: Tensor) -> Loadings:
-    n, selected = len(data), beta != 0
+    n = len(data)
+    selected = beta != 0
     left, singular, right = torch.linalg.svd(data[:, selected], full_matrices=False)
     overlap = right @ beta[selected]
     own = overlap.abs().argmax()
@@ -56,5 +58,6 @@ def _on_support(data: Tensor, beta: Tensor) -> Loadings:
 
     # Among the selected columns, each other component pulls by its covariance with the scores over its gap.
     pull = (singular / (variances[own] - variances)).index_fill(0, own, 0.0)
-    estimate[selected], terms[:, selected] = direction, (waves @ left * pull) @ right
+    estimate[selected] = direction
+    terms[:, selected] = (waves @ left * pull) @ right
     return Loadings(estimate, terms.square().mean(0).sqrt())

@@ -26,7 +26,7 @@ def clip_columns(data: Tensor, clip: float) -> None:
     data -= data.mean(0)
 
 
-class Panel:
+class PreparedPanel:
     """Centred data W (n, p), which `deflate` overwrites.
 
     Regressing out earlier scores turns W into W T, with T = I − weightsᵀ slopes. That correlates even

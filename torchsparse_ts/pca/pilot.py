@@ -7,7 +7,7 @@ from torch import Tensor
 
 from torchsparse_ts.linalg.devices import nanmedian
 from torchsparse_ts.linalg.power import power_iteration, unit
-from torchsparse_ts.pca.panel import Panel, rms
+from torchsparse_ts.pca.panel import PreparedPanel, rms
 
 # Starts use this many columns: one of the sizes is within a factor of two of any small support.
 SMALL_GROUP, MEDIUM_GROUP, _ = GROUP_SIZES = (8, 32, 128)
@@ -29,7 +29,7 @@ SCORE_CLIP = 4.0
 LOADED_SHARES, DENSE_ALLOWANCE = (1.0, 0.8, 0.6, 0.4, 0.2, 0.1, 0.03, 0.01), 2.0
 
 
-class Pilot(NamedTuple):
+class InitialEstimate(NamedTuple):
     """Unit directions v (..., p) and what is known about each (...)."""
 
     direction: Tensor
@@ -39,7 +39,7 @@ class Pilot(NamedTuple):
     evidence: Tensor  # G, which is positive for a detected component
 
 
-def find_pilot(panel: Panel, start: Tensor | None = None, size: int | None = None) -> Pilot:
+def find_pilot(panel: PreparedPanel, start: Tensor | None = None, size: int | None = None) -> InitialEstimate:
     """Run a thresholded power method from `start` (p,), or from several starts and keep the best.
 
     It keeps `size` loadings, or else as many as stand out from the noise.
@@ -59,7 +59,7 @@ def find_pilot(panel: Panel, start: Tensor | None = None, size: int | None = Non
     return pilot
 
 
-def assess(panel: Panel, directions: Tensor) -> Pilot:
+def assess(panel: PreparedPanel, directions: Tensor) -> InitialEstimate:
     """Weigh the evidence that the columns of each unit direction (..., p) move together.
 
     G = n (ρ − 1 − log ρ) / 2κ − k (1 + log(p/k)). The first term is the log-likelihood ratio of a
@@ -67,38 +67,40 @@ def assess(panel: Panel, directions: Tensor) -> Pilot:
     among supports of size k.
     """
     scores = panel.scores(directions)
-    variance, noise_level = scores.square().mean(-1), panel.noise_level(scores)
+    variance = scores.square().mean(-1)
+    noise_level = panel.noise_level(scores)
     size = (directions != 0).sum(-1).clamp(min=1).to(scores.dtype)
     limit = SCORE_CLIP * nanmedian(scores.abs(), -1)
     ratio = scores.clamp(-limit, limit).square().mean(-1) / panel.null_variance(directions)
     ratio = ratio.nan_to_num(1, 1).clamp(min=1)
     likelihood = panel.effective_rows(directions, scores) * (ratio - 1 - ratio.log()) / 2
     evidence = likelihood - size * (1 + (panel.p / size).log())
-    return Pilot(directions, variance, noise_level, size, evidence)
+    return InitialEstimate(directions, variance, noise_level, size, evidence)
 
 
-def _best_from(starts: Tensor, panel: Panel, size: int | None) -> Pilot:
+def _best_from(starts: Tensor, panel: PreparedPanel, size: int | None) -> InitialEstimate:
     directions = _iterate(panel, starts, None)
     if size is not None:
         directions = _iterate(panel, directions, size)
     pilots = assess(panel, directions)
     best = _best(pilots, panel.p)
-    return Pilot(*(field[best] for field in pilots))
+    return InitialEstimate(*(field[best] for field in pilots))
 
 
-def _promising_groups(panel: Panel) -> list[Tensor | slice]:
+def _promising_groups(panel: PreparedPanel) -> list[Tensor | slice]:
     """All columns, those that vary most, and those that vary most slowly."""
-    by_variance, by_slow_variance = _ranking(panel.variances), _ranking(_slow_variances(panel))
+    by_variance = _ranking(panel.variances)
+    by_slow_variance = _ranking(_slow_variances(panel))
     groups = [*(by_variance[:size] for size in GROUP_SIZES), by_slow_variance[:MEDIUM_GROUP]]
     return [slice(None), *(group for group in groups if len(group) < panel.p)]
 
 
-def _shows_in_variances(pilot: Pilot, panel: Panel) -> Tensor:
+def _shows_in_variances(pilot: InitialEstimate, panel: PreparedPanel) -> Tensor:
     """Whether most of the pilot lies on the columns of highest variance."""
     return pilot.direction[_ranking(panel.variances)[:MEDIUM_GROUP]].square().sum() > 1 / 2
 
 
-def _looks_dense(pilot: Pilot, panel: Panel) -> Tensor:
+def _looks_dense(pilot: InitialEstimate, panel: PreparedPanel) -> Tensor:
     """Whether the columns' covariances with the scores are one normal sample, well above their noise.
 
     The rival is a mixture in which only some columns have a loading. Without that spike at zero, a threshold
@@ -107,14 +109,15 @@ def _looks_dense(pilot: Pilot, panel: Panel) -> Tensor:
     scores = panel.scores(pilot.direction)
     own_noise = (panel.variances - pilot.variance * pilot.direction.square()).clamp_min(0)
     squares = (scores @ panel.data / panel.n - own_noise * pilot.direction).square() / pilot.noise_level
-    signal, shares = squares.mean() - 1, squares.new_tensor(LOADED_SHARES).unsqueeze(1)
+    signal = squares.mean() - 1
+    shares = squares.new_tensor(LOADED_SHARES).unsqueeze(1)
     slab = 1 + signal / shares
     mixed = torch.logaddexp(shares.log() - (slab.log() + squares / slab) / 2, (-shares).log1p() - squares / 2)
     likelihood = mixed.sum(1)
     return (signal > 1) & (likelihood[0] + DENSE_ALLOWANCE >= likelihood.max())
 
 
-def _starts(panel: Panel, groups: list[Tensor | slice]) -> Tensor:
+def _starts(panel: PreparedPanel, groups: list[Tensor | slice]) -> Tensor:
     """A rough leading eigenvector of each group of columns, (groups, p)."""
     starts = panel.data.new_zeros(len(groups), panel.p)
     for start, columns in zip(starts, groups, strict=True):
@@ -132,13 +135,13 @@ def _rough_leading(data: Tensor, variances: Tensor) -> Tensor:
     return unit(power_iteration(lambda direction: data @ direction @ data, start, START_POWER_STEPS))
 
 
-def _slow_variances(panel: Panel) -> Tensor:
+def _slow_variances(panel: PreparedPanel) -> Tensor:
     """The variances of local means, in which a persistent factor stands out from quick noise."""
     window = min(SMOOTHING_WINDOW, panel.n)
     return rms(panel.data.unfold(0, window, max(1, window // 2)).mean(-1)).square()
 
 
-def _tightest_group(panel: Panel) -> Tensor:
+def _tightest_group(panel: PreparedPanel) -> Tensor:
     """The few columns that covary most with one probe. Variances reveal nothing in standardised data."""
     blocks = _ranking(panel.variances)[:MAX_PROBES].split(max(1, panel.n // 4))
     tops = [(panel.data[:, block].T @ panel.data).abs_().topk(SMALL_GROUP) for block in blocks]
@@ -146,7 +149,7 @@ def _tightest_group(panel: Panel) -> Tensor:
     return torch.cat([top.indices for top in tops])[strength.argmax()]
 
 
-def _iterate(panel: Panel, directions: Tensor, size: int | None) -> Tensor:
+def _iterate(panel: PreparedPanel, directions: Tensor, size: int | None) -> Tensor:
     moving = torch.ones_like(directions[:, :1], dtype=torch.bool)
     for _ in range(PILOT_MAX_ITER):
         updated = torch.where(moving, _power_step(panel, directions, size), directions)
@@ -157,7 +160,7 @@ def _iterate(panel: Panel, directions: Tensor, size: int | None) -> Tensor:
     return directions
 
 
-def _power_step(panel: Panel, directions: Tensor, size: int | None) -> Tensor:
+def _power_step(panel: PreparedPanel, directions: Tensor, size: int | None) -> Tensor:
     """Keep the m largest entries of g = Σ̂v, by default the m that maximise Σᵢ (g₍ᵢ₎² − s² costᵢ)."""
     scores = panel.scores(directions)
     image = scores @ panel.data / panel.n
@@ -168,7 +171,7 @@ def _power_step(panel: Panel, directions: Tensor, size: int | None) -> Tensor:
     return unit(image * torch.zeros_like(order, dtype=torch.bool).scatter(-1, order, kept.expand_as(order)))
 
 
-def _best(pilots: Pilot, p: int) -> Tensor:
+def _best(pilots: InitialEstimate, p: int) -> Tensor:
     """The detected pilot that explains most, net of overfitting; failing that, the likeliest one.
 
     The raw variance would favour dense directions that fit noise, and the evidence alone would put a

@@ -42,7 +42,8 @@ def diagnose(residuals: pd.DataFrame, uniform: pd.DataFrame, lags: int) -> Diagn
         _lagged_products(part, lags)
         for part in ((residuals - residuals.mean()).fillna(0.0), residuals.notna())
     )
-    n, pairs = pairs[0].round(), pairs[1:].round().clip(1)
+    n = pairs[0].round()
+    pairs = pairs[1:].round().clip(1)
     correlation = products[1:] / np.where(products[0] > 0, products[0], np.inf)
     ljung_box = n * (n + 2) * (correlation**2 / pairs).sum(0)
     uniformity = [

@@ -29,7 +29,8 @@ def graph_table(
 ) -> pd.DataFrame:
     """A row for each ordered pair, from the z (target, source) of its `lagged` link and of its link `now`."""
     source, target = np.nonzero(~np.eye(len(names), dtype=bool))
-    lagged, now = lagged[target, source], now[target, source]
+    lagged = lagged[target, source]
+    now = now[target, source]
     # Each kind has its own rate. An edge within a step is one test for its two ordered pairs.
     has_lagged = discoveries(pd.Series(2 * special.ndtr(-lagged)), len(source), fdr)
     has_now = discoveries(pd.Series(2 * special.ndtr(-now)), len(source) // 2, fdr)

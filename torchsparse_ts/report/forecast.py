@@ -17,11 +17,13 @@ def require_level(level: Any) -> None:
 
 def with_intervals(paths: Tensor, mean: pd.DataFrame | pd.Series, level: Any) -> pd.DataFrame:
     """The forecast table, from paths (n_paths, steps, series) and their labelled mean."""
-    ordered, columns = paths.flatten(1).sort(0).values, {"mean": np.ravel(mean)}
+    ordered = paths.flatten(1).sort(0).values
+    columns = {"mean": np.ravel(mean)}
     for each in np.ravel(level):
         # Order statistics, not interpolation, so that counts get whole numbers. Ties then leave less than its
         # share below the lower bound, and the upper tail takes the rest.
-        outside, suffix = int(len(paths) * (1 - each)), f"_{100 * each:g}" * np.ndim(level)
+        outside = int(len(paths) * (1 - each))
+        suffix = f"_{100 * each:g}" * np.ndim(level)
         lower = ordered[outside // 2]
         above = outside - (ordered < lower).sum(0, keepdim=True)
         upper = ordered.gather(0, len(paths) - 1 - above)[0]
@@ -35,7 +37,8 @@ def as_columns(paths: Tensor, mean: pd.DataFrame | pd.Series) -> pd.DataFrame:
 
 def ranked_probability_score(paths: Tensor, actual: np.ndarray) -> np.ndarray:
     """The CRPS of each forecast: E|X − y| − E|X − X′| / 2, without the bias of pairing a path with itself."""
-    ordered, count = paths.flatten(1).sort(0).values.numpy(), len(paths)
+    ordered = paths.flatten(1).sort(0).values.numpy()
+    count = len(paths)
     spread = (2 * np.arange(count) - count + 1) @ ordered / (count * max(count - 1, 1))
     return np.abs(ordered - actual.ravel()).mean(0) - spread
 

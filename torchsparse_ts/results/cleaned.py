@@ -9,17 +9,17 @@ import pandas as pd
 import torch
 from torch import Tensor
 
+from torchsparse_ts.background.codes import coded_like, is_conventional
+from torchsparse_ts.blocks.closed_slots import ClosedSlots, with_closures
+from torchsparse_ts.blocks.covariates import covariate_columns
+from torchsparse_ts.blocks.deterministic import Named, deterministic_terms
+from torchsparse_ts.core.run import Run
+from torchsparse_ts.core.terms import Group, Terms
 from torchsparse_ts.data.clock import Clock
-from torchsparse_ts.data.levels import blocks_of
+from torchsparse_ts.data.levels import categories_of
 from torchsparse_ts.data.runs import Runs, each_run
 from torchsparse_ts.data.series import SeriesData
 from torchsparse_ts.data.tables import as_tensor, column_names
-from torchsparse_ts.design.closed_slots import ClosedSlots, with_closures
-from torchsparse_ts.design.codes import coded_like, is_conventional
-from torchsparse_ts.design.covariates import covariate_columns
-from torchsparse_ts.design.deterministic import Named, deterministic_terms
-from torchsparse_ts.design.run import Run
-from torchsparse_ts.estimation.terms import Group, Terms
 from torchsparse_ts.linalg.devices import CPU
 from torchsparse_ts.simulate.arguments import time_steps
 
@@ -110,11 +110,15 @@ class CleanedData:
 
 
 def as_run(
-    data: Runs, layout: Layout, dt: Any = 1.0, clock: Clock | None = None, homes: list[int] | None = None
+    data: Runs,
+    layout: Layout,
+    dt: Any = 1.0,
+    clock: Clock | None = None,
+    run_indices: list[int] | None = None,
 ) -> Run:
     """The data as tensors. Trends, seasons and closures count from the origin of `clock` or of their own.
 
-    If `dt` is None, the steps come from the index. `homes` numbers the runs as the fit does.
+    If `dt` is None, the steps come from the index. `run_indices` numbers the runs as the fit does.
     """
     if any(item != "trend" for item in layout.named) and data.model.zone_lost:
         raise ValueError(
@@ -122,13 +126,15 @@ def as_run(
             "pd.to_datetime(index, utc=True).tz_convert(zone)."
         )
     steps = each_run(dt, data.labels, "dt") if np.iterable(dt) else repeat(dt)
-    parts = zip(data.parts, steps, homes or count(), strict=False)
-    run = Run.joined([_one_run(part, own, home, layout, clock or data.clock) for part, own, home in parts])
-    run = replace(run, covariate_terms=run.covariate_terms.in_blocks(blocks_of(data.levels)))
+    parts = zip(data.parts, steps, run_indices or count(), strict=False)
+    run = Run.joined(
+        [_one_run(part, own, run_index, layout, clock or data.clock) for part, own, run_index in parts]
+    )
+    run = replace(run, covariate_terms=run.covariate_terms.in_categories(categories_of(data.levels)))
     return with_closures(run, layout.closures)
 
 
-def _one_run(data: SeriesData, dt: Any, home: int, layout: Layout, clock: Clock) -> Run:
+def _one_run(data: SeriesData, dt: Any, run_index: int, layout: Layout, clock: Clock) -> Run:
     index = data.values.index
     position = clock.positions(index)
     known = deterministic_terms(layout.named, position)
@@ -141,7 +147,7 @@ def _one_run(data: SeriesData, dt: Any, home: int, layout: Layout, clock: Clock)
         steps=_steps(dt, index),
         age=torch.arange(len(index)),
         position=as_tensor(position),
-        home=torch.full((len(index),), home),
+        run_index=torch.full((len(index),), run_index),
         series=column_names(data.values),
         covariate_terms=given_terms + Terms.of(list(known), Group.DETERMINISTIC),
     )

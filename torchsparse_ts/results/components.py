@@ -12,22 +12,24 @@ from torchsparse_ts.data.tables import (
     listed,
 )
 from torchsparse_ts.linalg.power import unit
-from torchsparse_ts.pca.baseline import Baseline, adjusted_variances
+from torchsparse_ts.pca.baseline import ColumnModel, adjusted_variances
 from torchsparse_ts.pca.components import Component
 from torchsparse_ts.results.warning import warn
 
 
 def attributes_of(
-    found: list[Component], baseline: Baseline, table: pd.DataFrame, times: PanelTimes | None
+    found: list[Component], baseline: ColumnModel, table: pd.DataFrame, times: PanelTimes | None
 ) -> dict[str, Any]:
     mean, trend, scale, variances = (part.cpu().numpy() for part in baseline)
-    (n, p), varies = table.shape, variances > 0
+    (n, p) = table.shape
+    varies = variances > 0
     beta, center = np.zeros((2, len(found), p))
     refits = np.full((2, len(found), p), np.nan)
     for row, component in enumerate(found):
         if component.refit is not None:
             refits[:, row, varies] = torch.stack(component.refit).cpu().numpy()
-        beta[row, varies], center[row, varies] = component.beta.cpu().numpy(), component.center.cpu().numpy()
+        beta[row, varies] = component.beta.cpu().numpy()
+        center[row, varies] = component.center.cpu().numpy()
     kinds = {"lam": float, "radius": float, "evidence": float, "converged": bool}
     results: dict[str, Any] = {
         f"{name}_": np.array([getattr(one, name).item() for one in found], kind)
@@ -41,7 +43,7 @@ def attributes_of(
     }
     if empty := [f"sparsepca{row}" for row in np.flatnonzero(~beta.any(axis=1))]:
         warn(f"{listed(empty)} came out all zero: no variance was left, or lam is too large.", UserWarning)
-    scores = scores_of(results, table.to_numpy(), times.centred if times else np.zeros(n))
+    scores = component_scores(results, table.to_numpy(), times.centred if times else np.zeros(n))
     explained = adjusted_variances(torch.from_numpy(scores)).numpy()
     return results | {
         "beta_": beta,
@@ -60,7 +62,7 @@ def attributes_of(
     }
 
 
-def scores_of(results: dict[str, Any], values: np.ndarray, time: np.ndarray) -> np.ndarray:
+def component_scores(results: dict[str, Any], values: np.ndarray, time: np.ndarray) -> np.ndarray:
     used = results["components_"].any(axis=0)
     loadings = results["components_"][:, used].T
     residuals = values[:, used] - results["mean_"][used] - np.outer(time, results["trend_"][used])

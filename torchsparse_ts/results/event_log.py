@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from torchsparse_ts.blocks.events.bins import Events
+from torchsparse_ts.blocks.events.kernels import LagBlocks
 from torchsparse_ts.data.clock import Clock
 from torchsparse_ts.data.events import read_events
-from torchsparse_ts.design.event_bins import Events
-from torchsparse_ts.design.event_blocks import Blocks
 
 
 @dataclass(frozen=True, eq=False)
@@ -20,7 +20,7 @@ class EventLog:
     events: list[Events]
     clock: Clock
     marks: pd.Index
-    blocks: Blocks
+    blocks: LagBlocks
     max_lag: float
     sized: bool
 

@@ -8,20 +8,23 @@ import numpy as np
 import pandas as pd
 import torch
 
+from torchsparse_ts.blocks.block import TimeScale
+from torchsparse_ts.blocks.events.baseline import BaselineTerms
+from torchsparse_ts.blocks.events.kernels import described_common_input
+from torchsparse_ts.blocks.run_levels import described_levels
+from torchsparse_ts.core.estimates import Estimates
 from torchsparse_ts.data.events import read_covariates
 from torchsparse_ts.data.foreign import as_timed
 from torchsparse_ts.data.periods import YEAR
 from torchsparse_ts.data.series import labelled
-from torchsparse_ts.design.event_baseline import Varying
+from torchsparse_ts.estimation.design_fit import DesignFit
 from torchsparse_ts.estimation.events.fit import EventFit
-from torchsparse_ts.estimation.fit import Fit
-from torchsparse_ts.estimation.infer.estimates import Estimates
 from torchsparse_ts.forecast.events import Future
 from torchsparse_ts.forecast.intensity import Baseline, Intensity
 from torchsparse_ts.forecast.paths import seeded
 from torchsparse_ts.forecast.stability import spectral_radius
-from torchsparse_ts.results.background import COLUMNS, background_facts
-from torchsparse_ts.results.event_background import Row, closure_rows, part_rows
+from torchsparse_ts.results.background import Findings, background_facts, background_table
+from torchsparse_ts.results.event_background import block_findings
 from torchsparse_ts.results.event_log import EventLog
 from torchsparse_ts.results.result import Facts, Result, columns_of
 
@@ -37,7 +40,7 @@ class HawkesResult(Result):
 
     by_target = True
     log: EventLog
-    varying: Varying
+    varying: BaselineTerms
 
     @property
     def intensity(self) -> Intensity:
@@ -66,8 +69,8 @@ class HawkesResult(Result):
         return spectral_radius(self.intensity.masses.clip(0).sum(0)[None])
 
     @cached_property
-    def background(self) -> pd.DataFrame:
-        return pd.DataFrame(self._background_rows(), columns=COLUMNS)
+    def findings(self) -> Findings:
+        return []
 
     @property
     def instability(self) -> str:
@@ -84,12 +87,11 @@ class HawkesResult(Result):
         if self.intensity.baseline.strays.any():
             closed = log.n_events - int(self.fit.n_rows.sum())
             facts["Events"] = f"{log.n_events:,}, of which {closed:,} came while closed"
-        calendar, unit = (CALENDAR, "days") if log.clock.in_days else ({}, "units of time")
         if log.clock.in_days:
             facts["Unit of time"] = "day"
         lags = log.blocks.lags
         facts["Blocks"] = f"{len(self.heights)}, ending at lags {lags[1]:.4g} to {lags[-1]:.4g}"
-        facts |= background_facts(self.background, calendar, len(log.marks), unit)
+        facts |= background_facts(self.findings, len(log.marks))
         return facts | {"Spectral radius": f"{self.spectral_radius:.4g}"}
 
     def notes(self) -> list[str]:
@@ -111,7 +113,7 @@ class HawkesResult(Result):
             "n_events_": self.log.n_events,
             "blocks_": lags,
             "baseline_": np.atleast_1d(self.fit.intercept.numpy()).clip(self._least_rate),
-            "background_": self.background.copy(),
+            "background_": background_table(self.findings),
             "size_effect_": self.size_effect[0],
             "branching_matrix_": replace(self.intensity, heights=self.heights).masses.sum(0),
             "kernel_support_": ((self.heights != 0) * lags[1:, None, None]).max(0),
@@ -202,9 +204,6 @@ class HawkesResult(Result):
         """Which rows of `weights` each target refits, (targets, q); and those rows."""
         return np.tile(np.arange(len(weights)), (len(coef), 1)), weights
 
-    def _background_rows(self) -> list[Row]:
-        return []
-
     @property
     def _least_rate(self) -> float:
         return self.varying.least_events / sum(part.end - part.start for part in self.log.windows)
@@ -214,10 +213,10 @@ class HawkesResult(Result):
 class BinnedResult(HawkesResult):
     """The paper's `regression` on counts in bins, whose baseline is constant."""
 
-    regression: Fit
+    regression: DesignFit
 
     @property
-    def fit(self) -> Fit:
+    def fit(self) -> DesignFit:
         return self.regression
 
     @cached_property
@@ -296,23 +295,31 @@ class LikelihoodResult(HawkesResult):
         slots = np.argsort(coef == 0, 1, stable=True)[:, : np.count_nonzero(coef, 1).max()]
         return slots, weights[slots] * np.take_along_axis(coef != 0, slots, 1)[..., None]
 
-    def _background_rows(self) -> list[Row]:
+    @cached_property
+    def findings(self) -> Findings:
         log = self.log
-        rows = closure_rows(self.varying, log.clock, log.marks, log.blocks.unit)
-        rows += part_rows(self.intensity.baseline, log.clock, log.marks, max(each.end for each in log.events))
-        if self.varying.background.run_levels:
+        terms = self.varying
+
+        def label(time: float) -> Any:
+            return log.clock.labels(np.array([time]))[0]
+
+        times = (
+            TimeScale(label, CALENDAR, "days") if log.clock.in_days else TimeScale(label, {}, "units of time")
+        )
+        positions = replace(
+            times, label=lambda position: label(terms.origin + position * terms.step), step=terms.step
+        )
+        findings = [(each, log.marks) for each in terms.hours.described(terms.origin, log.blocks.unit, times)]
+        findings += block_findings(
+            self.intensity.baseline, positions, log.marks, max(each.end for each in log.events)
+        )
+        if terms.background.run_levels:
             levels = np.atleast_2d(self.fit.theta.numpy())[:, self.terms.n_main :][:, : len(log.events) - 1]
-            rows.append({"kind": "run levels", "size": np.median(levels.std(1)), "series": tuple(log.marks)})
+            findings.append((described_levels(np.median(levels.std(1))), log.marks))
         ratios = np.diff(log.blocks.lags) @ self.fit.common
         if (having := ratios != 0).any():
-            rows.append(
-                {
-                    "kind": "common input",
-                    "size": np.median(ratios[having]),
-                    "series": tuple(log.marks[having]),
-                }
-            )
-        return rows
+            findings.append((described_common_input(np.median(ratios[having])), log.marks[having]))
+        return findings
 
     def _strays(self) -> np.ndarray:
         """Each mark's rate while closed."""

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from torchsparse_ts.design.background.parts import Season
+from torchsparse_ts.blocks.season import Season
 from torchsparse_ts.forecast.blended import Blended
 from torchsparse_ts.forecast.combined import Combined
 from torchsparse_ts.forecast.lags import LagProcess
@@ -57,8 +57,7 @@ class LagResult(SeriesResult):
 
     def combined(self, process: Process, in_time: bool = True) -> Process:
         blend = self._blended if process is self.process else self._blended_plain
-        # The smoother's season needs the time of each row.
-        return blend.lags if isinstance(blend, Blended) and blend.is_seasonal and not in_time else blend
+        return blend if in_time else blend.timeless
 
     @cached_property
     def _blended(self) -> Process:

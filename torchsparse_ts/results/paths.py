@@ -25,7 +25,7 @@ class PathResult(SeriesResult):
     def facts(self) -> Facts:
         facts = super().facts()
         if self.process.increments.noisy:
-            share = float(self.process.blur.max())
+            share = float(self.process.error_share.max())
             facts["Measurement noise"] = (
                 f"up to {share:.0%} of a step's variance; older states are the instruments"
             )
@@ -42,21 +42,25 @@ class PathResult(SeriesResult):
     def _steps_differ(self) -> bool:
         return not self.timed and max(self._usual_steps) > LIKE_STEPS * min(self._usual_steps)
 
-    def _steps(self, data: Runs, homes: list[int] | None, request: Request) -> Any:
+    def _steps(self, data: Runs, run_indices: list[int] | None, request: Request) -> Any:
         if request.dt is not None or (self.timed and data.clock is self.data.given.clock):
             return request.dt
         if not self._steps_differ:
             return float(np.median(self._usual_steps))
-        if homes is None:
+        if run_indices is None:
             raise ValueError(
                 "The fitted runs have different steps, and these rows belong to none of them. Pass dt if "
                 "the method takes it, or fit runs that have their times in the index."
             )
-        steps = [self._usual_steps[home] for home in homes]
+        steps = [self._usual_steps[run_index] for run_index in run_indices]
         return steps[0] if data.labels is None else steps
 
-    def _homes(self, data: Runs) -> list[int] | None:
-        return self.data.given.homes_of(data, by_run=True) if self._steps_differ else super()._homes(data)
+    def _run_indices(self, data: Runs) -> list[int] | None:
+        return (
+            self.data.given.run_indices_of(data, by_run=True)
+            if self._steps_differ
+            else super()._run_indices(data)
+        )
 
 
 @dataclass(frozen=True, eq=False)

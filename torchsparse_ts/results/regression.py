@@ -8,7 +8,7 @@ import pandas as pd
 
 from torchsparse_ts.data.levels import Levels
 from torchsparse_ts.data.tables import features_seen
-from torchsparse_ts.estimation.fit import Fit
+from torchsparse_ts.estimation.design_fit import DesignFit
 from torchsparse_ts.results.result import Facts, Result, rows_used
 
 
@@ -16,13 +16,13 @@ from torchsparse_ts.results.result import Facts, Result, rows_used
 class RegressionResult(Result):
     """`columns` are a DataFrame's, with a term for each of `levels`. `rows` says how rows were taken."""
 
-    regression: Fit
+    regression: DesignFit
     columns: pd.Index | None
     levels: Levels
     rows: str | None
 
     @property
-    def fit(self) -> Fit:
+    def fit(self) -> DesignFit:
         return self.regression
 
     def facts(self) -> Facts:

@@ -7,10 +7,9 @@ import numpy as np
 import pandas as pd
 from torch import Tensor
 
-from torchsparse_ts.estimation.events.fit import EventFit
-from torchsparse_ts.estimation.fit import Fit
-from torchsparse_ts.estimation.infer.estimates import Estimates
-from torchsparse_ts.estimation.terms import Group, Terms
+from torchsparse_ts.core.estimates import Estimates
+from torchsparse_ts.core.fit import Fit
+from torchsparse_ts.core.terms import Group, Terms
 from torchsparse_ts.report.summary import Summary
 
 Facts = dict[str, object]
@@ -40,7 +39,7 @@ class Result:
     by_target: ClassVar[bool] = False
 
     @property
-    def fit(self) -> Fit | EventFit:
+    def fit(self) -> Fit:
         raise NotImplementedError
 
     @property
@@ -75,7 +74,8 @@ class Result:
 
     def attributes(self) -> dict[str, Any]:
         """What every two-step estimator shows of its fit."""
-        fit, names = self.fit, ("coef", "stderr", "support", "dantzig_coef", "lam")
+        fit = self.fit
+        names = ("coef", "stderr", "support", "dantzig_coef", "lam")
         return {f"{name}_": self.arranged(getattr(fit, name)) for name in names} | {
             "exog_coef_": fit.theta.numpy()[
                 ..., np.isin(self.terms.group, (Group.EXOG, Group.DETERMINISTIC))
@@ -156,7 +156,8 @@ class Result:
 def weight_rows(weights: Any, terms: Terms, has_intercept: bool) -> np.ndarray:
     given = weights.tolist() if isinstance(weights, Tensor | np.ndarray) else weights
     single = isinstance(given, Mapping | pd.Series) or np.isscalar(given[0])
-    rows, n_main = np.zeros((1 if single else len(given), len(terms))), terms.n_main
+    rows = np.zeros((1 if single else len(given), len(terms)))
+    n_main = terms.n_main
     shown = terms.shown
     for row, entries in zip(rows, [given] if single else given, strict=True):
         if isinstance(entries, Mapping | pd.Series):

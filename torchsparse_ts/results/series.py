@@ -10,15 +10,15 @@ import pandas as pd
 import torch
 from torch import Tensor
 
+from torchsparse_ts.core.run import Run
+from torchsparse_ts.core.terms import Group
 from torchsparse_ts.data.runs import Runs
 from torchsparse_ts.data.series import labelled
 from torchsparse_ts.data.tables import MAX_LISTED_NAMES, as_tensor, listed
-from torchsparse_ts.design.run import Run
-from torchsparse_ts.estimation.fit import Fit
-from torchsparse_ts.estimation.terms import Group
+from torchsparse_ts.estimation.design_fit import DesignFit
 from torchsparse_ts.forecast.paths import Process, require_room, seeded, with_doubt
 from torchsparse_ts.links.panel import Panel, p_values
-from torchsparse_ts.results.background import SeriesBackground, background_facts
+from torchsparse_ts.results.background import SeriesBackground, background_facts, background_table
 from torchsparse_ts.results.cleaned import CleanedData, as_run
 from torchsparse_ts.results.result import Facts, Result, rows_used
 from torchsparse_ts.results.warning import warn
@@ -53,7 +53,7 @@ class SeriesResult(Result):
     calendar: dict[float, str]
 
     @property
-    def fit(self) -> Fit:
+    def fit(self) -> DesignFit:
         return self.process.fit.joint or self.process.fit
 
     @property
@@ -68,14 +68,14 @@ class SeriesResult(Result):
     @cached_property
     def background(self) -> SeriesBackground:
         return SeriesBackground(
-            self.process, self.data.run, self.data.clean.values, self.data.layout.closures
+            self.process, self.data.run, self.data.clean.values, self.data.layout.closures, self.calendar
         )
 
     def facts(self) -> Facts:
         facts = _row_facts(self.data.clean, self.process)
         if isinstance(self.data.given.clock.step, pd.offsets.BaseOffset):
             facts["Time step"] = str(self.data.given.clock)
-        facts |= background_facts(self.background.found, self.calendar, len(self.series))
+        facts |= background_facts(self.background.findings, len(self.series))
         first, second = np.nonzero(np.triu(self.twins))
         if len(first):
             pairs = [
@@ -92,7 +92,7 @@ class SeriesResult(Result):
 
     def attributes(self) -> dict[str, Any]:
         return super().attributes() | {
-            "background_": self.background.found.copy(),
+            "background_": background_table(self.background.findings),
             "outliers_": self.data.errors,
             "inputs_": self._inputs(),
         }
@@ -120,7 +120,8 @@ class SeriesResult(Result):
         else:
             tests = self.panel.source_tests(groups)
             tests[..., 0] /= self.fit.widening**2
-            statistic, p_value = tests[..., 0].numpy(), p_values(tests)
+            statistic = tests[..., 0].numpy()
+            p_value = p_values(tests)
         return np.where(self.twins, np.nan, statistic), np.where(self.twins, np.nan, p_value)
 
     @cached_property
@@ -143,7 +144,7 @@ class SeriesResult(Result):
     def predicted(self, X: Any, request: Request, densities: bool = False) -> Any:
         """One-step means, or log `densities`, in the form of `X`."""
         data = self._like_fit(X, "X").with_exog(self._covariates(request))
-        process, run = self._placed(data, self._homes(data), request, data.model.given)
+        process, run = self._placed(data, self._run_indices(data), request, data.model.given)
         process = self.combined(process, self._in_time(data)) if request.combine else process
         table = np.full(data.values.shape, np.nan)
         if len(table) > process.memory:
@@ -170,26 +171,28 @@ class SeriesResult(Result):
         require_room(len(steps) if isinstance(steps, pd.Index) else steps, n_paths, len(self.series))
         if history is None:
             runs = self.data.clean
-            homes: list[int] | None = list(range(len(runs.parts)))
+            run_indices: list[int] | None = list(range(len(runs.parts)))
         else:
             runs = self._like_fit(history, "history")
-            homes = self._homes(runs)
-        generator, in_time = seeded(random_state), history is None or self._in_time(runs)
+            run_indices = self._run_indices(runs)
+        generator = seeded(random_state)
+        in_time = history is None or self._in_time(runs)
         tables = []
         for number, exog in enumerate(runs.covariates(self._covariates(request))):
             past = runs.parts[number]
             fitted = past if history is None else self.data.given.model
             rows, future = fitted.continued(past, steps, exog, self.process.memory, self.data.given.values)
-            home = homes and [homes[number]]
-            process, run = self._placed(replace(runs, parts=[rows], labels=None), home, request, future)
+            run_index = run_indices and [run_indices[number]]
+            process, run = self._placed(replace(runs, parts=[rows], labels=None), run_index, request, future)
             process = self.combined(process, in_time) if request.combine else process
-            process = process.continuing(partial(self._last_rows, runs, number, home, process))
+            process = process.continuing(partial(self._last_rows, runs, number, run_index, process))
             paths, mean = process.paths(run, len(future), n_paths, generator)
             if history is None and (jumps := self.data.last_jumps(number)).any():
                 paths = with_doubt(paths, as_tensor(jumps), process.fit.family)
             if run.closed is not None:
                 closed = run.closed[-len(future) :]
-                paths, mean = paths.where(closed.isnan(), closed), mean.where(closed.isnan(), closed)
+                paths = paths.where(closed.isnan(), closed)
+                mean = mean.where(closed.isnan(), closed)
             tables.append(tabulate(paths, labelled(mean.numpy(), future, self.series)))
         return runs.joined(tables)
 
@@ -217,15 +220,15 @@ class SeriesResult(Result):
             raise ValueError(NO_EXPOSURE)
         return request.exog
 
-    def _steps(self, data: Runs, homes: list[int] | None, request: Request) -> Any:
+    def _steps(self, data: Runs, run_indices: list[int] | None, request: Request) -> Any:
         """The time between the rows, as `as_run` takes it."""
         return 1.0
 
     def _placed(
-        self, data: Runs, homes: list[int] | None, request: Request, asked: pd.Index
+        self, data: Runs, run_indices: list[int] | None, request: Request, asked: pd.Index
     ) -> tuple[Process, Run]:
         """The process that suits the data, and the data as it takes them, for the `asked` times."""
-        is_lost = homes is None and self._needs_time
+        is_lost = run_indices is None and self._needs_time
         if is_lost:
             warn(
                 "These rows have no known time or run, so they are predicted without the seasons, trends and "
@@ -233,37 +236,37 @@ class SeriesResult(Result):
                 UserWarning,
             )
         process = self.plain if is_lost else self.process
-        return process, self._as_run(data, homes, self._steps(data, homes, request), process)
+        return process, self._as_run(data, run_indices, self._steps(data, run_indices, request), process)
 
     def _last_rows(
-        self, runs: Runs, number: int, home: list[int] | None, process: Process, count: int
+        self, runs: Runs, number: int, run_index: list[int] | None, process: Process, count: int
     ) -> Run:
         """Of one run. A newer history comes without covariates, which are then missing."""
         part = runs.parts[number]
         values = part.values.iloc[-count:]
         exog = pd.DataFrame(np.nan, values.index, self.data.given.model.exog.columns)
         rows = replace(part, values=values, exog=part.exog.iloc[-count:] if runs is self.data.clean else exog)
-        return self._as_run(replace(runs, parts=[rows], labels=None), home, 1.0, process)
+        return self._as_run(replace(runs, parts=[rows], labels=None), run_index, 1.0, process)
 
-    def _as_run(self, data: Runs, homes: list[int] | None, steps: Any, process: Process) -> Run:
+    def _as_run(self, data: Runs, run_indices: list[int] | None, steps: Any, process: Process) -> Run:
         fitted = self.data.given
         same_kind = data.model.values.index.dtype.kind == fitted.model.values.index.dtype.kind
         clock = fitted.clock if same_kind else None
-        layout = self.data.layout if homes is not None else replace(self.data.layout, closures=[])
-        return process.background.added_to(as_run(data, layout, steps, clock, homes))
+        layout = self.data.layout if run_indices is not None else replace(self.data.layout, closures=[])
+        return process.background.added_to(as_run(data, layout, steps, clock, run_indices))
 
     def _in_time(self, data: Runs) -> bool:
-        return self.data.given.homes_of(data, by_run=False) is not None
+        return self.data.given.run_indices_of(data, by_run=False) is not None
 
     @property
     def _needs_time(self) -> bool:
         return self.process.background.needs_time or bool(self.data.layout.closures)
 
-    def _homes(self, data: Runs) -> list[int] | None:
+    def _run_indices(self, data: Runs) -> list[int] | None:
         """The fitted run of each run, or None if a time or a run is needed that is not known."""
         if not self._needs_time:
             return [0] * len(data.parts)
-        return self.data.given.homes_of(data, by_run=self.process.background.run_levels)
+        return self.data.given.run_indices_of(data, by_run=self.process.background.run_levels)
 
     def _like_fit(self, x: Any, name: str) -> Runs:
         fitted = self.data.given
@@ -271,7 +274,7 @@ class SeriesResult(Result):
         if (
             self.data.layout.named
             and data.clock is not fitted.clock
-            and fitted.homes_of(data, by_run=False) is None
+            and fitted.run_indices_of(data, by_run=False) is None
         ):
             raise ValueError(
                 f"The trend and seasons need each row's time. Index {name} like the fitted data; "

@@ -6,15 +6,13 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-import torch
 
+from torchsparse_ts.core.run import Run
+from torchsparse_ts.core.terms import Group
 from torchsparse_ts.data.network import Exposure, flat_covariates
 from torchsparse_ts.data.runs import Runs
 from torchsparse_ts.data.tables import as_tensor
-from torchsparse_ts.design.run import Run
-from torchsparse_ts.design.shared_fit import SharedFit
-from torchsparse_ts.estimation.infer.estimates import Estimates
-from torchsparse_ts.estimation.terms import Group
+from torchsparse_ts.estimation.shared_fit import SharedFit
 from torchsparse_ts.forecast.lags import SharedProcess
 from torchsparse_ts.forecast.paths import Process
 from torchsparse_ts.report.summary import Summary
@@ -54,10 +52,10 @@ class SharedResult(LagResult):
 
     def shared_table(self, alpha: float) -> pd.DataFrame:
         fit = self.estimate
-        at = len(fit.links) + fit.terms.shown
-        found = Estimates(fit.regression.theta[at], fit.stderr(self.fit.cov_type)[at])
+        at = fit.terms.shown
+        found = fit.estimates(at)
         columns = {name: row[0] for name, row in columns_of(found, alpha).items()}
-        index = pd.MultiIndex.from_product([[ALL], fit.terms.name[fit.terms.shown]], names=["target", "term"])
+        index = pd.MultiIndex.from_product([[ALL], fit.terms.name[at]], names=["target", "term"])
         return pd.DataFrame({"coef": fit.theta[at].numpy()} | columns, index)
 
     def summary(self, title: str, table: pd.DataFrame, selected: str, alpha: float, method: str) -> Summary:
@@ -88,14 +86,11 @@ class SharedResult(LagResult):
         if not any(name in terms.name for row in named for name in row):
             return super().contrasts(weights, method)
         rows = weight_rows(weights, terms, has_intercept=self.exposure is not None)
-        estimate, covariance = self.estimate.contrasts(torch.from_numpy(rows), self.fit.cov_type)
+        estimate, covariance = self.estimate.contrasts(rows)
         return Contrasts(rows, estimate, covariance, None)
 
     def fitted_run(self, process: Process) -> Run:
         return exposed(super().fitted_run(process), self.data.given, self.exposure)
-
-    def combined(self, process: Process, in_time: bool = True) -> Process:
-        return process
 
     def _covariates(self, request: Request) -> Any:
         if request.exposure is not None and self.exposure is None:
@@ -103,21 +98,21 @@ class SharedResult(LagResult):
         return flat_covariates(request.exog, self.series)
 
     def _placed(
-        self, data: Runs, homes: list[int] | None, request: Request, asked: pd.Index
+        self, data: Runs, run_indices: list[int] | None, request: Request, asked: pd.Index
     ) -> tuple[Process, Run]:
-        process, run = super()._placed(data, homes, request, asked)
+        process, run = super()._placed(data, run_indices, request, asked)
         if request.exposure is not None:
             return process, exposed(run, data, Exposure.of(request.exposure, data, asked))
-        if homes is None and self._exposure_varies:
+        if run_indices is None and self._exposure_varies:
             raise ValueError(
                 "The exposure varies, and these rows have no time. Label them, or pass exposure=."
             )
         return process, exposed(run, data, self.exposure)
 
-    def _homes(self, data: Runs) -> list[int] | None:
+    def _run_indices(self, data: Runs) -> list[int] | None:
         if self._exposure_varies:
-            return self.data.given.homes_of(data, by_run=self.process.background.run_levels)
-        return super()._homes(data)
+            return self.data.given.run_indices_of(data, by_run=self.process.background.run_levels)
+        return super()._run_indices(data)
 
     @property
     def _exposure_varies(self) -> bool:

@@ -49,7 +49,8 @@ def inar(
     """
     require_positive_integers(n=n)
     device = device_of(coef, generator)
-    coef, intercept = as_parameter(coef, device, "coef"), as_parameter(intercept, device, "intercept")
+    coef = as_parameter(coef, device, "coef")
+    intercept = as_parameter(intercept, device, "intercept")
     if coef.ndim not in (1, 3) or (coef.ndim == 3 and coef.shape[1] != coef.shape[2]):
         raise ValueError(f"coef must be (max_lag,) or (max_lag, d, d); got {tuple(coef.shape)}.")
     if thinning not in THINNINGS:
@@ -68,8 +69,10 @@ def inar(
     require_memory(2 * torch.Size(shape).numel(), f"A simulation of shape {shape}", device)
     path = coef.new_zeros(shape)
     for now in range(max_lag, path.shape[-2]):
-        parents, alpha = path[..., now - max_lag : now, :].flatten(-2)[..., term], weights[target, term]
-        mean, survivors = intercept.expand(*batch, width), torch.zeros_like(path[..., 0, :])
+        parents = path[..., now - max_lag : now, :].flatten(-2)[..., term]
+        alpha = weights[target, term]
+        mean = intercept.expand(*batch, width)
+        survivors = torch.zeros_like(path[..., 0, :])
         if thinning == "binomial":
             survivors.index_add_(-1, target, torch.binomial(parents, alpha.expand_as(parents), generator))
         elif thinning == "negative_binomial":

@@ -59,13 +59,15 @@ def euler_maruyama(
     start = as_parameter(start, device_of(start, generator), "start")
     path = gaussian_noise((n, *batch, *start.shape), n * substeps, start, generator)
     constant = None if callable(noise) else as_parameter(noise, start.device, "noise")
-    path[0], time = start, 0.0
+    path[0] = start
+    time = 0.0
     for row, step in enumerate((time_steps(dt, n, start.device) / substeps).tolist(), 1):
         state = path[row - 1]
         for _ in range(substeps):
             shock = torch.empty_like(state).normal_(0.0, step**0.5, generator=generator)
             size = Following(noise)(state, time) if constant is None else constant
-            state, time = state + Following(drift)(state, time) * step + size * shock, time + step
+            state = state + Following(drift)(state, time) * step + size * shock
+            time = time + step
         path[row] = state
     require_finite(path, "the drift is not stationary, or it needs more substeps")
     return path.movedim(0, len(batch)).contiguous()

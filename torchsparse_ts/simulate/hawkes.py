@@ -66,7 +66,8 @@ def hawkes(
         In time order. Shorter replications are padded with NaN and −1.
     """
     device = device_of(branching, generator)
-    baseline, decay = as_parameter(baseline, device, "baseline"), as_parameter(decay, device, "decay")
+    baseline = as_parameter(baseline, device, "baseline")
+    decay = as_parameter(decay, device, "decay")
     mass = as_parameter(branching, device, "branching")
     mass = mass[None] if blocks is None else mass
     mass = mass[:, None, None] if mass.ndim == 1 else mass
@@ -120,17 +121,20 @@ def with_descendants(
     `mass` (block, target, source) is the mean number of children of each kind, while `is_open`.
     """
     by_source = mass.permute(2, 0, 1).flatten(1)
-    fertility, kinds = by_source.sum(1), by_source.shape[1]
+    fertility = by_source.sum(1)
+    kinds = by_source.shape[1]
     # One sorted table serves every source: source j's shares run from j to j + 1.
     shares = (by_source.cumsum(1) / fertility[:, None]).nan_to_num(1.0).clamp_max(1.0)
     shares = (shares + torch.arange(len(shares), device=mass.device)[:, None]).flatten()
-    generations, count = [parents.only(parents.times >= 0)], len(parents.times)
+    generations = [parents.only(parents.times >= 0)]
+    count = len(parents.times)
     while len(parents.times):
         born = parents.only(
             _repeated(fertility[parents.marks] * sizing[1](parents.sizes), count, max_events, generator)
         )
         kind = torch.searchsorted(shares, born.marks + _uniform(born.marks, generator), right=True) % kinds
-        block, target = kind // len(fertility), kind % len(fertility)
+        block = kind // len(fertility)
+        target = kind % len(fertility)
         times = born.times + delay(block, target, born.marks, _uniform(kind, generator))
         inside = (times >= 0) & (times < end) & is_open(times)
         parents = Draws(times, target, born.paths, sizing[0](target)).only(inside)

@@ -57,7 +57,8 @@ def ornstein_uhlenbeck(
     """
     require_positive_integers(n=n)
     device = device_of(coef, generator)
-    coef, mean = as_parameter(coef, device, "coef"), as_parameter(mean, device, "mean")
+    coef = as_parameter(coef, device, "coef")
+    mean = as_parameter(mean, device, "mean")
     if coef.ndim not in (0, 2) or coef.shape[:1] != coef.shape[1:]:
         raise ValueError(f"coef must be a number or a square matrix; got {tuple(coef.shape)}.")
     matrix = torch.atleast_2d(coef)
@@ -70,7 +71,8 @@ def ornstein_uhlenbeck(
         path[0] = as_parameter(start, device, "start") - mean
     lengths, which = time_steps(dt, n, device).unique(return_inverse=True)
     integrals, spreads = transition(matrix, covariance, lengths)
-    changes, roots = integrals @ matrix, matrix_root(spreads)
+    changes = integrals @ matrix
+    roots = matrix_root(spreads)
     for row, step in enumerate(which.tolist(), 1):
         path[row] = path[row - 1] + path[row - 1] @ changes[step].T + path[row] @ roots[step].T
     require_finite(path, "coef has an eigenvalue with a positive real part")
@@ -87,7 +89,8 @@ def transition(coef: Tensor, covariance: Tensor, steps: Tensor) -> tuple[Tensor,
     d = len(coef)
     require_memory(WORKING_MATRICES * len(steps) * d * d, f"{len(steps):,} different time steps", coef.device)
     unit = units_of(covariance)
-    ratio, product = unit[:, None] / unit, unit[:, None] * unit
+    ratio = unit[:, None] / unit
+    product = unit[:, None] * unit
     longest = max((steps * (coef / ratio).abs().sum(1).max()).tolist(), default=0.0)
     doublings = math.ceil(math.log2(max(1.0, longest)))
     short = steps[:, None, None] / 2**doublings
@@ -97,7 +100,8 @@ def transition(coef: Tensor, covariance: Tensor, steps: Tensor) -> tuple[Tensor,
     blocks[:, 0, 1], blocks[:, 0, 2] = torch.eye(d, device=coef.device), covariance / product
     top = torch.linalg.matrix_exp(blocks.transpose(2, 3).reshape(-1, 3 * d, 3 * d))[:, :d]
     flow, integral, spread = top.split(d, -1)
-    integral, spread = integral * short, spread @ flow.mT * short
+    integral = integral * short
+    spread = spread @ flow.mT * short
     for _ in range(doublings):
         flow, integral, spread = flow @ flow, integral + flow @ integral, spread + flow @ spread @ flow.mT
     return integral * ratio, spread * product

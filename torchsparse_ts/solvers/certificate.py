@@ -122,10 +122,12 @@ def certify(
     products: tuple[Tensor, Tensor],
 ) -> Certificate:
     """The certificate of `pair` = (θ, u), given `products` = (Aθ, Aᵀu) and `floor` = `row_floor`."""
-    (theta, dual), (image, coimage) = pair, products
+    (theta, dual) = pair
+    (image, coimage) = products
     # One buffer serves every sum: on a long path, fresh memory costs more than the arithmetic.
     terms = theta.abs()
-    objective, earned = terms.mul_(cost).sum(-1), torch.mul(dual, b, out=terms).sum(-1)
+    objective = terms.mul_(cost).sum(-1)
+    earned = torch.mul(dual, b, out=terms).sum(-1)
     bound = earned - torch.mul(dual, lam, out=terms).abs_().sum(-1)
     size = torch.maximum(objective, FLOOR * earned.abs()).clamp_min(torch.finfo(b.dtype).tiny)
     torch.maximum(lam, floor, out=terms)

@@ -142,7 +142,8 @@ def solve_path(
         raise ValueError(f"The solver method must be one of {METHODS}; got {method!r}.")
     if tol is not None and not tol > 0:
         raise ValueError(f"tol must be positive; got {tol!r}.")
-    tol, b = tol or DEFAULT_TOLERANCE, b.expand(*broadcast(b.shape[:-1], lams.shape[:-2]), -1)
+    tol = tol or DEFAULT_TOLERANCE
+    b = b.expand(*broadcast(b.shape[:-1], lams.shape[:-2]), -1)
     if method == "auto":
         method = "pivot" if b.is_cpu or b.shape[:-1].numel() <= FEW_PROBLEMS else "admm"
     if method == "pivot" and not b.is_cpu and is_small(matrix):
@@ -158,7 +159,8 @@ def _solve_path(
     matrix: Matrix, b: Tensor, lams: Tensor, cost: Tensor, method: str, tol: float, start: Solution | None
 ) -> Solution:
     bad_b = ~b.isfinite().all(-1, keepdim=True)
-    non_finite, negative = bad_b | lams.isnan().any(-1), (lams < 0).any(-1)
+    non_finite = bad_b | lams.isnan().any(-1)
+    negative = (lams < 0).any(-1)
     if not non_finite.numel():
         nothing = b.new_zeros(*non_finite.shape, b.shape[-1])
         return Solution(

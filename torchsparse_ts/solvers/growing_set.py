@@ -14,27 +14,34 @@ class GrowingSet:
     """The programme of A = XᵀX/n and b on the columns `index`, at most `limit` of them."""
 
     def __init__(self, X: Tensor, b: Tensor, limit: int) -> None:
-        self.X, self.b, self.index = X, b.numpy(), np.zeros(0, dtype=np.int64)
+        self.X = X
+        self.b = b.numpy()
+        self.index = np.zeros(0, dtype=np.int64)
         self.columns = torch.from_numpy(np.empty((limit, len(X))))
-        self.gram, self.workspace = np.empty((0, 0)), Workspace(min(limit, len(X)) + 1, limit)
+        self.gram = np.empty((0, 0))
+        self.workspace = Workspace(min(limit, len(X)) + 1, limit)
 
     @property
     def room(self) -> int:
         return len(self.columns) - len(self.index)
 
     def add(self, new: np.ndarray) -> None:
-        old, size = len(self.index), len(self.index) + len(new)
+        old = len(self.index)
+        size = len(self.index) + len(new)
         if size > len(self.gram):
-            held, self.gram = self.gram[:old, :old], np.empty((min(3 * size, len(self.columns)),) * 2)
+            held = self.gram[:old, :old]
+            self.gram = np.empty((min(3 * size, len(self.columns)),) * 2)
             self.gram[:old, :old] = held
-        self.index, self.columns[old:size] = np.append(self.index, new), take(self.X, torch.from_numpy(new)).T
+        self.index = np.append(self.index, new)
+        self.columns[old:size] = take(self.X, torch.from_numpy(new)).T
         entries = product(self.columns[old:size], self.columns[:size].T).numpy() / len(self.X)
         self.gram[old:size, :size], self.gram[:old, old:size] = entries, entries[:, :old].T
 
     def solve(self, lams: np.ndarray) -> tuple[Tensor, Tensor]:
         """θ and u on the set, (2, L, size), at each of the falling `lams`; and the numbers of pivots."""
         size = len(self.index)
-        gram, ones = self.gram[None, :size, :size], np.ones((1, size))
+        gram = self.gram[None, :size, :size]
+        ones = np.ones((1, size))
         diagonal = gram[0].diagonal()
         scales = np.tile(np.where(diagonal > 0, diagonal, diagonal.max()) ** -0.5, (1, 2, 1))
         problem = (
@@ -44,7 +51,8 @@ class GrowingSet:
             ones,
             lams[None] - lams[-1],
         )
-        pairs, outcomes = np.zeros((4, 1, len(lams), size)), np.empty((2, 1, len(lams)), np.int64)
+        pairs = np.zeros((4, 1, len(lams), size))
+        outcomes = np.empty((2, 1, len(lams)), np.int64)
         self.workspace.solve(gram, gram, scales, *problem, scales[:0], *pairs, outcomes)
         return torch.from_numpy(pairs[:2, 0]), torch.from_numpy(outcomes[0, 0])
 
@@ -66,7 +74,8 @@ def spanning(vectors: Tensor) -> tuple[Tensor, Tensor]:
     order = vectors.count_nonzero(1).argsort()
     unions = pad(vectors[order] != 0, (0, 0, 1, 0)).cumsum(0) > 0
     count = int((unions.sum(1) - torch.arange(len(unions), device=order.device)).argmin())
-    entries, others = unions[count].nonzero()[:, 0], order[count:]
+    entries = unions[count].nonzero()[:, 0]
+    others = order[count:]
     units = place(one, entries.unsqueeze(1), vectors.shape[1])
     whole = place(one, others.unsqueeze(1), len(vectors)).T
     mixtures = torch.cat([vectors[:, entries].index_fill_(0, others, 0.0), whole], 1)

@@ -20,7 +20,9 @@ def lasso(matrix: Matrix, b: Tensor, lam: Tensor, theta: Tensor, tol: float) -> 
     """
     vector = power_iteration(lambda v: matrix.products(v, v)[0], irregular(b), POWER_ITERATIONS)
     step = STEP_SHARE / vector.norm(dim=-1, keepdim=True).clamp_min(1.0)
-    ahead, age, cut = theta, torch.zeros_like(step), step * lam
+    ahead = theta
+    age = torch.zeros_like(step)
+    cut = step * lam
     moving = torch.ones_like(step, dtype=torch.bool)
     for iteration in range(MAX_ITERATIONS):
         new = ahead + step * (b - matrix.products(ahead, ahead)[0])

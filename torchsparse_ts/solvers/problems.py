@@ -28,31 +28,36 @@ class Problems:
     @classmethod
     def of(cls, matrix: Dense, b: Tensor, lams: Tensor, cost: Tensor) -> "Problems":
         """From `lams` (..., L, p), whose leading dimensions the others share or broadcast to."""
-        (*batch, n_levels, p), own = lams.shape, matrix.values.shape[:-2]
+        (*batch, n_levels, p) = lams.shape
+        own = matrix.values.shape[:-2]
         owner = torch.arange(own.numel(), device=b.device).view(own).expand(batch).flatten()
         b, cost = (part.expand(*batch, p).reshape(-1, p) for part in (b, cost))
-        matrices, scales = matrix.values.reshape(-1, p, p), matrix.scales.reshape(-1, 2, p)
+        matrices = matrix.values.reshape(-1, p, p)
+        scales = matrix.scales.reshape(-1, 2, p)
         return cls(matrices, scales, owner, b, lams.reshape(-1, n_levels, p), cost)
 
     def singly(self, index: Tensor) -> "Problems":
         """These of the B·L pairs of a problem and a λ, each as a problem with one λ."""
-        problem, level = index // self.lams.shape[1], index % self.lams.shape[1]
-        matrices, scales, owner = self.matrices, self.scales, self.owner[problem]
+        problem = index // self.lams.shape[1]
+        level = index % self.lams.shape[1]
+        matrices = self.matrices
+        scales = self.scales
+        owner = self.owner[problem]
         if len(index) < len(matrices):
-            matrices, scales, owner = (
-                matrices[owner],
-                scales[owner],
-                torch.arange(len(index), device=index.device),
-            )
+            matrices = matrices[owner]
+            scales = scales[owner]
+            owner = torch.arange(len(index), device=index.device)
         lams = self.lams[problem, level].unsqueeze(1)
         return Problems(matrices, scales, owner, self.b[problem], lams, self.cost[problem])
 
     def halves(self) -> Iterator[tuple[Tensor, "Problems"]]:
         """Each half with its positions. Matrices are divided first, so each still owns equally many."""
-        seats, shared = self.owner.argsort(stable=True).view(len(self.matrices), -1), len(self.matrices) == 1
+        seats = self.owner.argsort(stable=True).view(len(self.matrices), -1)
+        shared = len(self.matrices) == 1
         first = 0
         for part in seats.chunk(2, dim=int(shared)):
-            at, own = part.flatten(), slice(first, first + len(part))
+            at = part.flatten()
+            own = slice(first, first + len(part))
             vectors = self.owner[at] - first, self.b[at], self.lams[at], self.cost[at]
             yield at, Problems(self.matrices[own], self.scales[own], *vectors)
             first = 0 if shared else own.stop

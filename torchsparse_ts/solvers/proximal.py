@@ -73,7 +73,9 @@ def _hard(y: Tensor, tau: Tensor) -> Tensor:
 
 def _l1_on_sphere(y: Tensor, tau: Tensor, ball: Ball) -> Tensor:
     """The minimiser is c + clamp(−c, t low, t high), so its squared distance is piecewise linear in t²."""
-    to_zero, low, high = -ball.center, y - ball.center - tau, y - ball.center + tau
+    to_zero = -ball.center
+    low = y - ball.center - tau
+    high = y - ball.center + tau
     knots = _knots(torch.cat([to_zero / low, to_zero / high], dim=-1))
 
     def distance(index: Tensor) -> Tensor:
@@ -81,7 +83,8 @@ def _l1_on_sphere(y: Tensor, tau: Tensor, ball: Ball) -> Tensor:
         return _norm(to_zero.clamp(t * low, t * high))
 
     index = _last_index(lambda index: distance(index) <= ball.radius, knots.shape[-1] - 1, like=low[..., :1])
-    near, far = distance(index) ** 2, distance(index + 1) ** 2
+    near = distance(index) ** 2
+    far = distance(index + 1) ** 2
     share = ((ball.radius**2 - near) / (far - near)).nan_to_num(0).clamp(0, 1)
     t = torch.lerp(knots.gather(-1, index) ** 2, knots.gather(-1, index + 1) ** 2, share).sqrt()
     return ball.center + to_zero.clamp(t * low, t * high)

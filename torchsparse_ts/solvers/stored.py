@@ -30,7 +30,8 @@ def solve_stored(
     If `careful`, answers that are not certified are pivoted again with a fresh inverse: from where they
     stand, then from zero, and from where that ends, which removes the rounding of its long walk.
     """
-    problems, (*batch, _, p) = Problems.of(matrix, b, lams, cost), lams.shape
+    problems = Problems.of(matrix, b, lams, cost)
+    (*batch, _, p) = lams.shape
     start = start and (start[0].expand(*batch, p).reshape(-1, p), start[1].expand(*batch, p).reshape(-1, p))
     flat = _iterated(problems, tol, start) if method == "admm" else pivot(problems, start)
     found = Iterate(*(part.view(*batch, *part.shape[1:]) for part in vars(flat).values()))
@@ -42,7 +43,8 @@ def solve_stored(
 
 def _iterated(problems: Problems, tol: float, start: Pair | None) -> Iterate:
     """ADMM, and pivots for what it leaves; in halves if the batch is too large for the GPU."""
-    b, p = problems.b, problems.b.shape[-1]
+    b = problems.b
+    p = problems.b.shape[-1]
     need = problems.lams.numel() * (ADMM_VECTORS + ADMM_BLOCKS * min(p, MAX_RESIDENT))
     if len(b) == 1 or need <= free_numbers(b.device):
         try:

@@ -40,10 +40,13 @@ def suits(matrix: Gram, b: Tensor, lams: Tensor, cost: Tensor) -> bool:
 
 def wide_path(matrix: Gram, b: Tensor, lams: Tensor, tol: float) -> Iterate:
     """As `solve_on_working_sets`, from θ = 0. Where it cannot go on, it leaves θ = 0."""
-    shape, (n, p) = lams.shape, matrix.rows.sources[0].shape[-2:]
-    X, b = matrix.rows.sources[0].view(n, p), b.flatten()
+    shape = lams.shape
+    (n, p) = matrix.rows.sources[0].shape[-2:]
+    X = matrix.rows.sources[0].view(n, p)
+    b = b.flatten()
     levels = lams[..., 0].flatten().clamp_max(b.abs().max()).numpy()
-    path, outlook = _Path(X, b, levels, tol), _pilot(X, b, levels)
+    path = _Path(X, b, levels, tol)
+    outlook = _pilot(X, b, levels)
     if POOL_PAYS * POOL_PER_ROW * n <= p:
         best = outlook.topk(POOL_PER_ROW * n, sorted=False)
         pool = best.indices.sort().values
@@ -53,7 +56,8 @@ def wide_path(matrix: Gram, b: Tensor, lams: Tensor, tol: float) -> Iterate:
             copy, pool.numpy(), outlook[pool].numpy(), int((levels >= float(best.values.min())).sum())
         )
     image, coimage = path.follow(X, np.arange(p), outlook.numpy(), len(levels)).view(2, *shape)
-    index, n_iter = torch.from_numpy(path.columns.index), path.n_iter.view(shape[:-1])
+    index = torch.from_numpy(path.columns.index)
+    n_iter = path.n_iter.view(shape[:-1])
     pairs = path.pairs[..., : len(index)].view(2, *shape[:-1], -1)
     theta, dual = (zeros(shape, b).index_copy_(-1, index, part) for part in pairs)
     return Iterate(theta, dual, image, coimage, n_iter, n_iter < 0)
@@ -65,7 +69,8 @@ def _pilot(X: Tensor, b: Tensor, levels: np.ndarray) -> Tensor:
     columns.add(b.abs().topk(min(PILOT, len(b))).indices.numpy())
     path = columns.solve(levels)[0][0].nan_to_num(0.0)
     theta = path[max(0, leading(path.count_nonzero(1) <= PILOT_SUPPORT) - 1)]
-    index, signs = torch.from_numpy(columns.index)[theta != 0], theta[theta != 0].sign()
+    index = torch.from_numpy(columns.index)[theta != 0]
+    signs = theta[theta != 0].sign()
     chosen = take(X, index)
     coefficients = torch.linalg.solve_ex(chosen.T @ chosen, b[index] - levels[-1] * signs).result
     return (b - chosen @ coefficients @ X).abs_().nan_to_num_(0.0).index_fill_(0, index, torch.inf)
@@ -75,7 +80,10 @@ class _Path:
     """`pairs` holds θ and u by position in the set, as solved so far at `levels[:stop]`."""
 
     def __init__(self, X: Tensor, b: Tensor, levels: np.ndarray, tol: float) -> None:
-        self.b, self.levels, self.tol, self.stop = b.numpy(), levels, tol, 0
+        self.b = b.numpy()
+        self.levels = levels
+        self.tol = tol
+        self.stop = 0
         self.columns = GrowingSet(X, b, min(len(b), MAX_WORKING_SET))
         self.pairs = b.new_zeros(2, len(levels), self.columns.room)
         self.n_iter = b.new_zeros(len(levels), dtype=torch.long)
@@ -86,22 +94,29 @@ class _Path:
         The λ before `level` are checked on this screen, and those from there to `stop` are only solved. A
         round checks these, adds the columns nearest their bounds, and solves from the first λ that failed.
         """
-        levels, b, level = self.levels, self.b[index], 0
+        levels = self.levels
+        b = self.b[index]
+        level = 0
         images = empty((2, len(levels), len(index)), screen)
         # A column's urgency is the share of its bound that its residual, or its price, takes up.
-        residual, urgency, support = outlook.copy(), outlook / levels[-1], PILOT_SUPPORT
+        residual = outlook.copy()
+        urgency = outlook / levels[-1]
+        support = PILOT_SUPPORT
         while True:
             held = index.searchsorted(self.columns.index)
             if level < self.stop:
-                pairs, found = self.pairs[:, level : self.stop, : len(held)], images[:, level : self.stop]
+                pairs = self.pairs[:, level : self.stop, : len(held)]
+                found = images[:, level : self.stop]
                 self.columns.multiply(pairs, screen, out=found)
-                residuals, prices = np.abs(b - found[0].numpy()), np.abs(found[1].numpy())
+                residuals = np.abs(b - found[0].numpy())
+                prices = np.abs(found[1].numpy())
                 ratios = np.maximum(residuals / levels[level : self.stop, None], prices)
                 violated = ~(ratios <= 1 + self.tol)
                 if violated[:, held].any() or (violated.any() and not self.columns.room):
                     break  # Rounding has spoilt the inverse, or the set is full.
                 failing = ratios[violated.any(1).cumsum() > 0]
-                residual, support = residuals[-1], int(pairs[0, -1].count_nonzero())
+                residual = residuals[-1]
+                support = int(pairs[0, -1].count_nonzero())
                 level = self.stop - len(failing)
                 following = levels[min(level, count - 1)]
                 urgency = failing.max(0) if len(failing) else np.maximum(residual / following, prices[-1])

@@ -34,14 +34,18 @@ def solve_on_working_sets(
     A round solves every next λ that the rows left out already meet, and checks them in one pass.
     The first set holds the `chosen` indices.
     """
-    (n_levels, p), floor = lams.shape[-2:], row_floor(b, lams[..., -1, :])
-    limit, least_growth = min(p, MAX_WORKING_SET), max(MIN_GROWTH, math.isqrt(CHEAP_BLOCKS * p // b.numel()))
+    (n_levels, p) = lams.shape[-2:]
+    floor = row_floor(b, lams[..., -1, :])
+    limit = min(p, MAX_WORKING_SET)
+    least_growth = max(MIN_GROWTH, math.isqrt(CHEAP_BLOCKS * p // b.numel()))
     pair = start or (torch.zeros_like(b), torch.zeros_like(b))
     products = matrix.products(*pair) if start else pair
     n_iter = torch.zeros_like(lams[..., 0], dtype=torch.long)
     theta, dual, image, coimage = (b.new_empty(lams.shape) for _ in range(4))
     answers = Iterate(theta, dual, image, coimage, n_iter, n_iter.bool())
-    chosen, level, stuck = torch.zeros_like(b, dtype=torch.bool) if chosen is None else chosen, 0, False
+    chosen = torch.zeros_like(b, dtype=torch.bool) if chosen is None else chosen
+    level = 0
+    stuck = False
     while level < n_levels:
         excess = certify(b, lams[..., level, :], cost, floor, pair, products).excess
         chosen = chosen | (pair[0] != 0) | (pair[1] != 0)
@@ -66,11 +70,10 @@ def solve_on_working_sets(
         finished = ((outside <= tol) & ~found.infeasible) | (size == limit)
         settled = leading(finished)
         level += settled
-        stuck, last = level < span.stop and bool(found.infeasible.any()), min(level, span.stop - 1)
-        pair, products = (
-            (theta[..., last, :], dual[..., last, :]),
-            (image[..., last, :], coimage[..., last, :]),
-        )
+        stuck = level < span.stop and bool(found.infeasible.any())
+        last = min(level, span.stop - 1)
+        pair = (theta[..., last, :], dual[..., last, :])
+        products = (image[..., last, :], coimage[..., last, :])
         if settled:
             chosen = torch.zeros_like(chosen)
         elif n_levels == 1 and not stuck and (rest := Remainder.of(~finished)):

@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 import torch
 
+from torchsparse_ts.blocks.basis import Polynomial, Splines
 from torchsparse_ts.data.files import write_whole
 from torchsparse_ts.data.foreign import as_pandas
-from torchsparse_ts.design.basis import Polynomial, Splines
 from torchsparse_ts.estimation.variances.models import KernelVariance
 from torchsparse_ts.storage import format_1
 from torchsparse_ts.storage.plain import plain, restored
@@ -61,7 +61,8 @@ def read(path: str | os.PathLike, functions: dict[str, Any]) -> Saved:
         wanted = "".join(f", {name}=..." for name in content["functions"])
         raise ValueError(f"Functions of your own are not saved. Open {path} with load(path{wanted}).")
     ready = {name: READY[kind](**fields) for name, (kind, fields) in content["ready"].items()}
-    settings, fit = content["settings"] | ready | functions, content["fit"]
+    settings = content["settings"] | ready | functions
+    fit = content["fit"]
     if record["format"] == 1:
         settings, fit = format_1.migrated(record["model"], settings, fit)
     return Saved(record["model"], settings, fit)
@@ -69,7 +70,9 @@ def read(path: str | os.PathLike, functions: dict[str, Any]) -> Saved:
 
 def _sorted_settings(settings: dict[str, Any]) -> dict[str, Any]:
     """Plain values, the library's functions, and the names of the user's."""
-    values, ready, functions = {}, {}, []
+    values = {}
+    ready = {}
+    functions = []
     for name, value in settings.items():
         if type(value) in READY.values():
             ready[name] = [type(value).__name__, asdict(value)]

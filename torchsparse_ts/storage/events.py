@@ -1,23 +1,24 @@
 """The stored fit of a Hawkes process."""
 
 from dataclasses import asdict, replace
-from functools import partial
+from functools import partial, singledispatch
 
 import numpy as np
 
+from torchsparse_ts.blocks.background import Background
+from torchsparse_ts.blocks.events.baseline import BaselineTerms
+from torchsparse_ts.blocks.events.bins import Events
+from torchsparse_ts.blocks.events.kernels import LagBlocks
+from torchsparse_ts.blocks.events.opening_hours import Closure, OpeningHours
 from torchsparse_ts.data.clock import Clock
 from torchsparse_ts.data.events import wall_times
-from torchsparse_ts.design.event_baseline import Varying
-from torchsparse_ts.design.event_bins import Events
-from torchsparse_ts.design.event_blocks import Blocks
-from torchsparse_ts.design.opening_hours import Closure, OpeningHours
-from torchsparse_ts.estimation.events.fit import EventFit, Kernels
+from torchsparse_ts.estimation.events.fit import EventFit, TargetFit
 from torchsparse_ts.estimation.events.selection import Selected
 from torchsparse_ts.estimation.options import Options
 from torchsparse_ts.fitting.events import EventFitter
 from torchsparse_ts.results.event_log import EventLog
 from torchsparse_ts.results.events import BinnedResult, HawkesResult, LikelihoodResult
-from torchsparse_ts.storage.fits import Stored, recalling, restored_background, stored_background, stored_fit
+from torchsparse_ts.storage.fits import Stored, recalling, stored_fit
 
 BASELINE = (
     "origin",
@@ -33,9 +34,10 @@ BASELINE = (
 )
 
 
-def stored_events(result: HawkesResult) -> Stored:
-    log, varying, fit = result.log, result.varying, result.fit
-    stored = {
+def _stored_log(result: HawkesResult) -> Stored:
+    log = result.log
+    varying = result.varying
+    return {
         "realisations": [part._asdict() for part in log.events],
         "origin": log.clock.origin,
         "marks": log.marks,
@@ -43,12 +45,25 @@ def stored_events(result: HawkesResult) -> Stored:
         "has sizes": log.sized,
         "bins": {name: value for name, value in asdict(log.blocks).items() if name != "marks"},
         "baseline": {name: getattr(varying, name) for name in BASELINE},
-        "background": stored_background(varying.background),
+        "background": varying.background.stored(),
         "closures": [each._asdict() for each in varying.hours.closures],
         "holidays": varying.hours.holidays,
     }
-    if not isinstance(fit, EventFit):
-        return stored | {"regression": stored_fit(fit)}
+
+
+@singledispatch
+def stored_events(result: HawkesResult) -> Stored:
+    raise NotImplementedError
+
+
+@stored_events.register
+def _stored_bins(result: BinnedResult) -> Stored:
+    return _stored_log(result) | {"regression": stored_fit(result.fit)}
+
+
+@stored_events.register
+def _stored_likelihood(result: LikelihoodResult) -> Stored:
+    fit = result.fit
     targets = [
         {
             "coefficients": each.latent,
@@ -60,7 +75,7 @@ def stored_events(result: HawkesResult) -> Stored:
         }
         for each in fit.targets
     ]
-    return stored | {"targets": targets, "size effect": fit.size_effect}
+    return _stored_log(result) | {"targets": targets, "size effect": fit.size_effect}
 
 
 def restored_events(stored: Stored, signed: bool, options: Options) -> HawkesResult:
@@ -69,13 +84,15 @@ def restored_events(stored: Stored, signed: bool, options: Options) -> HawkesRes
         events=[Events(**part) for part in stored["realisations"]],
         clock=clock,
         marks=stored["marks"],
-        blocks=Blocks(list(map(str, stored["marks"])), **stored["bins"]),
+        blocks=LagBlocks(list(map(str, stored["marks"])), **stored["bins"]),
         max_lag=stored["longest lag"],
         sized=stored["has sizes"],
     )
     closures = tuple(Closure(**each) for each in stored["closures"])
     hours = OpeningHours(partial(wall_times, clock), closures, stored["holidays"])
-    varying = Varying(hours=hours, background=restored_background(stored["background"]), **stored["baseline"])
+    varying = BaselineTerms(
+        hours=hours, background=Background.restored(stored["background"]), **stored["baseline"]
+    )
     fitter = EventFitter(log, signed, False, replace(options, device="cpu"))
     if "regression" in stored:
         return BinnedResult(log, varying, fitter.regression(recalling(stored["regression"])))
@@ -89,5 +106,5 @@ def restored_events(stored: Stored, signed: bool, options: Options) -> HawkesRes
         solved, converged = own["converged"]
         point = replace(selector.target.at(own["support"], own["coefficients"]), converged=converged)
         chosen = Selected(point, own["sources"], own["first step"], own["first step's bound"], solved)
-        targets.append(Kernels.of(problem, selector, chosen))
-    return LikelihoodResult(log, varying, EventFit(problem, targets, effect))
+        targets.append(TargetFit.of(problem, selector, chosen))
+    return LikelihoodResult(log, varying, EventFit.joining(problem, targets, effect))

@@ -1,15 +1,14 @@
 """The engine's results and a background, as they are stored."""
 
-from dataclasses import asdict, replace
+from dataclasses import replace
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from torchsparse_ts.design.background.parts import PARTS, Background
-from torchsparse_ts.estimation.design import Design
-from torchsparse_ts.estimation.family import Binary, Counts, Family, Gaussian, Mixed
-from torchsparse_ts.estimation.fit import Fit
+from torchsparse_ts.core.design import Design
+from torchsparse_ts.core.family import Binary, Counts, Family, Gaussian, Mixed
+from torchsparse_ts.estimation.design_fit import DesignFit
 from torchsparse_ts.estimation.options import Options
 from torchsparse_ts.estimation.variances.by_output import ByOutput
 from torchsparse_ts.estimation.variances.choice import RISING, SPARSE, BestOfTwo, as_variance_model
@@ -18,26 +17,23 @@ from torchsparse_ts.forecast.paths import is_plain
 from torchsparse_ts.storage import format_1
 
 Stored = dict[str, Any]
-# The names in the file, and those of `Fit`.
-FIELDS = {
-    "coefficients": "theta",
-    "errors": "theta_stderr",
-    "support": "active",
-    "first step": "dantzig_theta",
-    "first step's bound": "bound",
-    "variances": "variance",
-    "variance parameters": "h",
-    "power of the weights": "power",
-    "converged": "steps_converged",
-    "error type": "cov_type",
-    "widening": "widening",
-}
 CHECKED_ROWS = 100
 
 
-def stored_fit(fit: Fit) -> Stored:
+def stored_fit(fit: DesignFit) -> Stored:
     whole = fit.joint or fit
-    return {name: getattr(whole, field) for name, field in FIELDS.items()} | {
+    return {
+        "coefficients": whole.theta,
+        "errors": whole.theta_stderr,
+        "support": whole.active,
+        "first step": whole.dantzig_theta,
+        "first step's bound": whole.bound,
+        "variances": whole.variance,
+        "variance parameters": whole.h,
+        "power of the weights": whole.power,
+        "converged": whole.steps_converged,
+        "error type": whole.cov_type,
+        "widening": whole.widening,
         "family": _stored_family(whole.family),
         "least mean": fit.least_mean,
         "variance model": whole.variance_name,
@@ -50,19 +46,29 @@ def stored_fit(fit: Fit) -> Stored:
 def recalling(stored: Stored) -> Engine:
     """A stand-in for `fitted` that gives the stored results."""
 
-    def recalled(design: Design, family: Family, options: Options) -> Fit:
+    def recalled(design: Design, family: Family, options: Options) -> DesignFit:
         family = restored_family(stored["family"], design) if "family" in stored else family
         variance = "constant" if stored["variance model"] == "constant" else options.variance
         model = as_variance_model(variance, options.h_init, design, family)
         if isinstance(model, BestOfTwo):
             model = {each.name: each for each in (RISING, SPARSE, model)}[stored["variance model"]]
-        fit = Fit(
-            replace(design, frequency=stored["rows"]),
-            family,
-            options.solver,
+        fit = DesignFit(
+            design=replace(design, frequency=stored["rows"]),
+            family=family,
+            solver=options.solver,
+            cov_type=stored["error type"],
             variance_model=ByOutput(model, design.drift.outputs) if design.drift.outputs > 1 else model,
             workplace=stored["device"] and torch.device(stored["device"]),
-            **{field: stored[name] for name, field in FIELDS.items()},
+            theta=stored["coefficients"],
+            theta_stderr=stored["errors"],
+            active=stored["support"],
+            dantzig_theta=stored["first step"],
+            bound=stored["first step's bound"],
+            variance=stored["variances"],
+            h=stored["variance parameters"],
+            power=stored["power of the weights"],
+            steps_converged=stored["converged"],
+            widening=stored["widening"],
         )
         if fit.theta.shape[-1] != len(design.terms) or not _agrees(fit, stored["some means"]):
             raise ValueError("The drift or basis is not the one that was fitted: it gives other means.")
@@ -71,7 +77,7 @@ def recalling(stored: Stored) -> Engine:
     return recalled
 
 
-def floored(fit: Fit, stored: Stored) -> Fit:
+def floored(fit: DesignFit, stored: Stored) -> DesignFit:
     """With the least mean that it had when it was saved."""
     if "least mean" in stored:
         return replace(fit, floor=stored["least mean"])
@@ -90,16 +96,6 @@ def restored_family(stored: str | Tensor, design: Design) -> Family:
     return {"counts": Counts(), "binary": Binary(), "measurements": measured, "rates": Gaussian(0.0)}[stored]
 
 
-def stored_background(found: Background) -> Stored:
-    parts = [[part.kind, asdict(part), targets] for part, targets in found.parts.items()]
-    return {"parts": parts, "factor weights": found.loadings, "run levels": found.run_levels}
-
-
-def restored_background(stored: Stored) -> Background:
-    parts = {PARTS[kind](**fields): targets for kind, fields, targets in stored["parts"]}
-    return Background(parts, stored["factor weights"], stored["run levels"])
-
-
 def _stored_family(family: Family) -> str | Tensor:
     if isinstance(family, Mixed):
         return family.counts
@@ -108,11 +104,11 @@ def _stored_family(family: Family) -> str | Tensor:
     return "counts" if isinstance(family, Counts) else "binary"
 
 
-def _agrees(fit: Fit, means: Tensor) -> bool:
+def _agrees(fit: DesignFit, means: Tensor) -> bool:
     tolerance = 1e-6 * float(means.nan_to_num(0.0).abs().max())
     return is_plain(fit) or _some_means(fit).allclose(means, 0, tolerance, equal_nan=True)
 
 
-def _some_means(fit: Fit) -> Tensor:
+def _some_means(fit: DesignFit) -> Tensor:
     means = fit.design.mean(fit.design.features, fit.theta)
     return means[..., :: 1 + means.shape[-1] // CHECKED_ROWS].contiguous()

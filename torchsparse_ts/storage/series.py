@@ -2,27 +2,28 @@
 
 from collections.abc import Callable
 from dataclasses import asdict, fields, replace
+from functools import singledispatch
 from typing import TypeVar
 
 import torch
 
+from torchsparse_ts.blocks.background import Background
+from torchsparse_ts.blocks.basis import placed
+from torchsparse_ts.blocks.closed_slots import ClosedSlots
+from torchsparse_ts.blocks.increments import Increments
+from torchsparse_ts.blocks.shared_lags import Sharing, mean_term
+from torchsparse_ts.core.family import Gaussian
+from torchsparse_ts.core.run import Run
 from torchsparse_ts.data.clock import Clock
 from torchsparse_ts.data.network import Exposure
 from torchsparse_ts.data.runs import Runs
 from torchsparse_ts.data.series import SeriesData
 from torchsparse_ts.data.trading import TradingClock
-from torchsparse_ts.design.background.parts import Background
-from torchsparse_ts.design.basis import placed
-from torchsparse_ts.design.closed_slots import ClosedSlots
-from torchsparse_ts.design.increments import Increments
-from torchsparse_ts.design.run import Run
-from torchsparse_ts.design.shared import Sharing, mean_term
-from torchsparse_ts.design.shared_fit import Known, SharedFit
-from torchsparse_ts.estimation.family import Gaussian
 from torchsparse_ts.estimation.options import Options
+from torchsparse_ts.estimation.shared_fit import Known
 from torchsparse_ts.fitting.lags import LagFitter
 from torchsparse_ts.fitting.paths import PathFitter, path_process
-from torchsparse_ts.fitting.shared import links_design, process_of
+from torchsparse_ts.fitting.shared import Pooled
 from torchsparse_ts.forecast.diffusion import DiffusionProcess
 from torchsparse_ts.forecast.lags import LagProcess, SharedProcess
 from torchsparse_ts.forecast.paths import Process
@@ -31,16 +32,14 @@ from torchsparse_ts.results.lags import LagResult
 from torchsparse_ts.results.paths import PathResult
 from torchsparse_ts.results.series import SeriesResult
 from torchsparse_ts.results.shared import SharedResult, exposed
-from torchsparse_ts.storage.fits import (
-    Stored,
-    floored,
-    recalling,
-    restored_background,
-    stored_background,
-    stored_fit,
-)
+from torchsparse_ts.storage.fits import Stored, floored, recalling, stored_fit
 
 AnyProcess = TypeVar("AnyProcess", bound=Process)
+
+
+@singledispatch
+def stored_lags(result: LagResult) -> Stored:
+    return stored_series(result)
 
 
 def stored_series(result: SeriesResult) -> Stored:
@@ -58,7 +57,7 @@ def stored_series(result: SeriesResult) -> Stored:
         "fillers": result.data.run.fillers,
         "calendar": result.calendar,
         "fits": [
-            stored_fit(process.fit) | {"background": stored_background(process.background)}
+            stored_fit(process.fit) | {"background": process.background.stored()}
             for process in _distinct(result.process, result.plain)
         ],
     }
@@ -73,7 +72,8 @@ def restored_lags(stored: Stored, fitter: LagFitter) -> LagResult:
     return LagResult(data, *_processes(stored, data.run, process), stored["calendar"])
 
 
-def stored_shared(result: SharedResult) -> Stored:
+@stored_lags.register
+def _stored_shared(result: SharedResult) -> Stored:
     stored = stored_series(result)
     for own, process in zip(stored["fits"], _distinct(result.process, result.plain), strict=True):
         shared = process.shared
@@ -84,28 +84,30 @@ def stored_shared(result: SharedResult) -> Stored:
     return stored | {
         "exposure": result.exposure and [result.exposure.values, result.exposure.times],
         "exposure given": result.was_given,
-        "links": result.estimate.links,
+        "links": result.estimate.design.links,
     }
 
 
 def restored_shared(stored: Stored, sharing_of: Callable[[Runs], Sharing], options: Options) -> SharedResult:
     exposure = stored["exposure"] and Exposure(*stored["exposure"])
     data = _restored_data(stored, counts=exposure is not None)
-    sharing, links = sharing_of(data.given), stored["links"]
+    sharing = sharing_of(data.given)
+    links = stored["links"]
     run = exposed(data.run, data.given, exposure)
     compared = [name for name in sharing.layout(run) if mean_term(name) in stored["fits"][0]["shared"]]
     sharing = replace(sharing, compared=tuple(compared))
     estimates = []
 
-    def process(whole: Run, background: Background, own: Stored) -> SharedProcess:
+    def process(_: Run, background: Background, own: Stored) -> SharedProcess:
         on_links = own["coefficients"][tuple(links.T)]
         theta = torch.cat([on_links, on_links.new_tensor([*own["shared"].values()])])
         known = Known(theta, own["variance parameters"], own["run levels"])
-        estimate = SharedFit.of(replace(sharing, run_levels=background.run_levels), whole, links, known=known)
-        estimates.append(estimate)
-        design = links_design(estimate, background, run, options)
-        fit = recalling(own)(design, Gaussian(), replace(options, variance="constant"))
-        return process_of(estimate, background, run, fit, fit.family)
+        pooled = Pooled.of(sharing, background, run, options.cov_type, links, known=known)
+        estimates.append(pooled.fit)
+        selection = recalling(own)(
+            pooled.links_design(options), Gaussian(), replace(options, variance="constant")
+        )
+        return pooled.process(selection, selection.family)
 
     processes = _processes(stored, run, process)
     return SharedResult(
@@ -121,7 +123,9 @@ def stored_path(result: PathResult) -> Stored:
             "durations": process.fit.design.duration,
             "rates": process.rates,
         }
-    given, run, increments = result.data.given, result.data.run, result.process.increments
+    given = result.data.given
+    run = result.data.run
+    increments = result.process.increments
     steps = [
         run.steps[start : start + len(part.values) - 1]
         for start, part in zip(given.starts, given.parts, strict=True)
@@ -199,7 +203,7 @@ def _processes(
     """The one with the background, and the plain one."""
     processes = []
     for own in stored["fits"]:
-        background = restored_background(own["background"])
+        background = Background.restored(own["background"])
         process = restore(background.added_to(run), background, own)
         processes.append(replace(process, fit=floored(process.fit, own)))
     return processes[0], processes[-1]

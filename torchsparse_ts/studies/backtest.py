@@ -66,7 +66,7 @@ def backtest(
     refit_every : int, optional
         Refit on all earlier rows after this many origins. By default, never.
     window : int, optional
-        Fit on only this many of the latest rows.
+        DesignFit on only this many of the latest rows.
     level, n_paths
         As for `forecast`.
     **fit_params
@@ -167,14 +167,16 @@ class _Forecaster:
 
     @with_autograd
     def forecasts(self, origin: int, steps: int, level: float, n_paths: int) -> pd.DataFrame:
-        result, request = self.result, self._request(origin + steps)
+        result = self.result
+        request = self._request(origin + steps)
         history = self.run.values.iloc[:origin]
         actual = self.run.values.iloc[origin : origin + steps]
         truth = actual.to_numpy()
 
         def scored(paths: Tensor, mean: Any) -> pd.DataFrame:
             # Beyond the first step, the law is the family's with the paths' mean and variance.
-            centre, family = as_tensor(mean).view(truth.shape).T, result.process.fit.family
+            centre = as_tensor(mean).view(truth.shape).T
+            family = result.process.fit.family
             scores = -family.log_density(
                 as_tensor(truth).T, centre, family.variance(centre, paths.var(0, correction=0).T)
             ).T.numpy()
@@ -237,7 +239,8 @@ def _continued(fits: np.ndarray, history: np.ndarray, steps: int) -> np.ndarray:
 
 
 def _errors(forecasts: pd.DataFrame) -> pd.DataFrame:
-    actual, by_steps = forecasts["actual"], forecasts["steps"]
+    actual = forecasts["actual"]
+    by_steps = forecasts["steps"]
     means = forecasts[["mean", *BASELINES, "sparse"]].rename(columns={"mean": "model"})
     table = means.sub(actual, axis=0).pow(2).groupby(by_steps).mean().pow(0.5)
     scores = forecasts[["crps", "log score"]].groupby(by_steps).mean().rename(columns={"crps": "CRPS"})

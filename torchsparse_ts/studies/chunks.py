@@ -25,14 +25,17 @@ class ChunkFolder:
     """Opens or starts the folder of the run that `settings` describe, and refuses any other run's."""
 
     def __init__(self, path: str | os.PathLike, settings: dict[str, Any]) -> None:
-        self.path, text = Path(path), json.dumps({"format": FORMAT, **settings}, indent=1)
+        self.path = Path(path)
+        text = json.dumps({"format": FORMAT, **settings}, indent=1)
         self.path.mkdir(parents=True, exist_ok=True)
-        record, has_chunks = self.path / "settings.json", any(self.path.glob("chunk-*.npz"))
+        record = self.path / "settings.json"
+        has_chunks = any(self.path.glob("chunk-*.npz"))
         if not record.exists():
             if has_chunks:
                 raise ValueError(f"{self.path} holds chunks but no settings.json; choose another folder.")
             write_whole(record, lambda file: file.write(text.encode()))
-        stored, wanted = _settings_in(record), json.loads(text)
+        stored = _settings_in(record)
+        wanted = json.loads(text)
         if stored.get("format") != FORMAT:
             raise ValueError(
                 f"{record} has format {stored.get('format')}; this release reads format {FORMAT}."

@@ -61,17 +61,21 @@ def monte_carlo(
             f"A study has at most {MAX_REPLICATIONS:,} replications and {MAX_CHUNKS:,} chunks; got "
             f"{replications:,} in chunks of {chunk_size:,}."
         )
-    settings, device = dict(settings or {}), choose_device(device, None, math.inf)
+    settings = dict(settings or {})
+    device = choose_device(device, None, math.inf)
     if isinstance(study, partial) and not study.args:
-        settings, study = study.keywords | settings, study.func
-    name, (rank, n_workers) = getattr(study, "__qualname__", type(study).__name__), workers.rank_and_count()
+        settings = study.keywords | settings
+        study = study.func
+    name = getattr(study, "__qualname__", type(study).__name__)
+    (rank, n_workers) = workers.rank_and_count()
     run = {"study": name, "replications": replications, "chunk_size": chunk_size, "seed": seed}
     run |= {"device": device.type, "settings": settings}
     folder = None if out is None else ChunkFolder(out, _recordable(study, run))
 
     def computed(number: int) -> Results:
         state = np.random.SeedSequence([seed, number]).generate_state(1, np.uint64)
-        size, generator = min(chunk_size, replications - number * chunk_size), torch.Generator(device)
+        size = min(chunk_size, replications - number * chunk_size)
+        generator = torch.Generator(device)
         # So that a study's plain "cuda" means this worker's GPU.
         with torch.cuda.device(device if device.type == "cuda" else -1):
             return _checked(study(size, generator.manual_seed(int(state[0])), **settings), size)

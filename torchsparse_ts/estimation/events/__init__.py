@@ -1,1 +1,1 @@
-"""Point processes by their exact likelihood, whose rows are the events themselves."""
+"""Evaluation processes by their exact likelihood, whose rows are the events themselves."""

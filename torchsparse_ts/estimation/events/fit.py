@@ -11,14 +11,13 @@ from numpy import ndarray
 from scipy.optimize import minimize_scalar
 from torch import Tensor
 
-from torchsparse_ts.estimation.coefficients import Coefficients
-from torchsparse_ts.estimation.events.likelihood import Cells, Point, Target
+from torchsparse_ts.core.estimates import Estimates
+from torchsparse_ts.core.fit import Fit, is_papers
+from torchsparse_ts.core.terms import Terms
+from torchsparse_ts.estimation.events.likelihood import Cells, Evaluation, Target
 from torchsparse_ts.estimation.events.record import Record
 from torchsparse_ts.estimation.events.scores import Scores
 from torchsparse_ts.estimation.events.selection import Selected, Selector
-from torchsparse_ts.estimation.fit import is_papers
-from torchsparse_ts.estimation.infer.estimates import Estimates
-from torchsparse_ts.estimation.terms import Terms
 from torchsparse_ts.linalg.devices import CPU
 
 MAX_SIZE_EFFECT = 3.0  # for each standard deviation of the sizes
@@ -35,7 +34,7 @@ class Joint:
 
 
 @dataclass(frozen=True, eq=False)
-class Problem:
+class EventModel:
     """`terms` are a record's without its last block, and with any common source's after the baseline's.
 
     The last one is the baseline's mean over the windows.
@@ -51,9 +50,11 @@ class Problem:
     @cached_property
     def places(self) -> ndarray:
         """Where each term is among a `Target`'s."""
-        record, rest = self.record, np.arange(len(self.terms) - self.n_kernel) + self.record.exposure.size
+        record = self.record
+        rest = np.arange(len(self.terms) - self.n_kernel) + self.record.exposure.size
         kernels = np.arange(self.n_kernel).reshape(record.n_blocks, -1)
-        main, common = kernels[:, : record.n_marks], kernels[:, record.n_marks :]
+        main = kernels[:, : record.n_marks]
+        common = kernels[:, record.n_marks :]
         return np.concatenate([main.ravel(), rest[:-1], common.ravel(), rest[-1:]])
 
     @property
@@ -71,14 +72,15 @@ class Problem:
         wide[self.places] = values
         return wide
 
-    def weighted(self, sizes: ndarray, effect: float) -> "Problem":
+    def weighted(self, sizes: ndarray, effect: float) -> "EventModel":
         weights = np.exp(effect * (sizes - sizes.max()))
         return replace(self, record=replace(self.record, weights=weights / weights.mean()))
 
-    def joint(self, point: Point, bounded: bool = False) -> Joint:
+    def joint(self, point: Evaluation, bounded: bool = False) -> Joint:
         """With the baseline's mean in place of its constant, by the delta method."""
         coef, covariance = point.unbounded()
-        terms, change = point.terms, np.eye(len(coef))
+        terms = point.terms
+        change = np.eye(len(coef))
         change[-1, len(point.heights) :] = (terms.time * point.baseline[1]) @ terms.columns / terms.time.sum()
         at_point = np.append(point.coef[:-1], terms.time @ point.baseline[0] / terms.time.sum())
         estimate = at_point if bounded else at_point + change @ (coef - point.coef)
@@ -88,7 +90,7 @@ class Problem:
 
 
 @dataclass(frozen=True, eq=False)
-class Kernels:
+class TargetFit:
     """One target's fit. `latent` is a `Target`'s θ, and `whole` has every block of the `sources`."""
 
     latent: ndarray
@@ -105,15 +107,18 @@ class Kernels:
     beyond: float  # the z of its kernels in the block after the last
 
     @classmethod
-    def of(cls, problem: Problem, selector: Selector, found: Selected) -> "Kernels":
-        point, count, record = found.point, len(found.point.heights), problem.record
+    def of(cls, problem: EventModel, selector: Selector, found: Selected) -> "TargetFit":
+        point = found.point
+        count = len(found.point.heights)
+        record = problem.record
         active = point.theta != 0
         active[point.terms.index[count:]] = True
         whole = point.freed(selector.used(found.sources))
         later = np.zeros(len(active), dtype=bool)
         later[problem.n_kernel :][: record.n_sources] = found.sources
         wider = whole.freed(later)
-        (coef, covariance), asked = wider.unbounded(), later[wider.terms.index]
+        (coef, covariance) = wider.unbounded()
+        asked = later[wider.terms.index]
         return cls(
             point.theta,
             np.isin(np.arange(len(active)), point.terms.index),
@@ -130,71 +135,93 @@ class Kernels:
         )
 
 
-class EventFit(Coefficients):
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class EventFit(Fit):
     """A batch of targets, with no batch dimension for one. `size_effect` is an estimate and its error."""
 
-    variance_name = "point process"
     advice = "Look for times that are heaped or recorded twice, or name fewer terms in deterministic."
-    errors = "the inverse information, times any excess dispersion"
 
-    def __init__(self, problem: Problem, targets: list[Kernels], size_effect: tuple[float, float]) -> None:
-        self.problem, self.targets, self.size_effect, self.terms = (
-            problem,
-            targets,
-            size_effect,
-            problem.terms,
-        )
-        self.workplace = None if problem.device == CPU else problem.device
-        self.theta = self._spread(lambda each: each.support.estimate)
-        self.theta_stderr = self._spread(lambda each: np.sqrt(each.support.covariance.diagonal()))
-        self.active, self.batch = self._spread(lambda each: 1.0) > 0, self.theta.shape[:-1]
-        others, main = (0, len(self.terms) - self.terms.n_main), np.s_[:-1, : len(targets)]
-        self.dantzig_theta = self._stacked([np.pad(each.first[main].ravel(), others) for each in targets])
-        self.bound = self._stacked([np.pad(each.bound[main].ravel(), others) for each in targets])
-        self.steps_converged, self.h, self.n_rows = (
-            self._stacked([getattr(each, name) for each in targets])
-            for name in ("converged", "dispersion", "count")
-        )
-        self.h, self.power = self.h.unsqueeze(-1), torch.ones(1)
+    problem: EventModel
+    targets: list[TargetFit]
+    size_effect: tuple[float, float]
 
     @classmethod
-    def of(cls, problem: Problem, sizes: ndarray) -> "EventFit":
-        targets, effect = _selected(problem), (np.nan, np.nan)
+    def of(cls, problem: EventModel, sizes: ndarray) -> "EventFit":
+        targets = _selected(problem)
+        effect = np.nan, np.nan
         # The kernels that are found depend on the weights, and the best weights on the kernels.
         for _ in range(SIZE_ROUNDS if np.ptp(sizes) else 0):
             effect = _size_effect(problem, targets, sizes)
             problem = problem.weighted(sizes, np.nan_to_num(effect[0]))
             targets = _selected(problem)
-        return cls(problem, targets, effect)
+        return cls.joining(problem, targets, effect)
 
-    def estimates(self, terms: Any, method: str = "double") -> Estimates:
-        index = np.broadcast_to(terms, (len(self.targets), np.shape(terms)[-1]))
-        if is_papers(method):
-            return Estimates(
-                self.theta.gather(-1, self._stacked(index)),
-                self.theta_stderr.gather(-1, self._stacked(index)),
-            )
-        found = np.zeros((2, *index.shape))
+    @classmethod
+    def joining(
+        cls, problem: EventModel, targets: list[TargetFit], size_effect: tuple[float, float]
+    ) -> "EventFit":
+        theta, stderr, active, first, bound = np.zeros((5, len(targets), len(problem.terms)))
+        for mark, each in enumerate(targets):
+            theta[mark, each.support.index] = each.support.estimate
+            stderr[mark, each.support.index] = np.sqrt(each.support.covariance.diagonal())
+            active[mark, each.support.index] = 1.0
+            first[mark, : problem.terms.n_main] = each.first[:-1, : len(targets)].ravel()
+            bound[mark, : problem.terms.n_main] = each.bound[:-1, : len(targets)].ravel()
+        return cls(
+            problem=problem,
+            targets=targets,
+            size_effect=size_effect,
+            theta=_stacked(theta),
+            theta_stderr=_stacked(stderr),
+            active=_stacked(active) > 0,
+            dantzig_theta=_stacked(first),
+            bound=_stacked(bound),
+            h=_stacked([[each.dispersion] for each in targets]),
+            power=torch.ones(1),
+            steps_converged=_stacked([each.converged for each in targets]),
+            workplace=None if problem.device == CPU else problem.device,
+        )
+
+    @property
+    def terms(self) -> Terms:
+        return self.problem.terms
+
+    @property
+    def n_rows(self) -> Tensor:
+        return _stacked([each.count for each in self.targets])
+
+    @property
+    def variance_name(self) -> str:
+        return "point process"
+
+    @property
+    def errors(self) -> str:
+        return "the inverse information, times any excess dispersion"
+
+    def refitted(self, index: Tensor) -> Estimates:
+        asked = index.expand(len(self.targets), -1).numpy()
+        estimate, stderr = np.zeros((2, *asked.shape))
         for mark, point in enumerate(self._points()):
-            n_marks = self.problem.record.n_marks
             # A kernel's blocks are refitted together.
-            for source in np.unique(
-                own := np.where(index[mark] < self.terms.n_main, index[mark] % n_marks, -1)
-            ):
-                joint = self._joint(mark, index[mark, own == source], point)
-                at = joint.index.searchsorted(index[mark, own == source])
-                found[:, mark, own == source] = joint.estimate[at], np.sqrt(joint.covariance.diagonal()[at])
-        return Estimates(self._stacked(found[0]), self._stacked(found[1]))
+            source_of = np.where(asked[mark] < self.terms.n_main, asked[mark] % len(self.targets), -1)
+            for source in np.unique(source_of):
+                own = source_of == source
+                joint = self._joint(mark, asked[mark, own], point)
+                at = joint.index.searchsorted(asked[mark, own])
+                estimate[mark, own] = joint.estimate[at]
+                stderr[mark, own] = np.sqrt(joint.covariance.diagonal()[at])
+        return Estimates(_stacked(estimate), _stacked(stderr))
 
     def contrasts(self, weights: Any, method: str = "double") -> tuple[Tensor, Tensor]:
         """`weights` are (q, p), or (targets, q, p)."""
-        rows, parts = np.broadcast_to(weights, (len(self.targets), *np.shape(weights)[-2:])), []
+        rows = np.broadcast_to(weights, (len(self.targets), *np.shape(weights)[-2:]))
+        parts = []
         for mark, point in enumerate(self._points()):
             involved = np.flatnonzero(rows[mark].any(0))
             joint = self.targets[mark].support if is_papers(method) else self._joint(mark, involved, point)
             own = rows[mark][:, joint.index]
             parts.append((own @ joint.estimate, own @ joint.covariance @ own.T))
-        estimate, covariance = map(self._stacked, zip(*parts, strict=True))
+        estimate, covariance = map(_stacked, zip(*parts, strict=True))
         return estimate, covariance
 
     @cached_property
@@ -220,42 +247,39 @@ class EventFit(Coefficients):
         kernels = np.stack([each.latent[: self.problem.n_kernel] for each in self.targets], 1)
         return kernels.reshape(record.n_blocks, record.n_sources, -1)[:, record.n_marks :].sum(1)
 
-    def _points(self) -> Iterator[Callable[[], Point]]:
+    def _points(self) -> Iterator[Callable[[], Evaluation]]:
         """For each target, a way to its fit. Its rows are built again only if that is taken."""
         for mark, each in enumerate(self.targets):
             yield cache(partial(self._point, mark, each))
 
-    def _point(self, mark: int, each: Kernels) -> Point:
+    def _point(self, mark: int, each: TargetFit) -> Evaluation:
         selector = next(self.problem.selectors([mark]))
         return selector.target.at(selector.used(each.sources), each.latent)
 
-    def _joint(self, mark: int, involved: ndarray, point: Callable[[], Point]) -> Joint:
+    def _joint(self, mark: int, involved: ndarray, point: Callable[[], Evaluation]) -> Joint:
         if np.isin(involved, self.targets[mark].whole.index).all():
             return self.targets[mark].whole
-        more, n_main = np.isin(np.arange(len(self.terms)), involved), self.terms.n_main
+        more = np.isin(np.arange(len(self.terms)), involved)
+        n_main = self.terms.n_main
         more[:n_main] = np.isin(self.terms.source[:n_main], self.terms.source[involved])
         return self.problem.joint(point().freed(self.problem.widened(more)))
 
-    def _spread(self, values: Callable[[Kernels], Any]) -> Tensor:
-        table = np.zeros((len(self.targets), len(self.terms)))
-        for row, each in zip(table, self.targets, strict=True):
-            row[each.support.index] = values(each)
-        return self._stacked(table)
 
-    @staticmethod
-    def _stacked(parts: Any) -> Tensor:
-        return torch.from_numpy(np.array(parts)).squeeze(0)
+def _stacked(parts: Any) -> Tensor:
+    return torch.from_numpy(np.array(parts)).squeeze(0)
 
 
-def _selected(problem: Problem) -> list[Kernels]:
-    targets = [Kernels.of(problem, selector, selector.selected()) for selector in problem.selectors()]
+def _selected(problem: EventModel) -> list[TargetFit]:
+    targets = [TargetFit.of(problem, selector, selector.selected()) for selector in problem.selectors()]
     own = np.array([each.sources[mark] for mark, each in enumerate(targets)])
     for selector in problem.selectors(np.flatnonzero(~own & own.any()).tolist()):
-        targets[selector.mark] = Kernels.of(problem, selector, replace(selector, usual=own.mean()).selected())
+        targets[selector.mark] = TargetFit.of(
+            problem, selector, replace(selector, usual=own.mean()).selected()
+        )
     return targets
 
 
-def _size_effect(problem: Problem, targets: list[Kernels], sizes: ndarray) -> tuple[float, float]:
+def _size_effect(problem: EventModel, targets: list[TargetFit], sizes: ndarray) -> tuple[float, float]:
     """By the profile likelihood, and its error by that one's curvature. NaN if no event triggers any."""
     if not any(each.latent[: problem.n_kernel].any() for each in targets):
         return np.nan, np.nan

@@ -87,22 +87,23 @@ class Target:
     def n_terms(self) -> int:
         return self.sums.shape[1] + self.cells.columns.shape[1]
 
-    def at(self, used: ndarray, theta: ndarray) -> "Point":
-        return Point(Chosen(self, np.flatnonzero(used)), theta[used])
+    def at(self, used: ndarray, theta: ndarray) -> "Evaluation":
+        return Evaluation(UsedTerms(self, np.flatnonzero(used)), theta[used])
 
-    def fitted(self, used: ndarray, theta: ndarray, tolerance: float = TOLERANCE) -> "Point":
+    def fitted(self, used: ndarray, theta: ndarray, tolerance: float = TOLERANCE) -> "Evaluation":
         """The likeliest θ on the `used` terms, by Newton's method within the bounds."""
-        terms = Chosen(self, np.flatnonzero(used))
-        point = Point(terms, theta[terms.index])
+        terms = UsedTerms(self, np.flatnonzero(used))
+        point = Evaluation(terms, theta[terms.index])
         if not np.isfinite(point.value):
-            point = Point(terms, np.append(np.zeros(len(terms.index) - 1), self.rate))
+            point = Evaluation(terms, np.append(np.zeros(len(terms.index) - 1), self.rate))
         for _ in range(MAX_STEPS):
             step = point.step()
-            trials = (Point(terms, point.coef + step / 2**halved) for halved in range(MAX_HALVINGS))
-            last, point = point, next((trial for trial in trials if trial.value >= point.value), point)
+            trials = (Evaluation(terms, point.coef + step / 2**halved) for halved in range(MAX_HALVINGS))
+            last = point
+            point = next((trial for trial in trials if trial.value >= point.value), point)
             if point.value - last.value < tolerance:
                 return point
-        return Point(terms, point.coef, converged=False)
+        return Evaluation(terms, point.coef, converged=False)
 
 
 def _flat(sums: ndarray, mark: int, common: bool) -> ndarray:
@@ -113,20 +114,29 @@ def _flat(sums: ndarray, mark: int, common: bool) -> ndarray:
     return sums.reshape(*sums.shape[:-2], sums.shape[-2] * sums.shape[-1])
 
 
-class Chosen:
+class UsedTerms:
     """The columns of the terms at `index`, which end with the constant."""
 
     def __init__(self, target: Target, index: ndarray) -> None:
-        self.target, self.index, count = target, index, target.sums.shape[1]
-        kernel, others = index[index < count], index[index >= count] - count
-        self.sums, self.columns = target.sums.T[kernel].astype(float), target.cells.columns[:, others]
+        self.target = target
+        self.index = index
+        count = target.sums.shape[1]
+        kernel = index[index < count]
+        others = index[index >= count] - count
+        self.sums = target.sums.T[kernel].astype(float)
+        self.columns = target.cells.columns[:, others]
         self.exposure = target.exposure[kernel]
         self.sampled = None if target.sampled is None else target.sampled[:, kernel].astype(float)
-        self.cell, self.time, self.of_sample = target.cell, target.cells.time, target.cells.of_sample
-        least, varies = target.cells.least_events / self.time.sum(), len(others) > 1
+        self.cell = target.cell
+        self.time = target.cells.time
+        self.of_sample = target.cells.of_sample
+        least = target.cells.least_events / self.time.sum()
+        varies = len(others) > 1
         if not varies:
-            self.columns, self.time = self.columns[:1], self.time.sum(keepdims=True)
-            self.cell, self.of_sample = 0 * self.cell, 0 * self.of_sample
+            self.columns = self.columns[:1]
+            self.time = self.time.sum(keepdims=True)
+            self.cell = 0 * self.cell
+            self.of_sample = 0 * self.of_sample
         # As if that many events had been spread evenly, so that hours with none do not drive θ without bound.
         self.prior: float = least * varies
         self.knee: float = target.cells.knee * target.rate if varies else least
@@ -137,8 +147,8 @@ class Chosen:
 
 
 @dataclass(frozen=True, eq=False)
-class Point:
-    terms: Chosen
+class Evaluation:
+    terms: UsedTerms
     coef: ndarray
     converged: bool = True
 
@@ -180,8 +190,11 @@ class Point:
 
     def slopes(self, rows: slice = slice(None)) -> ndarray:
         """∂ log λ at the events, (k, n)."""
-        terms, count, unit = self.terms, len(self.heights), 1 / self.rates[rows]
-        slopes, cell = np.empty((len(self.coef), len(unit))), terms.cell[rows]
+        terms = self.terms
+        count = len(self.heights)
+        unit = 1 / self.rates[rows]
+        slopes = np.empty((len(self.coef), len(unit)))
+        cell = terms.cell[rows]
         np.multiply(terms.sums[:, rows], unit, out=slopes[:count])
         np.multiply(terms.columns[cell].T, self.baseline[1][cell] * unit, out=slopes[count:])
         return slopes
@@ -189,10 +202,13 @@ class Point:
     @cached_property
     def expected(self) -> ndarray:
         """∂∫λ for all q sums, and then for the baseline's own terms."""
-        terms, (below, _) = self.terms, self.cut_off
-        sums, columns = terms.target.exposure, (terms.time * self.baseline[1]) @ terms.columns
+        terms = self.terms
+        (below, _) = self.cut_off
+        sums = terms.target.exposure
+        columns = (terms.time * self.baseline[1]) @ terms.columns
         if terms.target.sampled is not None and len(below):
-            share, cell = terms.time.sum() / len(terms.of_sample), terms.of_sample[below]
+            share = terms.time.sum() / len(terms.of_sample)
+            cell = terms.of_sample[below]
             sums = (sums - share * terms.target.sampled[below].sum(0)).clip(0)
             columns = columns - share * self.baseline[1][cell] @ terms.columns[cell]
         return np.append(sums, columns)
@@ -200,12 +216,14 @@ class Point:
     @cached_property
     def newton(self) -> tuple[ndarray, ndarray]:
         """The score and the information. A block that no event fell in counts as if one had."""
-        terms, count = self.terms, len(self.heights)
+        terms = self.terms
+        count = len(self.heights)
         score = -np.append(self.expected[terms.index[:count]], self.expected[terms.target.sums.shape[1] :])
         information = np.zeros((len(score), len(score)))
         for start in range(0, len(self.rates), CHUNK_ROWS):
             slopes = self.slopes(slice(start, start + CHUNK_ROWS))
-            score, information = score + slopes.sum(1), information + slopes @ slopes.T
+            score = score + slopes.sum(1)
+            information = information + slopes @ slopes.T
         low = self.baseline[1] < 1
         score[count:] += terms.prior * terms.time / self.baseline[0].clip(terms.knee) @ terms.columns
         curvature = (terms.time * self.baseline[1])[low] / terms.knee
@@ -233,7 +251,7 @@ class Point:
         scales = scale * scale[:, None]
         return np.linalg.inv(self.newton[1] / scales + RIDGE * np.eye(len(scale))) / scales
 
-    def freed(self, used: ndarray) -> "Point":
+    def freed(self, used: ndarray) -> "Evaluation":
         """The same θ, with more terms `used`."""
         return self.terms.target.at(used | np.isin(np.arange(len(used)), self.terms.index), self.theta)
 

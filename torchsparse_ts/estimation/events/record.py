@@ -66,7 +66,8 @@ class Record:
         """(bins, blocks + 1, sources) at these bins, in single precision, which holds counts exactly."""
         shape = len(at), len(self.edges) - 1, self.n_sources
         require_memory(2 * math.prod(shape), f"{len(at):,} events with {shape[1] * shape[2]:,} terms", CPU)
-        rows, passed = np.empty(shape, np.float32), np.zeros(len(self.edges), np.int64)
+        rows = np.empty(shape, np.float32)
+        passed = np.zeros(len(self.edges), np.int64)
         running = np.zeros((len(self.edges) + 1, self.n_sources))
         ready(_fill, SIGNATURE)(
             self.bins,
@@ -105,6 +106,7 @@ def _fill(
                 event += 1
             passed[edge] = event
         for block in range(rows.shape[1]):
-            sums, into = running[block + 1], rows[row, block]
+            sums = running[block + 1]
+            into = rows[row, block]
             for mark in range(len(into)):
                 into[mark] = sums[mark]

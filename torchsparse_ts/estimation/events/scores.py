@@ -7,7 +7,7 @@ import numpy as np
 from numpy import ndarray
 from scipy import special
 
-from torchsparse_ts.estimation.events.likelihood import CHUNK_ROWS, Point
+from torchsparse_ts.estimation.events.likelihood import CHUNK_ROWS, Evaluation
 from torchsparse_ts.linalg.compiler import entry_point, ready
 
 SIGNATURE = "(f4[:, :, ::1], f8[::1], f8[:, :, ::1])"
@@ -25,17 +25,20 @@ def shapes_of(edges: ndarray) -> ndarray:
 class Scores:
     """For each source and each of `shapes` (blocks + 1, m): what adding it to the fit at `point` would do."""
 
-    point: Point
+    point: Evaluation
     shapes: ndarray
     sources: slice = field(default_factory=lambda: slice(None))
 
     @cached_property
     def _sums(self) -> tuple[ndarray, ndarray, ndarray]:
         """Σx/λ (blocks, sources), Σxxᵀ/λ² for each source, and the same with the fit's terms."""
-        target, point = self.point.terms.target, self.point
+        target = self.point.terms.target
+        point = self.point
         sums = target.sums.reshape(-1, *target.record.exposure.shape)[..., self.sources]
-        (_, blocks, count), unit = sums.shape, target.rate / point.rates
-        grams, crossed = np.zeros((blocks, blocks, count)), np.zeros((len(point.coef) + 1, blocks * count))
+        (_, blocks, count) = sums.shape
+        unit = target.rate / point.rates
+        grams = np.zeros((blocks, blocks, count))
+        crossed = np.zeros((len(point.coef) + 1, blocks * count))
         for start in range(0, len(unit), CHUNK_ROWS):
             rows = slice(start, start + CHUNK_ROWS)
             part = np.ascontiguousarray(sums[rows])
@@ -73,13 +76,12 @@ class Scores:
         observed, grams, _ = self._sums
         expected = self.point.expected[: self.point.terms.target.sums.shape[1]].reshape(len(observed), -1)
         expected = expected[:, self.sources].T @ self.shapes
-        observed, one = observed.T @ self.shapes, 1 / self.point.terms.target.rate
+        observed = observed.T @ self.shapes
+        one = 1 / self.point.terms.target.rate
         whole = (grams @ self.shapes * self.shapes).sum(1)
         left = whole - (self.inverse @ self.overlap * self.overlap).sum(1)
-        usable, jump = (
-            left >= SPANNED * whole,
-            np.divide(whole, observed, out=np.full_like(whole, one), where=observed > 0),
-        )
+        usable = left >= SPANNED * whole
+        jump = np.divide(whole, observed, out=np.full_like(whole, one), where=observed > 0)
         variance = (left + jump**2 / 3) * ((expected + jump / 3) / (observed + jump / 3)) ** (2 / 3)
         spread = np.sqrt(self.point.dispersion * np.where(usable, variance, np.inf))
         return (observed - expected) / spread, spread
@@ -96,7 +98,8 @@ class Scores:
 
     def correlations(self, sources: ndarray, shape: ndarray) -> ndarray:
         """Of the scores of these sources, each with its shape, given the fit's terms."""
-        target, point = self.point.terms.target, self.point
+        target = self.point.terms.target
+        point = self.point
         sums = target.sums.reshape(len(target.sums), len(self.shapes), -1)[..., sources]
         columns = (
             np.einsum("nbs,bs->ns", sums, self.shapes[:, shape].astype(np.float32)) / point.rates[:, None]
@@ -115,6 +118,8 @@ def _add_grams(sums: ndarray, weights: ndarray, grams: ndarray) -> None:
         weight = weights[row]
         for block in range(len(grams)):
             for other in range(block + 1):
-                first, second, into = sums[row, block], sums[row, other], grams[block, other]
+                first = sums[row, block]
+                second = sums[row, other]
+                into = grams[block, other]
                 for source in range(len(into)):
                     into[source] += weight * (first[source] * second[source])

@@ -8,7 +8,7 @@ import torch
 from numpy import ndarray
 from scipy import special
 
-from torchsparse_ts.estimation.events.likelihood import ROUGH, Point, Target
+from torchsparse_ts.estimation.events.likelihood import ROUGH, Evaluation, Target
 from torchsparse_ts.estimation.events.scores import Scores, shapes_of
 from torchsparse_ts.estimation.select.kernels import reach_of
 from torchsparse_ts.linalg.matrix import Dense
@@ -28,7 +28,7 @@ SHAPE_ENDS = 0.1  # A kernel runs at least as far as its best shape keeps this s
 class Selected:
     """The `point` on trimmed kernels; the first Dantzig solution and its bound, (blocks + 1, sources)."""
 
-    point: Point
+    point: Evaluation
     sources: ndarray
     first: ndarray
     bound: ndarray
@@ -72,11 +72,10 @@ class Selector:
     def selected(self) -> Selected:
         # A burst can hide a mark's own kernel, so that one starts in the fit.
         sources = np.arange(self.target.record.n_sources) == self.mark
-        point, shape = (
-            self.target.fitted(self.used(sources), np.zeros(self.target.n_terms), ROUGH),
-            np.zeros(len(sources), int),
-        )
-        seen, screens = {sources.tobytes()}, []
+        point = self.target.fitted(self.used(sources), np.zeros(self.target.n_terms), ROUGH)
+        shape = np.zeros(len(sources), int)
+        seen = {sources.tobytes()}
+        screens = []
         for _ in range(MAX_PASSES):
             scores = Scores(point, self.shapes)
             z, best = scores.best(self.signed)
@@ -84,7 +83,8 @@ class Selector:
             offered = (screens[-1][0] != 0).any(0)
             if screens[1:] and not (offered & (np.abs(z) > self.cutoffs)).any():
                 break
-            shape[offered], sources = best[offered], sources | offered
+            shape[offered] = best[offered]
+            sources = sources | offered
             point, sources = self._pruned(
                 self.target.fitted(self.used(sources), point.theta, ROUGH), sources, shape
             )
@@ -95,7 +95,7 @@ class Selector:
         point = self.target.fitted(self._trimmed(point, sources, shape), point.theta)
         return Selected(point, sources, first, bound, all(screen[2] for screen in screens))
 
-    def tested(self, point: Point, sources: ndarray, source: int) -> tuple[Point, float, int]:
+    def tested(self, point: Evaluation, sources: ndarray, source: int) -> tuple[Evaluation, float, int]:
         """The fit without one of its `sources`, and that one's z and shape."""
         used = self.used(sources)
         used[source : self.target.sums.shape[1] : len(sources)] = False
@@ -105,24 +105,24 @@ class Selector:
 
     def _screened(self, scores: Scores, z: ndarray, shape: ndarray) -> tuple[ndarray, ndarray, bool]:
         """Each source is one column of the Dantzig problem: its blocks, weighted by its best shape."""
-        lam, spread = SCREEN * self.cutoffs.max(), scores.standardised[1][np.arange(len(z)), shape]
-        strong, solution, solved = (
-            np.flatnonzero((np.abs(z) if self.signed else z) > lam),
-            np.zeros(len(z)),
-            True,
-        )
+        lam = SCREEN * self.cutoffs.max()
+        spread = scores.standardised[1][np.arange(len(z)), shape]
+        strong = np.flatnonzero((np.abs(z) if self.signed else z) > lam)
+        solution = np.zeros(len(z))
+        solved = True
         if len(strong):
             matrix, b = (
                 torch.from_numpy(part).to(self.device)
                 for part in (scores.correlations(strong, shape[strong]), z[strong])
             )
             found = solve(Dense(matrix), b, b.new_tensor(lam), self.solver)
-            solution[strong], solved = found.theta.nan_to_num(0.0).cpu().numpy(), bool(found.converged)
+            solution[strong] = found.theta.nan_to_num(0.0).cpu().numpy()
+            solved = bool(found.converged)
         solution = solution if self.signed else solution.clip(0)
         bound = np.tile(lam * spread / self.target.cells.time.sum(), (len(self.shapes), 1))
         return self.shapes[:, shape] * solution * scores.point.dispersion / spread, bound, solved
 
-    def _pruned(self, point: Point, sources: ndarray, shape: ndarray) -> tuple[Point, ndarray]:
+    def _pruned(self, point: Evaluation, sources: ndarray, shape: ndarray) -> tuple[Evaluation, ndarray]:
         """Weakest first. `shape` is brought up to date."""
         sources, doubtful = sources.copy(), sources.copy()
         while doubtful.any():
@@ -132,28 +132,30 @@ class Selector:
                 break
             source = int(np.where(doubtful, t, np.inf).argmin())
             without, z, shape[source] = self.tested(point, sources, source)
-            doubtful[source], sources[source] = False, (abs(z) if self.signed else z) > self.cutoffs[source]
+            doubtful[source] = False
+            sources[source] = (abs(z) if self.signed else z) > self.cutoffs[source]
             point = point if sources[source] else self.target.fitted(self.used(sources), without.theta, ROUGH)
         return point, sources
 
-    def _wald(self, point: Point) -> ndarray:
+    def _wald(self, point: Evaluation) -> ndarray:
         """For each source, the larger t of its integral and of its best block."""
-        record, (coef, covariance) = self.target.record, point.unbounded()
+        record = self.target.record
+        (coef, covariance) = point.unbounded()
         block, source = np.divmod(point.terms.index[: len(point.heights)], record.n_sources)
         own = source == np.arange(record.n_sources)[:, None]
-        coef, covariance, weights = (
-            coef[: len(block)],
-            covariance[: len(block), : len(block)],
-            own * np.diff(record.edges)[block],
-        )
+        coef = coef[: len(block)]
+        covariance = covariance[: len(block), : len(block)]
+        weights = own * np.diff(record.edges)[block]
         whole = weights @ coef / np.sqrt((weights @ covariance * weights).sum(1).clip(1e-300))
         t = np.column_stack([whole, own * coef / np.sqrt(covariance.diagonal())])
         return (np.abs(t) if self.signed else t).max(1)
 
-    def _trimmed(self, point: Point, sources: ndarray, shape: ndarray) -> ndarray:
-        record, count = self.target.record, len(point.heights)
+    def _trimmed(self, point: Evaluation, sources: ndarray, shape: ndarray) -> ndarray:
+        record = self.target.record
+        count = len(point.heights)
         coef, covariance = (torch.from_numpy(part) for part in point.unbounded())
-        index, size = torch.from_numpy(point.terms.index[:count]), record.n_blocks * record.n_sources
+        index = torch.from_numpy(point.terms.index[:count])
+        size = record.n_blocks * record.n_sources
         slots = coef[:count], covariance[:count, :count], index, index >= 0
         reached = (
             reach_of(*slots, size + 1, record.n_sources, self.signed).numpy().reshape(record.n_blocks, -1)

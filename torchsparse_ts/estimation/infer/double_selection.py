@@ -13,13 +13,15 @@ import torch
 from torch import Tensor
 from torch.nn.functional import one_hot
 
+from torchsparse_ts.core.design import Design, shift_intercept
 from torchsparse_ts.estimation.batches import in_parts, room_on
-from torchsparse_ts.estimation.design import WORKING_COLUMNS, Design, shift_intercept
+from torchsparse_ts.estimation.designs import WORKING_COLUMNS
+from torchsparse_ts.estimation.digests import wald
 from torchsparse_ts.estimation.infer.many_refits import refit_groups
 from torchsparse_ts.estimation.infer.neighbours import neighbours
 from torchsparse_ts.estimation.linearised import Linearised, Regression
+from torchsparse_ts.estimation.objectives.score import WeightedScore, scores_of
 from torchsparse_ts.estimation.sandwich import classical_covariance, covariance
-from torchsparse_ts.estimation.score import WeightedScore
 from torchsparse_ts.estimation.select.candidates import MAX_SHARE_OF_ROWS, largest
 from torchsparse_ts.linalg.compiler import on_threads
 from torchsparse_ts.linalg.rows import apply, take
@@ -59,16 +61,22 @@ def refit_each_group(
     shared = design.drift.is_linear and design.features.batch.numel() == 1
     table = Local(design, fit).neighbours(terms) if shared and table is None else table
 
-    def work(design: Design, fit: SecondStep, flat: Tensor) -> dict[str, Tensor]:
-        local, groups = Local(design, fit), flat.expand(*design.batch, -1).unflatten(-1, (m, g))
+    def work(design: Design, fit: SecondStep, flat: Tensor) -> Tensor:
+        local = Local(design, fit)
+        groups = flat.expand(*design.batch, -1).unflatten(-1, (m, g))
         near = local.neighbours(terms) if table is None else table
         if local.suits_compiled:
-            return {"digests": local.compiled(groups, near, digest).flatten(-2)}
+            return local.compiled(groups, near, digest).flatten(-2)
         size = design.batch.numel() * (design.features.n_rows + len(design.terms)) * WORKING_COLUMNS * g
         parts = groups.split(max(1, room_on(flat.device) // size), -2)
-        return {"digests": torch.cat([digest(*local.refitted(part, near)) for part in parts], -2).flatten(-2)}
+        return torch.cat([digest(*local.refitted(part, near)) for part in parts], -2).flatten(-2)
 
-    return in_parts(work, design, fit, groups.flatten(-2))["digests"].unflatten(-1, (m, -1))
+    return in_parts(work, design, fit, groups.flatten(-2)).unflatten(-1, (m, -1))
+
+
+def group_statistics(design: Design, fit: SecondStep, groups: Tensor) -> Tensor:
+    """What `wald` gives for each target and each of `groups` (m, g)."""
+    return refit_each_group(design, fit, groups, wald)
 
 
 def estimate_contrasts(
@@ -77,28 +85,34 @@ def estimate_contrasts(
     """Estimates of `weights` @ θ (Theorem 2.9) and their covariance, from one refit for all rows."""
     involved = weights.any(0)
 
-    def work(design: Design, fit: SecondStep) -> dict[str, Tensor]:
-        local, rank, rows = Local(design, fit), fit.active, weights * fit.active.unsqueeze(-2)
+    def work(design: Design, fit: SecondStep) -> tuple[Tensor, Tensor]:
+        local = Local(design, fit)
+        rank = fit.active
+        rows = weights * fit.active.unsqueeze(-2)
         if method == "double":
             if ((involved | fit.active).sum(-1, keepdim=True) >= local.model.n).any():
                 raise ValueError("These combinations involve as many terms as there are rows; use fewer.")
-            terms, near = involved.nonzero().squeeze(-1), None
+            terms = involved.nonzero().squeeze(-1)
+            near = None
             if not (involved | fit.active).all():
                 near = local.neighbours(terms)[..., terms, :]
-            rank, rows = local.rank(involved, near), weights
+            rank = local.rank(involved, near)
+            rows = weights
         estimate, spread = local.contrasts(local.model.regress(rank), rows)
-        return {"estimate": estimate, "covariance": spread.flatten(-2)}
+        return estimate, spread.flatten(-2)
 
-    results = in_parts(work, design, fit)
-    return results["estimate"], results["covariance"].unflatten(-1, (len(weights), len(weights)))
+    estimate, spread = in_parts(work, design, fit)
+    return estimate, spread.unflatten(-1, (len(weights), len(weights)))
 
 
 class Local:
     """The second step's score, linearised at its estimate."""
 
     def __init__(self, design: Design, fit: SecondStep) -> None:
-        self.design, self.fit, self.keep = design, fit, design.terms.kept
-        _, self.score, self.origin = design.scores()
+        self.design = design
+        self.fit = fit
+        self.keep = design.terms.kept
+        _, self.score, self.origin = scores_of(design)
         self.theta = shift_intercept(fit.theta, self.origin)
 
     @cached_property
@@ -113,7 +127,8 @@ class Local:
 
     def neighbours(self, terms: Tensor) -> Tensor:
         """They take no account of the variance, so that one search serves all targets of a linear drift."""
-        design, keep = self.design, self.keep.reshape(-1, len(self.design.terms)).all(0)
+        design = self.design
+        keep = self.keep.reshape(-1, len(self.design.terms)).all(0)
         frequency = design.frequency.reshape(-1, design.features.n_rows).amax(0)
         score = WeightedScore(design.drift, self.score.features, frequency, frequency, design.precision)
         columns = replace(score.linearised(self.theta), response=frequency)
@@ -140,12 +155,14 @@ class Local:
     def refitted(self, groups: Tensor, table: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """The arguments of a `Digest`."""
         groups = groups.movedim(-2, 0)
-        absent, terms = groups.unsqueeze(-1) < 0, groups.clamp_min(0)
+        absent = groups.unsqueeze(-1) < 0
+        terms = groups.clamp_min(0)
         own = one_hot(terms, table.shape[-2]).masked_fill_(absent, 0)
         near = take(table.mT, terms.unsqueeze(-2)).mT.masked_fill(absent, -1)
         regression = self.model.regress(self.rank(own.any(-2), near))
         estimate, robust = self.contrasts(regression, own.double())
-        slots, freedom = take(own, regression.index.unsqueeze(-2)).double(), regression.degrees_of_freedom
+        slots = take(own, regression.index.unsqueeze(-2)).double()
+        freedom = regression.degrees_of_freedom
         covariances = torch.stack([robust, slots @ classical_covariance(regression) @ slots.mT], -3)
         estimate = estimate.masked_fill(absent[..., 0], torch.nan)
         return estimate.movedim(0, -2), covariances.movedim(0, -4), freedom[..., 0].movedim(0, -1)
@@ -163,24 +180,23 @@ class Local:
 
     def compiled(self, groups: Tensor, table: Tensor, digest: Digest) -> Tensor:
         """`digest(*self.refitted(groups, table))`, one problem at a time."""
-        model, batch, (m, g) = self.model, self.design.batch, groups.shape[-2:]
-        residual, rank = (
-            model.response - model.slopes.times(self.theta),
-            self.rank(self.keep, None).roll(1, -1),
-        )
+        model = self.model
+        batch = self.design.batch
+        (m, g) = groups.shape[-2:]
+        residual = model.response - model.slopes.times(self.theta)
+        rank = self.rank(self.keep, None).roll(1, -1)
         vectors = residual, model.precision, model.frequency, self.origin, rank, self.room, model.rounding
         arrays = [part.expand(*batch, -1).numpy() for part in vectors]
         columns, lists = (part.expand(*batch, -1, -1).numpy() for part in (model.slopes.read().mT, table))
-        problems, digests = list(np.ndindex(*batch)), {}
+        problems = list(np.ndindex(*batch))
+        digests = {}
 
         def work(span: slice) -> None:
             for at in problems[span]:
                 residual, precision, frequency, origin, ranks, room, rounding = (part[at] for part in arrays)
                 held = (np.argsort(-ranks, stable=True)[: np.count_nonzero(ranks)] - 1) % len(ranks)
-                data, choice = (
-                    (columns[at], residual, precision, frequency, origin),
-                    (held, groups[at].numpy(), lists[at]),
-                )
+                data = (columns[at], residual, precision, frequency, origin)
+                choice = (held, groups[at].numpy(), lists[at])
                 found = refit_groups(*data, *choice, int(room[0]), rounding[0])
                 change, *errors = map(torch.from_numpy, found)
                 digests[at] = digest(self.fit.theta.expand(*batch, -1)[at][groups[at]] + change, *errors)

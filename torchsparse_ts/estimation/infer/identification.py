@@ -3,8 +3,7 @@
 import torch
 from torch import Tensor
 
-from torchsparse_ts.estimation.newton import normal_equations
-from torchsparse_ts.estimation.score import WeightedScore
+from torchsparse_ts.estimation.objectives.score import WeightedScore
 from torchsparse_ts.linalg.matrix import padded
 from torchsparse_ts.linalg.rows import CHUNK_ELEMENTS, place
 
@@ -21,8 +20,8 @@ def unidentified(score: WeightedScore, theta: Tensor, support: Tensor) -> Tensor
     """
     filled, index = support.char().topk(max(1, int(support.sum(-1).max())))
     mean = score.mean(theta)
-    variance = 2 * score.loss_of(mean) / score.frequency.sum(-1, keepdim=True)
-    gram, _ = normal_equations(score, theta, mean, index)
+    variance = score.dispersion(score.loss_at(theta, mean))
+    gram, _ = score.normal_equations(theta, mean, index)
     unit = gram.diagonal(dim1=-2, dim2=-1).rsqrt().nan_to_num(0.0, 0.0)
 
     def holds(directions: Tensor) -> Tensor:

@@ -3,16 +3,16 @@
 import torch
 from torch import Tensor
 
-from torchsparse_ts.estimation.design import Design
-from torchsparse_ts.estimation.infer.double_selection import SecondStep
-from torchsparse_ts.estimation.infer.screening import group_statistics
+from torchsparse_ts.core.design import Design
+from torchsparse_ts.estimation.infer.double_selection import SecondStep, group_statistics
 from torchsparse_ts.estimation.newton import ROUGH, descended
+from torchsparse_ts.estimation.objectives.score import scores_of
 
 
 def input_statistics(design: Design, fit: SecondStep, groups: Tensor) -> Tensor:
     """As `group_statistics`. For a group in the support, F is the real loss of deviance a term without it."""
     found = group_statistics(design, fit, groups)
-    score = design.scores()[0].weighted(fit.weighting, fit.theta)
+    score = scores_of(design)[0].weighted(fit.weighting, fit.theta)
     full = descended(score, fit.theta, fit.active, tolerance=ROUGH)
     freedom = score.frequency.sum(-1, keepdim=True) - fit.active.sum(-1, keepdim=True)
     for number, group in enumerate(groups):

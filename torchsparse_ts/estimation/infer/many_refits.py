@@ -37,13 +37,15 @@ def refit_groups(
     Return the groups' coefficients (m, g), their sandwich and classical covariances (m, 2, g, g), and the
     degrees of freedom (m,). The last column's coefficient is measured from `origin` (p,).
     """
-    (p, n), (m, g) = columns.shape, groups.shape
+    (p, n) = columns.shape
+    (m, g) = groups.shape
     needed = np.unique(np.concatenate([held, groups.ravel(), neighbours[groups[groups >= 0]].ravel(), [-1]]))[
         1:
     ]
     position = np.full(p + 1, -1)
     position[needed] = np.arange(len(needed))
-    root, data = np.sqrt(frequency * precision), aligned(len(needed) + 1, 2 * whole_blocks(-(-n // 2)))
+    root = np.sqrt(frequency * precision)
+    data = aligned(len(needed) + 1, 2 * whole_blocks(-(-n // 2)))
     np.multiply(columns[needed], root, out=data[:-1, :n])
     data[-1, :n] = residual * root
     thin = np.divide(1, frequency, out=np.zeros(n), where=frequency > 0)
@@ -92,7 +94,9 @@ def refit_each(
             for column in group:
                 if column >= 0 and k < room:
                     k = _join(gram, index, maps, k, neighbours[column, rank])
-        index[k], g, first = len(data) - 1, len(group), -(-k // 4) * 4
+        index[k] = len(data) - 1
+        g = len(group)
+        first = -(-k // 4) * 4
         _set_rows(gram, shifts, index[:k], group, maps, first, estimate[refit])
         _apply(data, index[: k + 1], maps, first, g + 1, lines)
         freedom[refit] = max(n - k, 1.0)
@@ -104,7 +108,9 @@ def _join(gram: ndarray, index: ndarray, maps: ndarray, k: int, column: int) -> 
     """Add a column unless the k before it explain it, and return their new number."""
     if column < 0:
         return k
-    cross, row, left = maps[k + 1], maps[k], gram[column, column]
+    cross = maps[k + 1]
+    row = maps[k]
+    left = gram[column, column]
     for j in range(k):
         if index[j] == column:
             return k
@@ -112,7 +118,8 @@ def _join(gram: ndarray, index: ndarray, maps: ndarray, k: int, column: int) -> 
     left -= _solve(maps, k, cross, row)
     if not left > DEPENDENT * gram[column, column]:
         return k
-    index[k], row[k] = column, -1.0
+    index[k] = column
+    row[k] = -1.0
     for j in range(k + 1):
         row[j] /= -sqrt(left)
     return k + 1
@@ -145,18 +152,22 @@ def _set_rows(
     estimate: ndarray,
 ) -> None:
     """From row `first` on: the negated residual, then each term's pull. The rows before it are zeroed."""
-    k, vector, coef = len(index), maps[-1], maps[first]
+    k = len(index)
+    vector = maps[-1]
+    coef = maps[first]
     for i in range(k, first):
         _solve(maps, 0 * k, vector, maps[i])
     for j in range(k):
         vector[j] = gram[-1, index[j]]
     _solve(maps, k, vector, coef)
     for term, column in enumerate(group):
-        total, present = 0.0, False
+        total = 0.0
+        present = False
         for j in range(k):
             uncentred = column >= 0 and np.isnan(shifts[column])
             vector[j] = 1.0 if index[j] == column else -shifts[index[j]] if uncentred else 0.0
-            total, present = total + vector[j] * coef[j], present or index[j] == column
+            total = total + vector[j] * coef[j]
+            present = present or index[j] == column
         _solve(maps, k, vector, maps[first + 1 + term])
         estimate[term] = total if present else np.nan
     coef[k] = -1.0
@@ -174,14 +185,20 @@ def _apply(data: ndarray, index: ndarray, maps: ndarray, first: int, count: int,
             a = b = c = d = e = f = g = h = zero()
             for j in range(min(row + 4, len(index)) if row < first else len(index)):
                 column = data[np.uint64(index[j])]
-                x, y = load(column, i), load(column, i + LANES)
-                a, b = plus_times(a, maps[row, j], x), plus_times(b, maps[row, j], y)
-                c, d = plus_times(c, maps[row + 1, j], x), plus_times(d, maps[row + 1, j], y)
-                e, f = plus_times(e, maps[row + 2, j], x), plus_times(f, maps[row + 2, j], y)
-                g, h = plus_times(g, maps[row + 3, j], x), plus_times(h, maps[row + 3, j], y)
+                x = load(column, i)
+                y = load(column, i + LANES)
+                a = plus_times(a, maps[row, j], x)
+                b = plus_times(b, maps[row, j], y)
+                c = plus_times(c, maps[row + 1, j], x)
+                d = plus_times(d, maps[row + 1, j], y)
+                e = plus_times(e, maps[row + 2, j], x)
+                f = plus_times(f, maps[row + 2, j], y)
+                g = plus_times(g, maps[row + 3, j], x)
+                h = plus_times(h, maps[row + 3, j], y)
             for offset, (x, y) in enumerate(((a, b), (c, d), (e, f), (g, h))):
                 if row < first:
-                    near, far = plus_times(near, x, x), plus_times(far, y, y)
+                    near = plus_times(near, x, x)
+                    far = plus_times(far, y, y)
                 elif row + offset < first + count:
                     store(lines[1 + row + offset - first], i, x)
                     store(lines[1 + row + offset - first], i + LANES, y)
@@ -194,7 +211,9 @@ def _covariances(
     lines: ndarray, thin: ndarray, n: float, freedom: float, rounding: float, out: ndarray
 ) -> None:
     """As in `sandwich.py`. `thin` is 1 over the number of observations that each row stands for."""
-    weights, residual, squares = lines[0], lines[1], 0.0
+    weights = lines[0]
+    residual = lines[1]
+    squares = 0.0
     for i in range(len(thin)):
         squares += residual[i] * residual[i]
     typical = max(squares / n, rounding)
@@ -207,6 +226,7 @@ def _covariances(
             robust = plain = 0.0
             for i in range(len(thin)):
                 product = lines[2 + a, i] * lines[2 + b, i]
-                robust, plain = robust + product * weights[i], plain + product
+                robust = robust + product * weights[i]
+                plain = plain + product
             out[0, a, b] = out[0, b, a] = robust
             out[1, a, b] = out[1, b, a] = plain * typical * n / freedom

@@ -7,7 +7,7 @@ from torch import Tensor
 from torch.nn.functional import one_hot, pad
 
 from torchsparse_ts.estimation.batches import room_on
-from torchsparse_ts.estimation.design import WORKING_COLUMNS
+from torchsparse_ts.estimation.designs import WORKING_COLUMNS
 from torchsparse_ts.estimation.linearised import Linearised
 from torchsparse_ts.estimation.standardised import Standardised
 from torchsparse_ts.solvers.dantzig import solve
@@ -21,7 +21,8 @@ def neighbours(columns: Linearised, keep: Tensor, origin: Tensor, terms: Tensor,
 
     Only those of `terms` (m,) are looked for. The response of `columns` plays no part.
     """
-    p, problem = keep.shape[-1], Standardised.of(columns, keep, len(terms))
+    p = keep.shape[-1]
+    problem = Standardised.of(columns, keep, len(terms))
     at_once = max(1, room_on(keep.device) // (problem.b.numel() * WORKING_COLUMNS))
     lists = []
     for part in terms.split(at_once):

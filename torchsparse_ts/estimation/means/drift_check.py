@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from torchsparse_ts.estimation.means.drift import UserDrift
+from torchsparse_ts.core.drift import UserDrift
 from torchsparse_ts.linalg.power import irregular
 from torchsparse_ts.linalg.rows import Rows
 
@@ -29,7 +29,8 @@ def check_drift(drift: UserDrift, features: Rows, theta: Tensor, role: str = "dr
     start = "theta_init" if role == "drift" else "h_init"
     first = features.with_sources(lambda part: part[(0,) * (part.ndim - 2)])
     rows = first.read(slice(None, None, max(1, features.n_rows // SAMPLE_ROWS)))
-    rows, theta = rows[rows.isfinite().all(-1)], theta[(0,) * (theta.ndim - 1)]
+    rows = rows[rows.isfinite().all(-1)]
+    theta = theta[(0,) * (theta.ndim - 1)]
     if len(rows) < 2:
         return
     attempt = partial(_attempt, role)

@@ -9,7 +9,9 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
-from torchsparse_ts.estimation.means.drift import UserDrift
+from torchsparse_ts.core.design import Bounds
+from torchsparse_ts.core.drift import UserDrift
+from torchsparse_ts.core.terms import Group, Terms
 from torchsparse_ts.estimation.means.drift_check import check_drift
 from torchsparse_ts.estimation.means.parameters import as_drift
 from torchsparse_ts.estimation.means.structure import (
@@ -20,10 +22,7 @@ from torchsparse_ts.estimation.means.structure import (
 )
 from torchsparse_ts.estimation.means.vector import Stacked, with_outputs
 from torchsparse_ts.estimation.options import Options
-from torchsparse_ts.estimation.terms import Group, Terms
 from torchsparse_ts.linalg.rows import Rows
-
-Bounds = tuple[Tensor, Tensor]
 
 
 @dataclass(frozen=True)
@@ -34,7 +33,8 @@ class WithBackground:
     n_background: int
 
     def __call__(self, features: Tensor, theta: Tensor) -> Tensor:
-        own, added = slice(None, -self.n_background), slice(-self.n_background, None)
+        own = slice(None, -self.n_background)
+        added = slice(-self.n_background, None)
         return self.function(features[:, own], theta[own]) + features[:, added] @ theta[added]
 
 
@@ -43,7 +43,8 @@ def own_drift(
 ) -> tuple[UserDrift, Tensor, Terms, Bounds | None]:
     """The drift, its start, its terms and their bounds. It sees no column of the background."""
     is_background = columns.group == Group.BACKGROUND
-    background, columns = columns[is_background], columns[~is_background]
+    background = columns[is_background]
+    columns = columns[~is_background]
     seen = features.map(lambda chunk: chunk[..., : len(columns)]) if len(background) else features
     drift, theta, names = as_drift(options.drift, options.theta_init, seen.first)
     drift = with_outputs(drift, seen, theta)
@@ -131,7 +132,8 @@ def _keeping(terms: Terms, columns: Terms, keep: Any) -> Terms:
 def _bounds(given: Any, terms: Terms, theta: Tensor) -> Bounds:
     if not isinstance(given, Mapping):
         raise ValueError(f"bounds must be a dict such as {{'K': (0, None)}}; got {given!r}.")
-    lower, upper = np.full(len(terms), -np.inf), np.full(len(terms), np.inf)
+    lower = np.full(len(terms), -np.inf)
+    upper = np.full(len(terms), np.inf)
     for name, pair in given.items():
         if np.shape(pair) != (2,):
             raise ValueError(f"The bounds of {name!r} must be a pair (lower, upper); got {pair!r}.")

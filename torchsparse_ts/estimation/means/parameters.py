@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from torchsparse_ts.estimation.means.drift import READY_DRIFTS, Drift, UserDrift
+from torchsparse_ts.core.drift import READY_DRIFTS, Drift, UserDrift
 from torchsparse_ts.linalg.following import Following
 
 Shapes = dict[str, torch.Size]

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 from torch.func import grad, jacrev, vmap
 
-from torchsparse_ts.estimation.means.drift import Drift, UserDrift, over_batch
+from torchsparse_ts.core.drift import Drift, UserDrift, over_batch
 from torchsparse_ts.linalg.checks import require_memory
 from torchsparse_ts.linalg.rows import CHUNK_ELEMENTS, Rows
 
@@ -52,6 +52,7 @@ class Stacked(UserDrift):
 class Apart(Drift):
     """As a batch of k targets. Features are (..., 1, n, d) or (n, d), and θ (..., k, p) repeats itself."""
 
+    has_intercept = False
     function: Callable[[Tensor, Tensor], Tensor]
     count: int
 

@@ -5,15 +5,15 @@ from dataclasses import dataclass, replace
 import torch
 from torch import Tensor
 
+from torchsparse_ts.core.terms import Terms
 from torchsparse_ts.estimation.linearised import Regression
 from torchsparse_ts.estimation.newton import ROUGH
+from torchsparse_ts.estimation.objectives.score import WeightedScore
 from torchsparse_ts.estimation.options import Options
 from torchsparse_ts.estimation.refit import refit
-from torchsparse_ts.estimation.score import WeightedScore
 from torchsparse_ts.estimation.select.candidates import candidates
 from torchsparse_ts.estimation.select.pruning import Rule, prune, ranked
 from torchsparse_ts.estimation.standardised import Standardised
-from torchsparse_ts.estimation.terms import Terms
 from torchsparse_ts.linalg.nested import Remainder
 from torchsparse_ts.solvers.dantzig import solve
 
@@ -93,9 +93,12 @@ def select(
 
     By default the search starts from the kept terms.
     """
-    model, keep = score.linearised(theta), terms.kept
-    problem, done = Standardised.of(model, keep), torch.zeros_like(theta[..., :1], dtype=torch.bool)
-    fit, lam = problem.kept if support is None else model.regress(support), torch.zeros_like(theta)
+    model = score.linearised(theta)
+    keep = terms.kept
+    problem = Standardised.of(model, keep)
+    done = torch.zeros_like(theta[..., :1], dtype=torch.bool)
+    fit = problem.kept if support is None else model.regress(support)
+    lam = torch.zeros_like(theta)
     seen = (keep.expand_as(theta) if support is None else support,)
     search = _Search(score, keep, terms.positive, terms.preferred, seen, theta, fit, problem, lam, lam, ~done)
     search = _settled(search, done, options)
@@ -109,7 +112,8 @@ def select(
 def _settled(search: _Search, done: Tensor, options: Options) -> _Search:
     """Repeat until each problem's support recurs."""
     while len(search.seen) <= MAX_PASSES:
-        problem, before = search.problem, search.seen[-1]
+        problem = search.problem
+        before = search.seen[-1]
         lam = torch.where(done, search.lam, search.lam_from(search.fit))
         offered, solution, solved = candidates(
             problem,
@@ -133,8 +137,13 @@ def _settled(search: _Search, done: Tensor, options: Options) -> _Search:
             break
         if rest := Remainder.of(~done):
             end = _settled(*rest.take((search, done)), options)
-            for name in ("theta", "lam", "solution", "converged"):
-                search = replace(search, **{name: rest.put(getattr(search, name), getattr(end, name))})  # type: ignore[arg-type]
+            search = replace(
+                search,
+                theta=rest.put(search.theta, end.theta),
+                lam=rest.put(search.lam, end.lam),
+                solution=rest.put(search.solution, end.solution),
+                converged=rest.put(search.converged, end.converged),
+            )
             return search.refitted(rest.put(support, end.seen[-1]))
     return search
 
@@ -145,7 +154,8 @@ def _confirmed(search: _Search, options: Options) -> _Search:
     Chance terms shrink the residuals, and so λ, until it finds them. So a term that falls short of the strict
     cutoff must be found by the λ of a fit without any such term.
     """
-    lenient, lam = search.fit, search.lam
+    lenient = search.fit
+    lam = search.lam
     strict = _for_small_samples(strict_cutoff(search.problem), lenient.degrees_of_freedom).clamp_min(
         CONFIRMED
     )
@@ -159,9 +169,11 @@ def _confirmed(search: _Search, options: Options) -> _Search:
     problem = search.problem.matrix, search.problem.b, lam
     rest = Remainder.of(again)
     found = solve(*(rest.take(problem) if rest else problem), options.solver)
-    solution, solved = found.theta, found.converged.unsqueeze(-1)
+    solution = found.theta
+    solved = found.converged.unsqueeze(-1)
     if rest:
-        solution, solved = rest.put(search.solution, solution), rest.put(search.converged, solved)
+        solution = rest.put(search.solution, solution)
+        solved = rest.put(search.converged, solved)
     firm = solution.abs() > 0
     if (doubtful & firm).any():
         fit = lenient.model.regress(ranked(fit.support | doubtful & firm, search.keep), within=lenient)

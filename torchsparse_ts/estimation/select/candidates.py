@@ -64,7 +64,8 @@ def _beside(
         own_left, own_rival = _beside(*rest.take((problem, selected, positive, preferred)))
         return rest.put(left, own_left), rest.put(rival, own_rival)
     filled, index = selected.to(torch.int8).topk(width)
-    columns, used = problem.correlations(index).movedim(0, -2) * filled.unsqueeze(-1), filled.bool()
+    columns = problem.correlations(index).movedim(0, -2) * filled.unsqueeze(-1)
+    used = filled.bool()
     inverse = torch.linalg.inv_ex(padded(take(columns, index.unsqueeze(-2)), used)).inverse
     projection = inverse @ columns
     score = problem.b - apply(projection.mT, take(problem.b, index))

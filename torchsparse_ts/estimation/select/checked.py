@@ -9,12 +9,13 @@ from dataclasses import dataclass, replace
 import torch
 from torch import Tensor
 
-from torchsparse_ts.estimation.newton import ROUGH, descended, normal_equations
+from torchsparse_ts.core.terms import Terms
+from torchsparse_ts.estimation.newton import ROUGH, descended
+from torchsparse_ts.estimation.objectives.score import WeightedScore
 from torchsparse_ts.estimation.options import Options
-from torchsparse_ts.estimation.score import WeightedScore
 from torchsparse_ts.estimation.select.automatic import Selection, cutoff_among, select, strict_cutoff
+from torchsparse_ts.estimation.select.groups import group_wald
 from torchsparse_ts.estimation.standardised import Standardised
-from torchsparse_ts.estimation.terms import Terms
 from torchsparse_ts.linalg.matrix import padded
 from torchsparse_ts.linalg.rows import apply, place, take
 from torchsparse_ts.solvers.dantzig import solve
@@ -90,14 +91,14 @@ def _by_refits(
     return Selection(model.support, model.theta, problem, lam, found.theta, torch.ones_like(wanted))
 
 
-def _prices(terms: Terms) -> Tensor:
+def _penalties(terms: Terms) -> Tensor:
     """Each term's share of the deviance that its group must save."""
     members = terms.groups.sum(-1)
     return (members > 0) * _chance_gain(members, terms) / members.clamp_min(1)
 
 
 def _criterion(model: _Model, terms: Terms) -> Tensor:
-    return model.deviance + (_prices(terms) * model.support).sum(-1, keepdim=True)
+    return model.deviance + (_penalties(terms) * model.support).sum(-1, keepdim=True)
 
 
 def _eliminated(score: WeightedScore, terms: Terms, model: _Model, wanted: Tensor) -> _Model:
@@ -124,16 +125,13 @@ def _ranks(score: WeightedScore, terms: Terms, model: _Model) -> Tensor:
     """For each term, how many groups of the support have a smaller Wald statistic than its own."""
     p = model.theta.shape[-1]
     filled, index = model.support.char().topk(int(model.support.sum(-1).max()))
-    gram, _ = normal_equations(score, model.theta, score.mean(model.theta), index)
+    gram, _ = score.normal_equations(model.theta, score.mean(model.theta), index)
     size = gram.diagonal(dim1=-2, dim2=-1).sqrt()
     used = filled.bool() & (size > 0)
     correlation = (gram / size.unsqueeze(-1) / size.unsqueeze(-2)).nan_to_num(0.0)
     inverse = torch.linalg.inv_ex(padded(correlation, used, RIDGE)).inverse
-    leader = take(terms.leader, index)
-    together = leader.unsqueeze(-1) == leader.unsqueeze(-2)
-    scaled = take(model.theta, index) * size * used
-    shares = scaled * torch.linalg.solve_ex(inverse * together, scaled.unsqueeze(-1)).result.squeeze(-1)
-    wald = place(apply(together.double(), shares.nan_to_num(0.0)), index, p)
+    wald, _ = group_wald(take(model.theta, index) * size, inverse, take(terms.leader, index), used)
+    wald = place(wald, index, p)
     # The first term of each group stands for it.
     stands = model.support & ~terms.kept & (terms.leader == torch.arange(p, device=index.device))
     order = wald.masked_fill(~stands, torch.inf).argsort(dim=-1, stable=True).argsort(-1)

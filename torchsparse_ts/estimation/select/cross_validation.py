@@ -5,9 +5,9 @@ from dataclasses import replace
 import torch
 from torch import Tensor
 
-from torchsparse_ts.estimation.design import WORKING_COLUMNS
+from torchsparse_ts.estimation.designs import WORKING_COLUMNS
+from torchsparse_ts.estimation.objectives.score import WeightedScore
 from torchsparse_ts.estimation.options import Options
-from torchsparse_ts.estimation.score import WeightedScore
 from torchsparse_ts.estimation.select.first_step import first_step
 from torchsparse_ts.estimation.standardised import Standardised
 from torchsparse_ts.linalg.checks import require_memory
@@ -53,7 +53,9 @@ def cross_validate(
     lams = [torch.full_like(top, lam) for lam in options.grid] or [
         top / GRID_RATIO**k for k in range(MAX_GRID_POINTS)
     ]
-    best, least, stale = top, torch.full_like(top, torch.inf), torch.zeros_like(top)
+    best = top
+    least = torch.full_like(top, torch.inf)
+    stale = torch.zeros_like(top)
     for lam in lams:
         searching = (stale < PATIENCE) | bool(options.grid)
         if not searching.any():
@@ -62,6 +64,7 @@ def cross_validate(
         errors = score.drift.loss(score.response, score.mean(step.theta)) * score.precision * held_out
         error = errors.sum(-1, keepdim=True).masked_fill(~step.converged, torch.inf).sum(0)
         improved = searching & (error < least)
-        best, least = torch.where(improved, lam, best), torch.where(improved, error, least)
+        best = torch.where(improved, lam, best)
+        least = torch.where(improved, error, least)
         stale = (stale + 1).masked_fill(improved, 0)
     return best

@@ -1,12 +1,14 @@
 """The first step: min ‖θ‖₁ on standardised columns subject to |ψₙ(θ)| ≤ λ, for the true score."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import torch
 from torch import Tensor
 
-from torchsparse_ts.estimation.refit import descend, refit
-from torchsparse_ts.estimation.score import WeightedScore
+from torchsparse_ts.estimation.newton import LOSS_ROUNDING
+from torchsparse_ts.estimation.objectives.score import WeightedScore
+from torchsparse_ts.estimation.refit import refit
 from torchsparse_ts.estimation.standardised import Standardised, reciprocal
 from torchsparse_ts.linalg.matrix import Reduced, padded
 from torchsparse_ts.linalg.rows import apply, take
@@ -18,6 +20,7 @@ FEASIBILITY = 1e-6  # relative to λ
 # The Lasso aims this far inside the constraint, so that a rough solution is already feasible.
 LASSO_MARGIN = 0.02
 MAX_LASSO_STEPS = 50
+MAX_HALVINGS = 60
 MAX_RELINEARISATIONS = 8  # at a vertex they converge quadratically; elsewhere they cycle
 
 
@@ -48,7 +51,8 @@ def first_step(
     constraint = _Constraint(score, problem, bound, keep)
     # A `theta` that `is_near` the solution needs no feasible point to be found first.
     best = theta = theta if is_near else _lasso_point(constraint, theta)
-    feasible, solution = constraint.holds(best), None
+    feasible = constraint.holds(best)
+    solution = None
     moving = torch.ones_like(feasible)
     for _ in range(MAX_RELINEARISATIONS):
         proposal, solution = _relinearised(constraint, lam, theta, solver, solution)
@@ -57,7 +61,9 @@ def first_step(
         arrived = moving & constraint.holds(theta)
         better = arrived & (~feasible | (constraint.norm(theta) <= constraint.norm(best)))
         settled = arrived & (constraint.norm(theta) >= (1 - FEASIBILITY) * constraint.norm(best))
-        best, feasible, moving = torch.where(better, theta, best), feasible | better, moving & ~settled
+        best = torch.where(better, theta, best)
+        feasible = feasible | better
+        moving = moving & ~settled
         if not moving.any():
             break
     return FirstStep(best, bound, feasible)
@@ -75,7 +81,8 @@ class _Constraint:
 
     def holds(self, theta: Tensor) -> Tensor:
         """Whether each candidate's score is within its bound, and each kept term's is zero."""
-        value, kept = self.score(theta), self.problem.kept
+        value = self.score(theta)
+        kept = self.problem.kept
         noise = FEASIBILITY * (kept.mean_square / kept.model.n).sqrt()
         allowance = (1 + FEASIBILITY) * self.bound + (self.bound == 0) * noise * self.problem.scale
         within = ((value.abs() <= allowance) | (self.problem.scale == 0)).all(-1, keepdim=True)
@@ -85,7 +92,9 @@ class _Constraint:
 
 def _lasso_point(constraint: _Constraint, theta: Tensor) -> Tensor:
     """Minimise loss + Σ boundⱼ|θⱼ| by proximal Gauss–Newton steps. Its stationary points are feasible."""
-    score, keep, penalty = constraint.score, constraint.keep, (1 - LASSO_MARGIN) * constraint.bound
+    score = constraint.score
+    keep = constraint.keep
+    penalty = (1 - LASSO_MARGIN) * constraint.bound
 
     def objective(point: Tensor) -> Tensor:
         return score.loss(point) + (penalty * point.abs()).sum(-1, keepdim=True)
@@ -96,7 +105,7 @@ def _lasso_point(constraint: _Constraint, theta: Tensor) -> Tensor:
         lam = penalty * reciprocal(local.scale)
         target = local.theta(lasso(local.matrix, local.b, lam, theta * local.scale, LASSO_MARGIN / 10))
         before = theta
-        theta, moving = descend(objective, theta, target - theta, moving)
+        theta, moving = _line_search(objective, theta, target - theta, moving)
         theta = refit(score, keep, theta).theta
         change = ((theta - before) * local.scale).abs().amax(-1, keepdim=True)
         still = change <= LASSO_MARGIN * lam.amax(-1, keepdim=True)
@@ -104,6 +113,24 @@ def _lasso_point(constraint: _Constraint, theta: Tensor) -> Tensor:
         if not moving.any():
             break
     return theta
+
+
+def _line_search(
+    objective: Callable[[Tensor], Tensor], theta: Tensor, step: Tensor, moving: Tensor
+) -> tuple[Tensor, Tensor]:
+    """Halve each moving problem's step until its objective does not rise. Also say which could move."""
+    level = objective(theta)
+    level = level + LOSS_ROUNDING * level.abs()
+    searching = moving
+    result = theta
+    for halvings in range(MAX_HALVINGS):
+        trial = theta + step / 2**halvings
+        accepted = searching & (objective(trial) <= level)
+        result = trial.where(accepted, result)
+        searching = searching & ~accepted
+        if not searching.any():
+            break
+    return result, moving & ~searching
 
 
 @dataclass(frozen=True)
@@ -133,7 +160,8 @@ def _relinearised(
     constraint: _Constraint, lam: Tensor, theta: Tensor, solver: str, start: Solution | None
 ) -> tuple[Tensor, Solution]:
     """The programme with A = −Vₙ(θ) and b = ψₙ(θ) + Aθ, with the kept terms' scores held at zero."""
-    curvature, kept = _Curvature(constraint.score, theta), constraint.problem.kept
+    curvature = _Curvature(constraint.score, theta)
+    kept = constraint.problem.kept
     inverse_scale = reciprocal(constraint.problem.scale)
     kept_rows = curvature.rows(kept.index)
     inverse = torch.linalg.inv_ex(padded(take(kept_rows, kept.index.unsqueeze(-2)), kept.used)).inverse

@@ -7,10 +7,10 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
+from torchsparse_ts.core.terms import Terms
 from torchsparse_ts.estimation.linearised import Regression
 from torchsparse_ts.estimation.sandwich import covariance
 from torchsparse_ts.estimation.select.automatic import CONFIRMED
-from torchsparse_ts.estimation.terms import Terms
 from torchsparse_ts.linalg.rows import apply, place
 
 # Once a kernel is known to exist, cutting it short costs more than a needless block, so its tail stays if

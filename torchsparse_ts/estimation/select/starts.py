@@ -5,9 +5,9 @@ from dataclasses import replace
 import torch
 from torch import Tensor
 
+from torchsparse_ts.core.terms import Terms
 from torchsparse_ts.estimation.newton import CAUTIOUS, ROUGH, descended
-from torchsparse_ts.estimation.score import WeightedScore
-from torchsparse_ts.estimation.terms import Terms
+from torchsparse_ts.estimation.objectives.score import WeightedScore
 from torchsparse_ts.linalg.rows import Rows
 
 # For each round: how many starts take part, on how many rows at most, and for how many steps.
@@ -17,7 +17,7 @@ STEP_WORK, SLOPE_WORK = 6e7, 100
 REDRAWN_SHARE = 0.6  # of the kept parameters of a start
 JITTER = 0.1
 # Many drifts fit as well with a sign flipped. The user's signs win unless others save this much deviance.
-FLIP_PRICE = 10.0
+FLIP_PENALTY = 10.0
 
 
 def affords_every_term(score: WeightedScore, theta: Tensor) -> bool:
@@ -32,7 +32,8 @@ def _step_work(score: WeightedScore, theta: Tensor) -> int:
 
 def best_start(score: WeightedScore, terms: Terms, theta: Tensor) -> Tensor:
     """The best θ that any start leads to, with every term in and those that are not kept shrunk."""
-    n, p = score.features.n_rows, theta.shape[-1]
+    n = score.features.n_rows
+    p = theta.shape[-1]
     groups = terms.groups.to(theta.dtype)
     every = torch.ones_like(theta, dtype=torch.bool)
     points = _starts(score, terms, theta, ROUNDS[0][0])
@@ -45,7 +46,7 @@ def best_start(score: WeightedScore, terms: Terms, theta: Tensor) -> Tensor:
             continue
         found = descended(some, points, every, steps=steps, tolerance=ROUGH, damping=CAUTIOUS, shrunk=groups)
         is_flipped = ((found.theta * theta < 0) & terms.kept).any(-1, keepdim=True)
-        order = (found.deviance + FLIP_PRICE * is_flipped).argsort(dim=0, stable=True)
+        order = (found.deviance + FLIP_PENALTY * is_flipped).argsort(dim=0, stable=True)
         points = found.theta.gather(0, order.expand_as(found.theta))
     return points[0]
 

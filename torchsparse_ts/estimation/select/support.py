@@ -3,10 +3,10 @@
 import torch
 from torch import Tensor
 
-from torchsparse_ts.estimation.means.drift import UserDrift
+from torchsparse_ts.core.terms import Terms
+from torchsparse_ts.estimation.objectives.score import WeightedScore
 from torchsparse_ts.estimation.options import Options
 from torchsparse_ts.estimation.refit import refit
-from torchsparse_ts.estimation.score import WeightedScore
 from torchsparse_ts.estimation.select.automatic import Selection, select, strict_cutoff
 from torchsparse_ts.estimation.select.candidates import largest, room_beside
 from torchsparse_ts.estimation.select.checked import checked_selection
@@ -15,7 +15,6 @@ from torchsparse_ts.estimation.select.first_step import FirstStep, first_step
 from torchsparse_ts.estimation.select.pruning import Rule, prune, ranked
 from torchsparse_ts.estimation.select.starts import affords_every_term, best_start
 from torchsparse_ts.estimation.standardised import Standardised
-from torchsparse_ts.estimation.terms import Terms
 
 
 def choose_support(
@@ -28,9 +27,13 @@ def choose_support(
         return _first_step_of(chosen, score, terms, options), chosen
     if options.lam_rule == "auto":
         chosen = selected(score, terms, options, theta)
-        problem, lam, theta, converged = chosen.problem, chosen.lam, chosen.theta, chosen.converged
+        problem = chosen.problem
+        lam = chosen.lam
+        theta = chosen.theta
+        converged = chosen.converged
     else:
-        problem, lam = Standardised.of(score.linearised(theta), terms.kept), theta.new_tensor(options.grid)
+        problem = Standardised.of(score.linearised(theta), terms.kept)
+        lam = theta.new_tensor(options.grid)
         converged = torch.ones_like(theta[..., :1], dtype=torch.bool)
         if options.lam_rule == "cv":
             lam = cross_validate(score, problem, terms.kept, options, theta, folds)
@@ -43,21 +46,16 @@ def selected(
     score: WeightedScore, terms: Terms, options: Options, theta: Tensor, support: Tensor | None = None
 ) -> Selection:
     """The default selection, from `theta` and any earlier `support`."""
-    if not _is_curved(score):
+    if not score.drift.is_curved:
         return select(score, terms, options, theta, support)
     return checked_selection(score, terms, options, theta, support)
-
-
-def _is_curved(score: WeightedScore) -> bool:
-    """The losses of the ready drifts are convex, so their linearisations do not mislead."""
-    return isinstance(score.drift, UserDrift) and score.drift.is_curved
 
 
 def _start(score: WeightedScore, terms: Terms, theta: Tensor) -> Tensor:
     if score.drift.is_linear:
         return theta
     # Zero may be a point that a drift cannot leave, so terms that start away from it are always fitted.
-    if _is_curved(score) and (affords_every_term(score, theta) or (theta * ~terms.kept).any()):
+    if score.drift.is_curved and (affords_every_term(score, theta) or (theta * ~terms.kept).any()):
         return best_start(score, terms, theta)
     return refit(score, terms.kept.expand_as(theta), theta).theta
 
@@ -66,13 +64,13 @@ def _first_step_of(chosen: Selection, score: WeightedScore, terms: Terms, option
     """The Dantzig estimate at the λ that was chosen. It is for the record: the support is settled."""
     problem = chosen.problem
     bound = chosen.lam * problem.scale
-    if score.drift.is_linear or (isinstance(score.drift, UserDrift) and not score.drift.is_curved):
+    if score.drift.is_linear_in_theta:
         return FirstStep(problem.theta(chosen.solution), bound, chosen.converged)
     met = FirstStep(chosen.theta, bound.maximum(score(chosen.theta).abs()), chosen.converged)
     if terms.selects_inputs or score.bounds is not None:
         return met
     least = first_step(
-        score, problem, chosen.lam, terms.kept, chosen.theta, options.solver, _is_curved(score)
+        score, problem, chosen.lam, terms.kept, chosen.theta, options.solver, score.drift.is_curved
     )
     # Where no point of smaller norm is found, the selected fit serves, with the bound that it meets.
     return FirstStep(
@@ -84,7 +82,8 @@ def _thresholded(
     score: WeightedScore, terms: Terms, options: Options, problem: Standardised, theta: Tensor
 ) -> tuple[Tensor, Tensor]:
     """The support of the first step's `theta`, cut by the threshold or by t-statistics, and a pilot θ."""
-    keep, sizes = terms.kept.expand_as(theta), torch.where(terms.positive, theta, theta.abs())
+    keep = terms.kept.expand_as(theta)
+    sizes = torch.where(terms.positive, theta, theta.abs())
     sizes = (sizes * problem.scale).masked_fill(
         sizes <= (0 if options.threshold == "auto" else options.threshold), 0
     )

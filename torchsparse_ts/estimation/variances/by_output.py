@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+from torchsparse_ts.estimation.designs import by_output
 from torchsparse_ts.estimation.variances.models import VarianceModel
 from torchsparse_ts.estimation.variances.pilot import Pilot
 from torchsparse_ts.linalg.rows import Rows
@@ -21,11 +22,16 @@ class ByOutput(VarianceModel):
     def name(self) -> str:  # type: ignore[override]
         return self.each.name
 
+    @property
+    def of_one_output(self) -> VarianceModel:
+        return self.each
+
     def fit(self, pilot: Pilot) -> Tensor:
         return self.each.fit(self._apart(pilot)).flatten(-2)
 
     def at(self, pilot: Pilot, h: Tensor, features: Rows, mean: Tensor) -> Tensor:
-        apart, mean = self._apart(pilot), self._split(mean)
+        apart = self._apart(pilot)
+        mean = self._split(mean)
         return self.each.at(apart, self._split(h), apart.design.features, mean).expand_as(mean).flatten(-2)
 
     def follows_mean(self, pilot: Pilot, h: Tensor) -> Tensor:
@@ -39,6 +45,6 @@ class ByOutput(VarianceModel):
         return values.unflatten(-1, (self.outputs, -1))
 
     def _apart(self, pilot: Pilot) -> Pilot:
-        design = pilot.design.apart()
+        design = by_output(pilot.design)
         theta, support = (part.unsqueeze(-2) for part in (pilot.theta, pilot.support))
         return Pilot(design, pilot.family, theta, self._split(pilot.mean), support, pilot.solver)

@@ -5,9 +5,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from torchsparse_ts.estimation.design import Design
-from torchsparse_ts.estimation.family import Family, Gaussian
-from torchsparse_ts.estimation.means.drift import UserDrift
+from torchsparse_ts.core.design import Design
+from torchsparse_ts.core.drift import UserDrift
+from torchsparse_ts.core.family import Family, Gaussian
 from torchsparse_ts.estimation.means.drift_check import check_drift
 from torchsparse_ts.estimation.means.parameters import as_drift
 from torchsparse_ts.estimation.variances import models
@@ -38,8 +38,10 @@ class BestOfTwo(VarianceModel):
     name = "quadratic or sparse"
 
     def fit(self, pilot: Pilot) -> Tensor:
-        rising, sparse = RISING.fit(pilot), SPARSE.fit(pilot)
-        n, residual = pilot.design.frequency.sum(-1, keepdim=True), pilot.squares.sqrt()
+        rising = RISING.fit(pilot)
+        sparse = SPARSE.fit(pilot)
+        n = pilot.design.frequency.sum(-1, keepdim=True)
+        residual = pilot.squares.sqrt()
         rising_fit, sparse_fit = (
             pilot.average(
                 Gaussian().log_density(
@@ -53,10 +55,8 @@ class BestOfTwo(VarianceModel):
         return torch.cat([rising * rises, sparse * ~rises], -1)
 
     def at(self, pilot: Pilot, h: Tensor, features: Rows, mean: Tensor) -> Tensor:
-        rising, sparse = (
-            RISING.at(pilot, h[..., :3], features, mean),
-            SPARSE.at(pilot, h[..., 3:], features, mean),
-        )
+        rising = RISING.at(pilot, h[..., :3], features, mean)
+        sparse = SPARSE.at(pilot, h[..., 3:], features, mean)
         return torch.where(self.follows_mean(pilot, h), rising, sparse)
 
     def follows_mean(self, pilot: Pilot, h: Tensor) -> Tensor:

@@ -7,20 +7,22 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
-from torchsparse_ts.estimation.design import shift_intercept
-from torchsparse_ts.estimation.means.drift import UserDrift
+from torchsparse_ts.core.design import shift_intercept
+from torchsparse_ts.core.drift import UserDrift
+from torchsparse_ts.estimation.newton import descended
+from torchsparse_ts.estimation.objectives.log_variance import LogVariance
+from torchsparse_ts.estimation.objectives.score import WeightedScore, scores_of
 from torchsparse_ts.estimation.options import Options
 from torchsparse_ts.estimation.refit import refit
-from torchsparse_ts.estimation.score import WeightedScore
 from torchsparse_ts.estimation.select.automatic import select
 from torchsparse_ts.estimation.variances.pilot import VARIANCE_FLOOR, Pilot
-from torchsparse_ts.estimation.variances.smoother import Smoother
+from torchsparse_ts.estimation.variances.smoother import KernelSmoother
 from torchsparse_ts.linalg.rows import Rows, apply
 from torchsparse_ts.linalg.small import non_negative_solve
 
 REWEIGHTINGS = 2
 LOG_OFFSET = 0.01  # keeps log r² from being ruled by residuals near zero
-GAMMA_STEPS = 12
+GAMMA_TOLERANCE = 1e-3  # standard errors
 
 
 class VarianceModel:
@@ -37,6 +39,10 @@ class VarianceModel:
     def follows_mean(self, pilot: Pilot, h: Tensor) -> Tensor:
         """Where the variance is taken to rise with the mean, (..., 1)."""
         return pilot.bounded
+
+    @property
+    def of_one_output(self) -> "VarianceModel":
+        return self
 
     def narrowed(self, h: Tensor) -> tuple["VarianceModel", Tensor]:
         """The simplest model and parameters that give the same variances."""
@@ -100,7 +106,7 @@ class LinearOnSupport(VarianceModel):
 
     def fit(self, pilot: Pilot) -> Tensor:
         design = pilot.regression_of(pilot.squares)
-        score, _, origin = design.scores()
+        score, _, origin = scores_of(design)
         return shift_intercept(
             refit(score, pad(pilot.columns, (0, 1), value=True), design.theta_init).theta, -origin
         )
@@ -117,17 +123,12 @@ class SparseLogLinear(VarianceModel):
     def fit(self, pilot: Pilot) -> Tensor:
         squares = pilot.squares / pilot.level
         design = pilot.regression_of((squares + LOG_OFFSET).log())
-        score, _, origin = design.scores()
+        score, _, origin = scores_of(design)
         start = design.theta_init.expand(*design.batch, -1)
-        kept, options = design.terms.kept, Options(solver=pilot.solver)
+        kept = design.terms.kept
+        options = Options(solver=pilot.solver)
         fit = score.linearised(start).regress(select(score, design.terms, options, start).support)
-        # Fisher scoring for a Gamma model with a log link: its weights are constant, so one inverse serves.
-        h = fit.coef
-        for _ in range(GAMMA_STEPS):
-            step = apply(
-                fit.inverse, fit.slopes.cross(fit.model.weight * (squares / fit.slopes.times(h).exp() - 1))
-            )
-            h = h + step / fit.model.mean_square(fit.slopes.times(step)).sqrt().clamp_min(1.0)
+        h = descended(LogVariance(fit, squares), fit.coef, fit.used, tolerance=GAMMA_TOLERANCE).theta
         return shift_intercept(fit.spread(h) + kept * pilot.level.log(), -origin)
 
     def at(self, pilot: Pilot, h: Tensor, features: Rows, mean: Tensor) -> Tensor:
@@ -160,8 +161,8 @@ class KernelVariance(VarianceModel):
         return pilot.floored(pilot.level * self._smoother(pilot).at(features, h)[..., 0])
 
     @staticmethod
-    def _smoother(pilot: Pilot) -> Smoother:
-        return Smoother(
+    def _smoother(pilot: Pilot) -> KernelSmoother:
+        return KernelSmoother(
             pilot.design.features, pilot.columns, pilot.squares / pilot.level, pilot.design.frequency
         )
 
@@ -175,7 +176,8 @@ class Parametric(VarianceModel):
     h_init: list[float]
 
     def fit(self, pilot: Pilot) -> Tensor:
-        design, start = pilot.design, pilot.mean.new_tensor(self.h_init).expand(*pilot.squares.shape[:-1], -1)
+        design = pilot.design
+        start = pilot.mean.new_tensor(self.h_init).expand(*pilot.squares.shape[:-1], -1)
         score = WeightedScore(
             self.function, design.features, pilot.squares, design.frequency, design.precision
         )

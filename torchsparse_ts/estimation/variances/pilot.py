@@ -6,11 +6,12 @@ from functools import cached_property
 import torch
 from torch import Tensor
 
-from torchsparse_ts.estimation.design import Design
-from torchsparse_ts.estimation.family import Family
+from torchsparse_ts.core.design import Design
+from torchsparse_ts.core.family import Family
+from torchsparse_ts.core.terms import Terms
+from torchsparse_ts.estimation.designs import design_of
 from torchsparse_ts.estimation.linearised import rounding
 from torchsparse_ts.estimation.options import Options
-from torchsparse_ts.estimation.terms import Terms
 
 # Shares of the mean squared residual and of the mean fitted value. A variance fitted near zero would
 # give a few rows all the weight.
@@ -80,4 +81,4 @@ class Pilot:
         """A linear design for another response on the same rows."""
         features = self.design.features
         columns = Terms.of([""] * features.n_columns, device=response.device)
-        return Design.of(features, response, columns, Options(), frequency=self.design.frequency)
+        return design_of(features, response, columns, Options(), frequency=self.design.frequency)

@@ -4,6 +4,7 @@ import torch
 from scipy.optimize import minimize
 from torch import Tensor
 
+from torchsparse_ts.estimation.objectives.endemic import count_loss
 from torchsparse_ts.estimation.variances.models import VarianceModel
 from torchsparse_ts.estimation.variances.pilot import Pilot
 from torchsparse_ts.linalg.rows import Rows
@@ -34,7 +35,9 @@ class PowerLaw(VarianceModel):
         """h (series, 2), from rows (series, n). A series scales the common law as far as its rows show."""
         h = cls.best(response.flatten(), mean.flatten(), frequency.flatten())
         rows = slice(None, None, 1 + response.numel() // (10 * MAX_ROWS))
-        response, mean, frequency = response[:, rows], mean[:, rows], frequency[:, rows]
+        response = response[:, rows]
+        mean = mean[:, rows]
+        frequency = frequency[:, rows]
         steps = torch.linspace(-3, 3, 13, dtype=h.dtype) * SERIES_SPREAD
         losses = [
             (_whole_loss(response, mean, cls.size(h, mean) / step.exp()) * frequency).sum(1) for step in steps
@@ -46,7 +49,8 @@ class PowerLaw(VarianceModel):
     def best(response: Tensor, mean: Tensor, frequency: Tensor, start: Tensor | None = None) -> Tensor:
         """h (2,) by maximum likelihood, from rows (n,)."""
         rows = frequency.nonzero()[:: 1 + len(frequency) // MAX_ROWS, 0]
-        response, mean = response[rows], mean[rows]
+        response = response[rows]
+        mean = mean[rows]
         logs = mean.log()
         centre = float(logs.mean())  # At the typical mean, the two parameters hardly correlate.
 
@@ -71,8 +75,3 @@ class PowerLaw(VarianceModel):
 def _whole_loss(response: Tensor, mean: Tensor, size: Tensor) -> Tensor:
     gammas = (response + size).lgamma() - size.lgamma()
     return count_loss(response, mean, size) - gammas + response * size.log()
-
-
-def count_loss(response: Tensor, mean: Tensor, size: Tensor) -> Tensor:
-    """What depends on the mean in minus the negative binomial's log probability."""
-    return (size + response) * (mean / size).log1p() - torch.xlogy(response, mean)

@@ -13,11 +13,12 @@ BANDWIDTHS = (0.15, 0.25, 0.4, 0.6, 1.0, 1.6, 2.5, 10.0)
 MAX_ANCHORS = 4096
 
 
-class Smoother:
+class KernelSmoother:
     """Gaussian kernel averages of `squares` (..., n) over the standardised `columns` (..., d)."""
 
     def __init__(self, features: Rows, columns: Tensor, squares: Tensor, frequency: Tensor) -> None:
-        self.features, self.squares = features, squares
+        self.features = features
+        self.squares = squares
         self.share = frequency / frequency.sum(-1, keepdim=True)
         used, self.index = columns.to(squares.dtype).topk(max(1, int(columns.count_nonzero(-1).max())))
         points = self._chosen(features)
@@ -32,8 +33,10 @@ class Smoother:
     def at(self, features: Rows, bandwidths: Tensor) -> Tensor:
         """The averages (..., n, L) for `bandwidths` (..., L). A row never sets its own variance."""
         points = (self._chosen(features) - self.centre) * self.unit
-        prior, squares = self.share[..., None, self.anchors].log(), self.squares[..., self.anchors]
-        step, averages = max(1, CHUNK_ELEMENTS // squares.numel()), []
+        prior = self.share[..., None, self.anchors].log()
+        squares = self.squares[..., self.anchors]
+        step = max(1, CHUNK_ELEMENTS // squares.numel())
+        averages = []
         for rows in torch.arange(features.n_rows, device=points.device).split(step):
             distance = torch.cdist(points[..., rows, :], self.anchor_points).square()
             if features is self.features:

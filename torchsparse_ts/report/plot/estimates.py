@@ -25,12 +25,15 @@ if TYPE_CHECKING:
 
 def path(solution: Any, lams: Any, names: Sequence[Any] | None = None, ax: "Axes | None" = None) -> "Axes":
     """The coefficients of one problem of `dantzig_path` against λ. The largest are named."""
-    theta, lams = as_array(solution.theta), as_array(lams)
+    theta = as_array(solution.theta)
+    lams = as_array(lams)
     if theta.ndim != 2 or lams.shape != theta.shape[:1]:
         raise ValueError(
             f"path draws one problem, with theta (L, p) and lams (L,); got {theta.shape} and {lams.shape}."
         )
-    ax, order, sizes = axes_of(ax), lams.argsort(), np.nan_to_num(np.abs(theta)).max(0)
+    ax = axes_of(ax)
+    order = lams.argsort()
+    sizes = np.nan_to_num(np.abs(theta)).max(0)
     ranked = np.argsort(-sizes)[: np.count_nonzero(sizes)]
     ax.plot(lams[order], theta[order][:, ranked[MAX_LEGEND:]], color=MUTED, linewidth=0.6)
     lines = ax.plot(lams[order], theta[order][:, ranked[:MAX_LEGEND]])
@@ -45,7 +48,8 @@ def coefficients(table: Any, ax: "Axes | None" = None) -> "Axes":
     if not isinstance(table, pd.DataFrame):
         table = table_of(table, "summary").table
         table = table[~table.index.get_level_values(-1).isin(["intercept", "baseline"])]
-    ax, rows = axes_of(ax, height=min(1.2 + 0.25 * len(table), 10)), np.arange(len(table))
+    ax = axes_of(ax, height=min(1.2 + 0.25 * len(table), 10))
+    rows = np.arange(len(table))
     ax.axvline(0, color=MUTED, linewidth=0.8)
     ax.hlines(rows, table["lower"], table["upper"], color=POSITIVE)
     ax.plot(table["estimate"], rows, "o", color=POSITIVE, markersize=4)
@@ -57,12 +61,14 @@ def coefficients(table: Any, ax: "Axes | None" = None) -> "Axes":
 
 def kernels(table: Any, ax: "Axes | None" = None) -> "Axes":
     """The strongest Hawkes kernels of `kernels()`, with bands. The axes are logarithmic away from zero."""
-    table, ax = table_of(table, "kernels"), axes_of(ax)
+    table = table_of(table, "kernels")
+    ax = axes_of(ax)
     pairs = sorted(
         table.groupby(["source", "target"]),
         key=lambda pair: -pair[1]["estimate"].abs() @ (pair[1]["end"] - pair[1]["start"]),
     )
-    lines, signed = [], (table["coef"] < 0).any()
+    lines = []
+    signed = (table["coef"] < 0).any()
     for _, steps in pairs[:MAX_LEGEND]:
         edges = np.union1d(0, steps[["start", "end"]])
         steps = steps.set_index("start")[["estimate", "lower", "upper"]].reindex(edges, fill_value=0.0)
@@ -99,10 +105,12 @@ def loadings(table: Any, component: int = 0, ax: "Axes | None" = None) -> "Axes"
 
     Given the model, a detected component's bars get their 95% intervals.
     """
-    model, table = table, table_of(table, "loadings")
+    model = table
+    table = table_of(table, "loadings")
     if not -table.shape[1] <= component < table.shape[1]:
         raise ValueError(f"There is no component {component}: the fit has {table.shape[1]}.")
-    values, ax = table.iloc[:, component], axes_of(ax)
+    values = table.iloc[:, component]
+    ax = axes_of(ax)
     shown = (values != 0).to_numpy() | (not 0 < np.count_nonzero(values) <= MAX_LABELS)
     values = values[shown]
     if hasattr(model, "loading_stderr_") and model.detected_[component] and len(values) <= MAX_LABELS:

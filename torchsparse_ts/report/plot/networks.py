@@ -46,14 +46,17 @@ def network(edges: Any, ax: "Axes | None" = None) -> "Axes":
     strength = by_pair["coef"].sum()
     links = strength[[source != target for source, target in strength.index]]
     nodes = _in_order(pd.unique(edges[["target", "source"]].to_numpy(object).ravel("F")), links.index)
-    ax, crowd = axes_of(ax, *[min(6.4 + len(nodes) / 40, 12)] * 2), max(1, len(nodes) / MAX_LABELS) ** 0.5
+    ax = axes_of(ax, *[min(6.4 + len(nodes) / 40, 12)] * 2)
+    crowd = max(1, len(nodes) / MAX_LABELS) ** 0.5
     angles = dict(zip(nodes, np.linspace(0, 360, len(nodes), endpoint=False), strict=True))
     places = {node: np.array([np.cos(np.radians(a)), np.sin(np.radians(a))]) for node, a in angles.items()}
     # Series may have different units, so widths follow the ranks.
     for ((source, target), value), rank in zip(links.items(), links.abs().rank(pct=True), strict=True):
-        start, end = places[source], places[target]
+        start = places[source]
+        end = places[target]
         # Arrows bend inwards, the shorter the more, and the two of a pair by different amounts.
-        turn, chord = np.sign(start[0] * end[1] - start[1] * end[0]) or 1, np.linalg.norm(end - start)
+        turn = np.sign(start[0] * end[1] - start[1] * end[0]) or 1
+        chord = np.linalg.norm(end - start)
         bend = -turn * (0.12 + 0.7 * (1 - chord / 2) ** 2) * (1 + 0.3 * turn)
         arrow = {"arrowstyle": "-|>", "connectionstyle": f"arc3,rad={bend}", "mutation_scale": 12 / crowd}
         arrow |= {"shrinkA": 4 / crowd, "shrinkB": 4 / crowd, "color": POSITIVE if value > 0 else NEGATIVE}
@@ -63,10 +66,8 @@ def network(edges: Any, ax: "Axes | None" = None) -> "Axes":
         width = (0.5 + 1.5 * rank) / crowd
         ax.annotate("", tuple(end), tuple(start), arrowprops=arrow | {"linewidth": width, "alpha": 0.7})
     for node, angle in angles.items():
-        fill, left = (
-            [NEGATIVE, "white", POSITIVE][int(np.sign(strength.get((node, node), 0))) + 1],
-            90 < angle < 270,
-        )
+        fill = [NEGATIVE, "white", POSITIVE][int(np.sign(strength.get((node, node), 0))) + 1]
+        left = 90 < angle < 270
         ax.plot(*places[node], "o", color="black", markerfacecolor=fill, markersize=7 / crowd, mew=0.6)
         style: dict[str, Any] = {"ha": "right" if left else "left", "va": "center", "parse_math": False}
         style |= {
@@ -98,7 +99,9 @@ def impulse_response(
         .nlargest(MAX_RESPONSES)
         .index
     )
-    ax, names, lines = axes_of(ax), list(clearest if responses is None else responses), []
+    ax = axes_of(ax)
+    names = list(clearest if responses is None else responses)
+    lines = []
     ax.axhline(0, color=MUTED, linewidth=0.8)
     for name in names:
         if (own := table[table["response"] == name]).empty:
@@ -118,7 +121,8 @@ def impulse_response(
 
 def connectedness(table: pd.DataFrame, ax: "Axes | None" = None) -> "Axes":
     """The shares of `connectedness()`. Colours are scaled to those between different series."""
-    ax, between = axes_of(ax, height=5.6), table.to_numpy()[~np.eye(len(table), dtype=bool)]
+    ax = axes_of(ax, height=5.6)
+    between = table.to_numpy()[~np.eye(len(table), dtype=bool)]
     image = ax.imshow(table, cmap="Blues", vmin=0, vmax=np.nanmax(between))
     ax.figure.colorbar(image, ax=ax, label="share of forecast error variance", extend="max", shrink=0.8)
     size = min(10, 280 / min(len(table), MAX_LABELS))

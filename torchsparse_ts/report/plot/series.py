@@ -59,7 +59,8 @@ def forecast(
 
 def background(model: Any, series: Any = None, ax: "Axes | None" = None) -> "Axes":
     """The background of `decompose()` over the data. Name the `series` of a panel. Runs lie end to end."""
-    table, ax = model if isinstance(model, pd.DataFrame) else model.decompose(series), axes_of(ax)
+    table = model if isinstance(model, pd.DataFrame) else model.decompose(series)
+    ax = axes_of(ax)
     times = plotted_times(table.index) if table.index.nlevels == 1 else np.arange(len(table))
     thin = 0.9 if len(table) < 1000 else 0.3
     lines = ax.plot(times, table["value"], color=MUTED, linewidth=thin)
@@ -72,8 +73,10 @@ def background(model: Any, series: Any = None, ax: "Axes | None" = None) -> "Axe
 
 def autocorrelation(diagnostics: Any, ax: "Axes | None" = None) -> "Axes":
     """The residual autocorrelations of `diagnostics()`, with the band that holds 95% of white noise's."""
-    diagnostics, ax = table_of(diagnostics, "diagnostics"), axes_of(ax)
-    table, bound = diagnostics.autocorrelation, 1.96 / np.sqrt(diagnostics.tests["n"].median())
+    diagnostics = table_of(diagnostics, "diagnostics")
+    ax = axes_of(ax)
+    table = diagnostics.autocorrelation
+    bound = 1.96 / np.sqrt(diagnostics.tests["n"].median())
     ax.axhspan(-bound, bound, color=MUTED, alpha=0.25, lw=0)
     ax.vlines(
         table.index, table.min(axis=1).clip(upper=0), table.max(axis=1).clip(lower=0), color=MUTED, lw=0.8
@@ -86,7 +89,8 @@ def autocorrelation(diagnostics: Any, ax: "Axes | None" = None) -> "Axes":
 
 def uniformity(diagnostics: Any, ax: "Axes | None" = None) -> "Axes":
     """The transformed data of `diagnostics()`, pooled. The histogram is flat if the predicted law holds."""
-    values, ax = table_of(diagnostics, "diagnostics").uniform.stack().dropna(), axes_of(ax)
+    values = table_of(diagnostics, "diagnostics").uniform.stack().dropna()
+    ax = axes_of(ax)
     ax.hist(values, bins=10, range=(0, 1), density=True, color=POSITIVE, rwidth=0.95)
     ax.axhline(1, color="black", linewidth=0.8)
     ax.set(xlabel="probability integral transform", ylabel="density")

@@ -28,7 +28,8 @@ FIRST_CHECK, FIRST_FUSED_CHECK = RESTART_EVERY, 8 * RESTART_EVERY
 
 def admm(problems: Problems, tol: float, start: Pair | None) -> tuple[Iterate, Tensor]:
     """Answers (B, L, p), and which of those B·L are not certified, and are left for the pivots."""
-    (count, n_levels, p), device = problems.lams.shape, problems.b.device
+    (count, n_levels, p) = problems.lams.shape
+    device = problems.b.device
     # Each matrix owns equally many problems, so that one batched product serves them all.
     seats = problems.owner.argsort(stable=True).view(len(problems.matrices), -1, 1)
     seats = (seats * n_levels + torch.arange(n_levels, device=device)).flatten(1)
@@ -41,20 +42,24 @@ def admm(problems: Problems, tol: float, start: Pair | None) -> tuple[Iterate, T
     own = torch.stack(parts)[:, seats // n_levels]
     given = torch.cat([own[:3], problems.lams.reshape(1, -1, p)[:, seats]])
 
-    raw, (left, right) = (
-        problems.matrices.nan_to_num(0.0, 0.0, 0.0),
-        problems.scales.movedim(1, 0)[:, :, None],
-    )
-    b, lam, cost = given[0] * left, given[3] * left, given[2] * right
-    b_size, cost_size = positive(b.abs().amax(-1, keepdim=True)), cost.amin(-1, keepdim=True)
+    raw = problems.matrices.nan_to_num(0.0, 0.0, 0.0)
+    (left, right) = problems.scales.movedim(1, 0)[:, :, None]
+    b = given[0] * left
+    lam = given[3] * left
+    cost = given[2] * right
+    b_size = positive(b.abs().amax(-1, keepdim=True))
+    cost_size = cost.amin(-1, keepdim=True)
     units = torch.stack([right * b_size, left * cost_size])
     data = torch.stack([b / b_size, lam / b_size, cost / cost_size]).clamp_max_(UNBOUNDED)
     scaled = raw * left.mT * right
     state = initial_state(scaled, data, own[3:] / units)
 
-    fused, answers = fused_advance(device), problems.b.new_zeros(4, count * n_levels, p)
-    n_iter, waiting = torch.zeros_like(seats.flatten()), seats >= 0
-    done, stride = 0, FIRST_FUSED_CHECK if fused and p < MAX_RESIDENT else FIRST_CHECK
+    fused = fused_advance(device)
+    answers = problems.b.new_zeros(4, count * n_levels, p)
+    n_iter = torch.zeros_like(seats.flatten())
+    waiting = seats >= 0
+    done = 0
+    stride = FIRST_FUSED_CHECK if fused and p < MAX_RESIDENT else FIRST_CHECK
     while True:
         (fused or iteration.advance)(state, done, stride)
         done += stride
@@ -70,15 +75,19 @@ def admm(problems: Problems, tol: float, start: Pair | None) -> tuple[Iterate, T
         ).tolist()
         if done >= MAX_ITERATIONS or total <= min(FEW_PROBLEMS, len(n_iter) // 4):
             break
-        rows, stride = left_over.topk(n_matrices).indices, min(done, MAX_ITERATIONS - done)
+        rows = left_over.topk(n_matrices).indices
+        stride = min(done, MAX_ITERATIONS - done)
         places = waiting[rows].char().topk(width).indices
         given, units, vectors, numbers, (seats,), (waiting,) = (
             part[:, rows[:, None], places].contiguous()
             for part in (given, units, state.vectors, state.numbers, seats[None], waiting[None])
         )
-        raw, scaled, state = raw[rows], scaled[rows], State(state.matrices[rows], vectors, numbers)
+        raw = raw[rows]
+        scaled = scaled[rows]
+        state = State(state.matrices[rows], vectors, numbers)
     theta, dual, image, coimage = answers.view(4, count, n_levels, p)
-    n_iter, unsolved = n_iter.view(count, n_levels), seats.take(waiting.flatten().char().topk(total).indices)
+    n_iter = n_iter.view(count, n_levels)
+    unsolved = seats.take(waiting.flatten().char().topk(total).indices)
     return Iterate(theta.clone(), dual.clone(), image, coimage, n_iter, n_iter < 0), unsolved
 
 
@@ -87,13 +96,16 @@ def _vertex(matrices: Tensor, state: State) -> Tensor:
 
     On supports S and T it solves A[T, S] θ = b − λ·sign and A[T, S]ᵀ u = c·sign. Only it has exact zeros.
     """
-    pair, (b, lam, cost) = state.vectors[4:6, ..., :-1], state.vectors[6:, ..., :-1]
+    pair = state.vectors[4:6, ..., :-1]
+    (b, lam, cost) = state.vectors[6:, ..., :-1]
     size = (pair != 0).sum(-1, keepdim=True).amin(0)
     # On a GPU, asking for the largest support costs more than small blocks do.
     width = int(size.max()) if b.is_cpu or b.shape[-1] > MAX_RESIDENT else b.shape[-1]
-    used, index = torch.arange(width, device=b.device) < size, pair.abs().topk(width).indices
+    used = torch.arange(width, device=b.device) < size
+    index = pair.abs().topk(width).indices
     block = padded(Dense(matrices[:, None]).block(index[1], index[0]), used)
-    inverse, signs = torch.linalg.inv_ex(block).inverse, pair.sign()
+    inverse = torch.linalg.inv_ex(block).inverse
+    signs = pair.sign()
     targets = torch.stack([cost * signs[0], b - lam * signs[1]]).gather(-1, index).mul_(used).unsqueeze(-2)
     found = torch.stack([targets[1] @ inverse.mT, targets[0] @ inverse]).squeeze(-2)
     return torch.zeros_like(pair).scatter_(-1, index, found.nan_to_num_(0.0, 0.0, 0.0).hardshrink(NEGLIGIBLE))

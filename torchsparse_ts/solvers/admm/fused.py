@@ -19,8 +19,10 @@ kernel = triton.jit(do_not_specialize=["size", "width", "begun", "count"])
 
 def advance(state: State, begun: int, count: int) -> None:
     """One launch in all if a matrix fits in registers; else two products and two kernels an iteration."""
-    (_, n_matrices, width, size), matrices = state.vectors.shape, state.matrices
-    grid, block = (n_matrices * width,), triton.next_power_of_2(size)
+    (_, n_matrices, width, size) = state.vectors.shape
+    matrices = state.matrices
+    grid = (n_matrices * width,)
+    block = triton.next_power_of_2(size)
     held = state.vectors, state.numbers, size
     with torch.cuda.device_of(matrices):
         if size <= MAX_RESIDENT:
@@ -51,15 +53,19 @@ def resident(
     places, field, used = _places(vectors, size, block)
     own = matrices + (tl.program_id(0) // width).to(tl.int64) * size * size
     matrix = tl.load(own + index[:, None] * size + index[None, :], used[:, None] & used[None, :], 0.0)
-    b, lam = tl.load(places + B * field, used, 0.0), tl.load(places + LAM * field, used, 0.0)
+    b = tl.load(places + B * field, used, 0.0)
+    lam = tl.load(places + LAM * field, used, 0.0)
     cost = tl.load(places + COST * field, used, 0.0)
     for done in range(begun + ROUND, begun + count + 1, ROUND):
-        theta, dual = tl.load(places + THETA * field, used, 0.0), tl.load(places + DUAL * field, used, 0.0)
+        theta = tl.load(places + THETA * field, used, 0.0)
+        dual = tl.load(places + DUAL * field, used, 0.0)
         theta_anchor = tl.load(places + THETA_ANCHOR * field, used, 0.0)
         dual_anchor = tl.load(places + DUAL_ANCHOR * field, used, 0.0)
         step, balance, age = _steps(numbers)
-        tau, sigma = step / balance, step * balance
-        new_theta, new_dual = theta, dual
+        tau = step / balance
+        sigma = step * balance
+        new_theta = theta
+        new_dual = dual
         for inner in range(ROUND):
             if inner > 0:
                 age += 1
@@ -77,7 +83,8 @@ def primal_half(
 ) -> None:
     places, field, used = _places(vectors, size, block)
     step, balance, _ = _steps(numbers)
-    theta, tau = tl.load(places + THETA * field, used), step / balance
+    theta = tl.load(places + THETA * field, used)
+    tau = step / balance
     moved = theta + tau * tl.load(_places(prices, size, block)[0], used)
     new_theta = _soft(moved, tau * tl.load(places + COST * field, used))
     tl.store(places + NEW_THETA * field, new_theta, used)
@@ -90,9 +97,11 @@ def dual_half(
 ) -> None:
     places, field, used = _places(vectors, size, block)
     step, balance, age = _steps(numbers)
-    theta, dual = tl.load(places + THETA * field, used, 0.0), tl.load(places + DUAL * field, used, 0.0)
+    theta = tl.load(places + THETA * field, used, 0.0)
+    dual = tl.load(places + DUAL * field, used, 0.0)
     residuals = tl.load(places + B * field, used, 0.0) - tl.load(_places(fitted, size, block)[0], used, 0.0)
-    sigma, new_theta = step * balance, tl.load(places + NEW_THETA * field, used, 0.0)
+    sigma = step * balance
+    new_theta = tl.load(places + NEW_THETA * field, used, 0.0)
     new_dual = _soft(dual + sigma * residuals, sigma * tl.load(places + LAM * field, used, 0.0))
     _conclude(places, field, used, numbers, theta, dual, new_theta, new_dual, age + 1, count)
 
@@ -113,12 +122,15 @@ def _conclude(
     """Anchor iteration `done`, restart if it ends a round and the rule says so, and store the state."""
     theta_anchor = tl.load(places + THETA_ANCHOR * field, used, 0.0)
     dual_anchor = tl.load(places + DUAL_ANCHOR * field, used, 0.0)
-    balance, last = tl.load(_number(numbers, BALANCE)), tl.load(_number(numbers, LAST))
-    at_restart, ends = tl.load(_number(numbers, AT_RESTART)), tl.cast(done, tl.int32) % ROUND == 0
+    balance = tl.load(_number(numbers, BALANCE))
+    last = tl.load(_number(numbers, LAST))
+    at_restart = tl.load(_number(numbers, AT_RESTART))
+    ends = tl.cast(done, tl.int32) % ROUND == 0
     residual = tl.sqrt(_squares(new_theta - theta) * balance + _squares(new_dual - dual) / balance)
     stalled = (residual <= FALLEN_SOMEWHAT * at_restart) & (residual > last)
     restart = ends & ((residual <= FALLEN_FAR * at_restart) | stalled | (age / LONG_RUN >= done))
-    primal_way, dual_way = _squares(new_theta - theta_anchor), _squares(new_dual - dual_anchor)
+    primal_way = _squares(new_theta - theta_anchor)
+    dual_way = _squares(new_dual - dual_anchor)
     balanced = tl.sqrt(balance * tl.sqrt(dual_way / primal_way))
     # All of a program's threads read the numbers, and one writes them.
     tl.debug_barrier()
@@ -129,7 +141,8 @@ def _conclude(
     tl.store(_number(numbers, AT_RESTART), tl.where(restart, residual, at_restart))
     tl.store(_number(numbers, LAST), tl.where(ends, residual, last))
     for side in tl.static_range(2):
-        old, new = dual if side else theta, new_dual if side else new_theta
+        old = dual if side else theta
+        new = new_dual if side else new_theta
         anchor = dual_anchor if side else theta_anchor
         anchored = _anchored(old, new, anchor, age)
         tl.store(places + (THETA + side) * field, tl.where(restart, new, anchored), used)

@@ -37,10 +37,14 @@ class State:
 
 def advance(state: State, begun: int, count: int) -> None:
     """Run `count` iterations after the first `begun`, with no synchronisation. Both count whole rounds."""
-    point, anchor, image = state.vectors[:2], state.vectors[2:4], state.vectors[4:6]
-    (b, lam, cost), (step, balance, age, at_restart, last) = state.vectors[6:], state.numbers
+    point = state.vectors[:2]
+    anchor = state.vectors[2:4]
+    image = state.vectors[4:6]
+    (b, lam, cost) = state.vectors[6:]
+    (step, balance, age, at_restart, last) = state.numbers
     for iteration in range(begun + 1, begun + count + 1):
-        tau, sigma = step / balance, step * balance
+        tau = step / balance
+        sigma = step * balance
         image[0] = soft_threshold(point[0].addcmul(tau, point[1] @ state.matrices), tau * cost)
         residuals = b - point[0].lerp(image[0], 2.0) @ state.matrices.mT
         image[1] = soft_threshold(point[1].addcmul(sigma, residuals), sigma * lam)

@@ -25,10 +25,13 @@ class Workspace:
     """Room for a support of `capacity` among `p` columns. It keeps the vertex at which a solve ends."""
 
     def __init__(self, capacity: int, p: int) -> None:
-        capacity, p = whole_blocks(capacity), whole_blocks(p)
+        capacity = whole_blocks(capacity)
+        p = whole_blocks(p)
         self.tables = aligned(2, len(FIELDS), p + capacity + LANES)
-        self.lines, self.inverse = aligned(2 * capacity * p), aligned(capacity, capacity)
-        self.slots, self.counts = np.empty((2, 2, capacity), np.int64), np.zeros(3, np.int64)
+        self.lines = aligned(2 * capacity * p)
+        self.inverse = aligned(capacity, capacity)
+        self.slots = np.empty((2, 2, capacity), np.int64)
+        self.counts = np.zeros(3, np.int64)
 
     def solve(self, *arrays: ndarray) -> None:
         """Takes, for G matrices and B problems at L levels:
@@ -37,7 +40,8 @@ class Workspace:
         matrix (B,); b, the last λ and the cost (B, p); margins (B, L); a start (B or 0, 2, p); and for the
         results, θ, u, Aθ and Aᵀu (B, L, p), zeroed, and the numbers of pivots and infeasibility (2, B, L).
         """
-        p, capacity = whole_blocks(arrays[0].shape[-1]), len(self.inverse)
+        p = whole_blocks(arrays[0].shape[-1])
+        capacity = len(self.inverse)
         self.counts[kernel.MAX_STEPS] = MAX_STEPS_PER_COLUMN * (p + 1)
         lines = self.lines[: 2 * capacity * p].reshape(2, capacity, p)
         ready(kernel.solve_problems, SIGNATURE)(
@@ -47,13 +51,16 @@ class Workspace:
 
 def pivot(problems: Problems, start: Pair | None) -> Iterate:
     """Solve at each λ, from the vertex nearest to `start`. Results are on the problems' device."""
-    b, lams = problems.b, problems.lams
-    (count, n_levels, p), least = lams.shape, lams[:, -1]
+    b = problems.b
+    lams = problems.lams
+    (count, n_levels, p) = lams.shape
+    least = lams[:, -1]
     starts = torch.stack(start, 1) if start else b.new_empty(0, 2, p)
     margins = lams[..., 0] - least[:, :1]
     given = problems.matrices, problems.scales, problems.owner, b, least, problems.cost, margins, starts
     matrices, scales, owner, *own, begin = (part.detach().numpy() for part in together(CPU, *given))
-    answers, outcomes = [np.zeros(lams.shape) for _ in range(4)], np.empty((2, count, n_levels), np.int64)
+    answers = [np.zeros(lams.shape) for _ in range(4)]
+    outcomes = np.empty((2, count, n_levels), np.int64)
 
     def solve(span: slice) -> None:
         parts = *(part[span] for part in (owner, *own, begin, *answers)), outcomes[:, span]

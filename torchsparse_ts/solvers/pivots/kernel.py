@@ -91,14 +91,16 @@ def solve_problems(
         fit_row(primal, dual, inverse, counts[SIZE], True)
         if not counts[SIZE]:
             place(dual, primal, inverse, counts[SIZE], 0.0)
-        next_pivot, steps = np.inf, 0
+        next_pivot = np.inf
+        steps = 0
         for level in range(margins.shape[1]):
             time = min(margins[problem, level] / b_size, UNBOUNDED)
             if next_pivot > time:
                 next_pivot = _walk(primal, dual, inverse, counts, time)
             _record(primal, dual, counts[SIZE], time, b_size, theta[problem, level], image[problem, level])
             _record(dual, primal, counts[SIZE], 0.0, -cost_size, u[problem, level], coimage[problem, level])
-            outcomes[0, problem, level], steps = counts[STEPS] - steps, counts[STEPS]
+            outcomes[0, problem, level] = counts[STEPS] - steps
+            steps = counts[STEPS]
             outcomes[1, problem, level] = next_pivot < -MIN_SHORTFALL
 
 
@@ -107,11 +109,16 @@ def _load(
     primal: Side, dual: Side, scales: ndarray, b: ndarray, least: ndarray, cost: ndarray
 ) -> tuple[float, float]:
     """Scale a problem so that the largest |b| and the least cost are 1, and return what they were."""
-    left, right, b_size, cost_size = scales[0], scales[1], 0.0, np.inf
+    left = scales[0]
+    right = scales[1]
+    b_size = 0.0
+    cost_size = np.inf
     for i in range(len(b)):
-        b_size, cost_size = max(b_size, abs(b[i]) * left[i]), min(cost_size, cost[i] * right[i])
+        b_size = max(b_size, abs(b[i]) * left[i])
+        cost_size = min(cost_size, cost[i] * right[i])
     b_size = b_size or 1.0
-    rows, columns = primal.table, dual.table
+    rows = primal.table
+    columns = dual.table
     for i in range(len(b), primal.p):
         rows[LEAST, i] = columns[LEAST, i] = UNBOUNDED
     for i in range(len(b)):
@@ -125,9 +132,12 @@ def _load(
 @compiled
 def _record(side: Side, other: Side, k: int, time: float, unit: float, out: ndarray, image: ndarray) -> None:
     """The coefficients at this time, and for the certificate their product with the matrix, made afresh."""
-    p, table, found = side.p, side.table, side.table[MOVE]
+    p = side.p
+    table = side.table
+    found = side.table[MOVE]
     for slot in range(k):
-        j, value = side.held[slot], table[VALUE, p + slot] + time * table[SLOPE, p + slot]
+        j = side.held[slot]
+        value = table[VALUE, p + slot] + time * table[SLOPE, p + slot]
         found[p + slot] = 0.0 if abs(value) <= NEGLIGIBLE else value * unit
         out[j] = found[p + slot] * other.table[SCALE, j]
     combine(side.lines, found[p : p + k], found[:p])
@@ -144,16 +154,16 @@ def _walk(side: Side, other: Side, inverse: ndarray, counts: ndarray, until: flo
     table = side.table
     while counts[STEPS] < counts[MAX_STEPS] and counts[SIZE] < len(inverse):
         size = side.p + counts[SIZE]
-        value, slope, lower, upper, times = (
-            table[VALUE],
-            table[SLOPE],
-            table[LOWER],
-            table[UPPER],
-            table[SCRATCH],
-        )
+        value = table[VALUE]
+        slope = table[SLOPE]
+        lower = table[LOWER]
+        upper = table[UPPER]
+        times = table[SCRATCH]
         for i in range(size):
-            above, below = value[i] - upper[i], lower[i] - value[i]
-            beyond, speed = max(above, below), table[WIDENING, i] + (-slope[i] if above > below else slope[i])
+            above = value[i] - upper[i]
+            below = lower[i] - value[i]
+            beyond = max(above, below)
+            speed = table[WIDENING, i] + (-slope[i] if above > below else slope[i])
             times[i] = (beyond if beyond > MIN_VIOLATION else 0.0) / max(speed, TINY_SPEED)
         i = largest(times[:size])
         if not times[i] > until:
@@ -168,14 +178,22 @@ def _walk(side: Side, other: Side, inverse: ndarray, counts: ndarray, until: flo
 @inlined
 def _pivot(side: Side, other: Side, inverse: ndarray, counts: ndarray, i: int, beyond: float) -> bool:
     """Bring value i of `side` back to the bound that it is `beyond`, if some pivot can."""
-    k, p, direction = counts[SIZE], side.p, copysign(1.0, beyond)
+    k = counts[SIZE]
+    p = side.p
+    direction = copysign(1.0, beyond)
     heading = side.sign * direction
     k_other = free_partner(other, side, inverse, k, i, heading)
     table = other.table
-    value, move, lower, upper, rates = table[VALUE], table[MOVE], table[LOWER], table[UPPER], table[SCRATCH]
+    value = table[VALUE]
+    move = table[MOVE]
+    lower = table[LOWER]
+    upper = table[UPPER]
+    rates = table[SCRATCH]
     least = max(MIN_PIVOT, ROUNDING * length(move[p : p + k_other]))
     for j in range(p + k_other):
-        above, below, size = upper[j] - value[j], value[j] - lower[j], abs(move[j])
+        above = upper[j] - value[j]
+        below = value[j] - lower[j]
+        size = abs(move[j])
         rates[j] = (size if size > least else 0.0) / max(above if move[j] * heading > 0 else below, MIN_SLACK)
     j = largest(rates[: p + k_other])
     if not rates[j] >= MIN_RATE:
@@ -183,7 +201,8 @@ def _pivot(side: Side, other: Side, inverse: ndarray, counts: ndarray, i: int, b
     add_to(value[: p + k_other], heading / rates[j], move)
 
     k_side = free_partner(side, other, inverse, k, j, other.sign * (heading if move[j] > 0 else -heading))
-    table, pivot = side.table, side.table[MOVE, i]
+    table = side.table
+    pivot = side.table[MOVE, i]
     add_to(table[VALUE, : p + k_side], -beyond / pivot, table[MOVE])
     add_to(
         table[SLOPE, : p + k_side], (direction * table[WIDENING, i] - table[SLOPE, i]) / pivot, table[MOVE]
@@ -198,7 +217,8 @@ def _pivot(side: Side, other: Side, inverse: ndarray, counts: ndarray, i: int, b
 @inlined
 def _seat(primal: Side, dual: Side, inverse: ndarray, counts: ndarray, start: ndarray) -> None:
     """Pair the support of θ with that of u in `start` (2, p), as far as their block is not singular."""
-    p, free = primal.p, primal.table[WIDTH]
+    p = primal.p
+    free = primal.table[WIDTH]
     for i in range(p):
         free[i] = i < start.shape[1] and start[1, i] != 0 and primal.table[LEAST, i] < UNBOUNDED**0.5
     for j in range(start.shape[1]):
@@ -212,7 +232,8 @@ def _seat(primal: Side, dual: Side, inverse: ndarray, counts: ndarray, start: nd
         if sizes[i] > MIN_PIVOT:
             free_partner(dual, primal, inverse, k - 1, i, -copysign(1.0, start[1, i]))
             update_inverse(primal, dual, inverse, k, k, primal.table[MOVE, i])
-            counts[SIZE], free[i] = k, 0.0
+            counts[SIZE] = k
+            free[i] = 0.0
 
 
 @inlined
@@ -221,7 +242,9 @@ def _repair(primal: Side, dual: Side, inverse: ndarray, counts: ndarray, time: f
     place(primal, dual, inverse, counts[SIZE], time)
     place(dual, primal, inverse, counts[SIZE], 0.0)
     # The dual's walk needs feasible values. Mirroring them in their bounds amounts to another b.
-    value, lower, upper = primal.table[VALUE], primal.table[LOWER], primal.table[UPPER]
+    value = primal.table[VALUE]
+    lower = primal.table[LOWER]
+    upper = primal.table[UPPER]
     for i in range(primal.p + counts[SIZE]):
         value[i] = min(max(2 * min(max(value[i], lower[i]), upper[i]) - value[i], lower[i]), upper[i])
     _settle(dual, primal, inverse, counts)

@@ -42,7 +42,8 @@ def length(vector: ndarray) -> float:
 @compiled
 def largest(sizes: ndarray) -> int:
     """The first largest of numbers that are not negative. As integers they compare in vectors."""
-    bits, top = sizes.view(np.int64), 0
+    bits = sizes.view(np.int64)
+    top = 0
     for i in range(len(bits)):
         top = max(top, bits[i])
     for i in range(len(bits)):

@@ -46,13 +46,16 @@ def free_partner(side: Side, other: Side, inverse: ndarray, k: int, variable: in
 
     A residual's partner is a new coefficient of this `sign`, in slot k. Return the number of slots.
     """
-    p, table = side.p, side.table
+    p = side.p
+    table = side.table
     if variable >= p:
-        i, bound = other.held[variable - p], side.sign * other.signs[variable - p]
+        i = other.held[variable - p]
+        bound = side.sign * other.signs[variable - p]
         table[LOWER, i], table[UPPER, i] = -table[WIDTH, i], table[WIDTH, i]
         table[VALUE, i], table[SLOPE, i] = bound * table[WIDTH, i], bound * table[WIDENING, i]
     else:
-        side.held[k], side.signs[k] = variable, sign
+        side.held[k] = variable
+        side.signs[k] = sign
         fetch(side, other, k)
         _open(side, k)
         for slot in range(k + 1):
@@ -69,7 +72,9 @@ def _set_move(side: Side, other: Side, inverse: ndarray, k: int, freed: int) -> 
 
     The other pinned residuals must stand still. Return how far they moved before any refinement.
     """
-    p, move, gaps = side.p, side.table[MOVE], side.table[SCRATCH]
+    p = side.p
+    move = side.table[MOVE]
+    gaps = side.table[SCRATCH]
     for slot in range(k):
         move[p + slot] = inverse[_at(side, slot, freed)] if freed >= 0 else 0.0
         gaps[slot] = 0.0 if freed >= 0 else side.lines[k, other.held[slot]]
@@ -96,15 +101,19 @@ def _invert(side: Side, other: Side, inverse: ndarray, k: int) -> None:
         for across in range(k):
             inverse[_at(side, across, slot)] = side.lines[slot, other.held[across]]
     for step in range(k):
-        best, row = step, inverse[step]
+        best = step
+        row = inverse[step]
         for i in range(step, k):
             best = i if abs(inverse[i, step]) > abs(inverse[best, step]) else best
-        exchanged[step], pivot, inverse[best, step] = best, inverse[best, step], 1.0
+        exchanged[step] = best
+        pivot = inverse[best, step]
+        inverse[best, step] = 1.0
         for j in range(k):
             inverse[best, j], row[j] = row[j], inverse[best, j] / pivot
         for i in range(k):
             if i != step:
-                factor, inverse[i, step] = inverse[i, step], 0.0
+                factor = inverse[i, step]
+                inverse[i, step] = 0.0
                 add_to(inverse[i, :k], -factor, row)
     for step in range(k - 1, -1, -1):
         j = int(exchanged[step])
@@ -115,12 +124,15 @@ def _invert(side: Side, other: Side, inverse: ndarray, k: int) -> None:
 @compiled
 def stop(side: Side, inverse: ndarray, variable: int, k: int, k_other: int) -> int:
     """Pin a residual, or give a coefficient's slot to the last one. Return the number of slots."""
-    p, table = side.p, side.table
+    p = side.p
+    table = side.table
     if variable < p:
         table[LOWER, variable], table[UPPER, variable] = -FAR, FAR
         return k
-    slot, last = variable - p, k - 1
-    side.held[slot], side.signs[slot] = side.held[last], side.signs[last]
+    slot = variable - p
+    last = k - 1
+    side.held[slot] = side.held[last]
+    side.signs[slot] = side.signs[last]
     for field in range(MOVE):
         table[field, variable] = table[field, p + last]
     for i in range(p):
@@ -133,7 +145,8 @@ def stop(side: Side, inverse: ndarray, variable: int, k: int, k_other: int) -> i
 @compiled
 def update_inverse(side: Side, other: Side, inverse: ndarray, k: int, k_other: int, pivot: float) -> None:
     """One rank-one term serves whether the block grows, shrinks, or trades a row or a column."""
-    down, across = side.table[MOVE, side.p : side.p + k], other.table[MOVE, side.p : side.p + k_other]
+    down = side.table[MOVE, side.p : side.p + k]
+    across = other.table[MOVE, side.p : side.p + k_other]
     if side.sign > 0:
         down, across = across, down
     for slot in range(len(down)):
@@ -157,8 +170,11 @@ def place(side: Side, other: Side, inverse: ndarray, k: int, time: float) -> Non
 @compiled
 def fit_row(side: Side, other: Side, inverse: ndarray, k: int, slopes: bool) -> None:
     """The values, or slopes, that put each pinned residual on its bound. A second round mends rounding."""
-    p, table = side.p, side.table
-    found, move, widths = table[SLOPE if slopes else VALUE], table[MOVE], table[SPREAD if slopes else WIDTH]
+    p = side.p
+    table = side.table
+    found = table[SLOPE if slopes else VALUE]
+    move = table[MOVE]
+    widths = table[SPREAD if slopes else WIDTH]
     for i in range(p + k):
         found[i] = table[OFFSET, i] if i < p and not slopes else 0.0
     for _ in range(2 if k else 0):
@@ -173,7 +189,9 @@ def fit_row(side: Side, other: Side, inverse: ndarray, k: int, slopes: bool) -> 
 @compiled
 def _open(side: Side, slot: int) -> None:
     """A coefficient at zero, free to move in the direction of its sign."""
-    table, i, end = side.table, side.p + slot, copysign(FAR, side.signs[slot])
+    table = side.table
+    i = side.p + slot
+    end = copysign(FAR, side.signs[slot])
     table[VALUE, i] = table[SLOPE, i] = table[WIDENING, i] = 0.0
     table[LOWER, i], table[UPPER, i] = min(end, 0.0), max(end, 0.0)
 
@@ -181,7 +199,8 @@ def _open(side: Side, slot: int) -> None:
 @compiled
 def fetch(side: Side, other: Side, slot: int) -> None:
     j = side.held[slot]
-    line, scale = side.matrix[j], other.table[SCALE, j]
+    line = side.matrix[j]
+    scale = other.table[SCALE, j]
     for i in range(len(line)):
         side.lines[slot, i] = line[i] * side.table[SCALE, i] * scale
     for i in range(len(line), side.p):
@@ -201,7 +220,8 @@ def _back_solve(side: Side, inverse: ndarray, change: ndarray, out: ndarray) -> 
         combine(inverse, change[: len(out)], out)
         return
     for slot in range(len(out)):
-        total, row = 0.0, inverse[slot]
+        total = 0.0
+        row = inverse[slot]
         for across in range(len(out)):
             total -= row[across] * change[across]
         out[slot] = total

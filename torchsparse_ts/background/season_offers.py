@@ -1,0 +1,155 @@
+"""The seasons worth testing: the calendar's, the peaks of the spectrum, and levels for slots."""
+
+from collections.abc import Iterator
+
+import numpy as np
+import torch
+from scipy.optimize import minimize_scalar
+
+from torchsparse_ts.background.evidence import Evidence, threshold
+from torchsparse_ts.background.scans import LEAST_CYCLES, wave_gains
+from torchsparse_ts.background.setting import Offer, Setting
+from torchsparse_ts.background.slot_levels import slot_levels
+from torchsparse_ts.blocks.background import Background
+from torchsparse_ts.blocks.cycle import Cycle, slots_of
+from torchsparse_ts.blocks.season import Season
+from torchsparse_ts.estimation.probe import Probe
+
+LEAST_CALENDAR_CYCLES = 1.75  # two, less the rows that serve as history
+# A season is looked for in its first few harmonics, and then gets as many as it needs, each at this −log p.
+FIRST_HARMONICS, MAX_HARMONICS, HARMONIC_THRESHOLD = 3, 24, 2.0
+ROWS_PER_HARMONIC = 10
+# A peak may be a harmonic of a whole period. There are few of those, so one is this much easier to believe.
+MAX_MULTIPLE, WHOLE_DISCOUNT = 4, 3.0
+# A peak within so many cycles over the record of a known harmonic only says that its height varies.
+SIDEBAND = 3.0
+NEIGHBOURS = 10  # frequencies, against which a peak is measured
+LEAST_SLOT_CYCLES = 3
+# Holidays scatter weak lines all over the spectrum of daily data. A period that the calendar does not know
+# must explain this share of the residuals' variance.
+LEAST_SHARE = 0.05
+
+
+def cycle_offers(probe: Probe, setting: Setting) -> Iterator[Offer]:
+    """The cycles that have more slots than harmonics can draw, or whose length varies."""
+    for period, name in setting.calendar.items():
+        by_date = name in ("month", "year") and setting.dates is not None
+        is_long = name in ("day", "week") and period % 1 == 0 and period > 2 * MAX_HARMONICS
+        if (by_date or is_long) and LEAST_SLOT_CYCLES * period <= len(setting.position):
+            yield _cycle(probe, setting, name if by_date else "steps", period)
+            if by_date and name == "year":
+                yield _cycle(probe, setting, "weekdays of the year", period)
+
+
+def _cycle(probe: Probe, setting: Setting, unit: str, period: float) -> Offer:
+    slot, count = slots_of(unit, period, setting.dates, setting.position)
+    levels = slot_levels(probe, torch.from_numpy(slot), count)
+
+    def added(found: Background, targets: np.ndarray) -> Background:
+        for target in np.flatnonzero(targets):
+            cycle = Cycle(period, unit, setting.dates, tuple(levels[target].tolist()))
+            found = found.with_part(cycle, np.arange(len(targets)) == target)
+        return found
+
+    # The levels were fitted to these very residuals, so they gain by chance what as many free ones would.
+    by_chance = count + 3 * (2 * count) ** 0.5
+    return Offer(
+        levels[:, None, slot],
+        threshold(len(setting.calendar)),
+        added,
+        by_chance,
+        "each",
+        period=period,
+        has_slots=True,
+    )
+
+
+def periods(
+    probe: Probe, setting: Setting, known: list[Season], has_lags: bool = True
+) -> Iterator[tuple[float, float, int]]:
+    """Each with its threshold, and the number of harmonics in which to look for it."""
+    span = setting.grid.span
+    # Months differ in length, so they are left to their slots.
+    calendar = {
+        period
+        for period, name in setting.calendar.items()
+        if name != "month" and LEAST_CALENDAR_CYCLES * period <= span
+    }
+    for period in sorted(calendar | {each.period for each in known}):
+        yield period, threshold(max(1, len(calendar))), FIRST_HARMONICS
+    least_cost = threshold(setting.grid.n_fourier)
+    for frequency, level in _peaks(probe, setting, known, least_cost):
+        # Only the residuals of a fit with lags should have a flat spectrum.
+        cost = least_cost * (level if has_lags else 1)
+        if setting.dates is not None:
+            cost = max(cost, LEAST_SHARE * len(setting.position) / 2)
+        yield 1 / frequency, cost, MAX_HARMONICS
+        for multiple in range(1, MAX_MULTIPLE + 1):
+            period = round(multiple / frequency)
+            if abs(multiple / period - frequency) * span < 0.5 and period * LEAST_CYCLES <= span:
+                yield float(period), cost - WHOLE_DISCOUNT, MAX_HARMONICS
+
+
+def season_offers(
+    probe: Probe, setting: Setting, period: float, cost: float, first: int = MAX_HARMONICS
+) -> Iterator[Offer]:
+    """With the best number of harmonics, if the `first` show any."""
+    most = max(1, min(int(period / 2), MAX_HARMONICS, len(setting.position) // ROWS_PER_HARMONIC))
+    effects = probe.effects(setting.offer(Season(period, min(first, most)), cost).columns)
+    ends = [*range(1, effects.shape[1] - 1, 2), effects.shape[1] - 1]
+    gains = probe.ratio(effects.nan_to_num(0.0).square().cumsum(1))[:, ends].numpy()
+    strength = Evidence(gains, (~effects.isnan()).cumsum(1)[:, ends].numpy()).strength(probe.dependence)
+    if strength.max() <= cost:
+        return
+    if first < most:
+        yield from season_offers(probe, setting, period, cost)
+    else:
+        best = int((strength - HARMONIC_THRESHOLD * np.arange(len(ends))).argmax())
+        yield setting.offer(Season(period, best + 1), cost + HARMONIC_THRESHOLD * best)
+
+
+def _peaks(probe: Probe, setting: Setting, known: list[Season], cost: float) -> Iterator[tuple[float, float]]:
+    """The highest peak of any target and of all together: its cycles a step, and the level near it.
+
+    A season is a line in the spectrum. Slow noise or a cycle that drifts raises its neighbours too.
+    """
+    gains = wave_gains(probe, setting.grid)
+    grid = setting.grid
+    spacing = 1 / (grid.n_fourier * grid.width)
+    # A harmonic of the calendar is the calendar's, and no season of its own.
+    lines: list[tuple[float, float]] = [(each.period, each.harmonics) for each in known]
+    lines += [
+        (period, period)
+        for period, name in setting.calendar.items()
+        if name in ("day", "week") and SIDEBAND**2 * period < grid.span
+    ]
+    for period, harmonics in lines:
+        for centre in np.arange(1, int(min(period / 2, harmonics)) + 1) / period:
+            low, high = (round((centre + side * SIDEBAND / grid.span) / spacing) for side in (-1, 1))
+            gains[:, max(low, 0) : high + 1] = 0.0
+    for peak in {int(gains.amax(0).argmax()), int(gains.sum(0).argmax())}:
+        heights = probe.ratio(gains[:, peak, None].double())[:, 0].numpy()
+        evidence = Evidence(heights, np.full(len(heights), 2))
+        if evidence.strength(probe.dependence) <= cost - 2 * WHOLE_DISCOUNT:
+            continue
+        strong = probe.only(torch.from_numpy(heights >= heights.max() / 4))
+
+        def loss(offset: float, strong: Probe = strong, peak: int = peak) -> float:
+            angle = torch.from_numpy(2 * np.pi * (peak + offset) * spacing * setting.position)
+            return -float(strong.effects(torch.stack([angle.cos(), angle.sin()])).square().nansum())
+
+        bounds = -1, min(1, 0.5 / spacing - peak)
+        frequency = (peak + minimize_scalar(loss, bounds=bounds, options={"xatol": 1e-4}).x) * spacing
+        yield frequency, _level_around(strong, setting, frequency)
+
+
+def _level_around(probe: Probe, setting: Setting, frequency: float) -> float:
+    """How much higher than white noise the spectrum of the residuals is near a line, once that is fitted."""
+    angle = torch.from_numpy(2 * np.pi * frequency * setting.position)
+    rest = probe.absorbing(
+        torch.stack([angle.cos(), angle.sin()]), torch.ones(len(probe.root), dtype=torch.bool)
+    )
+    grid = setting.grid
+    power = torch.fft.rfft(grid.summed(rest.residual)).abs().square().mean(0) / rest.freedom.mean()
+    nearest = (torch.arange(1, len(power)) - frequency * grid.span).abs().argsort()[1 : 1 + NEIGHBOURS] + 1
+    return max(1.0, float(power[nearest].mean()) / (1 + NEIGHBOURS**-0.5))

@@ -1,0 +1,82 @@
+"""What a search for a background looks in, and the form of a group of terms that it is offered."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import islice
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from torchsparse_ts.background.factors import factors_of
+from torchsparse_ts.background.scans import Grid
+from torchsparse_ts.blocks.background import Background
+from torchsparse_ts.blocks.block import Block
+from torchsparse_ts.blocks.cycle import Dates
+from torchsparse_ts.core.run import Run
+
+
+@dataclass(frozen=True, eq=False)
+class Offer:
+    """`columns` (m, n) or (d, m, n), the −log p that they cost, and how to add them for a mask of targets.
+
+    The `allowance` comes off each target's gain. Targets share the group by their `scope`: "some" that show
+    it; "each" that passes alone, with columns of its own; "all" or none.
+    """
+
+    columns: Tensor
+    threshold: float
+    added: Callable[[Background, np.ndarray], Background]
+    allowance: float = 0.0
+    scope: str = "some"
+    rival: Tensor | None = None  # a column that this one must beat, with a positive coefficient
+    replaces_links: bool = False
+    period: float | None = None  # of a season or a cycle
+    has_slots: bool = False
+    excused: Tensor | None = None  # columns that are fitted first, and whose gain is no evidence
+
+
+@dataclass(frozen=True, eq=False)
+class Setting:
+    """The `position` of each fitted row, and what to look for. Levels and factors need the rows' `run`."""
+
+    position: np.ndarray
+    calendar: dict[float, str]
+    run: Run | None = None
+    memory: int = 0
+    in_time: bool = True
+    run_levels: bool = False
+    factors: bool = False
+    dates: Dates | None = None
+    replacing: bool = False  # whether functions of time may also win in place of the lags
+
+    @cached_property
+    def grid(self) -> Grid:
+        return Grid.of(self.position)
+
+    @cached_property
+    def values(self) -> Tensor:
+        assert self.run is not None
+        return self.run.filled().values
+
+    @cached_property
+    def _factors(self) -> tuple[list[Tensor], Iterator[Tensor]]:
+        return [], factors_of(self.values)
+
+    def factor(self, number: int) -> Tensor | None:
+        """Each is extracted only once those before it have passed."""
+        known, more = self._factors
+        known += islice(more, number + 1 - len(known))
+        return known[number] if number < len(known) else None
+
+    def offer(self, part: Block, cost: float, allowance: float = 0.0) -> Offer:
+        columns = torch.from_numpy(np.stack(list(part.columns(self.position).values())))
+        return Offer(
+            columns,
+            cost,
+            lambda found, targets: found.with_part(part, targets),
+            allowance,
+            replaces_links=self.replacing and not part.is_periodic,
+            period=part.subject if part.is_periodic else None,
+        )

@@ -1,0 +1,1 @@
+"""One file for each kind of term: its columns, their future, its description and its stored form."""

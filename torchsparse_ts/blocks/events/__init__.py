@@ -1,0 +1,1 @@
+"""The terms of a point process: its kernels, and what its baseline varies with."""

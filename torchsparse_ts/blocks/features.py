@@ -1,0 +1,33 @@
+"""The features of a series model: its inputs or their basis, then the covariates, then any factors."""
+
+from collections.abc import Callable
+from functools import partial
+
+import torch
+from torch import Tensor
+
+from torchsparse_ts.blocks.basis import Columns
+from torchsparse_ts.blocks.factors import factor_columns
+from torchsparse_ts.linalg.rows import Rows
+
+Basis = Callable[[Tensor], Tensor] | None
+
+
+def features_of(inputs: Rows, basis: Basis, covariates: Tensor, loadings: Tensor | None) -> Rows:
+    if loadings is not None:
+        # As one row among the sources, the loadings move to a GPU with them.
+        return inputs.map(partial(_with_factors, basis, loadings.shape), covariates, loadings.reshape(1, -1))
+    terms = inputs if basis is None else inputs.map(Columns(basis))
+    return terms.map(_beside, covariates) if covariates.shape[-1] else terms
+
+
+def _beside(terms: Tensor, covariates: Tensor) -> Tensor:
+    return torch.cat([terms, covariates.expand(len(terms), -1)], -1)
+
+
+def _with_factors(
+    basis: Basis, shape: torch.Size, inputs: Tensor, covariates: Tensor, loadings: Tensor
+) -> Tensor:
+    terms = inputs if basis is None else Columns(basis)(inputs)
+    factors = factor_columns(inputs, loadings.view(shape))
+    return torch.cat([terms, covariates.expand(len(terms), -1), factors], -1)

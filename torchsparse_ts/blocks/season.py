@@ -1,0 +1,78 @@
+"""A smooth season: the first harmonics of one period."""
+
+from dataclasses import dataclass, replace
+from itertools import accumulate, repeat
+from typing import ClassVar
+
+import numpy as np
+
+from torchsparse_ts.blocks.block import NEEDLESS_T, Block, Finding, TimeScale
+
+
+@dataclass(frozen=True)
+class Periodic(Block):
+    """Whatever mix of waves and slots draws the cycle of one `period`, the user is shown one season."""
+
+    is_periodic: ClassVar[bool] = True
+    period: float
+
+    @property
+    def subject(self) -> float:
+        return self.period
+
+    def size(self, columns: np.ndarray, coef: np.ndarray) -> float:
+        return float(np.ptp(columns @ coef))
+
+    def described(self, size: float, scale: TimeScale) -> Finding:
+        period = scale.length(self.period)
+        name = f" (a {scale.calendar[period]})" if period in scale.calendar else ""
+        line = f"every {period:.5g} {scale.unit}{name}, {size:.3g} from trough to peak"
+        return Finding("season", size, line, period=period)
+
+
+@dataclass(frozen=True)
+class Season(Periodic):
+    kind: ClassVar[str] = "season"
+    harmonics: int
+
+    def columns(self, position: np.ndarray) -> dict[str, np.ndarray]:
+        return harmonics_of(self.period, self.harmonics, position)
+
+    def described(self, size: float, scale: TimeScale) -> Finding:
+        return replace(super().described(size, scale), harmonics=self.harmonics)
+
+    @property
+    def shortest_wave(self) -> float:
+        return self.period / self.harmonics
+
+    def absorbing(self, other: Block) -> "Season | None":
+        """Any season all of whose harmonics it has; and one of the same period, which it grows to match."""
+        if not isinstance(other, Season):
+            return None
+        if other.period == self.period:
+            return replace(self, harmonics=max(self.harmonics, other.harmonics))
+        ratio = self.period / other.period
+        is_multiple = abs(ratio - round(ratio)) < 1e-9
+        return self if is_multiple and round(ratio) * other.harmonics <= self.harmonics else None
+
+    def strength(self, t: np.ndarray) -> np.ndarray:
+        """A target keeps a season that it has once shown."""
+        return np.full(len(t), np.inf)
+
+    def trimmed(self, t: np.ndarray) -> "Season":
+        last_harmonic = t[:, 2 * (self.harmonics - 1) :]
+        is_needless = np.square(last_harmonic).sum(1).max() < NEEDLESS_T**2
+        return replace(self, harmonics=self.harmonics - 1) if self.harmonics > 1 and is_needless else self
+
+
+def harmonics_of(
+    period: float, harmonics: int, positions: np.ndarray, sampled: bool = True
+) -> dict[str, np.ndarray]:
+    """At positions that are `sampled` a step apart, a wave of two steps has no sine."""
+    fundamental = np.exp(2j * np.pi * (positions % period) / period)
+    columns = {}
+    for harmonic, wave in enumerate(accumulate(repeat(fundamental, harmonics), np.multiply), 1):
+        columns[f"cos({harmonic}/{period:g})"] = wave.real
+        if 2 * harmonic < period or not sampled:
+            columns[f"sin({harmonic}/{period:g})"] = wave.imag
+    return columns

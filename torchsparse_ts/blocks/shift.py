@@ -1,0 +1,32 @@
+"""A lasting change of level."""
+
+from dataclasses import dataclass, field
+from typing import ClassVar
+
+import numpy as np
+
+from torchsparse_ts.blocks.block import Block, Finding, TimeScale, time_in_words
+
+
+@dataclass(frozen=True)
+class Shift(Block):
+    """It is −1 before `position`, so that the intercept is the last level. A `jump` dwarfs the noise."""
+
+    kind: ClassVar[str] = "shift"
+    position: float
+    jump: bool = field(default=False, compare=False)
+
+    def columns(self, position: np.ndarray) -> dict[str, np.ndarray]:
+        return {f"shift at step {self.position:.12g}": -1.0 * (position < self.position)}
+
+    def described(self, size: float, scale: TimeScale) -> Finding:
+        time = scale.label(self.position)
+        return Finding(self.kind, size, f"{size:+.3g} from {time_in_words(time)} on", time=time)
+
+    @property
+    def subject(self) -> float:
+        return self.position
+
+    @property
+    def leap(self) -> float | None:
+        return self.position if self.jump else None

@@ -1,0 +1,30 @@
+"""A straight trend, which flattens out beyond the record."""
+
+from dataclasses import dataclass
+from typing import ClassVar
+
+import numpy as np
+
+from torchsparse_ts.blocks.block import Block, Finding, TimeScale
+
+
+@dataclass(frozen=True)
+class Trend(Block):
+    """It is zero at the `last` fitted position, and goes on for the share `reach` of the record's length."""
+
+    kind: ClassVar[str] = "trend"
+    first: float
+    last: float
+    reach: float = 0.2
+
+    def columns(self, position: np.ndarray) -> dict[str, np.ndarray]:
+        inside = position.clip(self.first, self.last)
+        beyond = position - inside
+        reach = self.reach * (self.last - self.first)
+        damped = -np.sign(beyond) * reach * np.expm1(-np.abs(beyond) / reach)
+        return {"trend": inside - self.last + damped}
+
+    def described(self, size: float, scale: TimeScale) -> Finding:
+        slope = size / scale.step
+        one_unit = scale.unit.replace("s ", " ").removesuffix("s")
+        return Finding(self.kind, slope, f"{slope:+.3g} a {one_unit}, damped in forecasts")

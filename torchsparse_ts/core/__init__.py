@@ -1,0 +1,1 @@
+"""The types that every model shares: terms, a design, a family of responses, and a fit."""

@@ -1,0 +1,157 @@
+"""Drifts S(y; θ): the user's own, differentiated by autograd, and the ready ones."""
+
+import math
+from collections.abc import Callable
+from dataclasses import KW_ONLY, dataclass
+
+import torch
+from torch import Tensor
+from torch.func import grad, vmap
+
+from torchsparse_ts.linalg.rows import CHUNK_ELEMENTS, Rows
+
+TINY = 1e-300
+
+
+def over_batch(function: Callable[[Tensor, Tensor], Tensor], features: Tensor, theta: Tensor) -> Tensor:
+    """`function(features[n, d], theta[p])` over leading dimensions that broadcast, with no copies."""
+    depth = max(features.ndim - 2, theta.ndim - 1)
+    if not depth:
+        return function(features, theta)
+    features = features[(None,) * (depth + 2 - features.ndim)]
+    theta = theta[(None,) * (depth + 1 - theta.ndim)]
+    if len(features) == len(theta) == 1:
+        return over_batch(function, features[0], theta[0]).unsqueeze(0)
+    in_dims = tuple(0 if len(part) > 1 else None for part in (features, theta))
+    inner = vmap(lambda y, parameters: over_batch(function, y, parameters), in_dims)
+    return inner(features.squeeze(0), theta.squeeze(0))
+
+
+class Drift:
+    """A conditional mean and its score, Σ ∂S (x − S) / V(S): minus the gradient of `loss`."""
+
+    is_linear = False
+    is_curved = False  # whether its loss may have several valleys; those of the ready drifts are convex
+    has_intercept = True  # as a last term, which the design adds
+    saturates = False  # whether it can fit exactly only by sending θ to infinity
+    companions = 1  # so many problems of a batch are always worked out together
+    opaque = True  # a user's function keeps its own tensors
+    lower, upper = -math.inf, math.inf  # of the response
+    requirement = ""
+    outputs = 1  # for so many outputs, which lie end to end, errors are clustered by time
+
+    @property
+    def is_linear_in_theta(self) -> bool:
+        return self.is_linear
+
+    def mean(self, features: Rows, theta: Tensor) -> Tensor:
+        raise NotImplementedError
+
+    def slopes(self, features: Rows, theta: Tensor) -> Rows:
+        """∂S/∂θ, (..., n, p)."""
+        raise NotImplementedError
+
+    def slopes_of(self, features: Rows, theta: Tensor, index: Tensor) -> Rows:
+        """The columns `index` (..., k) of the slopes."""
+        return self.slopes(features, theta).columns(index).stored_if_small()
+
+    def columns_used(self, features: Rows, theta: Tensor) -> Tensor:
+        """Which of the d features the mean depends on at θ."""
+        return theta[..., : features.n_columns] != 0
+
+    def unit_variance(self, mean: Tensor) -> Tensor:
+        """V(S), which is 1 for least squares."""
+        return mean.new_ones(1)
+
+    def loss(self, response: Tensor, mean: Tensor) -> Tensor:
+        return (response - mean).square() / 2
+
+
+@dataclass(frozen=True)
+class UserDrift(Drift):
+    """It `is_curved` unless it is known to be linear in θ."""
+
+    has_intercept = False
+    function: Callable[[Tensor, Tensor], Tensor]
+    _: KW_ONLY
+    is_curved: bool = True
+    companions: int = 1
+
+    @property
+    def is_linear_in_theta(self) -> bool:
+        return not self.is_curved
+
+    def mean(self, features: Rows, theta: Tensor) -> Tensor:
+        return features.rowwise(lambda _, chunk: over_batch(self.function, chunk, theta))
+
+    def slopes(self, features: Rows, theta: Tensor) -> Rows:
+        slopes = features.map(self._row_gradients, theta.unsqueeze(-2))
+        if features.n_rows * theta.numel() > CHUNK_ELEMENTS:
+            return slopes.stored_if_small()
+        return Rows((slopes.read().mT.contiguous().mT,))  # in one call to autograd
+
+    def columns_used(self, features: Rows, theta: Tensor) -> Tensor:
+        sensitivity = grad(lambda y, parameters: self.function(y, parameters).sum())
+        return features.total(lambda _, chunk: over_batch(sensitivity, chunk, theta).abs().sum(-2)) != 0
+
+    def _row_gradients(self, chunk: Tensor, theta: Tensor) -> Tensor:
+        one_row = grad(lambda row, parameters: self.function(row.unsqueeze(0), parameters)[0], argnums=1)
+        return over_batch(vmap(one_row, (0, None)), chunk, theta.squeeze(-2))
+
+
+class Linear(Drift):
+    """S = θᵀy. It is its own linearisation, so a fit needs no iteration."""
+
+    is_linear = True
+
+    def mean(self, features: Rows, theta: Tensor) -> Tensor:
+        return features.times(theta)
+
+    def slopes(self, features: Rows, theta: Tensor) -> Rows:
+        return features
+
+
+class _CanonicalLink(Drift):
+    """S = g(θᵀy) with g′ = V(S), so that the score is Σ y (x − S) and survives where g saturates."""
+
+    saturates = True
+
+    def slopes(self, features: Rows, theta: Tensor) -> Rows:
+        return features.map(torch.mul, self.unit_variance(self.mean(features, theta)).unsqueeze(-1))
+
+
+class Exponential(_CanonicalLink):
+    lower = 0.0
+    requirement = "An exponential mean needs a response that is never negative."
+
+    def mean(self, features: Rows, theta: Tensor) -> Tensor:
+        return features.times(theta).exp()
+
+    def unit_variance(self, mean: Tensor) -> Tensor:
+        return mean.clamp_min(TINY**0.25)
+
+    def loss(self, response: Tensor, mean: Tensor) -> Tensor:
+        return mean - response + torch.xlogy(response, response / mean.clamp_min(TINY))
+
+
+class Logistic(_CanonicalLink):
+    lower = 0.0
+    upper = 1.0
+    requirement = "A logistic mean needs a response between 0 and 1."
+
+    def mean(self, features: Rows, theta: Tensor) -> Tensor:
+        return features.times(theta).sigmoid()
+
+    def unit_variance(self, mean: Tensor) -> Tensor:
+        return (mean * (1 - mean)).clamp_min(torch.finfo(mean.dtype).eps)
+
+    def loss(self, response: Tensor, mean: Tensor) -> Tensor:
+        return -torch.xlogy(response, mean) - torch.xlogy(1 - response, 1 - mean)
+
+
+READY_DRIFTS: dict[str | None, Drift] = {
+    None: Linear(),
+    "linear": Linear(),
+    "exponential": Exponential(),
+    "logistic": Logistic(),
+}

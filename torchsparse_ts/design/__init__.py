@@ -1,1 +1,0 @@
-"""From checked numbers to a `Design`: lags, bases, deterministic terms, increments and event blocks."""

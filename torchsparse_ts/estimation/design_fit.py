@@ -1,0 +1,213 @@
+"""The fit of a `Design`: of a regression, a lag model or a diffusion."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import torch
+from scipy import special
+from torch import Tensor
+
+from torchsparse_ts.core.design import Design
+from torchsparse_ts.core.estimates import Estimates
+from torchsparse_ts.core.family import Family
+from torchsparse_ts.core.fit import Fit, is_papers
+from torchsparse_ts.core.terms import Terms
+from torchsparse_ts.estimation.designs import by_output
+from torchsparse_ts.estimation.digests import estimate_and_error
+from torchsparse_ts.estimation.infer.double_selection import (
+    SecondStep,
+    estimate_contrasts,
+    group_statistics,
+    refit_each_group,
+)
+from torchsparse_ts.estimation.infer.likelihood_ratio import input_statistics
+from torchsparse_ts.estimation.separable import Separation
+from torchsparse_ts.estimation.variances.models import VarianceModel
+from torchsparse_ts.estimation.variances.pilot import Pilot
+from torchsparse_ts.linalg.autograd import with_autograd
+from torchsparse_ts.linalg.devices import nearest_present
+from torchsparse_ts.linalg.nested import moved
+from torchsparse_ts.linalg.rows import Rows, place, take
+
+MAX_INFLATION = 5.0  # of a term's error, by its neighbours
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class DesignFit(Fit):
+    """A `Fit` that holds its rows. `variance` (..., n) is the fitted conditional variance of each."""
+
+    design: Design
+    family: Family
+    solver: str
+    cov_type: str
+    variance_model: VarianceModel
+    variance: Tensor
+    widening: Tensor | float = 1.0
+    # For a linear diffusion, whose own terms are rates of mean reversion. See `Estimates`.
+    t_bias: float = 0.0
+    record: float = 0.0
+    # In `by_output`, the fit that holds the one θ.
+    joint: "DesignFit | None" = None
+    # The `least_mean`, if that is settled.
+    floor: Tensor | float | None = None
+
+    @property
+    def terms(self) -> Terms:
+        return self.design.terms
+
+    @property
+    def has_intercept(self) -> bool:
+        return self.design.has_intercept
+
+    @property
+    def batch(self) -> torch.Size:
+        return self.design.batch
+
+    @property
+    def variance_name(self) -> str:
+        return self.variance_model.name
+
+    @property
+    def errors(self) -> str:
+        return f"sandwich ({self.cov_type.upper()})"
+
+    @property
+    def n_rows(self) -> Tensor:
+        return self.design.frequency.sum(-1).expand(self.design.batch).round().long()
+
+    @with_autograd
+    def refitted(self, index: Tensor) -> Estimates:
+        if separation := Separation.of(self.design):
+            estimate, stderr = self._estimates_by_output(separation, index)
+        else:
+            estimate, stderr = self._digested(index.unsqueeze(-1), _estimates).unbind(-1)
+        # The linearisation behind a refit says nothing of a parameter that the data do not identify.
+        unidentified = take(self.theta_stderr.isnan(), index)
+        estimate = estimate.masked_fill(unidentified, torch.nan)
+        stderr = stderr.masked_fill(unidentified, torch.nan)
+        t_bias = self.t_bias * take(self.design.terms.own, index).double() if self.record else 0.0
+        return Estimates(estimate, stderr * self.widening, t_bias, self.record)
+
+    @with_autograd
+    def group_tests(self, groups: Tensor) -> tuple[Tensor, Tensor]:
+        """F and the p-value (..., m) for each of `groups` (m, g) of terms being zero. −1 is no term."""
+        test = input_statistics if self.terms.selects_inputs else group_statistics
+        statistic, count, freedom = self._digested(groups, test).cpu().unbind(-1)
+        statistic = statistic / self.widening**2
+        return statistic, torch.as_tensor(special.fdtrc(count.numpy(), freedom.numpy(), statistic.numpy()))
+
+    @with_autograd
+    def contrasts(self, weights: Any, method: str = "double") -> tuple[Tensor, Tensor]:
+        weights = torch.atleast_2d(torch.as_tensor(weights, dtype=torch.float64, device=self.theta.device))
+        if weights.ndim != 2 or weights.shape[1] not in (self.coef.shape[-1], self.theta.shape[-1]):
+            raise ValueError(f"weights must be (q, {self.coef.shape[-1]}); got {tuple(weights.shape)}.")
+        weights = torch.nn.functional.pad(weights, (0, self.theta.shape[-1] - weights.shape[1]))
+        found = estimate_contrasts(*self._at_work(weights), "paper" if is_papers(method) else method)
+        estimate, covariance = (part.to(self.theta.device) for part in found)
+        covariance = (covariance.flatten(-2) * self.widening**2).view_as(covariance)
+        return estimate.to(self.dtype), covariance.to(self.dtype)
+
+    def by_output(self) -> "DesignFit":
+        """For means, variances and residuals: a vector drift's fit as a batch of targets."""
+        outputs = self.design.drift.outputs
+        if outputs == 1:
+            return self
+        return replace(
+            self,
+            design=by_output(self.design),
+            variance_model=self.variance_model.of_one_output,
+            theta=self.theta.unsqueeze(-2),
+            active=self.active.unsqueeze(-2),
+            variance=self.variance.unflatten(-1, (outputs, -1)),
+            h=self.h.unflatten(-1, (outputs, -1)),
+            joint=self,
+        )
+
+    def widened(self, factor: Tensor) -> "DesignFit":
+        """With every standard error multiplied by `factor` (..., 1)."""
+        return replace(self, theta_stderr=self.theta_stderr * factor, widening=factor)
+
+    def mean_at(self, features: Rows, offset: Tensor | float = 0.0) -> Tensor:
+        return self.within_range(self.design.mean(features, self.theta) + offset)
+
+    def within_range(self, mean: Tensor) -> Tensor:
+        return self.family.within_range(mean).clamp_min(self.least_mean)
+
+    @cached_property
+    def least_mean(self) -> Tensor | float:
+        """A drift that may fall to zero must not rule out a count."""
+        if self.floor is not None:
+            return self.floor
+        if self.design.drift.lower == 0:
+            return 0.0
+        return self.family.least_mean(self.design.response, self.fitted.mean, self.design.frequency)
+
+    @with_autograd
+    def variance_at(self, features: Rows, mean: Tensor) -> Tensor:
+        return self.variance_model.at(self.fitted, self.h, features, mean)
+
+    @cached_property
+    def fitted(self) -> Pilot:
+        """The second step's means and residuals."""
+        return Pilot(
+            self.design, self.family, self.theta, self.design.fitted(self.theta), self.active, self.solver
+        )
+
+    def moments(self) -> tuple[Tensor, Tensor]:
+        """Each row's mean and variance, (..., n). The mean is NaN in rows that were left out."""
+        mean = self.within_range(self.fitted.mean).masked_fill(self.design.frequency == 0, torch.nan)
+        return mean, self.variance / self.design.duration
+
+    def residuals(self, standardised: bool = False) -> Tensor:
+        mean, variance = self.moments()
+        return (self.design.response - mean) / (variance.sqrt() if standardised else 1)
+
+    def to(self, device: torch.device | str) -> "DesignFit":
+        return moved(self, device)
+
+    @cached_property
+    def _refits(self) -> dict[Any, Tensor]:
+        return {}
+
+    def _digested(self, groups: Tensor, digest: Callable[[Design, SecondStep, Tensor], Tensor]) -> Tensor:
+        key = digest, groups.shape, groups.cpu().numpy().tobytes()
+        if key not in self._refits:
+            self._refits[key] = digest(*self._at_work(groups)).to(self.theta.device)
+        return self._refits[key]
+
+    def _estimates_by_output(self, separation: Separation, index: Tensor) -> tuple[Tensor, Tensor]:
+        k = self.design.drift.outputs
+        parts = replace(
+            self,
+            design=separation.design(self.design),
+            theta=separation.split(self.theta),
+            active=separation.split(self.active),
+            variance=self.variance.view(k, -1),
+            power=self.power.expand_as(self.variance).view(k, -1),
+        )
+        asked = separation.split(torch.zeros_like(self.active).index_fill(0, index, True))
+        slots = asked.char().topk(max(1, int(asked.sum(1).max()))).indices
+        found = parts._digested(slots.unsqueeze(-1), _estimates).movedim(-1, 0)
+        estimate, stderr = (
+            separation.joined(place(part, slots, asked.shape[1])).masked_fill(
+                separation.output < 0, torch.nan
+            )[index]
+            for part in found
+        )
+        return estimate, stderr
+
+    def _at_work(self, asked: Tensor) -> tuple[Design, SecondStep, Tensor]:
+        device = nearest_present(self.workplace) if self.workplace else self.theta.device
+        step = SecondStep(self.theta, self.active, self.variance**self.power, self.solver, self.cov_type)
+        return moved(self.design, device), moved(step, device), asked.to(device)
+
+
+def _estimates(design: Design, fit: SecondStep, groups: Tensor) -> Tensor:
+    """Each term's estimate and error. Its neighbours are left out if they all but determine it."""
+    found = refit_each_group(design, fit, groups, estimate_and_error)
+    # A twin, or the series that add up to a factor, would leave only rounding to estimate from.
+    no_neighbours = groups.new_full((len(design.terms), 1), -1)
+    alone = refit_each_group(design, fit, groups, estimate_and_error, no_neighbours)
+    return found.where(found[..., 1:] <= MAX_INFLATION * alone[..., 1:], alone)

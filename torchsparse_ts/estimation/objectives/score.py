@@ -1,0 +1,179 @@
+"""The scores ψₙ and Ψₙ of section 3.1, and their Jacobians, by autograd."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+
+import torch
+from torch import Tensor
+from torch.func import vjp, vmap
+from torch.nn.functional import pad
+
+from torchsparse_ts.core.design import Bounds, Design, with_intercept
+from torchsparse_ts.core.drift import TINY, Drift
+from torchsparse_ts.estimation.linearised import Linearised, rounding
+from torchsparse_ts.estimation.objectives.objective import Objective
+from torchsparse_ts.linalg.matrix import weighted_gram
+from torchsparse_ts.linalg.rows import STORED_ELEMENTS, Rows
+
+PERFECT = 1e-6  # a total loss
+
+
+@dataclass(frozen=True, eq=False)
+class WeightedScore(Objective):
+    """(1/n) Σ fᵢ wᵢ ∂S(yᵢ; θ) (xᵢ − S(yᵢ; θ)) / V(S), the form in which the engine uses a score.
+
+    `frequency` f (..., n) is how many observations a row stands for, 0 if it is left out, and n is its
+    sum. `precision` w (..., n or 1) weights an observation without adding to n. With `end_features`,
+    the S in the residual is its average over both ends of the step: the trapezoid rule. With `instruments`,
+    ∂S is taken at those features. An `offset` (..., n) is a known part of the mean.
+    """
+
+    drift: Drift
+    features: Rows
+    response: Tensor
+    frequency: Tensor
+    precision: Tensor
+    end_features: Rows | None = None
+    instruments: Rows | None = None
+    offset: Tensor | None = None
+    spread: Tensor | None = None  # by which `balanced` divided the precision
+    bounds: Bounds | None = None
+
+    @property
+    def is_gradient(self) -> bool:
+        """Whether the score is minus the gradient of `loss`."""
+        return self.end_features is None and self.instruments is None
+
+    @cached_property
+    def n(self) -> Tensor:
+        return self.frequency.sum(-1, keepdim=True)
+
+    @cached_property
+    def weight(self) -> Tensor:
+        return self.frequency * self.precision / self.n
+
+    def __call__(self, theta: Tensor, unit_variance: bool = True) -> Tensor:
+        start, pull_back = vjp(partial(self.drift.mean, self.instruments or self.features), theta)[:2]
+        start = self.drift.mean(self.features, theta) if self.instruments else start
+        weight = self.weight / self.drift.unit_variance(start) if unit_variance else self.weight
+        return pull_back(weight * (self.response - self._completed(start, theta)))[0]
+
+    def jacobian_rows(self, theta: Tensor, directions: Tensor, unit_variance: bool = True) -> Tensor:
+        """dᵀVₙ(θ) for each d in `directions` (..., m, p)."""
+        pull_back = vjp(lambda point: self(point, unit_variance), theta)[1]
+        # Some drifts hold an n × d array for each direction.
+        chunk = max(
+            1, STORED_ELEMENTS // (theta[..., 0].numel() * self.features.n_rows * self.features.n_columns)
+        )
+        directions = directions.expand(*theta.shape[:-1], -1, -1)
+        return vmap(pull_back, in_dims=-2, out_dims=-2, chunk_size=chunk)(directions)[0]
+
+    def mean(self, theta: Tensor) -> Tensor:
+        return self._completed(self.drift.mean(self.features, theta), theta)
+
+    def loss_at(self, theta: Tensor, mean: Tensor) -> Tensor:
+        loss = (self.weight * self.drift.loss(self.response, mean)).sum(-1, keepdim=True)
+        return loss.maximum(self.least_loss)
+
+    def normal_equations(self, theta: Tensor, mean: Tensor, index: Tensor) -> tuple[Tensor, Tensor]:
+        """Gauss and Newton's."""
+        weight = self.weight / self.drift.unit_variance(mean)
+        slopes = self.drift.slopes_of(self.features, theta, index)
+        gram = weighted_gram(slopes, weight)
+        gradient = slopes.cross(weight * (self.response - mean))
+        return gram.nan_to_num(0.0, 0.0, 0.0), gradient.nan_to_num(0.0, 0.0, 0.0)
+
+    def dispersion(self, loss: Tensor) -> Tensor:
+        return 2 * loss / self.n
+
+    def deviance(self, loss: Tensor) -> Tensor:
+        """With the noise's variance profiled out."""
+        return self.n * loss.log()
+
+    def has_settled(self, loss: Tensor, at_root: Tensor, in_valley: Tensor) -> Tensor:
+        # A drift that saturates has a valley only towards infinity, as for classes that a plane separates.
+        return at_root & (self.n * loss >= PERFECT) if self.drift.saturates else at_root | in_valley
+
+    @cached_property
+    def least_loss(self) -> Tensor:
+        """What rounding leaves of an exact fit."""
+        return rounding(self.response, self.weight).clamp_min(TINY) / 2
+
+    def weighted(self, variance: Tensor, theta: Tensor) -> "WeightedScore":
+        """Ψₙ: the score whose rows have weight 1 / `variance` at θ."""
+        unit = self.drift.unit_variance(self.mean(theta))
+        unit = unit if self.spread is None else unit * self.spread
+        return replace(self, precision=self.precision * unit / variance, spread=None)
+
+    def balanced(self) -> "WeightedScore":
+        """Until a vector drift's outputs have their variances, their spreads keep units from mattering."""
+        outputs = self.response.unflatten(-1, (self.drift.outputs, -1))
+        spread = outputs.var(-1, keepdim=True).expand_as(outputs).flatten(-2)
+        spread = spread.where(spread > 0, spread.amax(-1, keepdim=True))
+        return replace(self, precision=self.precision / spread, spread=spread)
+
+    def linearised(self, theta: Tensor) -> Linearised:
+        """The linear regression that has the same score at θ, and the same expected Jacobian."""
+        return self._linear_form if self.drift.is_linear else self._linearise(theta)
+
+    @cached_property
+    def _linear_form(self) -> Linearised:
+        return self._linearise(self.response.new_zeros(self.features.n_columns))
+
+    def _linearise(self, theta: Tensor) -> Linearised:
+        slopes = self.drift.slopes(self.features, theta)
+        instruments = None
+        if self.end_features is not None:
+            instruments = slopes
+            slopes = slopes.map(_midpoint, self.drift.slopes(self.end_features, theta).read())
+        if self.instruments is not None:
+            instruments = self.drift.slopes(self.instruments, theta)
+        if self.drift.is_linear:
+            response = self.response if self.offset is None else self.response - self.offset
+            return Linearised(slopes, response, self.frequency, self.precision, instruments)
+        mean = self.mean(theta)
+        precision = self.precision / self.drift.unit_variance(mean)
+        response = self.response - mean + slopes.times(theta)
+        return Linearised(slopes, response, self.frequency, precision, instruments, self.drift.outputs)
+
+    def _completed(self, start: Tensor, theta: Tensor) -> Tensor:
+        """The response's mean, from the drift at `features`."""
+        if self.end_features is not None:
+            start = _midpoint(start, self.drift.mean(self.end_features, theta))
+        return start if self.offset is None else start + self.offset
+
+
+def scores_of(design: Design) -> tuple[WeightedScore, WeightedScore, Tensor]:
+    """The scores of the first and second steps, and the `origin` (..., p) of their columns.
+
+    Columns beside a free intercept are centred, since a large mean would drown their Gram matrix in
+    rounding. The scores' intercept is then the user's plus originᵀθ.
+    """
+    features = design.features
+    at_end = design.end_features
+    instruments = design.instruments
+    origin = torch.zeros_like(design.theta_init)
+    if design.has_intercept:
+        means = features.total(lambda _, chunk: chunk.sum(-2)) / features.n_rows
+        means = means * ~design.terms.positive[..., -1].any()
+        origin = pad(means, (0, 1))
+        features = features.map(with_intercept, means.unsqueeze(-2))
+        at_end = at_end and at_end.map(with_intercept, means.unsqueeze(-2))
+        instruments = instruments and instruments.map(with_intercept, means.unsqueeze(-2))
+    first = WeightedScore(
+        drift=design.drift,
+        features=features.stored_if_small(),
+        response=design.response,
+        frequency=design.frequency,
+        precision=design.precision * design.duration,
+        offset=design.offset,
+        bounds=design.bounds,
+    )
+    if design.drift.outputs > 1:
+        first = first.balanced()
+    second = replace(first, end_features=at_end, instruments=instruments) if at_end or instruments else first
+    return first, second, origin
+
+
+def _midpoint(start: Tensor, end: Tensor) -> Tensor:
+    return (start + end) / 2
