@@ -84,10 +84,10 @@ def test_loading_follows_no_rule_that_may_change(name, tmp_path, monkeypatch):
     expected = ts.load(FORMAT_1 / f"{name}.npz", **functions)
     expected.save(tmp_path / "again")
     with monkeypatch.context() as patch, warnings.catch_warnings(action="error"):
-        for rule in ("data.series.clock_of", "design.run._filled", "design.increments.Increments.of"):
+        for rule in ("data.series.clock_of", "core.run._filled", "blocks.increments.Increments.of"):
             patch.setattr(f"torchsparse_ts.{rule}", None)
-        patch.setattr("torchsparse_ts.estimation.family.LEAST_DISPERSION", 1e9)
-        patch.setattr("torchsparse_ts.estimation.family.Counts.least_mean", None)
+        patch.setattr("torchsparse_ts.core.family.LEAST_DISPERSION", 1e9)
+        patch.setattr("torchsparse_ts.core.family.Counts.least_mean", None)
         patch.setattr("torchsparse_ts.estimation.shared_fit.PRIOR_COUNT", 50.0)
         patch.setattr("torchsparse_ts.blocks.deterministic.SMOOTH_HARMONICS", 1)
         loaded = [ts.load(path, **functions) for path in (FORMAT_1 / f"{name}.npz", tmp_path / "again")]
