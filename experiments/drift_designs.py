@@ -50,7 +50,7 @@ def sparse(length: int, entries: dict[int, float]) -> np.ndarray:
     return np.array([entries.get(j, 0.0) for j in range(length)], dtype=float)
 
 
-def _mean(drift: Callable[[Tensor, Parameters], Tensor], rows: Any, truth: dict[str, Any]) -> np.ndarray:
+def mean_of(drift: Callable[[Tensor, Parameters], Tensor], rows: Any, truth: dict[str, Any]) -> np.ndarray:
     parameters = {name: torch.tensor(value, dtype=torch.float64) for name, value in truth.items()}
     return drift(torch.tensor(rows), parameters).numpy()
 
@@ -59,10 +59,12 @@ def _autoregression(drift: Any, amplitudes: Any, shapes: Any, starts: Any, sd: f
     """1,000 rows of 8 lags, from lag 1 up."""
     rows, values = [np.zeros(8)], []
     for shock in sd * rng.normal(size=1000 + BURN_IN):
-        values.append(_mean(drift, rows[-1][None], amplitudes | shapes)[0] + shock)
+        values.append(mean_of(drift, rows[-1][None], amplitudes | shapes)[0] + shock)
         rows.append(np.append(values[-1], rows[-1][:-1]))
     features, response = np.array(rows[BURN_IN:-1]), np.array(values[BURN_IN:])
-    return Shaped(drift, features, response, _mean(drift, features, amplitudes | shapes), amplitudes, starts)
+    return Shaped(
+        drift, features, response, mean_of(drift, features, amplitudes | shapes), amplitudes, starts
+    )
 
 
 def lstar_drift(x: Tensor, p: Parameters) -> Tensor:
@@ -96,7 +98,7 @@ def hill_drift(x: Tensor, p: Parameters) -> Tensor:
 
 def hill(rng: Rng) -> Shaped:
     X, amplitudes = rng.lognormal(0, 0.8, (500, 10)), {"V": sparse(10, {0: 2, 1: -1.5, 2: 1})}
-    mean = _mean(hill_drift, X, amplitudes | {"base": 0.5, "K": [0.5, 2] + [1] * 8, "h": 2})
+    mean = mean_of(hill_drift, X, amplitudes | {"base": 0.5, "K": [0.5, 2] + [1] * 8, "h": 2})
     starts = {"base": 0.0, "K": np.ones(10), "h": 1.0}
     return Shaped(hill_drift, X, rng.normal(mean, 0.2), mean, amplitudes, starts)
 
@@ -112,12 +114,17 @@ def sir(rng: Rng) -> Shaped:
     susceptible, infected, rows, cases = 15_000.0, 100.0, [], []
     for covariates in rng.normal(size=(500, 20)):
         rows.append([susceptible, infected, *covariates])
-        infected = float(rng.poisson(_mean(sir_drift, np.array(rows[-1:]), truth)[0]))
+        infected = float(rng.poisson(mean_of(sir_drift, np.array(rows[-1:]), truth)[0]))
         susceptible += 100 - infected
         cases.append(infected)
     X = np.array(rows)
     return Shaped(
-        sir_drift, X, np.array(cases), _mean(sir_drift, X, truth), amplitudes, {"contact": 1.0, "mixing": 1.0}
+        sir_drift,
+        X,
+        np.array(cases),
+        mean_of(sir_drift, X, truth),
+        amplitudes,
+        {"contact": 1.0, "mixing": 1.0},
     )
 
 

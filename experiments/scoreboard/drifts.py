@@ -14,18 +14,20 @@ from torch import nn
 
 import torchsparse_ts as ts
 from experiments import drift_designs as designs
+from experiments.further_drifts import FURTHER
 from experiments.scoreboard.trials import Figures, Plan, Trial
 from experiments.two_step.coupled import f1
 
 Rng = np.random.Generator
 GOOD, BAD = 1.05, 1.10
 QUICK_RUNS, FULL_RUNS = 3, 40
-QUICK_SYSTEMS, FULL_SYSTEMS = 1, 5
+QUICK_SYSTEMS, FULL_SYSTEMS = 1, 10
+SHAPED = designs.SHAPED | FURTHER
 STARTS = ("zeros", "ones", "random")
 
 
 def shaped(name: str, start: str, rng: Rng) -> Figures:
-    design = designs.SHAPED[name](rng)
+    design = SHAPED[name](rng)
     model = ts.TwoStepRegressor(
         design.drift, design.start(start, rng), keep=list(design.shapes), bounds=design.bounds
     )
@@ -87,7 +89,7 @@ def lorenz63(noise: float, coupled: bool, rng: Rng) -> Figures:
 
 
 def trials(plan: Plan) -> Iterator[Trial]:
-    for name in designs.SHAPED:
+    for name in SHAPED:
         for start in STARTS:
             for number in range(FULL_RUNS if plan.full else QUICK_RUNS):
                 work = partial(shaped, name, start, plan.rng(name, number))

@@ -8,6 +8,7 @@ from torch import nn
 
 import torchsparse_ts as ts
 from experiments import drift_designs as designs
+from experiments.further_drifts import blowflies
 from experiments.scoreboard import drifts
 from torchsparse_ts.estimation.means import structure
 from torchsparse_ts.estimation.separable import Separation
@@ -120,3 +121,11 @@ def test_a_drift_gets_a_background_and_keeps_its_features_and_theta(rng, tmp_pat
     assert np.nanstd(model.predict(x) - x) < 0.53
     model.save(tmp_path / "model")
     np.testing.assert_array_equal(ts.load(tmp_path / "model", drift=drift).forecast(3), model.forecast(3))
+
+
+def test_a_term_that_vanishes_at_the_start_is_found(rng):
+    design = blowflies(rng)
+    model = ts.TwoStepRegressor(design.drift, design.start("zeros", rng), keep=list(design.shapes))
+    model.fit(design.features, design.response)
+    assert np.flatnonzero(model.support_[:12]).tolist() == [6]
+    assert model.coef_[-1] == pytest.approx(400, rel=0.05)

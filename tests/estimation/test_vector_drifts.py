@@ -135,3 +135,21 @@ def test_log_likelihoods(rng):
     path, decay = CASES["ou"][1][0], np.exp(-0.2)
     exact = stats.norm.logpdf(path[1:], decay * path[:-1], np.sqrt((1 - decay**2) / 2))
     assert np.nanmean(fitted("ou").log_likelihood(path)) == pytest.approx(exact.mean(), abs=0.01)
+
+
+@pytest.mark.parametrize("shared", [False, True])
+def test_a_coupled_drift_gets_a_season_where_it_has_one(shared, rng, tmp_path):
+    def drift(x, theta):
+        return torch.tanh(x) * theta
+
+    season = np.outer(2 * np.sin(2 * np.pi * np.arange(624) / 12), [1, 0, 0])
+    x = np.zeros((600, 3))
+    for now in range(1, 600):
+        x[now] = 0.6 * np.tanh(x[now - 1]) + season[now] + rng.normal(size=3)
+    model = ts.Autoregression(1, drift, np.zeros(1 if shared else 3)).fit(x)
+    assert model.background_[["kind", "period", "series"]].to_numpy().tolist() == [["season", 12, (0,)]]
+    np.testing.assert_allclose(model.coef_, 0.6, atol=0.2)
+    forecast = model.forecast(24)["mean"].unstack()
+    assert np.corrcoef(forecast[0], season[600:, 0])[0, 1] > 0.9
+    model.save(tmp_path / "model")
+    np.testing.assert_allclose(ts.load(tmp_path / "model", drift=drift).residuals(), model.residuals())

@@ -81,7 +81,7 @@ def _shifts(probe: Probe, setting: Setting) -> Iterator[Offer]:
     grid = setting.grid
     position = setting.position
     cost = threshold(grid.size)
-    (best, cells) = gains.max(1)
+    best, cells = gains.max(1)
     if best.max() <= WANDER:
         return
     shared = gains.sub_(WANDER).clamp_min_(0).sum(0)

@@ -41,6 +41,8 @@ class Design:
     offset : Tensor (..., n), optional
         A known part of the mean.
     bounds : pair of Tensor (..., p), optional
+    resolution : Tensor (..., n), optional
+        The variance of an error that the residuals do not show, such as a numerical one. It adds to theirs.
     selected : Tensor (..., p), optional
         The support that an unweighted selection has found already, at `theta_init`.
     """
@@ -58,6 +60,7 @@ class Design:
     instruments: Rows | None = None
     offset: Tensor | None = None
     bounds: Bounds | None = None
+    resolution: Tensor | None = None
     selected: Tensor | None = None
 
     @property

@@ -8,7 +8,9 @@ import torch
 from torch import Tensor
 from torch.func import grad, vmap
 
-from torchsparse_ts.linalg.rows import CHUNK_ELEMENTS, Rows
+from torchsparse_ts.linalg.checks import broadcast
+from torchsparse_ts.linalg.kernels import empty
+from torchsparse_ts.linalg.rows import CACHED_ELEMENTS, CHUNK_ELEMENTS, STORED_ELEMENTS, Rows, take
 
 TINY = 1e-300
 
@@ -89,6 +91,19 @@ class UserDrift(Drift):
         if features.n_rows * theta.numel() > CHUNK_ELEMENTS:
             return slopes.stored_if_small()
         return Rows((slopes.read().mT.contiguous().mT,))  # in one call to autograd
+
+    def slopes_of(self, features: Rows, theta: Tensor, index: Tensor) -> Rows:
+        n = features.n_rows
+        if n * theta.numel() > STORED_ELEMENTS:
+            return super().slopes_of(features, theta, index)
+        # A few rows at a time, so that what autograd builds on the way stays in a CPU's cache.
+        step = max(1, CACHED_ELEMENTS // theta.numel()) if theta.is_cpu else n
+        batch = broadcast(features.batch, theta.shape[:-1], index.shape[:-1])
+        slopes = empty((*batch, n, index.shape[-1]), theta)
+        for start in range(0, n, step):
+            rows = self._row_gradients(features.read(slice(start, start + step)), theta.unsqueeze(-2))
+            slopes[..., start : start + step, :] = take(rows, index.unsqueeze(-2))
+        return Rows((slopes,))
 
     def columns_used(self, features: Rows, theta: Tensor) -> Tensor:
         sensitivity = grad(lambda y, parameters: self.function(y, parameters).sum())

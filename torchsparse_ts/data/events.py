@@ -37,7 +37,7 @@ def read_events(
     times, marks, sizes = map(as_pandas, (times, marks, sizes))
     require_same_order(times=times, marks=marks)
     require_same_order(times=times, sizes=sizes)
-    (each_times, each_marks) = _realisations(times, marks)
+    each_times, each_marks = _realisations(times, marks)
     each_sizes = _realisations(times, sizes, "sizes")[1]
     indexes = [given_times(part, "times", like and like[0].in_days) for part in each_times]
     if windowed and not any(map(len, indexes)):

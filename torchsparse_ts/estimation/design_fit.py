@@ -13,7 +13,7 @@ from torchsparse_ts.core.design import Design
 from torchsparse_ts.core.estimates import Estimates
 from torchsparse_ts.core.family import Family
 from torchsparse_ts.core.fit import Fit, is_papers
-from torchsparse_ts.core.terms import Terms
+from torchsparse_ts.core.terms import Group, Terms
 from torchsparse_ts.estimation.designs import by_output
 from torchsparse_ts.estimation.digests import estimate_and_error
 from torchsparse_ts.estimation.infer.double_selection import (
@@ -125,6 +125,26 @@ class DesignFit(Fit):
             joint=self,
         )
 
+    def by_target(self, values: Tensor) -> Tensor:
+        """`values` of the terms. A vector drift has each term of the background once for each output."""
+        outputs = self.design.drift.outputs
+        if outputs == 1:
+            return values
+        own, added = values.tensor_split([int((self.terms.group != Group.BACKGROUND).sum())])
+        return torch.cat([own.expand(outputs, -1), added.view(outputs, len(added) // outputs)], 1)
+
+    def separated(self, separation: Separation) -> "DesignFit":
+        """For refits: the fit of a vector drift whose outputs have their own parameters, as a batch."""
+        outputs = self.design.drift.outputs
+        return replace(
+            self,
+            design=separation.design(self.design),
+            theta=separation.split(self.theta),
+            active=separation.split(self.active),
+            variance=self.variance.view(outputs, -1),
+            power=self.power.expand_as(self.variance).view(outputs, -1),
+        )
+
     def widened(self, factor: Tensor) -> "DesignFit":
         """With every standard error multiplied by `factor` (..., 1)."""
         return replace(self, theta_stderr=self.theta_stderr * factor, widening=factor)
@@ -178,15 +198,7 @@ class DesignFit(Fit):
         return self._refits[key]
 
     def _estimates_by_output(self, separation: Separation, index: Tensor) -> tuple[Tensor, Tensor]:
-        k = self.design.drift.outputs
-        parts = replace(
-            self,
-            design=separation.design(self.design),
-            theta=separation.split(self.theta),
-            active=separation.split(self.active),
-            variance=self.variance.view(k, -1),
-            power=self.power.expand_as(self.variance).view(k, -1),
-        )
+        parts = self.separated(separation)
         asked = separation.split(torch.zeros_like(self.active).index_fill(0, index, True))
         slots = asked.char().topk(max(1, int(asked.sum(1).max()))).indices
         found = parts._digested(slots.unsqueeze(-1), _estimates).movedim(-1, 0)

@@ -95,6 +95,7 @@ def by_output(design: Design) -> Design:
         duration=design.duration.unflatten(-1, (outputs, n)),
         theta_init=design.theta_init.unsqueeze(-2),
         end_features=design.end_features and once(design.end_features),
+        resolution=None if design.resolution is None else design.resolution.unflatten(-1, (outputs, n)),
     )
 
 

@@ -31,6 +31,7 @@ class Linearised:
     precision: Tensor
     instruments: Rows | None = None
     outputs: int = 1
+    resolution: Tensor | None = None  # see `Design`
 
     @cached_property
     def n(self) -> Tensor:
@@ -129,7 +130,14 @@ class Regression:
 
     @cached_property
     def mean_square(self) -> Tensor:
-        return torch.maximum(self.model.mean_square(self.residual), self.model.rounding)
+        return torch.maximum(self.model.mean_square(self.error), self.model.rounding)
+
+    @cached_property
+    def error(self) -> Tensor:
+        """The residual, with the size of any error that it does not show."""
+        if self.model.resolution is None:
+            return self.residual
+        return (self.residual.square() + self.model.resolution).sqrt().copysign(self.residual)
 
     @cached_property
     def variances(self) -> dict[str, Tensor]:

@@ -22,6 +22,7 @@ LOSS_ROUNDING = 1e-13
 # deviance, which is the worth of one standard error. It stops early if they gained a negligible part of that.
 PATIENCE, NEGLIGIBLE = 10, 0.1
 BOUND_ROUNDS = 3
+LEAST_LEFT = 0.03  # of a column, by which it is shrunk even if the others span it
 
 
 @dataclass(frozen=True, eq=False)
@@ -65,7 +66,7 @@ def descended(
         dispersion = objective.dispersion(loss)
         # Moré's scaling: a column that fades keeps its damping, so its term does not fly off.
         largest = largest.maximum(size)
-        ridge = size * _ridge(theta, index, size / dispersion, shrunk)
+        ridge = 0.0 if shrunk is None else _ridge(theta, index, hessian, dispersion, shrunk)
         matrix = hessian + torch.diag_embed(ridge + dampings * largest)
         gradient = score - ridge * take(theta, index)
         used = filled.bool() & (size > 0) & ~_held_at_bound(objective, theta, index, gradient)
@@ -143,11 +144,13 @@ def _defined(objective: Objective, trial: Tensor, theta: Tensor, moving: Tensor)
     return trial, objective.mean(trial)
 
 
-def _ridge(theta: Tensor, index: Tensor, precision: Tensor, shrunk: Tensor | None) -> Tensor | float:
-    """As a share of each column's sum of squares. `precision` is 1 / the variance of each term alone."""
-    if shrunk is None:
-        return 0.0
-    squares = place(take(theta, index).square() * precision, index, theta.shape[-1])
+def _ridge(theta: Tensor, index: Tensor, hessian: Tensor, dispersion: Tensor, shrunk: Tensor) -> Tensor:
+    """A term counts by what the others leave of its column. Else lags that are alike would all be crushed."""
+    size = hessian.diagonal(dim1=-2, dim2=-1)
+    unit = size.rsqrt().nan_to_num(0.0, 0.0)
+    correlation = padded(hessian * unit.unsqueeze(-1) * unit.unsqueeze(-2), size > 0, LEAST_LEFT)
+    size = size / torch.linalg.inv_ex(correlation).inverse.diagonal(dim1=-2, dim2=-1)
+    squares = place(take(theta, index).square() * size / dispersion, index, theta.shape[-1])
     members = shrunk.sum(-1)
     mean_t = (apply(shrunk, squares) / members.clamp_min(1)).sqrt()
-    return take((members > 0) / (1 + mean_t), index)
+    return size * take((members > 0) / (1 + mean_t), index)

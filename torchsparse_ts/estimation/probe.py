@@ -17,10 +17,11 @@ from torchsparse_ts.estimation.design_fit import DesignFit
 from torchsparse_ts.estimation.linearised import Linearised
 from torchsparse_ts.estimation.objectives.score import scores_of
 from torchsparse_ts.estimation.sandwich import bartlett_window
+from torchsparse_ts.estimation.separable import Separation
 from torchsparse_ts.linalg.matrix import padded
 from torchsparse_ts.linalg.nested import Matrices
 from torchsparse_ts.linalg.power import irregular, power_iteration
-from torchsparse_ts.linalg.rows import CACHED_ELEMENTS, CHUNK_ELEMENTS
+from torchsparse_ts.linalg.rows import CACHED_ELEMENTS, CHUNK_ELEMENTS, Rows
 from torchsparse_ts.linalg.small import lower_inverse, whitening
 
 # A column of which the fit leaves less than this share adds nothing but rounding.
@@ -55,6 +56,8 @@ class Probe:
 
         The user's covariates are in, selected or not, so that no background stands in for one.
         """
+        if fit.joint is not None:
+            return cls._of_outputs(fit.joint)
         terms = fit.design.terms
         is_covariate = torch.from_numpy(terms.group == Group.EXOG)
         is_main = torch.from_numpy(terms.group < Group.EXOG)
@@ -72,6 +75,20 @@ class Probe:
 
         probe = in_parts(work, fit.design, fit.theta, fit.variance**fit.power, rank)
         return probe if fit.batch else probe.only(None)
+
+    @classmethod
+    def _of_outputs(cls, fit: DesignFit) -> "Probe":
+        """Of a vector drift. Each output is free to move the parameters its own way."""
+        if separation := Separation.of(fit.design):
+            return cls.of(fit.separated(separation))
+        theta = fit.theta.nan_to_num(0.0)
+        model = scores_of(fit.design)[0].weighted(fit.variance**fit.power, theta).linearised(theta)
+        shape = fit.design.drift.outputs, -1
+        slopes = Rows((model.slopes.read().unflatten(0, shape),))
+        apart = Linearised(
+            slopes, model.response.view(shape), model.frequency.view(shape), model.precision.view(shape)
+        )
+        return cls.regressing(apart, fit.active.expand(shape))
 
     @classmethod
     def regressing(cls, model: Linearised, rank: Tensor) -> "Probe":

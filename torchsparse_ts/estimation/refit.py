@@ -1,6 +1,8 @@
 """The second step: the root of the score on a support, by Newton's method."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import torch
 from torch import Tensor
@@ -17,23 +19,26 @@ NEAR_ROOT = 1e-7  # the damping for a θ that another score has fitted already
 
 @dataclass(frozen=True, eq=False)
 class Refit:
-    """θ (..., p), the regression linearised there, and whether θ is a root (..., 1)."""
+    """θ (..., p), and whether it is a root (..., 1). The regression that is linearised there is costly."""
 
     theta: Tensor
-    regression: Regression
     converged: Tensor
+    linearise: Callable[[], Regression]
+
+    @cached_property
+    def regression(self) -> Regression:
+        return self.linearise()
 
 
 def refit(score: WeightedScore, rank: Tensor, theta: Tensor, tolerance: float = EXACT) -> Refit:
     """Solve the score for the terms of positive `rank`, from `theta`. Other terms stay where they are."""
     if score.drift.is_linear:
         regression = score.linearised(theta).regress(rank)
-        return Refit(regression.theta, regression, regression.coef.isfinite().all(-1, keepdim=True))
-
+        return Refit(regression.theta, regression.coef.isfinite().all(-1, keepdim=True), lambda: regression)
     if not score.is_gradient:
         return _root(score, rank, theta)
     found = descended(score, theta, rank > 0, tolerance=tolerance)
-    return Refit(found.theta, score.linearised(found.theta).regress(rank), found.converged)
+    return Refit(found.theta, found.converged, lambda: score.linearised(found.theta).regress(rank))
 
 
 def _root(score: WeightedScore, rank: Tensor, theta: Tensor) -> Refit:
@@ -43,18 +48,18 @@ def _root(score: WeightedScore, rank: Tensor, theta: Tensor) -> Refit:
         regression = score.linearised(theta).regress(rank)
         objective = DistanceToRoot(score, regression, score.bounds)
         found = descended(objective, theta, regression.support, steps=STEPS_PER_JACOBIAN, damping=NEAR_ROOT)
-        is_still = torch.equal(found.theta, theta)
+        is_near = bool((objective.deviance(objective.loss(theta)) < 1).all())
         theta = found.theta
-        if is_still or found.converged.all():
+        if found.converged.all():
             break
     converged = found.converged
     if score.instruments is None and not converged.all():
         found = _by_correction(score, rank, start)
         theta = theta.where(converged, found.theta)
         converged = converged | found.converged
-    elif is_still or score.drift.is_linear_in_theta:
-        return Refit(theta, regression, converged)
-    return Refit(theta, score.linearised(theta).regress(rank), converged)
+    elif is_near or score.drift.is_linear_in_theta:  # Within a standard error, the Jacobian is the same.
+        return Refit(theta, converged, lambda: regression)
+    return Refit(theta, converged, lambda: score.linearised(theta).regress(rank))
 
 
 def _by_correction(score: WeightedScore, rank: Tensor, theta: Tensor) -> Descent:
@@ -76,11 +81,10 @@ def refit_non_negative(score: WeightedScore, rank: Tensor, theta: Tensor, positi
     """`refit`, dropping the most negative of the `positive` terms until none is negative."""
     while True:
         fit = refit(score, rank, theta * (rank > 0))
-        regression = fit.regression
-        spread = regression.spread(regression.inverse.diagonal(dim1=-2, dim2=-1).abs().sqrt())
         negative = positive & (fit.theta < 0) & (rank > 0)
         if not negative.any():
             return fit
+        spread = fit.regression.spread(fit.regression.inverse.diagonal(dim1=-2, dim2=-1).abs().sqrt())
         worst = torch.where(negative, fit.theta / spread, 0.0).argmin(-1, keepdim=True)
         dropped = torch.zeros_like(negative).scatter(-1, worst, True) & negative
         rank = rank * ~dropped

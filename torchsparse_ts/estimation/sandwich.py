@@ -63,7 +63,7 @@ def _influence(fit: Regression, span: slice, instruments: Tensor) -> Tensor:
     pull = (fit.inverse @ instruments.mT).mT
     slopes = instruments if fit.slopes is fit.instruments else fit.slopes.read(span)
     leverage = (pull * slopes).sum(-1) * precision / model.n
-    residual = left_out(fit.residual[..., span], leverage, (fit.mean_square / precision).sqrt())
+    residual = left_out(fit.error[..., span], leverage, (fit.mean_square / precision).sqrt())
     scale = model.frequency[..., span].sqrt() * precision / model.n
     return pull.mul_(torch.where(scale > 0, scale * residual, 0.0).unsqueeze(-1))
 

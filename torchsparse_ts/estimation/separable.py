@@ -1,14 +1,15 @@
 """A vector drift in which each parameter moves one output is a batch of small problems, one for each output.
 
-Its Jacobian is then block diagonal, and one backward pass gives all the blocks.
+Its Jacobian is then block diagonal, and one pass gives a column of every block.
 """
 
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 import torch
 from torch import Tensor
-from torch.func import grad, vmap
+from torch.func import vjp, vmap
 from torch.nn.functional import pad
 
 from torchsparse_ts.core.design import Design
@@ -16,7 +17,8 @@ from torchsparse_ts.core.drift import UserDrift, over_batch
 from torchsparse_ts.core.terms import Terms
 from torchsparse_ts.estimation.designs import by_output
 from torchsparse_ts.estimation.means.vector import Stacked, depends
-from torchsparse_ts.linalg.rows import CACHED_ELEMENTS, Rows, take
+from torchsparse_ts.linalg.kernels import empty
+from torchsparse_ts.linalg.rows import CACHED_ELEMENTS, Rows, place, take
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -38,19 +40,18 @@ class OneOutput(UserDrift):
         return self.slopes_of(features, theta, torch.arange(theta.shape[-1], device=theta.device))
 
     def slopes_of(self, features: Rows, theta: Tensor, index: Tensor) -> Rows:
-        one_row = grad(lambda row, whole: self.function(row.unsqueeze(0), whole).sum(), argnums=1)
+        """One direction moves a term of every output at once, and each output shows only its own."""
         whole = self._whole(theta)
-        places = take(self.index, index.expand(*theta.shape[:-1], -1))
-        is_real = places < len(self.start)
-
-        def own_columns(rows: Tensor) -> Tensor:
-            slopes = over_batch(vmap(one_row, (0, None)), rows, whole)
-            return take(slopes, (places * is_real).flatten(-2).unsqueeze(-2)).mT
-
-        # A few rows at a time, so that the slopes in every parameter stay in cache.
-        parts = features.read().split(max(1, 4 * CACHED_ELEMENTS // whole.numel()), -2)
-        own = torch.cat([own_columns(rows) for rows in parts], -1).unflatten(-2, places.shape[-2:])
-        return Rows((own.contiguous().mul_(is_real.unsqueeze(-1)).mT,))
+        places = take(self.index, index.expand(*theta.shape[:-1], -1)).movedim(-1, 0)
+        directions = place(whole.new_ones(1), places, len(self.start) + 1)[..., :-1]
+        mean, pull_back = vjp(partial(over_batch, self.function, features.read()), whole)[:2]
+        # The transpose of the backward pass pushes forward, for any function that autograd knows.
+        push_forward = vjp(pull_back, torch.zeros_like(mean))[1]
+        at_once = max(1, CACHED_ELEMENTS // mean.numel()) if mean.is_cpu else len(places)
+        slopes = empty((*mean.shape[:-2], len(self.output), len(places), mean.shape[-2]), mean)
+        for some, into in zip(directions.split(at_once), slopes.split(at_once, -2), strict=True):
+            into.copy_(vmap(push_forward)((some,))[0].mT[..., self.output[:, 0], :].movedim(0, -2))
+        return Rows((slopes.mT,))
 
     def columns_used(self, features: Rows, theta: Tensor) -> Tensor:
         return depends(self.function, self.output[:, 0].tolist(), features.read(), self._whole(theta))

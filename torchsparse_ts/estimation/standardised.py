@@ -2,7 +2,6 @@
 
 import math
 from dataclasses import dataclass
-from functools import cached_property
 
 import torch
 from torch import Tensor
@@ -10,7 +9,7 @@ from torch import Tensor
 from torchsparse_ts.estimation.linearised import DEPENDENT, Linearised, Regression
 from torchsparse_ts.linalg.matrix import Matrix, crossed, gram, reduced, weighted_gram
 from torchsparse_ts.linalg.nested import Matrices
-from torchsparse_ts.linalg.rows import CACHED_ELEMENTS, GPU_FACTOR, STORED_ELEMENTS, Rows, apply
+from torchsparse_ts.linalg.rows import CACHED_ELEMENTS, GPU_FACTOR, Rows, apply
 
 
 @dataclass(frozen=True, eq=False)
@@ -58,22 +57,11 @@ class Standardised:
         model = self.kept.model
         kept = self.kept.slopes
         weight = model.weight * model.precision * fit.residual.square()
-        if self._left_squares is not None:
-            robust = apply(self._left_squares, weight)
-        else:
-            squares, mixed = _sums(model.slopes, weight, kept)
-            correction = weighted_gram(kept, weight) @ self.projection - 2 * mixed.mT
-            robust = squares + torch.linalg.vecdot(self.projection, correction, dim=-2)
+        squares, mixed = _sums(model.slopes, weight, kept)
+        correction = weighted_gram(kept, weight) @ self.projection - 2 * mixed.mT
+        robust = squares + torch.linalg.vecdot(self.projection, correction, dim=-2)
         variance = torch.maximum(robust * reciprocal(self.scale).square(), fit.mean_square)
         return (variance / fit.degrees_of_freedom).sqrt()
-
-    @cached_property
-    def _left_squares(self) -> Tensor | None:
-        """(..., p, n): the squares of what the kept terms leave of each column, if there is room for them."""
-        slopes = self.kept.model.slopes
-        if self.projection[..., 0, :].numel() * slopes.n_rows > STORED_ELEMENTS or not slopes.is_stored:
-            return None
-        return (slopes.read().mT - self.projection.mT @ self.kept.slopes.read().mT).square_()
 
     def correlations(self, index: Tensor) -> Tensor:
         """Columns `index` (..., m) of the matrix, as (m, ..., p)."""

@@ -10,15 +10,17 @@ from torch import Tensor
 from torchsparse_ts.blocks.background import Background
 from torchsparse_ts.blocks.increments import Increments
 from torchsparse_ts.blocks.run_levels import RunLevels
+from torchsparse_ts.core.design import Design
 from torchsparse_ts.core.estimates import TREND_BIAS, WALK_BIAS
 from torchsparse_ts.core.family import Gaussian
 from torchsparse_ts.core.run import Run
 from torchsparse_ts.estimation import coarse_steps
 from torchsparse_ts.estimation.design_fit import DesignFit
-from torchsparse_ts.estimation.measurement_noise import is_noisy
+from torchsparse_ts.estimation.measurement_noise import are_dependent, is_noisy
 from torchsparse_ts.estimation.options import Options
+from torchsparse_ts.estimation.weak_form import has_enough_windows, is_undriven, weak_form, window_length
 from torchsparse_ts.fitting.engine import Engine, fitted
-from torchsparse_ts.forecast.diffusion import DiffusionProcess, reversion_rates
+from torchsparse_ts.forecast.diffusion import DiffusionProcess, WeakFit, reversion_rates
 from torchsparse_ts.forecast.paths import is_plain
 from torchsparse_ts.results.warning import warn
 
@@ -30,11 +32,18 @@ class PathFitter:
     options: Options
 
     def process(self, run: Run, background: Background) -> DiffusionProcess:
-        """Fit with the steps as they are; and if they prove coarse, again with corrected ones."""
+        """Fit with the steps as they are. If they prove noisy, undriven or coarse, fit again to suit that."""
         increments = Increments.of(run, self.basis, self.scheme, background.loadings)
         fit, levels = self.fit(increments, run, background, run.steps)
-        if increments.trapezoid and self.options.lam_rule == "auto" and _is_noisy(fit.by_output(), run):
-            increments = replace(increments, noisy=True)
+        if increments.trapezoid and self.options.lam_rule == "auto":
+            by_series = fit.by_output()
+            residuals = torch.atleast_2d(by_series.residuals() * by_series.design.duration)
+            increments = replace(increments, noisy=is_noisy(residuals, run.filled().values.T))
+            if not background and are_dependent(residuals) and (weak := self._undriven(fit.design, run)):
+                fit = replace(fit, theta=weak.fit.theta, active=weak.fit.active)
+                rates = reversion_rates(fit.by_output(), increments, run)
+                return replace(path_process(fit, increments, run, background, None, rates), weak=weak)
+        if increments.noisy:
             fit, levels = self.fit(increments, run, background, run.steps)
         rates = reversion_rates(fit.by_output(), increments, run)
         if increments.trapezoid and rates.max() * increments.coarsest_step > coarse_steps.COARSE:
@@ -64,6 +73,19 @@ class PathFitter:
         design, levels = RunLevels.absorbed(design, run, 1, background.run_levels)
         return engine(design, Gaussian(design.drift.lower, design.drift.upper), options), levels
 
+    def weak_fit(self, design: Design, length: int, engine: Engine = fitted) -> WeakFit:
+        options = replace(self.options, variance="constant")
+        return WeakFit(engine(weak_form(design, length), Gaussian(), options), length)
+
+    def _undriven(self, design: Design, run: Run) -> WeakFit | None:
+        """The weak form's fit, if it shows that next to no noise drives the path."""
+        length = window_length(run.filled().values)
+        if design.drift.saturates or not has_enough_windows(design, length):
+            return None
+        weak = self.weak_fit(design, length)
+        residuals = torch.atleast_2d(weak.fit.by_output().residuals())
+        return weak if weak.fit.converged.all() and is_undriven(residuals, length, run) else None
+
 
 def path_process(
     fit: DesignFit,
@@ -79,7 +101,3 @@ def path_process(
         length = (fit.design.frequency * fit.design.duration).sum(-1).mean()
         fit = replace(fit, t_bias=t_bias, record=float(length))
     return DiffusionProcess.of(fit.by_output(), increments, background, levels, rates)
-
-
-def _is_noisy(fit: DesignFit, run: Run) -> bool:
-    return is_noisy(torch.atleast_2d(fit.residuals() * fit.design.duration), run.filled().values.T)

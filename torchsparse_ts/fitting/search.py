@@ -74,13 +74,14 @@ class Search:
         run = data.run
         plain = fit(run, Background())
         design = plain.fit.design
-        if options.lam_rule != "auto" or plain.fit.joint or not (self.in_time or self.factors):
+        if options.lam_rule != "auto" or not plain.leaves_noise or not (self.in_time or self.factors):
             return plain, plain
         setting = replace(
             setting_of(data, plain.memory, plain.rows),
             in_time=self.in_time,
             run_levels=self.in_time and len(data.given.parts) > 1 and design.drift.is_linear,
-            factors=self.factors,
+            # One θ for all series says itself how they move together.
+            factors=self.factors and plain.fit.joint is None,
             dates=_dates(data.given.clock),
         )
         _, process = settled(
@@ -88,7 +89,10 @@ class Search:
             lambda found: fit(found.added_to(run), found),
             setting,
             lambda each, links: Probe.of(each.fit, links),
-            lambda each: (each.fit.design.terms, each.fit.theta / each.fit.theta_stderr),
+            lambda each: (
+                each.fit.terms,
+                each.estimate.by_target(each.estimate.theta / each.estimate.theta_stderr),
+            ),
         )
         return process, plain
 

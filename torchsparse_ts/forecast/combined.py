@@ -104,8 +104,8 @@ class Combined(LagProcess):
         weighted = [part * used.unsqueeze(-1) for part in parts]
         samples = Samples(inputs.standardised(response.T, run_index).T * used, weighted[0], weighted[1], used)
         lags = torch.arange(1.0, memory + 1).double()
-        (near, _) = samples.ridge(1 / lags)
-        (flat, root) = samples.ridge(torch.ones_like(lags))
+        near, _ = samples.ridge(1 / lags)
+        flat, root = samples.ridge(torch.ones_like(lags))
         members = [near, flat, *([samples.pooled()] if count > 1 else [])]
         errors = [
             (response - mean) * used,

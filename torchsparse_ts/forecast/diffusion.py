@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -21,12 +22,19 @@ SUBSTEPS = 4  # in a median step or a time constant, whichever is shorter
 SAMPLED_ROWS = 2000
 
 
+class WeakFit(NamedTuple):
+    """The fit of the weak form, in windows of so many steps."""
+
+    fit: DesignFit
+    length: int
+
+
 @dataclass(frozen=True, eq=False)
 class DiffusionProcess(Process):
     """`mixing` gives independent noise the residuals' correlation. `rates` are those of reversion.
 
     The share `error_share` of a series' residual variance is noise of measurement, of standard deviation
-    `error`.
+    `error`. If nothing drives the path, θ is that of the `weak` form.
     """
 
     increments: Increments
@@ -35,6 +43,7 @@ class DiffusionProcess(Process):
     error: Tensor
     mixing: Tensor
     noise_covariance: Tensor
+    weak: WeakFit | None = None
 
     @classmethod
     def of(
@@ -60,12 +69,20 @@ class DiffusionProcess(Process):
         return cls(fit, 1, background, levels, increments, torch.from_numpy(rates), *spread)
 
     @property
+    def estimate(self) -> DesignFit:
+        return super().estimate if self.weak is None else self.weak.fit
+
+    @property
+    def leaves_noise(self) -> bool:
+        return self.weak is None
+
+    @property
     def rows(self) -> slice:
         return slice(None, -1)
 
     @property
     def opening(self) -> int:
-        return 1 + self.increments.noisy
+        return 1 + (self.increments.noisy and self.weak is None)
 
     def one_step_means(self, run: Run) -> Tensor:
         gap = self.increments.is_gap(run.steps)

@@ -92,7 +92,7 @@ class Future:
     def _thinned(self, past: Draws, n_paths: int) -> Draws:
         """Ogata's method for all paths at once. A path's row holds its events within reach, oldest first."""
         edges = torch.from_numpy(self.intensity.edges)
-        (breaks, areas) = self._baseline
+        breaks, areas = self._baseline
         heights = torch.from_numpy(np.pad(self.intensity.heights, ((0, 1), (0, 0), (0, 0)))).mT
         most = heights.clamp_min(0).sum(-1).flip(0).cummax(0).values.flip(0)
         levels = torch.from_numpy(np.diff(areas, axis=0) / np.diff(breaks)[:, None])

@@ -32,6 +32,16 @@ class Process:
     levels: RunLevels | None
 
     @property
+    def estimate(self) -> DesignFit:
+        """The fit that θ and its errors come from."""
+        return self.fit.joint or self.fit
+
+    @property
+    def leaves_noise(self) -> bool:
+        """Whether noise drives it, in which a background could lie."""
+        return True
+
+    @property
     def rows(self) -> slice:
         """The times of a run whose covariates the design's rows hold."""
         return slice(self.memory, None)
@@ -50,7 +60,7 @@ class Process:
 
     def having_parts(self) -> list[np.ndarray]:
         """For each part of the background, a mask of the series whose means use it."""
-        active = np.atleast_2d(self.fit.active.numpy())
+        active = np.atleast_2d(self.estimate.by_target(self.estimate.active).numpy())
         return [active[:, span].max(1) for span in self.background.spans(self.fit.design.terms).values()]
 
     def feedback(self) -> np.ndarray:

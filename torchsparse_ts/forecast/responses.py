@@ -93,7 +93,7 @@ def _dense(process: LagProcess, run: Run) -> tuple[Tensor, Tensor]:
     columns = columns - columns.mean(0)
     residuals = residuals[used]
     spread = columns.std(0)
-    (n, p) = columns.shape
+    n, p = columns.shape
     columns = (columns / spread).nan_to_num(0.0, 0.0, 0.0)
     size = process.memory * len(run.series)
     change = torch.linalg.solve(columns.T @ columns + p**2 / n * torch.eye(p), columns.T @ residuals)

@@ -23,7 +23,7 @@ def negative_binomial(mean: Tensor, size: Tensor | None, generator: torch.Genera
 def negative_binomial_quantile(share: Tensor, mean: Tensor, size: Tensor) -> Tensor:
     """On the CPU. Small counts add up their probabilities, and larger ones follow a gamma law."""
     shape = mean.shape
-    (share, mean, size) = (part.flatten() for part in (share, mean, size))
+    share, mean, size = (part.flatten() for part in (share, mean, size))
     mass = (-size * (mean / size).log1p()).exp()
     counts = torch.zeros_like(mean)
     at = ((share > mass) & (mean < SUMMED_MEAN)).nonzero()[:, 0]

@@ -13,7 +13,7 @@ SIGNATURE = "(f8[:, ::1], f8[:, ::1], i8, i8, f8[:, ::1])"
 
 def flat_product(left: ndarray, right: ndarray) -> ndarray:
     """(m, n) @ (n, p), for a contiguous `right`."""
-    (n, p) = right.shape
+    n, p = right.shape
     out = aligned(len(left), right.shape[1])
     weights = np.zeros((len(left), n + -n % DEPTH))
     width = whole_blocks(PANEL_ELEMENTS // len(left))

@@ -32,8 +32,8 @@ def product(left: Tensor, right: Tensor) -> Tensor:
 
 
 def _suits_blas(matrix: Tensor) -> bool:
-    (rows, columns) = matrix.shape[-2:]
-    (by_row, by_column) = matrix.stride()[-2:]
+    rows, columns = matrix.shape[-2:]
+    by_row, by_column = matrix.stride()[-2:]
     return (by_column == 1 and by_row >= columns) or (by_row == 1 and by_column >= rows)
 
 

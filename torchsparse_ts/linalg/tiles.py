@@ -24,7 +24,7 @@ def suits(like: Tensor, n_columns: int, n_problems: int) -> bool:
 
 def tiled_gram(X: Tensor, weight: Tensor, columns: Tensor | None) -> Tensor:
     """For X (..., n, p), `weight` (..., n) and `columns` (..., k), by default all. It has no gradient."""
-    (n, p) = X.shape[-2:]
+    n, p = X.shape[-2:]
     own = X.shape[:-2]
     index = torch.arange(p, device=X.device) if columns is None else columns
     batch = broadcast(own, weight.shape[:-1], index.shape[:-1])

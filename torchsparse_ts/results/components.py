@@ -21,7 +21,7 @@ def attributes_of(
     found: list[Component], baseline: ColumnModel, table: pd.DataFrame, times: PanelTimes | None
 ) -> dict[str, Any]:
     mean, trend, scale, variances = (part.cpu().numpy() for part in baseline)
-    (n, p) = table.shape
+    n, p = table.shape
     varies = variances > 0
     beta, center = np.zeros((2, len(found), p))
     refits = np.full((2, len(found), p), np.nan)

@@ -24,7 +24,11 @@ class PathResult(SeriesResult):
 
     def facts(self) -> Facts:
         facts = super().facts()
-        if self.process.increments.noisy:
+        if self.process.weak is not None:
+            facts["Weak form"] = (
+                f"in windows of {self.process.weak.length} steps, since no noise drives the path"
+            )
+        elif self.process.increments.noisy:
             share = float(self.process.error_share.max())
             facts["Measurement noise"] = (
                 f"up to {share:.0%} of a step's variance; older states are the instruments"
@@ -32,7 +36,11 @@ class PathResult(SeriesResult):
         return facts
 
     def attributes(self) -> dict[str, Any]:
-        return super().attributes() | {"noise_covariance_": self.process.noise_covariance.numpy()}
+        steps = self.process.fit.joint or self.process.fit  # The rows of a weak form are windows.
+        return super().attributes() | {
+            "noise_covariance_": self.process.noise_covariance.numpy(),
+            "n_obs_": steps.n_rows.numpy()[()],
+        }
 
     @cached_property
     def _usual_steps(self) -> list[float]:

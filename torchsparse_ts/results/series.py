@@ -54,7 +54,7 @@ class SeriesResult(Result):
 
     @property
     def fit(self) -> DesignFit:
-        return self.process.fit.joint or self.process.fit
+        return self.process.estimate
 
     @property
     def series(self) -> pd.Index:
@@ -100,7 +100,7 @@ class SeriesResult(Result):
     @cached_property
     def panel(self) -> Panel | None:
         """The regressions behind the tests of links, unless those need refits of the model's own score."""
-        if len(self.series) < 2 or not Panel.suits(self.fit):
+        if len(self.series) < 2 or self.fit is not self.process.fit or not Panel.suits(self.fit):
             return None
         return Panel.of(self.fit, self.data.run, self.process.memory)
 
@@ -210,10 +210,8 @@ class SeriesResult(Result):
     def _inputs(self) -> np.ndarray:
         """The background's columns come last, and are none of the user's features."""
         used = self.process.fit.fitted.columns.numpy()
-        n_background = np.count_nonzero(
-            self.terms.group[: len(self.terms) - self.fit.has_intercept] == Group.BACKGROUND
-        )
-        return used[..., : used.shape[-1] - n_background]
+        is_background = self.terms.group[: len(self.terms) - self.fit.has_intercept] == Group.BACKGROUND
+        return used[..., : used.shape[-1] - is_background.sum() // self.fit.design.drift.outputs]
 
     def _covariates(self, request: Request) -> Any:
         if request.exposure is not None:

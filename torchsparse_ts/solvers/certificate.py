@@ -122,8 +122,8 @@ def certify(
     products: tuple[Tensor, Tensor],
 ) -> Certificate:
     """The certificate of `pair` = (θ, u), given `products` = (Aθ, Aᵀu) and `floor` = `row_floor`."""
-    (theta, dual) = pair
-    (image, coimage) = products
+    theta, dual = pair
+    image, coimage = products
     # One buffer serves every sum: on a long path, fresh memory costs more than the arithmetic.
     terms = theta.abs()
     objective = terms.mul_(cost).sum(-1)

@@ -41,7 +41,7 @@ def suits(matrix: Gram, b: Tensor, lams: Tensor, cost: Tensor) -> bool:
 def wide_path(matrix: Gram, b: Tensor, lams: Tensor, tol: float) -> Iterate:
     """As `solve_on_working_sets`, from θ = 0. Where it cannot go on, it leaves θ = 0."""
     shape = lams.shape
-    (n, p) = matrix.rows.sources[0].shape[-2:]
+    n, p = matrix.rows.sources[0].shape[-2:]
     X = matrix.rows.sources[0].view(n, p)
     b = b.flatten()
     levels = lams[..., 0].flatten().clamp_max(b.abs().max()).numpy()

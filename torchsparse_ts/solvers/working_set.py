@@ -34,7 +34,7 @@ def solve_on_working_sets(
     A round solves every next λ that the rows left out already meet, and checks them in one pass.
     The first set holds the `chosen` indices.
     """
-    (n_levels, p) = lams.shape[-2:]
+    n_levels, p = lams.shape[-2:]
     floor = row_floor(b, lams[..., -1, :])
     limit = min(p, MAX_WORKING_SET)
     least_growth = max(MIN_GROWTH, math.isqrt(CHEAP_BLOCKS * p // b.numel()))

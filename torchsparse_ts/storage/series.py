@@ -122,6 +122,7 @@ def stored_path(result: PathResult) -> Stored:
             "noisy": process.increments.noisy,
             "durations": process.fit.design.duration,
             "rates": process.rates,
+            "weak form": process.weak and stored_fit(process.weak.fit) | {"window": process.weak.length},
         }
     given = result.data.given
     run = result.data.run
@@ -158,7 +159,10 @@ def restored_path(stored: Stored, fitter: PathFitter, kind: type[PathResult]) ->
             noisy=own["noisy"],
         )
         fit, levels = fitter.fit(increments, run, background, own["durations"], recalling(own))
-        return path_process(fit, increments, run, background, levels, own["rates"].numpy())
+        restored = path_process(fit, increments, run, background, levels, own["rates"].numpy())
+        if weak := own.get("weak form"):
+            return replace(restored, weak=fitter.weak_fit(fit.design, weak["window"], recalling(weak)))
+        return restored
 
     return kind(data, *_processes(stored, data.run, process), stored["calendar"], timed=steps is None)
 

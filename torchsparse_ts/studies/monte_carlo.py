@@ -67,7 +67,7 @@ def monte_carlo(
         settings = study.keywords | settings
         study = study.func
     name = getattr(study, "__qualname__", type(study).__name__)
-    (rank, n_workers) = workers.rank_and_count()
+    rank, n_workers = workers.rank_and_count()
     run = {"study": name, "replications": replications, "chunk_size": chunk_size, "seed": seed}
     run |= {"device": device.type, "settings": settings}
     folder = None if out is None else ChunkFolder(out, _recordable(study, run))

@@ -117,7 +117,7 @@ class TargetFit:
         later = np.zeros(len(active), dtype=bool)
         later[problem.n_kernel :][: record.n_sources] = found.sources
         wider = whole.freed(later)
-        (coef, covariance) = wider.unbounded()
+        coef, covariance = wider.unbounded()
         asked = later[wider.terms.index]
         return cls(
             point.theta,

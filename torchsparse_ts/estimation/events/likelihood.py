@@ -203,7 +203,7 @@ class Evaluation:
     def expected(self) -> ndarray:
         """∂∫λ for all q sums, and then for the baseline's own terms."""
         terms = self.terms
-        (below, _) = self.cut_off
+        below, _ = self.cut_off
         sums = terms.target.exposure
         columns = (terms.time * self.baseline[1]) @ terms.columns
         if terms.target.sampled is not None and len(below):

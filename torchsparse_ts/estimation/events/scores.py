@@ -35,7 +35,7 @@ class Scores:
         target = self.point.terms.target
         point = self.point
         sums = target.sums.reshape(-1, *target.record.exposure.shape)[..., self.sources]
-        (_, blocks, count) = sums.shape
+        _, blocks, count = sums.shape
         unit = target.rate / point.rates
         grams = np.zeros((blocks, blocks, count))
         crossed = np.zeros((len(point.coef) + 1, blocks * count))

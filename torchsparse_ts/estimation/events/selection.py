@@ -140,7 +140,7 @@ class Selector:
     def _wald(self, point: Evaluation) -> ndarray:
         """For each source, the larger t of its integral and of its best block."""
         record = self.target.record
-        (coef, covariance) = point.unbounded()
+        coef, covariance = point.unbounded()
         block, source = np.divmod(point.terms.index[: len(point.heights)], record.n_sources)
         own = source == np.arange(record.n_sources)[:, None]
         coef = coef[: len(block)]

@@ -176,13 +176,14 @@ class Local:
             and model.slopes.is_stored
             and not model.instruments
             and model.outputs == 1
+            and model.resolution is None
         )
 
     def compiled(self, groups: Tensor, table: Tensor, digest: Digest) -> Tensor:
         """`digest(*self.refitted(groups, table))`, one problem at a time."""
         model = self.model
         batch = self.design.batch
-        (m, g) = groups.shape[-2:]
+        m, g = groups.shape[-2:]
         residual = model.response - model.slopes.times(self.theta)
         rank = self.rank(self.keep, None).roll(1, -1)
         vectors = residual, model.precision, model.frequency, self.origin, rank, self.room, model.rounding

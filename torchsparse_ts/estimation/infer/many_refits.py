@@ -37,8 +37,8 @@ def refit_groups(
     Return the groups' coefficients (m, g), their sandwich and classical covariances (m, 2, g, g), and the
     degrees of freedom (m,). The last column's coefficient is measured from `origin` (p,).
     """
-    (p, n) = columns.shape
-    (m, g) = groups.shape
+    p, n = columns.shape
+    m, g = groups.shape
     needed = np.unique(np.concatenate([held, groups.ravel(), neighbours[groups[groups >= 0]].ravel(), [-1]]))[
         1:
     ]

@@ -27,15 +27,20 @@ from torchsparse_ts.linalg.rows import Rows
 
 @dataclass(frozen=True)
 class WithBackground:
-    """The user's `function` of the first features and parameters, plus a linear term in each later one."""
+    """The user's `function` of the first features and parameters, plus a linear term in each later feature.
+
+    Each of the `outputs` has such terms of its own.
+    """
 
     function: Callable[[Tensor, Tensor], Tensor]
     n_background: int
+    outputs: int
 
     def __call__(self, features: Tensor, theta: Tensor) -> Tensor:
-        own = slice(None, -self.n_background)
-        added = slice(-self.n_background, None)
-        return self.function(features[:, own], theta[own]) + features[:, added] @ theta[added]
+        n_added = self.outputs * self.n_background
+        mean = self.function(features[:, : -self.n_background], theta[:-n_added])
+        added = features[:, -self.n_background :] @ theta[-n_added:].view(self.outputs, -1).T
+        return mean + added.view_as(mean)
 
 
 def own_drift(
@@ -79,14 +84,27 @@ def own_drift(
         # To drop a term is to set it to zero, which its bounds may rule out.
         kept = terms.kept | (lower > 0) | (upper < 0)
         terms = replace(terms, kept=kept, positive=terms.positive | (lower == 0) & ~kept)
-        bounds = (
-            pad(lower, (0, len(background)), value=-torch.inf),
-            pad(upper, (0, len(background)), value=torch.inf),
-        )
     if not len(background):
         return drift, theta, terms, bounds
-    drift = replace(drift, function=WithBackground(drift.function, len(background)))
-    return drift, pad(theta, (0, len(background))), terms + background.to(theta.device), bounds
+    return _with_background(drift, theta, terms, bounds, background.to(theta.device))
+
+
+def _with_background(
+    drift: UserDrift, theta: Tensor, terms: Terms, bounds: Bounds | None, background: Terms
+) -> tuple[UserDrift, Tensor, Terms, Bounds | None]:
+    count = len(background)
+    drift = replace(drift, function=WithBackground(drift.function, count, drift.outputs))
+    if isinstance(drift, Stacked):
+        kept = background.kept.expand(drift.outputs, -1).flatten()
+        background = replace(
+            Terms.of([*background.name] * drift.outputs, Group.BACKGROUND, device=theta.device), kept=kept
+        )
+        if drift.output is not None:
+            drift = replace(drift, output=np.append(drift.output, np.arange(drift.outputs).repeat(count)))
+    more = 0, len(background)
+    if bounds is not None:
+        bounds = pad(bounds[0], more, value=-torch.inf), pad(bounds[1], more, value=torch.inf)
+    return drift, pad(theta, more), terms + background, bounds
 
 
 def _by_feature(terms: Terms, columns: Terms, feature: np.ndarray, options: Options) -> Terms:

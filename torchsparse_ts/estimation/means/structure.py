@@ -13,9 +13,15 @@ POINTS, ROWS = 4, 8
 
 
 def is_linear_in_theta(function: Function, rows: Tensor, theta: Tensor) -> bool:
-    points, _ = _arbitrary(rows, theta)
-    first, second, middle = (function(rows, point) for point in (points[0], points[1], points[:2].mean(0)))
-    return bool(((first + second - 2 * middle).abs() <= 1e-10 * (first.abs() + second.abs()).max()).all())
+    """On small rows too: a term such as exp(−x / θ) may vanish on all the user's, and so seem linear."""
+    points, small_rows = _arbitrary(rows, theta)
+
+    def is_linear(y: Tensor) -> bool:
+        first, second, middle = (function(y, point) for point in (points[0], points[1], points[:2].mean(0)))
+        return bool(((first + second - 2 * middle).abs() <= 1e-10 * (first.abs() + second.abs()).max()).all())
+
+    is_defined = bool(function(small_rows, theta).isfinite().all())
+    return is_linear(rows) and (not is_defined or is_linear(small_rows))
 
 
 def feature_of_each(function: Function, rows: Tensor, theta: Tensor) -> np.ndarray:

@@ -41,6 +41,9 @@ class Stacked(UserDrift):
         parts = [over_batch(vmap(one_row, (0, None)), part, theta) for part in rows.split(at_once, -2)]
         return Rows((torch.cat([part.transpose(-3, -1) for part in parts], -1).flatten(-2).mT,))
 
+    def slopes_of(self, features: Rows, theta: Tensor, index: Tensor) -> Rows:
+        return self.slopes(features, theta).columns(index).stored_if_small()
+
     def columns_used(self, features: Rows, theta: Tensor) -> Tensor:
         return depends(self.function, range(self.outputs), self._once(features), theta).any(-2)
 

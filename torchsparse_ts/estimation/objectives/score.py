@@ -38,6 +38,7 @@ class WeightedScore(Objective):
     offset: Tensor | None = None
     spread: Tensor | None = None  # by which `balanced` divided the precision
     bounds: Bounds | None = None
+    resolution: Tensor | None = None  # see `Design`
 
     @property
     def is_gradient(self) -> bool:
@@ -72,8 +73,10 @@ class WeightedScore(Objective):
         return self._completed(self.drift.mean(self.features, theta), theta)
 
     def loss_at(self, theta: Tensor, mean: Tensor) -> Tensor:
-        loss = (self.weight * self.drift.loss(self.response, mean)).sum(-1, keepdim=True)
-        return loss.maximum(self.least_loss)
+        losses = self.drift.loss(self.response, mean)
+        if self.resolution is not None:
+            losses = losses + self.resolution / 2
+        return (self.weight * losses).sum(-1, keepdim=True).maximum(self.least_loss)
 
     def normal_equations(self, theta: Tensor, mean: Tensor, index: Tensor) -> tuple[Tensor, Tensor]:
         """Gauss and Newton's."""
@@ -130,11 +133,15 @@ class WeightedScore(Objective):
             instruments = self.drift.slopes(self.instruments, theta)
         if self.drift.is_linear:
             response = self.response if self.offset is None else self.response - self.offset
-            return Linearised(slopes, response, self.frequency, self.precision, instruments)
+            return Linearised(
+                slopes, response, self.frequency, self.precision, instruments, 1, self.resolution
+            )
         mean = self.mean(theta)
         precision = self.precision / self.drift.unit_variance(mean)
         response = self.response - mean + slopes.times(theta)
-        return Linearised(slopes, response, self.frequency, precision, instruments, self.drift.outputs)
+        return Linearised(
+            slopes, response, self.frequency, precision, instruments, self.drift.outputs, self.resolution
+        )
 
     def _completed(self, start: Tensor, theta: Tensor) -> Tensor:
         """The response's mean, from the drift at `features`."""
@@ -168,6 +175,7 @@ def scores_of(design: Design) -> tuple[WeightedScore, WeightedScore, Tensor]:
         precision=design.precision * design.duration,
         offset=design.offset,
         bounds=design.bounds,
+        resolution=design.resolution,
     )
     if design.drift.outputs > 1:
         first = first.balanced()

@@ -81,6 +81,8 @@ class _Search:
         seen = (*self.seen, support)
         if self.score.drift.is_linear:
             return replace(self, seen=seen, fit=fit or self.fit.model.regress(ranked(support, self.keep)))
+        if len(self.seen) > 1 and torch.equal(support, self.seen[-1]):
+            return replace(self, seen=seen)
         new = refit(self.score, ranked(support, self.keep), self.theta * support, ROUGH)
         problem = Standardised.of(new.regression.model, self.keep)
         return replace(self, seen=seen, theta=new.theta, fit=new.regression, problem=problem)

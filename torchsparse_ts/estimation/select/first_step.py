@@ -40,7 +40,6 @@ def first_step(
     keep: Tensor,
     theta: Tensor,
     solver: str,
-    is_near: bool = False,
 ) -> FirstStep:
     """Solve at `lam`, on the scale of `problem`'s columns. A nonlinear drift starts from `theta`."""
     bound = lam * problem.scale
@@ -49,8 +48,7 @@ def first_step(
         return FirstStep(problem.theta(exact.theta), bound, exact.converged.unsqueeze(-1))
 
     constraint = _Constraint(score, problem, bound, keep)
-    # A `theta` that `is_near` the solution needs no feasible point to be found first.
-    best = theta = theta if is_near else _lasso_point(constraint, theta)
+    best = theta = _lasso_point(constraint, theta)
     feasible = constraint.holds(best)
     solution = None
     moving = torch.ones_like(feasible)
@@ -67,6 +65,16 @@ def first_step(
         if not moving.any():
             break
     return FirstStep(best, bound, feasible)
+
+
+def first_step_near(
+    score: WeightedScore, problem: Standardised, lam: Tensor, keep: Tensor, theta: Tensor, solver: str
+) -> FirstStep:
+    """One linearised programme, from a `theta` that fits well. The bound is what the true score meets."""
+    bound = lam * problem.scale
+    found, solution = _relinearised(_Constraint(score, problem, bound, keep), lam, theta, solver, None)
+    is_sound = solution.converged.unsqueeze(-1) & (score.loss(found) < score.loss(theta * keep))
+    return FirstStep(found, bound.maximum(score(found).abs()), is_sound)
 
 
 @dataclass(frozen=True, eq=False)

@@ -6,12 +6,15 @@ import torch
 from torch import Tensor
 
 from torchsparse_ts.core.terms import Terms
-from torchsparse_ts.estimation.newton import CAUTIOUS, ROUGH, descended
+from torchsparse_ts.estimation.newton import CAUTIOUS, ROUGH, Descent, descended
 from torchsparse_ts.estimation.objectives.score import WeightedScore
 from torchsparse_ts.linalg.rows import Rows
 
 # For each round: how many starts take part, on how many rows at most, and for how many steps.
-ROUNDS = ((48, 250, 10), (12, 500, 12), (3, None, 30))
+ROUNDS = ((20, 250, 10), (6, 500, 12), (2, None, 30))
+# Before those, so many starts move only the terms that are not kept.
+N_STARTS, AMPLITUDE_ROWS, AMPLITUDE_STEPS = 64, 250, 2
+ROWS_PER_TERM = 4  # A fit to fewer says nothing of how a start does on all.
 # A round has fewer starts if its step would take more multiplications than this. One slope costs so many.
 STEP_WORK, SLOPE_WORK = 6e7, 100
 REDRAWN_SHARE = 0.6  # of the kept parameters of a start
@@ -34,21 +37,33 @@ def best_start(score: WeightedScore, terms: Terms, theta: Tensor) -> Tensor:
     """The best θ that any start leads to, with every term in and those that are not kept shrunk."""
     n = score.features.n_rows
     p = theta.shape[-1]
+    points = _starts(score, terms, theta, N_STARTS)
+    if not terms.selects_inputs:
+        # Until its amplitudes fit, a start's loss says little of its shapes, and their slopes point anywhere.
+        some = _on_rows(score, AMPLITUDE_ROWS, p)
+        points = points[: _affordable(some, theta)]
+        points = _best_first(descended(some, points, ~terms.kept, steps=AMPLITUDE_STEPS), terms, theta)
+    every = torch.ones_like(terms.kept)
     groups = terms.groups.to(theta.dtype)
-    every = torch.ones_like(theta, dtype=torch.bool)
-    points = _starts(score, terms, theta, ROUNDS[0][0])
     for count, rows, steps in ROUNDS:
-        # A fit to a few rows a term says nothing of how a start does on all.
-        some = score if rows is None else _on_rows(score, max(rows, 4 * p))
-        affordable = int(STEP_WORK / _step_work(some, theta))
-        points = points[: max(1, min(count, affordable))]
-        if len(points) == 1 and some.features.n_rows < n:
-            continue
-        found = descended(some, points, every, steps=steps, tolerance=ROUGH, damping=CAUTIOUS, shrunk=groups)
-        is_flipped = ((found.theta * theta < 0) & terms.kept).any(-1, keepdim=True)
-        order = (found.deviance + FLIP_PENALTY * is_flipped).argsort(dim=0, stable=True)
-        points = found.theta.gather(0, order.expand_as(found.theta))
+        some = _on_rows(score, rows or n, p)
+        points = points[: min(count, _affordable(some, theta))]
+        if len(points) > 1 or some.features.n_rows == n:
+            found = descended(
+                some, points, every, steps=steps, tolerance=ROUGH, damping=CAUTIOUS, shrunk=groups
+            )
+            points = _best_first(found, terms, theta)
     return points[0]
+
+
+def _affordable(score: WeightedScore, theta: Tensor) -> int:
+    return max(1, int(STEP_WORK / _step_work(score, theta)))
+
+
+def _best_first(found: Descent, terms: Terms, start: Tensor) -> Tensor:
+    is_flipped = ((found.theta * start < 0) & terms.kept).any(-1, keepdim=True)
+    order = (found.deviance + FLIP_PENALTY * is_flipped).argsort(dim=0, stable=True)
+    return found.theta.gather(0, order.expand_as(found.theta))
 
 
 def _starts(score: WeightedScore, terms: Terms, theta: Tensor, count: int) -> Tensor:
@@ -85,9 +100,10 @@ def _sizes(score: WeightedScore, batch: torch.Size) -> Tensor:
     return sizes.where(sizes > 0, 1.0)
 
 
-def _on_rows(score: WeightedScore, rows: int) -> WeightedScore:
+def _on_rows(score: WeightedScore, rows: int, n_terms: int) -> WeightedScore:
     """Evenly spread ones. A vector drift keeps all, since its outputs lie end to end."""
     n = score.features.n_rows
+    rows = max(rows, ROWS_PER_TERM * n_terms)
     if n <= rows or score.drift.outputs > 1:
         return score
     # Not a fixed stride, which could keep step with a season.
@@ -105,5 +121,6 @@ def _on_rows(score: WeightedScore, rows: int) -> WeightedScore:
         response=thinned(score.response),
         frequency=thinned(score.frequency),
         precision=thinned(score.precision),
+        resolution=None if score.resolution is None else thinned(score.resolution),
         offset=None if score.offset is None else thinned(score.offset),
     )

@@ -11,7 +11,7 @@ from torchsparse_ts.estimation.select.automatic import Selection, select, strict
 from torchsparse_ts.estimation.select.candidates import largest, room_beside
 from torchsparse_ts.estimation.select.checked import checked_selection
 from torchsparse_ts.estimation.select.cross_validation import cross_validate
-from torchsparse_ts.estimation.select.first_step import FirstStep, first_step
+from torchsparse_ts.estimation.select.first_step import FirstStep, first_step, first_step_near
 from torchsparse_ts.estimation.select.pruning import Rule, prune, ranked
 from torchsparse_ts.estimation.select.starts import affords_every_term, best_start
 from torchsparse_ts.estimation.standardised import Standardised
@@ -69,13 +69,11 @@ def _first_step_of(chosen: Selection, score: WeightedScore, terms: Terms, option
     met = FirstStep(chosen.theta, bound.maximum(score(chosen.theta).abs()), chosen.converged)
     if terms.selects_inputs or score.bounds is not None:
         return met
-    least = first_step(
-        score, problem, chosen.lam, terms.kept, chosen.theta, options.solver, score.drift.is_curved
-    )
+    solved = first_step_near if score.drift.is_curved else first_step
+    least = solved(score, problem, chosen.lam, terms.kept, chosen.theta, options.solver)
     # Where no point of smaller norm is found, the selected fit serves, with the bound that it meets.
-    return FirstStep(
-        least.theta.where(least.converged, met.theta), bound.where(least.converged, met.bound), met.converged
-    )
+    theta = least.theta.where(least.converged, met.theta)
+    return FirstStep(theta, least.bound.where(least.converged, met.bound), met.converged)
 
 
 def _thresholded(

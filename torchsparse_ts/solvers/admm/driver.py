@@ -28,7 +28,7 @@ FIRST_CHECK, FIRST_FUSED_CHECK = RESTART_EVERY, 8 * RESTART_EVERY
 
 def admm(problems: Problems, tol: float, start: Pair | None) -> tuple[Iterate, Tensor]:
     """Answers (B, L, p), and which of those B·L are not certified, and are left for the pivots."""
-    (count, n_levels, p) = problems.lams.shape
+    count, n_levels, p = problems.lams.shape
     device = problems.b.device
     # Each matrix owns equally many problems, so that one batched product serves them all.
     seats = problems.owner.argsort(stable=True).view(len(problems.matrices), -1, 1)
@@ -43,7 +43,7 @@ def admm(problems: Problems, tol: float, start: Pair | None) -> tuple[Iterate, T
     given = torch.cat([own[:3], problems.lams.reshape(1, -1, p)[:, seats]])
 
     raw = problems.matrices.nan_to_num(0.0, 0.0, 0.0)
-    (left, right) = problems.scales.movedim(1, 0)[:, :, None]
+    left, right = problems.scales.movedim(1, 0)[:, :, None]
     b = given[0] * left
     lam = given[3] * left
     cost = given[2] * right
@@ -97,7 +97,7 @@ def _vertex(matrices: Tensor, state: State) -> Tensor:
     On supports S and T it solves A[T, S] θ = b − λ·sign and A[T, S]ᵀ u = c·sign. Only it has exact zeros.
     """
     pair = state.vectors[4:6, ..., :-1]
-    (b, lam, cost) = state.vectors[6:, ..., :-1]
+    b, lam, cost = state.vectors[6:, ..., :-1]
     size = (pair != 0).sum(-1, keepdim=True).amin(0)
     # On a GPU, asking for the largest support costs more than small blocks do.
     width = int(size.max()) if b.is_cpu or b.shape[-1] > MAX_RESIDENT else b.shape[-1]

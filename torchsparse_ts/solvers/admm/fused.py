@@ -19,7 +19,7 @@ kernel = triton.jit(do_not_specialize=["size", "width", "begun", "count"])
 
 def advance(state: State, begun: int, count: int) -> None:
     """One launch in all if a matrix fits in registers; else two products and two kernels an iteration."""
-    (_, n_matrices, width, size) = state.vectors.shape
+    _, n_matrices, width, size = state.vectors.shape
     matrices = state.matrices
     grid = (n_matrices * width,)
     block = triton.next_power_of_2(size)

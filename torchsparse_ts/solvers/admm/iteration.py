@@ -40,8 +40,8 @@ def advance(state: State, begun: int, count: int) -> None:
     point = state.vectors[:2]
     anchor = state.vectors[2:4]
     image = state.vectors[4:6]
-    (b, lam, cost) = state.vectors[6:]
-    (step, balance, age, at_restart, last) = state.numbers
+    b, lam, cost = state.vectors[6:]
+    step, balance, age, at_restart, last = state.numbers
     for iteration in range(begun + 1, begun + count + 1):
         tau = step / balance
         sigma = step * balance

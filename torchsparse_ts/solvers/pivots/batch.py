@@ -53,7 +53,7 @@ def pivot(problems: Problems, start: Pair | None) -> Iterate:
     """Solve at each λ, from the vertex nearest to `start`. Results are on the problems' device."""
     b = problems.b
     lams = problems.lams
-    (count, n_levels, p) = lams.shape
+    count, n_levels, p = lams.shape
     least = lams[:, -1]
     starts = torch.stack(start, 1) if start else b.new_empty(0, 2, p)
     margins = lams[..., 0] - least[:, :1]
