@@ -1,5 +1,7 @@
 """Seasons, trends, shifts, levels of runs and factors are found, and are not mistaken for links."""
 
+import pickle
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -185,3 +187,10 @@ def test_new_rows_are_read_in_the_fitted_zone(rng):
     np.testing.assert_allclose(model.predict(daily.tz_convert("UTC")), model.predict(daily))
     with pytest.raises(ValueError, match="must be dates with a time zone"):
         model.predict(daily.tz_localize(None))
+
+
+def test_a_model_with_a_background_can_be_pickled(rng):
+    model = ts.Autoregression(2).fit(rng.normal(size=(300, 3)) + 3 * (np.arange(300) > 150)[:, None])
+    tests = model.granger()
+    assert "shift" in model.background_["kind"].tolist()
+    pd.testing.assert_frame_equal(pickle.loads(pickle.dumps(model)).granger(), tests)

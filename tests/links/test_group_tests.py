@@ -18,23 +18,26 @@ def over_all_shifts(group, controls, y):
 @pytest.mark.parametrize("seed", range(6))
 def test_a_selected_group_gets_the_least_of_three(seed):
     rng = np.random.default_rng(seed)
-    X = np.c_[np.ones(201), lfilter([1], [1, -0.7], rng.normal(size=(201, 4)), axis=0)]
-    y = 0.1 * X[:, 3] + lfilter([1], [1, 0.5 * (seed % 3 - 1)], rng.normal(size=201)) * (
+    X = np.c_[np.ones(225), lfilter([1], [1, -0.7], rng.normal(size=(225, 4)), axis=0)]
+    y = 0.3 * X[:, 3] + lfilter([1], [1, 0.5 * (seed % 3 - 1)], rng.normal(size=225)) * (
         1 + seed % 2 * abs(X[:, 4])
     )
     fits = [sm.OLS(y, X).fit(cov_type=kind) for kind in ("HC3", "nonrobust")]
     three = [*(fit.f_test(np.eye(5)[3:]).fvalue for fit in fits), over_all_shifts(X[:, 3:], X[:, :3], y)]
     columns = torch.from_numpy(X.T)
-    regression = Controlled(torch.from_numpy(y), columns, torch.ones(201).double())
-    found = regression.tests(columns, torch.arange(5), torch.tensor([[3, 4, -1]]))
-    np.testing.assert_allclose(found[0], [min(three), 2, 196], rtol=1e-6)
+    regression = Controlled(torch.from_numpy(y)[None], columns[None], torch.ones(1, 225).double())
+    found = regression.tests(columns, torch.arange(5)[None], torch.tensor([[[3, 4, -1]]]))[0]
+    np.testing.assert_allclose(found[0], [min(three), 2, 220], rtol=1e-6)
 
 
 def test_a_group_outside_the_controls_is_no_more_significant_than_least_squares_says(rng):
     X, y = np.c_[np.ones(300), rng.normal(size=(300, 3))], rng.normal(size=300)
+    y += 0.2 * X[:, 2]
     columns = torch.from_numpy(np.c_[X, X[:, 1]].T)
-    regression = Controlled(torch.from_numpy(y), columns[:2], torch.ones(300).double())
-    found = regression.tests(columns, torch.tensor([0, 1, -1, -1, -1]), torch.tensor([[2, 3], [4, -1]]))
+    regression = Controlled(torch.from_numpy(y)[None], columns[None, :2], torch.ones(1, 300).double())
+    found = regression.tests(columns, torch.tensor([[0, 1, -1, -1, -1]]), torch.tensor([[[2, 3], [4, -1]]]))[
+        0
+    ]
     classical = sm.OLS(y, X).fit().f_test(np.eye(4)[2:]).fvalue
     assert 0 < found[0, 0] <= classical * (1 + 1e-6)
     assert found[0, 0] <= over_all_shifts(X[:, 2:], X[:, :2], y) * (1 + 1e-6)

@@ -161,7 +161,7 @@ def test_any_start_leads_to_the_same_answer(solver, generator):
     b = b + 0.1 * designs.normal((20, 30), generator)
     lam = designs.vector(0.1, generator)
     elsewhere = solve(Dense(A + 0.3 * torch.eye(30)), b.flip(0), lam / 2)
-    warm = solve(Dense(A), b, lam, solver, start=elsewhere)
+    warm = solve(Dense(A), b, lam, solver, start=elsewhere.pair)
     assert warm.converged.all()
     torch.testing.assert_close(warm.theta, ts.dantzig(A, b, lam).theta)
 

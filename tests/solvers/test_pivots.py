@@ -1,7 +1,6 @@
 """The pivots, with the second attempt that could hide their faults turned off."""
 
 import threading
-from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -49,10 +48,10 @@ def test_a_start_with_wrong_values_and_prices_is_repaired(p, generator):
     A, b = moments(X, responses(X, y, generator))
     lam = 0.01 + 0.01 * designs.normal((5, p), generator).abs()
     elsewhere = solve(Dense(A + 0.1 * designs.normal((p, p), generator)), b.flip(0), 2 * lam, "pivot")
-    warm = solve(Dense(A), b, lam, "pivot", start=elsewhere)
+    warm = solve(Dense(A), b, lam, "pivot", start=elsewhere.pair)
     for theta, *problem in zip(warm.theta, b, lam, strict=True):
         assert_optimal(theta, A, *problem)
-    assert not solve(Dense(A), b, lam, "pivot", start=warm).n_iter.any()
+    assert not solve(Dense(A), b, lam, "pivot", start=warm.pair).n_iter.any()
 
 
 def test_threads_change_nothing(monkeypatch, generator):
@@ -78,7 +77,7 @@ def test_any_start_serves_even_a_singular_one(seed):
     A, b = moments(*PROBLEMS[["duplicates", "ties"][seed % 2]](generator))
     lam = 0.05 * b.abs().max()
     theta, dual = designs.normal((2, len(b)), generator).round()
-    start = replace(solve(Dense(A), b, lam), theta=theta, dual=dual)
+    start = theta, dual
     assert_optimal(solve(Dense(A), b, lam, start=start).theta, A, b, lam)
 
 

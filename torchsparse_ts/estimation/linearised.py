@@ -1,12 +1,13 @@
 """A score near one θ as a weighted linear regression, and that regression's fit on a support."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import torch
 from torch import Tensor
 
-from torchsparse_ts.linalg.matrix import Dense, padded, weighted_gram, weighted_product
+from torchsparse_ts.linalg.checks import broadcast
+from torchsparse_ts.linalg.matrix import Dense, is_worth_storing, padded, weighted_gram, weighted_product
 from torchsparse_ts.linalg.nested import Matrices
 from torchsparse_ts.linalg.rows import Rows, apply, place, take
 
@@ -16,6 +17,17 @@ RIDGE = 1e-13  # lets the Cholesky factor that finds such columns pass over them
 # Residuals below these shares of the response's spread, and of its size, are rounding. The floor keeps
 # t-statistics from reading it.
 ROUNDING, RESOLUTION = 1e-11, 4e-15
+# Moments give a fit's mean square as a difference, which is trusted down to this share of the response's.
+CANCELLED = 1e-5
+
+
+@dataclass(frozen=True, eq=False)
+class Moments:
+    """XᵀWX, XᵀWy and yᵀWy, from which a fit on any support follows with no pass over the rows."""
+
+    gram: Matrices
+    cross: Tensor
+    squares: Tensor
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,6 +44,7 @@ class Linearised:
     instruments: Rows | None = None
     outputs: int = 1
     resolution: Tensor | None = None  # see `Design`
+    moments: Moments | None = None
 
     @cached_property
     def n(self) -> Tensor:
@@ -49,6 +62,15 @@ class Linearised:
     def mean_square(self, values: Tensor) -> Tensor:
         return weighted_squares(values, self.weight)
 
+    def summarised(self) -> "Linearised":
+        """With its `moments`, if they are worth storing."""
+        n_problems = broadcast(self.slopes.batch, self.weight.shape[:-1], self.response.shape[:-1]).numel()
+        if self.instruments is not None or not is_worth_storing(self.slopes, self.weight, n_problems):
+            return self
+        cross = self.slopes.cross(self.weight * self.response)
+        moments = Moments(weighted_gram(self.slopes, self.weight), cross, self.mean_square(self.response))
+        return replace(self, moments=moments)
+
     def regress(self, rank: Tensor, within: "Regression | None" = None) -> "Regression":
         """Fit on the columns whose `rank` (..., p) is positive, or true.
 
@@ -62,22 +84,27 @@ class Linearised:
         keys, index = order.add(rank, alpha=p).topk(max(1, width))
         used = keys > p
         within = within if self.instruments is None else None
+        columns = self.slopes.columns(index)
+        instruments = None
         if within:
             slots = within.slots_of(index)
-            slopes = instruments = within.slopes.columns(slots).stored_if_small()
             gram = Dense(within.gram).block(slots, slots)
+            if not self.slopes.is_stored:
+                columns = within.slopes.columns(slots)
+        elif self.moments:
+            gram = Dense(self.moments.gram).block(index, index)
         else:
-            slopes = instruments = self.slopes.columns(index).stored_if_small()
+            columns = columns.stored_if_small()
             if self.instruments is not None:
                 instruments = self.instruments.columns(index).stored_if_small()
-            gram = weighted_gram(instruments, self.weight)
+            gram = weighted_gram(instruments or columns, self.weight)
 
         unit = gram.diagonal(dim1=-2, dim2=-1).rsqrt().nan_to_num(0.0, 0.0)
         units = unit.unsqueeze(-1) * unit.unsqueeze(-2)
         used = used & (unit > 0)
         factor = torch.linalg.cholesky_ex(padded(gram * units, used, RIDGE)).L
         used = used & (factor.diagonal(dim1=-2, dim2=-1).square() > DEPENDENT)
-        matrix = gram if self.instruments is None else weighted_product(instruments, self.weight, slopes)
+        matrix = gram if instruments is None else weighted_product(instruments, self.weight, columns)
         inverse = torch.linalg.inv_ex(padded(matrix * units, used)).inverse * units * used.unsqueeze(-1)
 
         if within:
@@ -87,13 +114,15 @@ class Linearised:
                 -1, slots.expand_as(staying), -staying
             )
             coef = staying + apply(inverse, take(apply(within.gram, lost), slots))
+        elif self.moments:
+            coef = apply(inverse, take(self.moments.cross, index))
         else:
-            coef = apply(inverse, instruments.cross(self.weight * self.response))
-            # One refinement wins back the digits that the normal equations lose.
-            coef = coef + apply(
-                inverse, instruments.cross(self.weight * (self.response - slopes.times(coef)))
-            )
-        return Regression(self, index, used, slopes, instruments, gram, inverse, coef)
+            coef = apply(inverse, (instruments or columns).cross(self.weight * self.response))
+        fit = Regression(self, index, used, columns, instruments, gram, inverse, coef)
+        if within or fit.mean_square_from_moments is not None:
+            return fit
+        # One refinement wins back the digits that the normal equations lose.
+        return replace(fit, coef=coef + apply(inverse, fit.instruments.cross(self.weight * fit.residual)))
 
 
 @dataclass(frozen=True, eq=False)
@@ -103,11 +132,19 @@ class Regression:
     model: Linearised
     index: Tensor
     used: Tensor
-    slopes: Rows
-    instruments: Rows
+    columns: Rows
+    instrument_columns: Rows | None
     gram: Matrices
     inverse: Matrices
     coef: Tensor
+
+    @cached_property
+    def slopes(self) -> Rows:
+        return self.columns.stored_if_small()
+
+    @property
+    def instruments(self) -> Rows:
+        return self.instrument_columns or self.slopes
 
     def spread(self, values: Tensor) -> Tensor:
         """From slots (..., k) to columns (..., p)."""
@@ -130,7 +167,21 @@ class Regression:
 
     @cached_property
     def mean_square(self) -> Tensor:
+        if self.mean_square_from_moments is not None:
+            return self.mean_square_from_moments
         return torch.maximum(self.model.mean_square(self.error), self.model.rounding)
+
+    @cached_property
+    def mean_square_from_moments(self) -> Tensor | None:
+        """The mean square as the model's moments give it, if it has any and they leave enough digits."""
+        moments = self.model.moments
+        if moments is None or self.model.resolution is not None or not self.coef.is_cpu:
+            return None
+        twice_cross = 2 * take(moments.cross, self.index)
+        left = moments.squares - (self.coef * (twice_cross - apply(self.gram, self.coef))).sum(
+            -1, keepdim=True
+        )
+        return left if (left > CANCELLED * moments.squares).all() else None
 
     @cached_property
     def error(self) -> Tensor:
@@ -140,7 +191,7 @@ class Regression:
         return (self.residual.square() + self.model.resolution).sqrt().copysign(self.residual)
 
     @cached_property
-    def variances(self) -> dict[str, Tensor]:
+    def covariances(self) -> dict[str, Tensor]:
         return {}
 
     @property

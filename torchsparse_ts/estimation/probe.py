@@ -18,10 +18,11 @@ from torchsparse_ts.estimation.linearised import Linearised
 from torchsparse_ts.estimation.objectives.score import scores_of
 from torchsparse_ts.estimation.sandwich import bartlett_window
 from torchsparse_ts.estimation.separable import Separation
-from torchsparse_ts.linalg.matrix import padded
+from torchsparse_ts.linalg.kernels import product
+from torchsparse_ts.linalg.matrix import padded, weighted_gram
 from torchsparse_ts.linalg.nested import Matrices
 from torchsparse_ts.linalg.power import irregular, power_iteration
-from torchsparse_ts.linalg.rows import CACHED_ELEMENTS, CHUNK_ELEMENTS, Rows
+from torchsparse_ts.linalg.rows import CACHED_ELEMENTS, Rows
 from torchsparse_ts.linalg.small import lower_inverse, whitening
 
 # A column of which the fit leaves less than this share adds nothing but rounding.
@@ -130,11 +131,7 @@ class Probe:
 
     def effects(self, columns: Tensor) -> Tensor:
         """The t of each of `columns` (m, n) or (d, m, n) after those before it; NaN if those span it."""
-
-        def work(probe: Probe, span: slice) -> Tensor:
-            return probe._swept(columns if columns.ndim == 2 else columns[span])[0]
-
-        return self.by_targets(work, columns.shape[-2])
+        return self._swept(columns)[0]
 
     def ratio(self, squares: Tensor) -> Tensor:
         """The likelihood ratio of a fall in the sum of squares, (d, ...)."""
@@ -173,18 +170,23 @@ class Probe:
         residual[targets] = torch.where(share > SPANNED, left / share.sqrt(), 0.0)
         return replace(self, basis=_packed(basis), residual=residual, freedom=freedom)
 
+    @cached_property
+    def _weight(self) -> Tensor:
+        return self.root.square()
+
+    @cached_property
+    def _weighted(self) -> Tensor:
+        """The basis and then the residual, ready to be multiplied by columns that have no weights."""
+        return torch.cat([self.basis, self.residual.unsqueeze(1)], 1).mul_(self.root.unsqueeze(1))
+
     def _swept(self, columns: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """The effects, the matrix that makes the columns orthonormal, and their overlap with the basis."""
-        m = columns.shape[-2]
-        step = max(1, CHUNK_ELEMENTS // m)
-
-        def products(rows: slice) -> Tensor:
-            weighted = columns[..., rows] * self.root[:, None, rows]
-            others = weighted, self.basis[..., rows], self.residual[:, None, rows]
-            return torch.cat([weighted @ other.mT for other in others], -1)
-
-        parts = (products(slice(start, start + step)) for start in range(0, columns.shape[-1], step))
-        gram, overlap, score = sum(parts, next(parts)).split([m, self.basis.shape[1], 1], -1)
+        gram = weighted_gram(Rows((columns.mT,)), self._weight)
+        if columns.ndim == 2:
+            crossed = product(self._weighted.flatten(0, 1), columns.T).unflatten(0, self._weighted.shape[:2])
+        else:
+            crossed = self._weighted @ columns.mT
+        overlap, score = crossed.mT.split([self.basis.shape[1], 1], -1)
         change, used = whitening(gram - overlap @ overlap.mT, gram.diagonal(dim1=1, dim2=2), SPANNED)
         return (change @ score)[..., 0].masked_fill(~used, torch.nan), change, overlap
 

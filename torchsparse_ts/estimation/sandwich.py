@@ -15,7 +15,13 @@ MAX_AUTOCORRELATION, BARTLETT = 0.97, 1.1447
 
 def covariance(fit: Regression, cov_type: str = "hc3") -> Tensor:
     """The covariance of `fit.coef`, (..., k, k): HC3, or HC3 with its autocovariances added."""
-    if _needs_all_rows(fit, cov_type):
+    if cov_type not in fit.covariances:
+        fit.covariances[cov_type] = _covariance(fit, cov_type)
+    return fit.covariances[cov_type]
+
+
+def _covariance(fit: Regression, cov_type: str) -> Tensor:
+    if cov_type == "hac" or fit.model.outputs > 1:
         influence = fit.instruments.rowwise(lambda *chunk: _influence(fit, *chunk), dim=-2)
         by_time = influence.unflatten(-2, (fit.model.outputs, -1)).sum(-3)
         return _long_run(by_time, fit.used) if cov_type == "hac" else by_time.mT @ by_time
@@ -33,14 +39,7 @@ def classical_covariance(fit: Regression) -> Tensor:
 
 
 def variances(fit: Regression, cov_type: str) -> Tensor:
-    """The diagonal of `covariance`, remembered by the fit."""
-    if cov_type not in fit.variances:
-        fit.variances[cov_type] = (
-            covariance(fit, cov_type).diagonal(dim1=-2, dim2=-1)
-            if _needs_all_rows(fit, cov_type)
-            else fit.instruments.total(lambda *chunk: _influence(fit, *chunk).norm(dim=-2).square())
-        )
-    return fit.variances[cov_type]
+    return covariance(fit, cov_type).diagonal(dim1=-2, dim2=-1)
 
 
 def bartlett_window(lags: Tensor, bandwidth: Tensor | float) -> Tensor:
@@ -52,17 +51,13 @@ def left_out(residual: Tensor, leverage: Tensor, typical: Tensor) -> Tensor:
     return torch.where(leverage < FULL_LEVERAGE, residual / (1 - leverage), typical)
 
 
-def _needs_all_rows(fit: Regression, cov_type: str) -> bool:
-    return cov_type == "hac" or fit.model.outputs > 1
-
-
 def _influence(fit: Regression, span: slice, instruments: Tensor) -> Tensor:
     """How far leaving out one observation of each row moves the estimate, times √frequency."""
     model = fit.model
     precision = model.precision if model.precision.shape[-1] == 1 else model.precision[..., span]
     pull = (fit.inverse @ instruments.mT).mT
-    slopes = instruments if fit.slopes is fit.instruments else fit.slopes.read(span)
-    leverage = (pull * slopes).sum(-1) * precision / model.n
+    slopes = instruments if model.instruments is None else fit.slopes.read(span)
+    leverage = torch.linalg.vecdot(pull.mT, slopes.mT, dim=-2) * precision / model.n
     residual = left_out(fit.error[..., span], leverage, (fit.mean_square / precision).sqrt())
     scale = model.frequency[..., span].sqrt() * precision / model.n
     return pull.mul_(torch.where(scale > 0, scale * residual, 0.0).unsqueeze(-1))

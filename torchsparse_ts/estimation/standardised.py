@@ -2,14 +2,16 @@
 
 import math
 from dataclasses import dataclass
+from functools import cached_property
 
 import torch
 from torch import Tensor
 
 from torchsparse_ts.estimation.linearised import DEPENDENT, Linearised, Regression
-from torchsparse_ts.linalg.matrix import Matrix, crossed, gram, reduced, weighted_gram
+from torchsparse_ts.linalg.kernels import product
+from torchsparse_ts.linalg.matrix import Dense, Matrix, crossed, gram, reduced, weighted_gram
 from torchsparse_ts.linalg.nested import Matrices
-from torchsparse_ts.linalg.rows import CACHED_ELEMENTS, GPU_FACTOR, Rows, apply
+from torchsparse_ts.linalg.rows import CACHED_ELEMENTS, GPU_FACTOR, STORED_ELEMENTS, Rows, apply
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,13 +32,21 @@ class Standardised:
     def of(cls, model: Linearised, keep: Tensor, uses: int = 1) -> "Standardised":
         """`uses` is for how many b each matrix will be solved."""
         kept = model.regress(keep)
-        others = kept.slopes, Rows((kept.residual.unsqueeze(-1),))
-        squares, overlap, score = _sums(model.slopes, model.weight, *others)
+        if kept.mean_square_from_moments is not None and model.moments:
+            squares = model.moments.gram.diagonal(dim1=-2, dim2=-1)
+            every_term = torch.arange(squares.shape[-1], device=squares.device)
+            overlap = Dense(model.moments.gram).block(every_term, kept.index)
+            score = (model.moments.cross - apply(overlap, kept.coef)).unsqueeze(-1)
+        else:
+            squares, overlap, score = _sums(
+                model.slopes, model.weight, kept.slopes, Rows((kept.residual.unsqueeze(-1),))
+            )
         projection = kept.inverse @ overlap.mT
         left = squares - torch.linalg.vecdot(overlap.mT, projection, dim=-2)
         scale = torch.where(~keep & (left > DEPENDENT * squares), left, 0.0).sqrt()
         b = score.squeeze(-1) * reciprocal(scale)
-        whole = gram(model.slopes, model.weight, uses * math.prod(b.shape[:-1]))
+        n_problems = uses * math.prod(b.shape[:-1])
+        whole = Dense(model.moments.gram) if model.moments else gram(model.slopes, model.weight, n_problems)
         return cls(reduced(whole, overlap, projection, reciprocal(scale)), b, scale, kept, projection)
 
     @property
@@ -57,11 +67,23 @@ class Standardised:
         model = self.kept.model
         kept = self.kept.slopes
         weight = model.weight * model.precision * fit.residual.square()
-        squares, mixed = _sums(model.slopes, weight, kept)
-        correction = weighted_gram(kept, weight) @ self.projection - 2 * mixed.mT
-        robust = squares + torch.linalg.vecdot(self.projection, correction, dim=-2)
+        if self._left_squares is not None:
+            robust = apply(self._left_squares, weight)
+        else:
+            squares, mixed = _sums(model.slopes, weight, kept)
+            correction = weighted_gram(kept, weight) @ self.projection - 2 * mixed.mT
+            robust = squares + torch.linalg.vecdot(self.projection, correction, dim=-2)
         variance = torch.maximum(robust * reciprocal(self.scale).square(), fit.mean_square)
         return (variance / fit.degrees_of_freedom).sqrt()
+
+    @cached_property
+    def _left_squares(self) -> Tensor | None:
+        """(p, n): the squares of what the kept terms leave of each column, if all problems share them."""
+        slopes = self.kept.model.slopes
+        if self.projection.ndim > 2 or not slopes.is_stored or slopes.read().numel() > STORED_ELEMENTS:
+            return None
+        left = product(self.projection.T, self.kept.slopes.read().T)
+        return left.sub_(slopes.read().T).square_()
 
     def correlations(self, index: Tensor) -> Tensor:
         """Columns `index` (..., m) of the matrix, as (m, ..., p)."""

@@ -5,7 +5,7 @@ from scipy import sparse
 from scipy.sparse.csgraph import connected_components
 from scipy.sparse.linalg import eigs
 
-MAX_DENSE_EIGENVALUES = 1500  # a larger block takes many seconds
+MAX_DENSE_EIGENVALUES = 300  # for a larger block, Arnoldi's method is faster
 
 
 def spectral_radius(coef: np.ndarray) -> float:

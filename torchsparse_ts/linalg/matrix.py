@@ -13,7 +13,7 @@ from torchsparse_ts.linalg.checks import broadcast
 from torchsparse_ts.linalg.equilibration import equilibrate
 from torchsparse_ts.linalg.kernels import product
 from torchsparse_ts.linalg.nested import Matrices
-from torchsparse_ts.linalg.rows import CHUNK_ELEMENTS, Rows, apply, apply_large, take
+from torchsparse_ts.linalg.rows import CHUNK_ELEMENTS, NARROW, Rows, apply, apply_large, take
 
 # Up to this size a matrix costs no more than one working set, so each problem may have its own.
 TINY = 48
@@ -122,6 +122,8 @@ def weighted_gram(rows: Rows, weight: Tensor, columns: Tensor | None = None) -> 
     """XᵀWX, of some `columns` (..., k) or of all. Equal weights made by `expand` cost nothing."""
     chosen = rows if columns is None else rows.columns(columns)
     even = weight.stride(-1) == 0
+    if columns is None and not even and _differ_only_in_gaps(rows, weight):
+        return _less_gaps(rows.read(), weight)
     n_problems = max(rows.batch.numel(), weight.shape[:-1].numel())
     if tiles.suits(weight, rows.n_columns if columns is None else columns.shape[-1], n_problems):
         weights = weight.new_ones(1).expand(rows.n_rows) if even else weight
@@ -132,6 +134,20 @@ def weighted_gram(rows: Rows, weight: Tensor, columns: Tensor | None = None) -> 
         chosen = chosen if even else chosen.map(torch.mul, weight.sqrt().unsqueeze(-1))
         total = chosen.total(lambda _, chunk: product(chunk.mT, chunk), copies=False)
     return total * weight[..., :1, None] if even else total
+
+
+def _differ_only_in_gaps(rows: Rows, weight: Tensor) -> bool:
+    """Whether problems share a large matrix, and each weighs all its rows alike, bar a minority left out."""
+    if rows.batch or weight.ndim != 2 or not (rows.is_stored and weight.is_cpu and rows.n_columns > NARROW):
+        return False
+    is_even = (weight == weight.amax(1, keepdim=True)) | (weight == 0)
+    return len(weight) > 1 and bool(is_even.all()) and 2 * int(weight.count_nonzero()) > weight.numel()
+
+
+def _less_gaps(matrix: Tensor, weight: Tensor) -> Tensor:
+    whole = product(matrix.T, matrix)
+    left_out = (matrix[own == 0] for own in weight)
+    return torch.stack([whole - product(rows.T, rows) for rows in left_out]) * weight.amax(1).view(-1, 1, 1)
 
 
 def weighted_product(left: Rows, weight: Tensor, right: Rows) -> Tensor:
@@ -154,15 +170,21 @@ def crossed(left: Tensor, right: Tensor) -> Tensor:
 
 def gram(rows: Rows, weight: Tensor, n_problems: int) -> Matrix:
     """XᵀWX for `n_problems` problems: stored where that pays, else implicit."""
+    return (
+        Dense(weighted_gram(rows, weight))
+        if is_worth_storing(rows, weight, n_problems)
+        else Gram(rows, weight)
+    )
+
+
+def is_worth_storing(rows: Rows, weight: Tensor, n_problems: int) -> bool:
     p = rows.n_columns
     n_matrices = math.prod(broadcast(rows.batch, weight.shape[:-1]))
     # Weights of their own would cost each problem a full product that the data alone could share.
     affordable = min(COLUMNS_PER_PROBLEM, rows.n_rows // 2) * n_problems
     shared = n_matrices == math.prod(rows.batch) and p * n_matrices <= affordable
     is_tall = p <= COLUMNS_PER_PROBLEM and rows.n_rows >= ROWS_PER_COLUMN * p
-    if p <= TINY or ((shared or is_tall) and n_matrices * p * p <= MAX_STORED):
-        return Dense(weighted_gram(rows, weight))
-    return Gram(rows, weight)
+    return p <= TINY or ((shared or is_tall) and n_matrices * p * p <= MAX_STORED)
 
 
 def moments(X: Tensor, y: Tensor, n_problems: int) -> tuple[Matrix, Tensor]:

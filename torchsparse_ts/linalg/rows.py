@@ -133,6 +133,8 @@ class Rows:
 
     def stored_if_small(self) -> "Rows":
         """The same matrix, built once if it is small, narrow, or little larger than a stored source."""
+        if self.is_stored and self.sources[0].mT.is_contiguous():
+            return self
         stored = self.sources[0].numel() if self.sources[0].is_contiguous() else 0
         if self.first.numel() * self.n_rows > max(STORED_ELEMENTS, NARROW * self.n_rows, 1.1 * stored):
             return self

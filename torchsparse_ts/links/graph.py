@@ -1,7 +1,7 @@
 """What drives what: lagged links, straight or bent, and links within one step."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cache, cached_property
 from typing import NamedTuple
 
@@ -20,8 +20,8 @@ from torchsparse_ts.estimation.engine import fit_design
 from torchsparse_ts.estimation.options import Options
 from torchsparse_ts.linalg.rows import Rows
 from torchsparse_ts.links import same_time
-from torchsparse_ts.links.group_tests import Controlled
-from torchsparse_ts.links.panel import Panel
+from torchsparse_ts.links.group_tests import SPANNED, Controlled
+from torchsparse_ts.links.panel import Panel, single_tests
 from torchsparse_ts.links.same_time import Parents
 
 KNOTS = 2  # for each lag
@@ -47,7 +47,7 @@ def graph_of(panel: Panel, n_lags: int, fdr: float, solver: str) -> Graph:
     d = len(panel.responses)
     alone = [frozenset[int]()] * d
     lagged, _ = search.tests(guarded, alone)
-    residuals = torch.stack([search.residual(target) for target in range(d)])
+    residuals = torch.cat([fit.residual for _, fit, _ in search.panel.regressions(search.selected(alone))])
     parents = same_time.causal_order(same_time.neighbours(residuals, solver), search.cost)
     given_parents, now = search.tests(search.panel, parents)
     now = _against_the_median(now, _partial_z(residuals.numpy())) * same_time.beyond_a_factor(
@@ -92,6 +92,31 @@ def _with_bends(panel: Panel, n_lags: int) -> Panel:
 
 
 @dataclass(frozen=True, eq=False)
+class _Partialled:
+    """One target's `used` rows, less their fit on the orthonormal `basis` of the terms that it keeps."""
+
+    columns: ndarray
+    used: ndarray
+    basis: ndarray
+    residual: ndarray
+    known: dict[int, ndarray] = field(default_factory=dict)
+
+    def rows(self, index: ndarray) -> ndarray:
+        """The columns at `index`, and then the response, each of unit length."""
+        if new := [column for column in index if column not in self.known]:
+            columns = self.columns[new][:, self.used]
+            left = columns - columns @ self.basis.T @ self.basis
+            # What is left of a column that the kept terms span is rounding.
+            left *= np.square(left).sum(1, keepdims=True) > SPANNED * np.square(columns).sum(1, keepdims=True)
+            self.known.update(zip(new, _unit(left), strict=True))
+        return np.stack([*(self.known[column] for column in index), _unit(self.residual)])
+
+
+def _unit(rows: ndarray) -> ndarray:
+    return rows / np.linalg.norm(rows, axis=-1, keepdims=True).clip(1e-300)
+
+
+@dataclass(frozen=True, eq=False)
 class _Regressions:
     """Regressions of each series on selected links and on given same-time parents."""
 
@@ -112,58 +137,63 @@ class _Regressions:
     def offered(self) -> Tensor:
         """(d, p): the links that the Dantzig selector finds for each series, beside its own past."""
         panel = self.panel
-        responses = []
-        for target, past in enumerate(panel.own_past):
-            others = panel.columns[panel.own[target] | panel.selected[target]]
-            alone = Controlled(panel.responses[target], torch.cat([past, others]), panel.weights[target])
-            responses.append(alone.residual)
+        responses = [
+            Controlled(
+                panel.responses[span],
+                panel.beside(past, panel.own[span] | panel.selected[span])[0],
+                panel.weights[span],
+            ).residual
+            for span, past in panel.parts
+        ]
         links = panel.columns[panel.is_link]
         terms = replace(Terms.of([""] * len(links)), kept=panel.own[:, : len(links)])
         options = Options(variance="constant", solver=self.solver)
         frequency = panel.weights[0] if (panel.weights == panel.weights[0]).all() else panel.weights
-        design = design_of(Rows((links.T,)), torch.stack(responses), terms, options, frequency=frequency)
+        design = design_of(Rows((links.T,)), torch.cat(responses), terms, options, frequency=frequency)
         return pad(fit_design(design, Gaussian(), options).support, (0, len(panel.columns) - len(links)))
 
     @cached_property
-    def fitted(self) -> Callable[[int, Parents], tuple[Tensor, float]]:
-        """For a series and its parents: a mask of the columns that are left after pruning, and their cost."""
+    def beyond_kept(self) -> Callable[[int], _Partialled]:
+        return cache(self._beyond_kept)
+
+    @cached_property
+    def fitted(self) -> Callable[[int, Parents], tuple[ndarray, float]]:
+        """For a series and its parents: the columns that are left after pruning, and their cost."""
         return cache(self._fitted)
 
-    def _fitted(self, target: int, parents: Parents) -> tuple[Tensor, float]:
+    def _beyond_kept(self, target: int) -> _Partialled:
         panel = self.panel
-        first_now = len(self.panel.columns) - self.d
+        span, past = next(part for part in panel.parts if target < part[0].stop)
         kept = panel.own[target] | panel.selected[target]
-        # What a parent inherits from the past may have to be taken out again, or may no longer be needed.
-        candidates = (
-            self.offered[[target, *parents]]
-            .any(0)
-            .index_fill(0, first_now + torch.tensor([*parents], dtype=torch.long), True)
-        )
-        index = torch.cat([kept.nonzero()[:, 0], (candidates & ~kept).nonzero()[:, 0]])
-        past = panel.own_past[target]
-        rows = torch.cat([past, panel.columns[index], panel.columns[first_now + target, None]]).numpy()
+        controls, _ = panel.beside(past[target - span.start, None], kept[None])
+        fit = Controlled(panel.responses[target, None], controls, panel.weights[target, None])
         used = panel.weights[target].numpy() > 0
-        rows = rows if used.all() else rows[:, used]
-        gram = rows @ rows.T
-        unit = 1 / np.sqrt(gram.diagonal().clip(1e-300))
+        return _Partialled(
+            panel.columns.numpy(), used, fit.basis[0].numpy()[:, used], fit.residual[0].numpy()[used]
+        )
+
+    def _fitted(self, target: int, parents: Parents) -> tuple[ndarray, float]:
+        # What a parent inherits from the past may have to be taken out again, or may no longer be needed.
+        candidates = self.offered.numpy()[[target, *parents]].any(0) & ~self.panel.own[target].numpy()
+        candidates[[parent - self.d for parent in parents]] = True
+        index = np.flatnonzero(candidates)
+        rows = self.beyond_kept(target).rows(index)
         n = rows.shape[1]
         penalty = np.log(n) + np.log(self.groups.numel())
-        left, coef = same_time.eliminated(
-            gram * np.outer(unit, unit), -1, np.arange(len(rows) - 1), len(past) + int(kept.sum()), n, penalty
-        )
-        residual = unit[-1] * rows[-1] - (coef * unit[left]) @ rows[left]
-        cost = (
-            n * np.log(max(residual @ residual, 1e-300))
-            + penalty * len(left)
-            - 2 * n * same_time.negentropy(residual)
-        )
-        return torch.zeros_like(kept).index_fill(0, index[left[len(past) :] - len(past)], True), cost
+        left, coef = same_time.pruned(rows @ rows.T, -1, np.arange(len(index)), n, penalty)
+        residual = rows[-1] - coef @ rows[left]
+        deviance = n * np.log(max(residual @ residual, 1e-300)) - 2 * n * same_time.negentropy(residual)
+        return index[left], deviance + penalty * len(left)
 
     def cost(self, target: int, parents: Parents) -> float:
+        """Up to a constant for each target."""
         return self.fitted(target, parents)[1]
 
-    def residual(self, target: int) -> Tensor:
-        return self.panel.regression(target, self.fitted(target, frozenset())[0])[0].residual
+    def selected(self, parents: list[Parents]) -> Tensor:
+        mask = self.panel.selected.clone()
+        for target, own in enumerate(parents):
+            mask[target, self.fitted(target, own)[0]] = True
+        return mask
 
     def tests(self, panel: Panel, parents: list[Parents]) -> tuple[ndarray, ndarray]:
         """The z (target, source) of the lagged links, and of the `parents`."""
@@ -171,16 +201,15 @@ class _Regressions:
         d = self.d
         straight, bent, now = np.zeros((3, d, d))
         has_bends = self.groups.shape[1] > self.n_lags
-        for target, own in enumerate(parents):
-            regression, slot = panel.regression(target, self.fitted(target, own)[0])
-            straight[target] = _z(regression.tests(columns, slot, self.groups[:, : self.n_lags]))
+        others = ~torch.eye(d, dtype=torch.bool)
+        is_parent = torch.tensor([[source in own for source in range(d)] for own in parents])
+        for span, fit, slot in panel.regressions(self.selected(parents)):
+            straight[span] = _z(fit.tests(columns, slot, self.groups[None, :, : self.n_lags], others[span]))
             if has_bends:
-                bent[target] = _z(regression.tests(columns, slot, self.groups))
-            if own:
-                sources = torch.tensor(sorted(own))
-                now[target, sorted(own)] = _z(
-                    regression.tests(columns, slot, len(columns) - d + sources.unsqueeze(1))
-                )
+                bent[span] = _z(fit.tests(columns, slot, self.groups[None], others[span]))
+            if is_parent[span].any():
+                wanted = pad(is_parent[span], (len(columns) - d, 0))
+                now[span][is_parent[span].numpy()] = _z(single_tests(fit, columns, slot, wanted))
         either = straight
         if has_bends:  # Bonferroni's bound for the better of two tests
             either = -special.ndtri_exp(
@@ -191,7 +220,7 @@ class _Regressions:
 
 def _z(tests: Tensor) -> ndarray:
     """The |z| with the p-value of each F. Where that underflows, a larger one that keeps the order."""
-    statistic, count, freedom = tests.nan_to_num(0.0).clamp_min(1e-12).numpy().T
+    statistic, count, freedom = np.moveaxis(tests.nan_to_num(0.0).clamp_min(1e-12).numpy(), -1, 0)
     z = -special.ndtri(special.fdtrc(count, freedom, statistic) / 2)
     limit = -special.ndtri(np.finfo(float).tiny)
     return np.where(np.isfinite(z), z, limit + np.log1p(statistic * count)) * (count >= 1)

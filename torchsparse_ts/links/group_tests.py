@@ -8,109 +8,179 @@ any rhythm that the group and the residuals share by chance.
 from dataclasses import dataclass
 from functools import cached_property
 
+import numpy as np
 import torch
+from scipy import special
+from scipy.fft import next_fast_len
 from torch import Tensor
 
 from torchsparse_ts.estimation.sandwich import left_out
-from torchsparse_ts.linalg.matrix import padded
-from torchsparse_ts.linalg.rows import CHUNK_ELEMENTS
+from torchsparse_ts.linalg.kernels import product
+from torchsparse_ts.linalg.matrix import padded, weighted_gram
+from torchsparse_ts.linalg.nested import changed
+from torchsparse_ts.linalg.rows import CACHED_ELEMENTS, STORED_ELEMENTS, Rows, apply, take
 from torchsparse_ts.linalg.small import whitening
 
 SPANNED = 1e-9  # A column of which the others leave less than this share is not tested.
+# Above this p-value the classical F stands alone. The others cost far more, and could only raise it further.
+DOUBTFUL = 0.2
+
+
+@dataclass(frozen=True, eq=False)
+class Added:
+    """What each of m groups of g columns adds to the controls outside it, for each of d targets.
+
+    Column j stands for the unit vector `outside`[j] × the weighted column + `inside`[j] @ the controls'
+    basis. Those have the `gram` (d, m, g, g), and the `score` (d, m, g) against the response.
+    """
+
+    outside: Tensor
+    inside: Tensor
+    is_control: Tensor
+    used: Tensor
+    gram: Tensor
+    score: Tensor
+
+    def only(self, groups: Tensor) -> "Added":
+        """The `groups` (d, c) of each target."""
+        targets = torch.arange(len(groups)).unsqueeze(1)
+        return changed(self, lambda part, _: part[targets, groups])
 
 
 @dataclass(frozen=True, eq=False)
 class Controlled:
-    """A regression of `response` (n,) on `controls` (k, n), with each row multiplied by `root` (n,)."""
+    """Regressions of `response` (d, n) on `controls` (d, k, n), with each row multiplied by `root` (d, n)."""
 
     response: Tensor
     controls: Tensor
     root: Tensor
 
     @cached_property
-    def _whitened(self) -> tuple[Tensor, Tensor]:
-        weighted = self.controls * self.root
-        gram = weighted @ weighted.T
-        change = whitening(gram[None], gram.diagonal()[None], SPANNED)[0][0]
-        return change, change @ weighted
-
-    @property
-    def basis(self) -> Tensor:
-        """(k, n), with rows that are orthonormal or zero."""
-        return self._whitened[1]
+    def weighted(self) -> Tensor:
+        return self.controls * self.root.unsqueeze(1)
 
     @cached_property
-    def coef(self) -> Tensor:
-        return self._whitened[0].T @ (self.basis @ (self.root * self.response))
+    def change(self) -> Tensor:
+        """(d, k, k), which takes the weighted controls to the `basis`."""
+        gram = product(self.weighted, self.weighted.mT)
+        return whitening(gram, gram.diagonal(dim1=1, dim2=2), SPANNED)[0]
+
+    @cached_property
+    def basis(self) -> Tensor:
+        """(d, k, n), with rows that are orthonormal or zero."""
+        return product(self.change, self.weighted)
+
+    @cached_property
+    def effects(self) -> Tensor:
+        return apply(self.change, apply(self.weighted, self.root * self.response))
 
     @cached_property
     def residual(self) -> Tensor:
-        weighted = self.root * self.response
-        return weighted - (self.basis @ weighted) @ self.basis
+        return self.root * self.response - apply(self.weighted.mT, apply(self.change.mT, self.effects))
 
     @cached_property
     def freedom(self) -> Tensor:
-        return (self.root > 0).sum() - self.basis.any(1).sum()
+        return (self.root > 0).sum(1, keepdim=True) - self.change.any(2).sum(1, keepdim=True)
 
     @cached_property
     def left_out(self) -> Tensor:
-        typical = self.residual.norm() / self.freedom.clamp_min(1).sqrt()
-        return left_out(self.residual, self.basis.square().sum(0), typical)
+        typical = self.residual.norm(dim=1, keepdim=True) / self.freedom.clamp_min(1).sqrt()
+        return left_out(self.residual, torch.linalg.vecdot(self.basis, self.basis, dim=1), typical)
 
-    def tests(self, columns: Tensor, slot: Tensor, groups: Tensor) -> Tensor:
-        """F and its two degrees of freedom, (m, 3), for `groups` (m, g) of `columns` (p, n). −1 is no column.
+    def tests(self, columns: Tensor, slot: Tensor, groups: Tensor, wanted: Tensor | bool = True) -> Tensor:
+        """F and its two degrees of freedom, (d, m, 3), for `groups` (d or 1, m, g) of `columns` (p, n).
 
-        A column that is among the controls has its place there in `slot` (p,), and the others have −1.
+        −1 is no column. One that is among the controls has its place there in `slot` (d, p), and the others
+        have −1. A pair of target and group that is not `wanted` (d, m) gets only the classical F.
         """
-        at_once = max(1, CHUNK_ELEMENTS // (4 * groups.shape[1] * len(self.root)))
-        return torch.cat(
-            [self._tests(columns[part], slot[part], part >= 0) for part in groups.split(at_once)]
+        grouped = columns[groups]
+        added = self._added(
+            grouped, take(slot, groups.flatten(1).clamp_min(0)).unflatten(1, groups.shape[1:]), groups >= 0
         )
+        count = added.used.sum(-1)
+        freedom = (self.freedom - (added.used & ~added.is_control).sum(-1)).clamp_min(1)
+        shares = _solved(added.gram, added.score) * added.score
+        squares = self.residual.square().sum(1, keepdim=True)
+        left = (squares - (shares * ~added.is_control).sum(-1)).clamp_min(SPANNED * squares)
+        wald = shares.sum(-1) * freedom / left
 
-    def _tests(self, columns: Tensor, slot: Tensor, present: Tensor) -> Tensor:
-        left, is_control = self._beyond_the_others(columns, slot, present)
-        used = left.any(-1)
-        gram = padded(left @ left.mT, used, SPANNED)
-        score = left @ (self.root * self.response)
-
-        def solved(matrix: Tensor, vector: Tensor) -> Tensor:
-            return torch.linalg.solve_ex(matrix, vector.unsqueeze(-1)).result.squeeze(-1)
-
-        coef = solved(gram, score)
-        added = (coef * score * ~is_control).sum(-1)
-        freedom = (self.freedom - (used & ~is_control).sum(-1)).clamp_min(1)
-        squares = self.residual.square().sum()
-        classical = (coef * score).sum(-1) * freedom / (squares - added).clamp_min(SPANNED * squares)
-
-        influence = left * self.left_out
-        sandwich = (solved(padded(influence @ influence.mT, used), score) * score).sum(-1)
-
-        # By Parseval's identity, the covariance over all shifts is a sum over frequencies.
-        without_group = (
-            self.residual + ((coef * is_control).unsqueeze(1) @ left)[:, 0]
-            if is_control.any()
-            else self.residual
+        doubtful = (
+            torch.from_numpy(p_values(torch.stack([wald / count, count, freedom], -1)) < DOUBTFUL) & wanted
         )
-        n = left.shape[-1]
-        waves = torch.view_as_real(
-            torch.fft.rfft(left) * torch.fft.rfft(without_group).abs().unsqueeze(-2)
-        ).flatten(-2)
-        shifted = (
-            solved(padded(waves @ waves.mT * (2 / (n * (self.root > 0).sum())), used), score) * score
-        ).sum(-1)
+        is_doubtful, order = doubtful.char().topk(int(doubtful.sum(1).max()))
+        at_once = max(1, 4 * CACHED_ELEMENTS // (self.root.numel() * groups.shape[2]))
+        for start in range(0, order.shape[1], at_once):
+            some = order[:, start : start + at_once]
+            own = grouped.expand(len(some), -1, -1, -1)[torch.arange(len(some)).unsqueeze(1), some]
+            robust = self._robust(added.only(some), own)
+            robust = robust.where(is_doubtful[:, start : start + at_once].bool(), torch.inf)
+            wald = wald.scatter(1, some, wald.gather(1, some).minimum(robust))
+        return torch.stack([wald.clamp_min(0) / count, count, freedom], -1)
 
-        count = used.sum(-1)
-        least = classical.minimum(sandwich.nan_to_num(torch.inf)).minimum(shifted.nan_to_num(torch.inf))
-        return torch.stack([least.clamp_min(0) / count, count, freedom], -1)
-
-    def _beyond_the_others(self, columns: Tensor, slot: Tensor, present: Tensor) -> tuple[Tensor, Tensor]:
-        """Unit vectors (m, g, n) that span what each group adds to the controls outside it."""
-        weighted = columns * self.root
-        size = weighted.norm(dim=-1)
-        left = weighted - (weighted @ self.basis.T) @ self.basis
+    def _added(self, grouped: Tensor, slot: Tensor, present: Tensor) -> Added:
+        """From sums over the rows alone. `grouped` holds the columns, (d or 1, m, g, n)."""
+        vectors = torch.cat([self.basis, self.residual.unsqueeze(1)], 1).mul_(self.root.unsqueeze(1))
+        flat = grouped.flatten(1, 2)
+        crossed = (
+            product(vectors.flatten(0, 1), flat[0].T).unflatten(0, vectors.shape[:2])
+            if len(flat) == 1
+            else vectors @ flat.mT
+        )
+        crossed = crossed.mT.unflatten(1, grouped.shape[1:3])
+        overlap = crossed[..., :-1]
+        raw = _grams(grouped, self.root.square())
         is_control = present & (slot >= 0)
         # The dual vector of a control is what all the other controls leave of it.
-        left[is_control] = self._whitened[0].T[slot[is_control]] @ self.basis
-        length = left.norm(dim=-1)
-        adds = present & torch.where(is_control, length > 0, length > SPANNED**0.5 * size)
-        return left.mul_(torch.where(adds, 1 / length, 0.0).unsqueeze(-1)), is_control & adds
+        dual = take(self.change, slot.flatten(1).clamp_min(0).unsqueeze(1)).mT.unflatten(1, slot.shape[1:])
+        dual = dual * is_control.unsqueeze(-1)
+        is_new = present & ~is_control
+        gram = (raw - overlap @ overlap.mT) * (is_new.unsqueeze(-1) & is_new.unsqueeze(-2)) + dual @ dual.mT
+        score = torch.where(is_control, (dual * self.effects[:, None, None]).sum(-1), crossed[..., -1])
+        squares = gram.diagonal(dim1=-2, dim2=-1)
+        used = squares > SPANNED * raw.diagonal(dim1=-2, dim2=-1) * is_new
+        unit = torch.where(used, squares.rsqrt(), 0.0)
+        return Added(
+            outside=unit * is_new,
+            inside=(dual - overlap * is_new.unsqueeze(-1)) * unit.unsqueeze(-1),
+            is_control=is_control & used,
+            used=used,
+            gram=padded(gram * unit.unsqueeze(-1) * unit.unsqueeze(-2), used, SPANNED),
+            score=score * unit,
+        )
+
+    def _robust(self, added: Added, grouped: Tensor) -> Tensor:
+        """The lesser of the sandwich's and the shifts' Wald statistics."""
+        vectors = (added.inside.flatten(1, 2) @ self.basis).view_as(grouped)
+        vectors.addcmul_(grouped.mul_(self.root[:, None, None]), added.outside.unsqueeze(-1))
+
+        def wald(rows: Tensor) -> Tensor:
+            covariance = padded(rows @ rows.mT, added.used)
+            return (_solved(covariance, added.score) * added.score).sum(-1).nan_to_num(torch.inf)
+
+        # By Parseval's identity, the covariance over all shifts is a sum over frequencies.
+        in_fit = _solved(added.gram, added.score) * added.is_control
+        without_group = self.residual.unsqueeze(1) + (in_fit.unsqueeze(-2) @ vectors).squeeze(-2)
+        length = next_fast_len(vectors.shape[-1], real=True)
+        scale = (2 / (length * (self.root > 0).sum(1))).sqrt().view(-1, 1, 1)
+        spectrum = torch.view_as_real(torch.fft.rfft(without_group, length)).square().sum(-1).sqrt() * scale
+        waves = torch.view_as_real(torch.fft.rfft(vectors, length)).flatten(-2)
+        waves *= spectrum.repeat_interleave(2, -1).unsqueeze(-2)
+        return wald(waves).minimum(wald(vectors.mul_(self.left_out[:, None, None])))
+
+
+def _grams(grouped: Tensor, weight: Tensor) -> Tensor:
+    """Of each group under each target's weights. Targets that share small groups share their products."""
+    g = grouped.shape[2]
+    if len(grouped) > 1 or g > len(weight) or g * grouped.numel() > STORED_ELEMENTS:
+        return weighted_gram(Rows((grouped.mT,)), weight.unsqueeze(1))
+    products = grouped[0].unsqueeze(1) * grouped[0].unsqueeze(2)
+    return product(weight, products.flatten(0, 2).T).unflatten(1, (-1, g, g))
+
+
+def p_values(tests: Tensor) -> np.ndarray:
+    statistic, count, freedom = np.moveaxis(tests.numpy(), -1, 0)
+    return special.fdtrc(count, freedom, statistic)
+
+
+def _solved(matrix: Tensor, vector: Tensor) -> Tensor:
+    return torch.linalg.solve_ex(matrix, vector.unsqueeze(-1)).result.squeeze(-1)

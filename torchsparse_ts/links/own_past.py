@@ -9,6 +9,7 @@ from torch import Tensor
 
 from torchsparse_ts.core.run import Run
 from torchsparse_ts.core.within_runs import recent_means
+from torchsparse_ts.linalg.rows import take
 
 SPANS = (2, 4, 8, 24, 72)  # of the running means, in steps
 SPANS_IN_RUN = 12  # A running mean must be this much shorter than a run, or it only shows the run's level.
@@ -44,15 +45,18 @@ def slow_waves(run: Run, memory: int) -> Tensor:
 
 
 def echoes(residual: Tensor, age: Tensor) -> Tensor:
-    """(k, n): the `residual` (n,) of a fit to the own past, at the far lags where it correlates with itself.
+    """(d, k, n): each `residual` (d, n) of the own past, at the far lags where it correlates with itself.
 
-    They stand for seasonal lags, as in Hannan and Rissanen (1982), and cost no rows.
+    They stand for seasonal lags, as in Hannan and Rissanen (1982), and cost no rows. Spare ones are zero.
     """
-    n = len(residual)
+    n = residual.shape[1]
     longest = min(LONGEST_ECHO, int(age.max()) // 4)
     products = torch.fft.irfft(torch.fft.rfft(residual, 2 * n).abs().square())
-    t = (products[1 : longest + 1] / products[0] * n**0.5).abs().nan_to_num(0.0)
-    sizes, lags = t.topk(min(len(t), MAX_ECHOES, n // ROWS_PER_ECHO))
-    lags = 1 + lags[sizes > ECHO_T].unsqueeze(1)
+    t = (products[:, 1 : longest + 1] / products[:, :1] * n**0.5).abs().nan_to_num(0.0)
+    count = min(int((t > ECHO_T).sum(1).max()), MAX_ECHOES, n // ROWS_PER_ECHO)
+    sizes, lags = t.topk(count)
+    lags = 1 + lags.unsqueeze(-1)
     rows = torch.arange(n) - lags
-    return residual[rows.clamp_min(0)] * ((rows >= 0) & (age >= lags))
+    return take(residual.unsqueeze(1), rows.clamp_min(0)) * (
+        (rows >= 0) & (age >= lags) & (sizes > ECHO_T).unsqueeze(-1)
+    )

@@ -1,13 +1,14 @@
 """The regressions behind the tests of links: each series on its own past and on selected others."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 import torch
-from scipy import special
 from scipy.signal import lfilter
 from torch import Tensor
+from torch.nn.functional import pad
 
 from torchsparse_ts.blocks.lags import Lags
 from torchsparse_ts.core.run import Run
@@ -16,7 +17,10 @@ from torchsparse_ts.core.within_runs import run_means
 from torchsparse_ts.estimation.design_fit import DesignFit
 from torchsparse_ts.linalg.checks import require_memory
 from torchsparse_ts.linalg.devices import CPU
-from torchsparse_ts.links.group_tests import Controlled
+from torchsparse_ts.linalg.matrix import weighted_gram
+from torchsparse_ts.linalg.rows import CACHED_ELEMENTS, Rows, apply
+from torchsparse_ts.linalg.small import whitening
+from torchsparse_ts.links.group_tests import SPANNED, Controlled
 from torchsparse_ts.links.own_past import echoes, running_means, slow_waves
 
 # A row's weight follows a running mean of the residuals' size, which this share of their mean keeps from
@@ -109,65 +113,86 @@ class Panel:
         )
 
     @cached_property
-    def own_past(self) -> list[Tensor]:
-        """For each series (k, n): a constant, its running means, its echoes and any slow waves."""
-        found = []
-        for target, means in enumerate(self.means):
-            root = self.weights[target].sqrt()
-            waves = self.waves if self._wanders(target) else self.waves[:0]
-            past = torch.cat([torch.ones_like(self.responses[:1]), waves, means])
-            alone = self.own[target] | self.selected[target] & ~self.is_link
-            residual = Controlled(
-                self.responses[target], torch.cat([past, self.columns[alone]]), root
-            ).residual
-            found.append(torch.cat([past, echoes(residual, self.age) * torch.where(root > 0, 1 / root, 0.0)]))
-        return found
+    def parts(self) -> list[tuple[slice, Tensor]]:
+        """Spans of so few targets that their regressions stay in cache, each with its `own_past`."""
+        width = self.means.shape[1] + len(self.waves) + int((self.own | self.selected).sum(1).max())
+        step = max(1, 4 * CACHED_ELEMENTS // (max(1, width) * self.responses.shape[1]))
+        spans = [slice(start, start + step) for start in range(0, len(self.responses), step)]
+        return [(span, self._own_past(span)) for span in spans]
 
-    def _wanders(self, target: int) -> bool:
-        """Whether the slow waves hold much of the series. If they do not, they only cost power."""
-        response = self.responses[target]
-        root = (self.weights[target] > 0).double()
-        constant = torch.ones_like(self.responses[:1])
-        total = Controlled(response, constant, root).residual.square().sum()
-        left = Controlled(response, torch.cat([constant, self.waves]), root).residual.square().sum()
-        return bool((total - left) / len(self.waves) > WANDERING * left / root.sum())
+    def regressions(self, selected: Tensor) -> Iterator[tuple[slice, Controlled, Tensor]]:
+        """On the own past and the `selected` (d, p) columns; and each column's place there, or −1."""
+        for span, past in self.parts:
+            # Of dependent columns the first stays, so no other series takes the place of the own past.
+            controls, slot = self.beside(past, 2 * self.own[span] + (selected[span] | self.own[span]))
+            root = self.weights[span].sqrt()
+            residual = Controlled(self.responses[span], controls, root).residual
+            yield (
+                span,
+                Controlled(self.responses[span], controls, root / _recent_size(residual, root > 0)),
+                slot,
+            )
 
-    def regression(self, target: int, selected: Tensor) -> tuple[Controlled, Tensor]:
-        """On the `selected` (p,) columns and the own past; and each column's place there, or −1."""
-        # Of dependent columns the first stays, so no other series takes the place of the own past.
-        own = self.own[target]
-        order = torch.cat([own.nonzero()[:, 0], (selected & ~own).nonzero()[:, 0]])
-        past = self.own_past[target]
-        controls = torch.cat([past, self.columns[order]])
-        slot = torch.full((len(own),), -1).index_copy(0, order, len(past) + torch.arange(len(order)))
-        root = self.weights[target].sqrt()
-        residual = Controlled(self.responses[target], controls, root).residual
-        return Controlled(self.responses[target], controls, root / _recent_size(residual, root > 0)), slot
+    def beside(self, past: Tensor, rank: Tensor) -> tuple[Tensor, Tensor]:
+        """The `past` and then the columns of positive `rank` (d, p), highest first; and their places."""
+        p = rank.shape[1]
+        keys, order = (rank * p + torch.arange(p, 0, -1)).topk(int(rank.count_nonzero(1).max()))
+        filled = keys > p
+        places = (past.shape[1] + torch.arange(order.shape[1])).where(filled, -1)
+        slot = torch.full(rank.shape, -1).scatter(1, order, places)
+        return torch.cat([past, self.columns[order].mul_(filled.unsqueeze(-1))], 1), slot
 
     def source_tests(self, groups: Tensor) -> Tensor:
         """F and its degrees of freedom (target, source, 3), for each source's `groups` (d, g) of columns."""
-        found = []
-        for target, selected in enumerate(self.selected):
-            regression, slot = self.regression(target, selected)
-            found.append(regression.tests(self.columns, slot, groups))
-        return torch.stack(found)
+        others = ~torch.eye(len(groups), dtype=torch.bool)
+        return torch.cat(
+            [
+                fit.tests(self.columns, slot, groups[None], others[span])
+                for span, fit, slot in self.regressions(self.selected)
+            ]
+        )
 
     def term_tests(self, wanted: Tensor) -> Tensor:
         """The same (count, 3) for each column that `wanted` (d, p) marks, alone."""
         found = [self.responses.new_zeros(0, 3)]
-        for target in wanted.any(1).nonzero()[:, 0].tolist():
-            regression, slot = self.regression(target, self.selected[target])
-            found.append(regression.tests(self.columns, slot, wanted[target].nonzero()))
+        for span, fit, slot in self.regressions(self.selected) if wanted.any() else ():
+            found.append(single_tests(fit, self.columns, slot, wanted[span]))
         return torch.cat(found)
 
+    def _own_past(self, span: slice) -> Tensor:
+        """(targets, k, n): a constant, any slow waves, the running means and the echoes."""
+        responses = self.responses[span]
+        root = self.weights[span].sqrt()
+        wanders = self._wanders(span)
+        waves = self.waves[: len(self.waves) * bool(wanders.any())] * wanders.view(-1, 1, 1)
+        past = torch.cat([torch.ones_like(responses).unsqueeze(1), waves, self.means[span]], 1)
+        alone, _ = self.beside(past, self.own[span] | self.selected[span] & ~self.is_link)
+        residual = Controlled(responses, alone, root).residual
+        return torch.cat(
+            [past, echoes(residual, self.age) * torch.where(root > 0, 1 / root, 0.0).unsqueeze(1)], 1
+        )
 
-def p_values(tests: Tensor) -> np.ndarray:
-    statistic, count, freedom = np.moveaxis(tests.numpy(), -1, 0)
-    return special.fdtrc(count, freedom, statistic)
+    def _wanders(self, span: slice) -> Tensor:
+        """Whether the slow waves hold much of each series. If they do not, they only cost power."""
+        used = (self.weights[span] > 0).double()
+        n = used.sum(1)
+        centred = (self.responses[span] - ((self.responses[span] * used).sum(1) / n).unsqueeze(1)) * used
+        waves = pad(self.waves, (0, 0, 1, 0), value=1.0)
+        gram = weighted_gram(Rows((waves.T,)), used)
+        change, _ = whitening(gram, gram.diagonal(dim1=1, dim2=2), SPANNED)
+        explained = apply(change, centred @ waves.T).square().sum(1)
+        return explained * n > WANDERING * max(1, len(self.waves)) * (centred.square().sum(1) - explained)
+
+
+def single_tests(fit: Controlled, columns: Tensor, slot: Tensor, wanted: Tensor) -> Tensor:
+    """(count, 3): the test of each column that `wanted` (d, p) marks, in the order of that mask."""
+    order = wanted.char().argsort(dim=1, descending=True, stable=True)[:, : max(1, int(wanted.sum(1).max()))]
+    filled = wanted.gather(1, order)
+    return fit.tests(columns, slot, order.where(filled, -1).unsqueeze(-1))[filled]
 
 
 def _recent_size(residual: Tensor, used: Tensor) -> Tensor:
     """Noise comes in bursts, as in floods and crises. The calm rows between say most of the links."""
-    size = residual.abs() / residual[used].abs().mean()
+    size = residual.abs() * used.sum(1, keepdim=True) / residual.abs().sum(1, keepdim=True)
     excess = (size - 1).where(used, 0.0).nan_to_num(0.0).numpy()
     return 1 + LEAST_SIZE + torch.from_numpy(lfilter([0, FORGETTING], [1, FORGETTING - 1], excess))

@@ -9,6 +9,7 @@ from numpy import ndarray
 from scipy import special, stats
 from torch import Tensor
 
+from torchsparse_ts.estimation.select.elimination import eliminated
 from torchsparse_ts.linalg.matrix import Dense
 from torchsparse_ts.solvers.dantzig import solve
 
@@ -33,33 +34,24 @@ def neighbours(residuals: Tensor, solver: str) -> list[list[int]]:
         strongest = np.argsort(-np.abs(correlation[target].numpy()) * candidates)[
             : min(candidates.sum(), n // 4)
         ]
-        kept, _ = eliminated(correlation.numpy(), target, strongest, 0, n, np.log(n))
+        kept, _ = pruned(correlation.numpy(), target, strongest, n, np.log(n))
         linked[target, kept] = True
     return [np.flatnonzero(row).tolist() for row in linked | linked.T]
 
 
-def eliminated(
-    gram: ndarray, response: int, terms: ndarray, n_kept: int, n: float, penalty: float
-) -> tuple[ndarray, ndarray]:
-    """Drop the weakest of `terms` until each saves its `penalty` in deviance; the first `n_kept` stay.
+def pruned(gram: ndarray, response: int, terms: ndarray, n: float, penalty: float) -> tuple[ndarray, ndarray]:
+    """Drop the weakest of `terms` until each saves its `penalty` in deviance.
 
     `gram` has a unit diagonal. The result is the terms that are left, and their coefficients.
     """
+    if not len(terms):
+        return terms, np.zeros(0)
     inverse = np.linalg.inv(gram[np.ix_(terms, terms)] + 1e-9 * np.eye(len(terms)))
     coef = inverse @ gram[terms, response]
     squares = max(1 - coef @ gram[terms, response], 1e-9)
-    stays = np.ones(len(terms), dtype=bool)
-    while stays[n_kept:].any():
-        loss = np.where(stays, coef**2 / inverse.diagonal().clip(1e-300), np.inf)
-        weakest = n_kept + loss[n_kept:].argmin()
-        if loss[weakest] >= squares * np.expm1(penalty / n):
-            break
-        ratio = inverse[weakest] / inverse[weakest, weakest]
-        coef = coef - ratio * coef[weakest]
-        inverse = inverse - np.outer(ratio, inverse[weakest])
-        squares += loss[weakest]
-        stays[weakest] = False
-    return terms[stays], coef[stays]
+    cutoff = np.sqrt(n * np.expm1(penalty / n))
+    dropped, coef = eliminated(coef, inverse, None, squares, n, cutoff, np.zeros(len(terms), dtype=bool))
+    return terms[~dropped], coef[~dropped]
 
 
 def negentropy(residual: ndarray) -> float:

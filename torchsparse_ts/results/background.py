@@ -96,7 +96,7 @@ class SeriesBackground:
             found.append((described_levels(spread), names))
         return found
 
-    @cached_property
+    @property
     def _scale(self) -> TimeScale:
         def label(position: float) -> Any:
             return self.table.index.get_level_values(-1)[(self.run.position.numpy() == position).argmax()]

@@ -17,7 +17,8 @@ from torchsparse_ts.data.series import labelled
 from torchsparse_ts.data.tables import MAX_LISTED_NAMES, as_tensor, listed
 from torchsparse_ts.estimation.design_fit import DesignFit
 from torchsparse_ts.forecast.paths import Process, require_room, seeded, with_doubt
-from torchsparse_ts.links.panel import Panel, p_values
+from torchsparse_ts.links.group_tests import p_values
+from torchsparse_ts.links.panel import Panel
 from torchsparse_ts.results.background import SeriesBackground, background_facts, background_table
 from torchsparse_ts.results.cleaned import CleanedData, as_run
 from torchsparse_ts.results.result import Facts, Result, rows_used

@@ -54,6 +54,10 @@ class Solution:
     n_iter: Tensor
 
     @property
+    def pair(self) -> tuple[Tensor, Tensor]:
+        return self.theta, self.dual
+
+    @property
     def converged(self) -> Tensor:
         return self.status == Status.CONVERGED
 

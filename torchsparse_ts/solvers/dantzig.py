@@ -25,6 +25,7 @@ from torchsparse_ts.solvers.certificate import (
     Solution,
     Status,
 )
+from torchsparse_ts.solvers.problems import Pair
 
 METHODS = ("auto", "admm", "pivot")
 COPIES_OF_RESULT = 12  # θ, u, λ and the products behind their certificate, in both units
@@ -115,7 +116,7 @@ def solve(
     tol: float | None = None,
     *,
     allowed: Tensor | None = None,
-    start: Solution | None = None,
+    start: Pair | None = None,
 ) -> Solution:
     """`solve_path` at a single λ, which broadcasts to `b`."""
     lams = torch.atleast_1d(lam).unsqueeze(-2)
@@ -131,12 +132,12 @@ def solve_path(
     tol: float | None = None,
     *,
     allowed: Tensor | None = None,
-    start: Solution | None = None,
+    start: Pair | None = None,
 ) -> Solution:
     """Solve at each row of `lams` (..., L, p or 1), and certify the answers on the full problem.
 
     Each row of `lams` must be the one before less a constant. `b` must carry the matrix's leading dimensions.
-    Only `allowed` (..., p) coefficients may be non-zero. `start` is the solution of a nearby problem.
+    Only `allowed` (..., p) coefficients may be non-zero. `start` is θ and u of a nearby problem.
     """
     if method not in METHODS:
         raise ValueError(f"The solver method must be one of {METHODS}; got {method!r}.")
@@ -156,7 +157,7 @@ def solve_path(
 
 
 def _solve_path(
-    matrix: Matrix, b: Tensor, lams: Tensor, cost: Tensor, method: str, tol: float, start: Solution | None
+    matrix: Matrix, b: Tensor, lams: Tensor, cost: Tensor, method: str, tol: float, start: Pair | None
 ) -> Solution:
     bad_b = ~b.isfinite().all(-1, keepdim=True)
     non_finite = bad_b | lams.isnan().any(-1)
@@ -171,7 +172,7 @@ def _solve_path(
     lams = torch.where((non_finite | negative).unsqueeze(-1), UNBOUNDED, lams.clamp_max(UNBOUNDED))
     lams = lams.cummin(-2).values if lams.shape[-2] > 1 else lams
     lams = lams.expand(*non_finite.shape, b.shape[-1])
-    pair = None if start is None else (start.theta.nan_to_num(0.0), start.dual.nan_to_num(0.0))
+    pair = None if start is None else (start[0].nan_to_num(0.0), start[1].nan_to_num(0.0))
 
     found, certificate = solve_and_certify(matrix, b, lams, cost, method, tol, pair)
     status = torch.full_like(found.n_iter, Status.UNFINISHED)

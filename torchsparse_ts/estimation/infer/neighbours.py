@@ -54,7 +54,9 @@ def _predictors(problem: Standardised, column: Tensor, own: Tensor, solver: str)
     fitted = problem.matrix.products(first.theta, first.theta)[0]
     unexplained = 1 - (first.theta * (2 * column - fitted)).sum(-1, keepdim=True)
     lam = torch.where(own, torch.inf, rate * unexplained.clamp_min(MIN_UNEXPLAINED).sqrt())
-    return solve(problem.matrix, column, lam, solver, allowed=~own, start=first).theta.abs().nan_to_num(0.0)
+    return (
+        solve(problem.matrix, column, lam, solver, allowed=~own, start=first.pair).theta.abs().nan_to_num(0.0)
+    )
 
 
 def _shifted(chunk: Tensor, origin: Tensor) -> Tensor:

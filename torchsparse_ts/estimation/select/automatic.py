@@ -11,7 +11,7 @@ from torchsparse_ts.estimation.newton import ROUGH
 from torchsparse_ts.estimation.objectives.score import WeightedScore
 from torchsparse_ts.estimation.options import Options
 from torchsparse_ts.estimation.refit import refit
-from torchsparse_ts.estimation.select.candidates import candidates
+from torchsparse_ts.estimation.select.candidates import Starts, candidates
 from torchsparse_ts.estimation.select.pruning import Rule, prune, ranked
 from torchsparse_ts.estimation.standardised import Standardised
 from torchsparse_ts.linalg.nested import Remainder
@@ -68,6 +68,7 @@ class _Search:
     lam: Tensor
     solution: Tensor
     converged: Tensor
+    starts: Starts | None = None
 
     def lam_from(self, fit: Regression) -> Tensor:
         return strict_cutoff(self.problem) * self.problem.score_spread(fit)
@@ -95,7 +96,7 @@ def select(
 
     By default the search starts from the kept terms.
     """
-    model = score.linearised(theta)
+    model = score.linearised(theta).summarised()
     keep = terms.kept
     problem = Standardised.of(model, keep)
     done = torch.zeros_like(theta[..., :1], dtype=torch.bool)
@@ -112,28 +113,32 @@ def select(
 
 
 def _settled(search: _Search, done: Tensor, options: Options) -> _Search:
-    """Repeat until each problem's support recurs."""
+    """Repeat until each problem's support recurs, or a pass gains less than one more term would have to."""
     while len(search.seen) <= MAX_PASSES:
         problem = search.problem
         before = search.seen[-1]
         lam = torch.where(done, search.lam, search.lam_from(search.fit))
-        offered, solution, solved = candidates(
+        offered, starts, solved = candidates(
             problem,
             lam.masked_fill(done, torch.inf),
             before,
             search.positive,
             search.preferred,
             options.solver,
+            search.starts,
         )
+        solution = starts[0][0]
         lenient = -torch.special.ndtri((CHANCE_TERMS / 2 / problem.n_candidates).clamp_max(0.5))
         cutoff = torch.where(done | (solution.abs() > 0), CONFIRMED, lenient.clamp_min(CONFIRMED))
         fit = search.fit.model.regress(ranked(torch.where(done, before, offered) | search.keep, search.keep))
         fit = search.pruned(fit, cutoff, options)
         support = torch.where(done, before, fit.support | search.keep)
-        search = replace(search, lam=lam, solution=search.solution.where(done, solution))
+        search = replace(search, lam=lam, solution=search.solution.where(done, solution), starts=starts)
         recurs = (support == torch.stack(search.seen)).all(-1, keepdim=True)
         # A nonlinear drift was first linearised at its start, which says nothing of the fit on any support.
         done = done | recurs[0 if search.score.drift.is_linear else 1 :].any(0)
+        if search.score.drift.is_linear and len(search.seen) > 1:
+            done = done | (_criterion(fit) > _criterion(search.fit) - CONFIRMED**2)
         search = replace(search, converged=search.converged & solved).refitted(support, fit)
         if done.all():
             break
@@ -148,6 +153,11 @@ def _settled(search: _Search, done: Tensor, options: Options) -> _Search:
             )
             return search.refitted(rest.put(support, end.seen[-1]))
     return search
+
+
+def _criterion(fit: Regression) -> Tensor:
+    """The deviance, and for each term what it must save."""
+    return fit.model.n * fit.mean_square.log() + CONFIRMED**2 * fit.used.sum(-1, keepdim=True)
 
 
 def _confirmed(search: _Search, options: Options) -> _Search:

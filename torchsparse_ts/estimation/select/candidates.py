@@ -6,9 +6,10 @@ from torch import Tensor
 from torchsparse_ts.estimation.linearised import DEPENDENT
 from torchsparse_ts.estimation.standardised import Standardised
 from torchsparse_ts.linalg.matrix import padded
-from torchsparse_ts.linalg.nested import Remainder
+from torchsparse_ts.linalg.nested import Remainder, changed
 from torchsparse_ts.linalg.rows import apply, place, take
 from torchsparse_ts.solvers.dantzig import solve
+from torchsparse_ts.solvers.problems import Pair
 
 # Shrinkage at the full λ hides terms, so candidates come from this share of it too. A term's score shrinks
 # with the length of column that the terms found so far leave it, and so does its share.
@@ -16,21 +17,30 @@ DEEP = 0.5
 # A refit holds at most this share of n terms, so that residuals are left to judge it by.
 MAX_SHARE_OF_ROWS = 0.5
 FEW_TERMS = 6
+Starts = tuple[Pair, Pair]  # the solutions at the full λ and at the lower one
 
 
 def candidates(
-    problem: Standardised, lam: Tensor, support: Tensor, positive: Tensor, preferred: Tensor, solver: str
-) -> tuple[Tensor, Tensor, Tensor]:
-    """A mask of the candidates, the solution at the full λ, and whether the solves converged."""
+    problem: Standardised,
+    lam: Tensor,
+    support: Tensor,
+    positive: Tensor,
+    preferred: Tensor,
+    solver: str,
+    starts: Starts | None,
+) -> tuple[Tensor, Starts, Tensor]:
+    """A mask of the candidates, the solutions, and whether they converged. Earlier ones are the `starts`."""
+    if starts:  # Zero solves a problem whose λ is infinite.
+        starts = changed(starts, lambda part, _: part * lam.isfinite())
     selected = support & (problem.scale > 0)
-    first = solve(problem.matrix, problem.b, lam, solver)
+    first = solve(problem.matrix, problem.b, lam, solver, start=starts and starts[0])
     full = first.theta.abs().nan_to_num_(0.0)
     left, rival = _beside(problem, selected | (full > 0), positive, preferred)
     depth = left.clamp_min_(DEEP**4).sqrt_().mul_(DEEP)
-    second = solve(problem.matrix, problem.b, depth * lam, solver, start=first)
+    second = solve(problem.matrix, problem.b, depth * lam, solver, start=starts[1] if starts else first.pair)
     deep = second.theta.abs().nan_to_num_(0.0)
     offered = largest((full + deep).masked_fill_(selected | rival, torch.inf), room_beside(problem))
-    return offered, first.theta, (first.converged & second.converged).unsqueeze(-1)
+    return offered, (first.pair, second.pair), (first.converged & second.converged).unsqueeze(-1)
 
 
 def largest(sizes: Tensor, room: Tensor) -> Tensor:

@@ -15,6 +15,7 @@ from torchsparse_ts.linalg.rows import apply, take
 from torchsparse_ts.solvers.certificate import Solution
 from torchsparse_ts.solvers.dantzig import solve
 from torchsparse_ts.solvers.lasso import lasso
+from torchsparse_ts.solvers.problems import Pair
 
 FEASIBILITY = 1e-6  # relative to λ
 # The Lasso aims this far inside the constraint, so that a rough solution is already feasible.
@@ -50,10 +51,11 @@ def first_step(
     constraint = _Constraint(score, problem, bound, keep)
     best = theta = _lasso_point(constraint, theta)
     feasible = constraint.holds(best)
-    solution = None
+    start = None
     moving = torch.ones_like(feasible)
     for _ in range(MAX_RELINEARISATIONS):
-        proposal, solution = _relinearised(constraint, lam, theta, solver, solution)
+        proposal, solution = _relinearised(constraint, lam, theta, solver, start)
+        start = solution.pair
         moving = moving & solution.converged.unsqueeze(-1) & proposal.isfinite().all(-1, keepdim=True)
         theta = torch.where(moving, proposal, theta)
         arrived = moving & constraint.holds(theta)
@@ -165,7 +167,7 @@ class _Curvature:
 
 
 def _relinearised(
-    constraint: _Constraint, lam: Tensor, theta: Tensor, solver: str, start: Solution | None
+    constraint: _Constraint, lam: Tensor, theta: Tensor, solver: str, start: Pair | None
 ) -> tuple[Tensor, Solution]:
     """The programme with A = −Vₙ(θ) and b = ψₙ(θ) + Aθ, with the kept terms' scores held at zero."""
     curvature = _Curvature(constraint.score, theta)

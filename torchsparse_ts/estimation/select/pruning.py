@@ -6,7 +6,8 @@ import torch
 from torch import Tensor
 
 from torchsparse_ts.estimation.linearised import Regression
-from torchsparse_ts.estimation.sandwich import classical_covariance, covariance, variances
+from torchsparse_ts.estimation.sandwich import classical_covariance, covariance
+from torchsparse_ts.estimation.select.elimination import eliminated
 from torchsparse_ts.estimation.select.groups import equivalent_z, group_wald
 from torchsparse_ts.linalg.devices import CPU
 from torchsparse_ts.linalg.nested import Remainder, changed, moved
@@ -40,38 +41,58 @@ def prune(fit: Regression, rule: Rule, cov_type: str) -> Regression:
 
     t uses the larger of the classical and the sandwich error, and keeps its sign for `positive` terms.
     """
+    # A term that fails with the classical error fails anyway, so those go first, with no pass over the data.
+    if rule.leader is None and (dropped := _failing_terms(fit, rule.for_slots(fit), None)).any():
+        fit = _without(dropped, fit, rule)
     while True:
         slots = rule.for_slots(fit)
-        is_last_stage = True
         if slots.leader is None:
-            dropped, is_last_stage = _failing_terms(fit, slots, cov_type)
+            dropped = _failing_terms(fit, slots, covariance(fit, cov_type))
         else:
             dropped = _failing_group(fit, slots, slots.leader, cov_type)
         if not dropped.any():
             return fit
-        support = fit.spread(fit.used & ~dropped.to(fit.used.device))
-        if is_last_stage and fit.coef.is_cpu and (rest := Remainder.of(dropped.any(-1, keepdim=True))):
+        if rest := Remainder.of(dropped.any(-1, keepdim=True).to(fit.used.device)):
             # The problems that dropped nothing are done, and the others go on without them.
-            some, rank, its_rule = rest.take((fit, ranked(support, rule.kept), rule))
-            support = rest.put(support, prune(some.model.regress(rank, some), its_rule, cov_type).support)
+            some, its_rule, its_dropped = rest.take((fit, rule, dropped))
+            support = rest.put(
+                fit.support, prune(_without(its_dropped, some, its_rule), its_rule, cov_type).support
+            )
             return fit.model.regress(ranked(support, rule.kept), within=fit)
-        fit = fit.model.regress(ranked(support, rule.kept), within=fit)
+        fit = _without(dropped, fit, rule)
 
 
-def _failing_terms(fit: Regression, slots: Rule, cov_type: str) -> tuple[Tensor, bool]:
-    """A mask of slots, and whether it took the sandwich to find them.
+def _without(dropped: Tensor, fit: Regression, rule: Rule) -> Regression:
+    support = fit.spread(fit.used & ~dropped.to(fit.used.device))
+    return fit.model.regress(ranked(support, rule.kept), within=fit)
 
-    A term that fails with the classical error fails anyway, so those go first, with no pass over the data.
-    """
-    classical = fit.coef, fit.inverse, fit.mean_square, fit.degrees_of_freedom
-    robust = None
-    if not fit.coef.is_cpu:
-        # The small loop runs on the host. The sandwich goes along, so that the GPU is waited for once.
-        slots, classical, robust = moved((slots, classical, variances(fit, cov_type)), CPU)
-    dropped = _fail_classically(slots, *classical)
-    if dropped.any():
-        return dropped, False
-    return _weakest(slots, classical[0], variances(fit, cov_type) if robust is None else robust), True
+
+def _failing_terms(fit: Regression, slots: Rule, sandwich: Tensor | None) -> Tensor:
+    """A mask of slots. The small loop runs on the host."""
+    parts = slots, fit.coef, fit.inverse, sandwich, fit.mean_square, fit.degrees_of_freedom
+    slots, coef, inverse, sandwich, mean_square, freedom = parts if fit.coef.is_cpu else moved(parts, CPU)
+    dropped, _ = eliminated(
+        coef.numpy(),
+        inverse.numpy(),
+        None if sandwich is None else sandwich.numpy(),
+        mean_square.numpy(),
+        freedom.numpy(),
+        _cutoffs(slots, inverse).numpy(),
+        slots.kept.numpy(),
+        slots.positive.numpy(),
+        slots.preferred.numpy(),
+    )
+    return torch.from_numpy(dropped)
+
+
+def _cutoffs(slots: Rule, inverse: Tensor) -> Tensor:
+    """With the `HANDICAP` of the stand-ins for preferred terms."""
+    contested = slots.preferred & ~slots.kept
+    if not contested.any():
+        return slots.cutoff
+    unit = inverse.diagonal(dim1=-2, dim2=-1).reciprocal().nan_to_num_(0.0, 0.0)
+    likeness = (inverse.square() * (unit * contested).unsqueeze(-2)).amax(-1) * unit
+    return slots.cutoff * (1 + HANDICAP * likeness.clamp_(0, 1) * ~slots.preferred)
 
 
 def _failing_group(fit: Regression, slots: Rule, leader: Tensor, cov_type: str) -> Tensor:
@@ -79,42 +100,10 @@ def _failing_group(fit: Regression, slots: Rule, leader: Tensor, cov_type: str) 
     robust, size = group_wald(fit.coef, covariance(fit, cov_type), leader, tested)
     classical, _ = group_wald(fit.coef, classical_covariance(fit), leader, tested)
     z = equivalent_z(robust.minimum(classical), size, fit.degrees_of_freedom)
-    weakest = _weakest(slots, z, torch.ones_like(z))
-    return tested & (leader == (leader * weakest).sum(-1, keepdim=True)) & weakest.any(-1, keepdim=True)
+    margin, weakest = (z / slots.cutoff).nan_to_num(0.0).masked_fill(~tested, torch.inf).min(-1, keepdim=True)
+    return tested & (leader == take(leader, weakest)) & (margin <= 1)
 
 
 def ranked(terms: Tensor, keep: Tensor) -> Tensor:
     """The rank for `regress` of a mask of terms: of dependent ones, those that are kept stay."""
     return terms * (1 + keep.to(torch.int8))
-
-
-def _weakest(rule: Rule, coef: Tensor, variance: Tensor) -> Tensor:
-    """A mask of the one slot furthest below its cutoff, if any is below. Preferred ones go last."""
-    margin = (torch.where(rule.positive, coef, coef.abs()) / (variance.sqrt() * rule.cutoff)).nan_to_num_(0.0)
-    passes = rule.kept | (margin > 1)
-    order = torch.where(rule.preferred, margin.exp() + 1, margin).masked_fill_(passes, torch.inf)
-    return torch.zeros_like(passes).scatter_(-1, order.argmin(-1, keepdim=True), True) & ~passes
-
-
-def _fail_classically(
-    rule: Rule, coef: Tensor, inverse: Tensor, mean_square: Tensor, freedom: Tensor
-) -> Tensor:
-    inverse = inverse.expand(*coef.shape, -1).clone()
-    kept = rule.kept
-    diagonal = inverse.diagonal(dim1=-2, dim2=-1)
-    if (contested := rule.preferred & ~kept).any():
-        unit = diagonal.reciprocal().nan_to_num_(0.0, 0.0)
-        likeness = (inverse.square() * (unit * contested).unsqueeze(-2)).amax(-1) * unit
-        rule = replace(rule, cutoff=rule.cutoff * (1 + HANDICAP * likeness.clamp_(0, 1) * ~rule.preferred))
-    while (weakest := _weakest(rule, coef, diagonal * (mean_square / freedom))).any():
-        # Sweep the slot out of the inverse and the coefficients.
-        selector = weakest.to(coef.dtype)
-        column = (selector.unsqueeze(-2) @ inverse).squeeze(-2)
-        pivot, value = ((part * selector).sum(-1, keepdim=True) for part in (column, coef))
-        ratio = (column / pivot).nan_to_num(0.0)
-        inverse.addcmul_(column.unsqueeze(-1), ratio.unsqueeze(-2), value=-1)
-        coef = coef - ratio * value
-        mean_square = mean_square + (value.square() / pivot).nan_to_num(0.0)
-        freedom = freedom + selector.sum(-1, keepdim=True)
-        rule = replace(rule, kept=rule.kept | weakest)
-    return rule.kept & ~kept
