@@ -102,3 +102,12 @@ def test_splines_bend_and_are_saved(rng, tmp_path):
     assert model.granger(0.01)["significant"].tolist() == [True, False]
     model.save(tmp_path / "model")
     np.testing.assert_array_equal(ts.load(tmp_path / "model").predict(x[50:]), model.predict(x[50:]))
+
+
+def test_the_order_of_the_columns_plays_no_part(rng):
+    mixing = np.linalg.inv(np.eye(7) - np.tril(rng.uniform(size=(7, 7)) < 0.35, -1) * 0.6)
+    panel = pd.DataFrame(rng.standard_t(10, (300, 7)) @ mixing.T)
+    graphs = (ts.Autoregression(1).fit(table).graph() for table in (panel, panel.iloc[:, ::-1]))
+    first, second = (each.query("significant and directed")[["source", "target"]] for each in graphs)
+    assert len(first) > 0
+    assert set(map(tuple, first.to_numpy())) == set(map(tuple, second.to_numpy()))

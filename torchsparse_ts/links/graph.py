@@ -27,6 +27,7 @@ from torchsparse_ts.links.same_time import Parents
 KNOTS = 2  # for each lag
 ROWS_PER_TERM = 20  # With fewer for each term of a source, bends are not looked for.
 LEAST_SERIES = 20  # from which most pairs are taken to be unlinked
+BEYOND_MEDIAN = 0.6  # a p-value; the median pair needs all three Fs, since others are measured against it
 NORMAL_MEDIAN = 0.6745  # of |z|
 DECISIVE = 6.0  # The deviance that an edge's reverse must lose for the data to tell the two apart.
 
@@ -141,14 +142,14 @@ class _Regressions:
             Controlled(
                 panel.responses[span],
                 panel.beside(past, panel.own[span] | panel.selected[span])[0],
-                panel.weights[span],
+                panel.used[span],
             ).residual
             for span, past in panel.parts
         ]
         links = panel.columns[panel.is_link]
         terms = replace(Terms.of([""] * len(links)), kept=panel.own[:, : len(links)])
         options = Options(variance="constant", solver=self.solver)
-        frequency = panel.weights[0] if (panel.weights == panel.weights[0]).all() else panel.weights
+        frequency = panel.used[0] if (panel.used == panel.used[0]).all() else panel.used
         design = design_of(Rows((links.T,)), torch.cat(responses), terms, options, frequency=frequency)
         return pad(fit_design(design, Gaussian(), options).support, (0, len(panel.columns) - len(links)))
 
@@ -166,8 +167,8 @@ class _Regressions:
         span, past = next(part for part in panel.parts if target < part[0].stop)
         kept = panel.own[target] | panel.selected[target]
         controls, _ = panel.beside(past[target - span.start, None], kept[None])
-        fit = Controlled(panel.responses[target, None], controls, panel.weights[target, None])
-        used = panel.weights[target].numpy() > 0
+        fit = Controlled(panel.responses[target, None], controls, panel.used[target, None])
+        used = panel.used[target].numpy() > 0
         return _Partialled(
             panel.columns.numpy(), used, fit.basis[0].numpy()[:, used], fit.residual[0].numpy()[used]
         )
@@ -201,12 +202,12 @@ class _Regressions:
         d = self.d
         straight, bent, now = np.zeros((3, d, d))
         has_bends = self.groups.shape[1] > self.n_lags
-        others = ~torch.eye(d, dtype=torch.bool)
+        doubtful = BEYOND_MEDIAN * (1 - torch.eye(d))
         is_parent = torch.tensor([[source in own for source in range(d)] for own in parents])
         for span, fit, slot in panel.regressions(self.selected(parents)):
-            straight[span] = _z(fit.tests(columns, slot, self.groups[None, :, : self.n_lags], others[span]))
+            straight[span] = _z(fit.tests(columns, slot, self.groups[None, :, : self.n_lags], doubtful[span]))
             if has_bends:
-                bent[span] = _z(fit.tests(columns, slot, self.groups[None], others[span]))
+                bent[span] = _z(fit.tests(columns, slot, self.groups[None], doubtful[span]))
             if is_parent[span].any():
                 wanted = pad(is_parent[span], (len(columns) - d, 0))
                 now[span][is_parent[span].numpy()] = _z(single_tests(fit, columns, slot, wanted))

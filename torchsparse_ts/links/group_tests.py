@@ -87,11 +87,13 @@ class Controlled:
         typical = self.residual.norm(dim=1, keepdim=True) / self.freedom.clamp_min(1).sqrt()
         return left_out(self.residual, torch.linalg.vecdot(self.basis, self.basis, dim=1), typical)
 
-    def tests(self, columns: Tensor, slot: Tensor, groups: Tensor, wanted: Tensor | bool = True) -> Tensor:
+    def tests(
+        self, columns: Tensor, slot: Tensor, groups: Tensor, doubtful: Tensor | float = DOUBTFUL
+    ) -> Tensor:
         """F and its two degrees of freedom, (d, m, 3), for `groups` (d or 1, m, g) of `columns` (p, n).
 
         −1 is no column. One that is among the controls has its place there in `slot` (d, p), and the others
-        have −1. A pair of target and group that is not `wanted` (d, m) gets only the classical F.
+        have −1. A classical p-value that is not below `doubtful` (d, m) stands alone.
         """
         grouped = columns[groups]
         added = self._added(
@@ -104,10 +106,8 @@ class Controlled:
         left = (squares - (shares * ~added.is_control).sum(-1)).clamp_min(SPANNED * squares)
         wald = shares.sum(-1) * freedom / left
 
-        doubtful = (
-            torch.from_numpy(p_values(torch.stack([wald / count, count, freedom], -1)) < DOUBTFUL) & wanted
-        )
-        is_doubtful, order = doubtful.char().topk(int(doubtful.sum(1).max()))
+        classical = torch.from_numpy(p_values(torch.stack([wald / count, count, freedom], -1)))
+        is_doubtful, order = (classical < doubtful).char().topk(int((classical < doubtful).sum(1).max()))
         at_once = max(1, 4 * CACHED_ELEMENTS // (self.root.numel() * groups.shape[2]))
         for start in range(0, order.shape[1], at_once):
             some = order[:, start : start + at_once]

@@ -20,7 +20,7 @@ from torchsparse_ts.linalg.devices import CPU
 from torchsparse_ts.linalg.matrix import weighted_gram
 from torchsparse_ts.linalg.rows import CACHED_ELEMENTS, Rows, apply
 from torchsparse_ts.linalg.small import whitening
-from torchsparse_ts.links.group_tests import SPANNED, Controlled
+from torchsparse_ts.links.group_tests import DOUBTFUL, SPANNED, Controlled
 from torchsparse_ts.links.own_past import echoes, running_means, slow_waves
 
 # A row's weight follows a running mean of the residuals' size, which this share of their mean keeps from
@@ -82,7 +82,7 @@ class Panel:
 
     @classmethod
     def of_lags(cls, run: Run, max_lag: int, fit: DesignFit) -> "Panel":
-        """Unweighted, with no link selected yet. The covariates that `fit` uses are controls."""
+        """With no link selected yet. `fit` gives the weights, and the covariates that are controls."""
         usable = run.usable(max_lag)
         run = run.filled()
         d = len(run.series)
@@ -108,9 +108,13 @@ class Panel:
             is_link=is_link,
             means=running_means(run, max_lag),
             waves=slow_waves(run, max_lag),
-            weights=usable.double(),
+            weights=usable * (fit.variance**-fit.power).nan_to_num(1.0, 1.0),
             age=(run.age[max_lag:] - max_lag).clamp_min(0),
         )
+
+    @cached_property
+    def used(self) -> Tensor:
+        return (self.weights > 0).double()
 
     @cached_property
     def parts(self) -> list[tuple[slice, Tensor]]:
@@ -144,10 +148,10 @@ class Panel:
 
     def source_tests(self, groups: Tensor) -> Tensor:
         """F and its degrees of freedom (target, source, 3), for each source's `groups` (d, g) of columns."""
-        others = ~torch.eye(len(groups), dtype=torch.bool)
+        doubtful = DOUBTFUL * (1 - torch.eye(len(groups)))
         return torch.cat(
             [
-                fit.tests(self.columns, slot, groups[None], others[span])
+                fit.tests(self.columns, slot, groups[None], doubtful[span])
                 for span, fit, slot in self.regressions(self.selected)
             ]
         )
@@ -174,7 +178,7 @@ class Panel:
 
     def _wanders(self, span: slice) -> Tensor:
         """Whether the slow waves hold much of each series. If they do not, they only cost power."""
-        used = (self.weights[span] > 0).double()
+        used = self.used[span]
         n = used.sum(1)
         centred = (self.responses[span] - ((self.responses[span] * used).sum(1) / n).unsqueeze(1)) * used
         waves = pad(self.waves, (0, 0, 1, 0), value=1.0)

@@ -1,7 +1,6 @@
 """Links that act within one step: which series are neighbours, and which way each edge points."""
 
 from collections.abc import Callable
-from functools import cache
 
 import numpy as np
 import torch
@@ -17,6 +16,7 @@ Parents = frozenset[int]
 # What it costs to explain a series with these same-time parents: a deviance, with a penalty for each term.
 Cost = Callable[[int, Parents], float]
 MAX_SWEEPS = 5
+TIED = 1e-6  # a difference in cost
 LEAST_SERIES, LEAST_LOADING, BROAD_SHARE = 8, 0.3, 0.8  # for one factor to run through a panel
 FACTOR_STEPS = 30
 
@@ -63,19 +63,58 @@ def negentropy(residual: ndarray) -> float:
 
 
 def causal_order(near: list[list[int]], cost: Cost) -> list[Parents]:
-    """The parents of each series in the order of least total cost, found by moving one series at a time."""
-    cost = cache(cost)
-    order = list(range(len(near)))
+    """The parents of each series in the order of least total cost.
+
+    The search starts from how well their neighbours explain the series, and from the reverse of that, so that
+    the order of the user's columns plays no part.
+    """
+    explained = [cost(series, frozenset()) - cost(series, frozenset(own)) for series, own in enumerate(near)]
+    start = np.argsort(explained).tolist()
+    found = [_improved(order, near, cost) for order in (start, start[::-1])]
+    return min(found, key=lambda parents: _total(parents, cost))
+
+
+def _improved(order: list[int], near: list[list[int]], cost: Cost) -> list[Parents]:
+    """By moving one series at a time, and by reversing one edge at a time."""
     for _ in range(MAX_SWEEPS):
         before = order
-        for series in range(len(near)):
+        for series in before:
             order = _best_place(series, order, near, cost)
+        parents = _parents_in(order, near)
+        for child in before:
+            for parent in sorted(parents[child], key=order.index):
+                turned = _tucked(child, parent, order, parents) if parent in parents[child] else order
+                if _total(its_parents := _parents_in(turned, near), cost) < _total(parents, cost) - TIED:
+                    order = turned
+                    parents = its_parents
         if order == before:
             break
-    place = np.argsort(order)
+    return parents
+
+
+def _tucked(child: int, parent: int, order: list[int], parents: list[Parents]) -> list[int]:
+    """The child and its ancestors move in front of the parent (Lam, Andrews and Ramsey, 2022)."""
+    first = order.index(parent)
+    last = order.index(child)
+    between = order[first + 1 : last + 1]
+    moving = {child}
+    for series in reversed(between):
+        if series in moving:
+            moving |= parents[series]
+    ahead = [series for series in between if series in moving]
+    behind = [series for series in between if series not in moving]
+    return [*order[:first], *ahead, parent, *behind, *order[last + 1 :]]
+
+
+def _parents_in(order: list[int], near: list[list[int]]) -> list[Parents]:
+    place = {series: number for number, series in enumerate(order)}
     return [
         frozenset(other for other in own if place[other] < place[series]) for series, own in enumerate(near)
     ]
+
+
+def _total(parents: list[Parents], cost: Cost) -> float:
+    return sum(cost(series, own) for series, own in enumerate(parents))
 
 
 def _best_place(series: int, order: list[int], near: list[list[int]], cost: Cost) -> list[int]:
@@ -93,7 +132,7 @@ def _best_place(series: int, order: list[int], near: list[list[int]], cost: Cost
         totals.append(cost(series, frozenset(passed[:count])) - saved)
     present = sum(place[neighbour] < order.index(series) for neighbour in passed)
     best = int(np.argmin(totals))
-    if totals[best] >= totals[present] - 1e-6:
+    if totals[best] >= totals[present] - TIED:
         return order
     rest.insert(place[passed[best - 1]] + 1 if best else 0, series)
     return rest
