@@ -45,6 +45,10 @@ class Background:
     def of_kind(self, kind: type[AnyBlock]) -> list[AnyBlock]:
         return [part for part in self.parts if isinstance(part, kind)]
 
+    def unanchored(self, calendar: Iterable[float]) -> list[Block]:
+        """The seasons whose period was estimated. Their phase may slip beyond the record."""
+        return [part for part in self.of_kind(Season) if part.period % 1 and part.period not in calendar]
+
     def with_factor(self, weights: Tensor) -> "Background":
         earlier = () if self.loadings is None else self.loadings.T
         return replace(self, loadings=torch.stack([*earlier, weights], 1))

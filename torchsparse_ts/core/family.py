@@ -198,7 +198,7 @@ class Mixed(Family):
         return self._each("least_mean", response, mean, frequency)
 
     def nearest(self, values: Tensor) -> Tensor:
-        return self._each("nearest", values)
+        return self.within_range(values.round().where(self.counts, values))
 
     def uniform(self, value: Tensor, mean: Tensor, variance: Tensor, jitter: Tensor) -> Tensor:
         return self._each("uniform", value, mean, variance, jitter)

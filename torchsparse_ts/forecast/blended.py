@@ -13,6 +13,7 @@ from torchsparse_ts.forecast.combined import LEAST_SHARE, Combined
 from torchsparse_ts.forecast.paths import Process
 from torchsparse_ts.forecast.smoothing import FixedCycles, Smoother, period_of
 from torchsparse_ts.forecast.stacking import second_weight
+from torchsparse_ts.linalg.rows import CACHED_ELEMENTS
 
 RECENT_ROWS = 1000  # on which the smoother is fitted and judged
 MAX_ORIGINS = 250
@@ -48,7 +49,7 @@ class Blended(Process):
         """`named` are the seasons that the user asked for."""
         recent = run.last(RECENT_ROWS + lags.memory)
         period = period_of(recent, calendar, lags.memory)
-        cycles = [*named, *lags.background.of_kind(Periodic)]
+        cycles = [*named, *(part for part in lags.background.of_kind(Periodic) if part not in lags.ignored)]
         others = [cycle for cycle in cycles if period % cycle.period]
         smoother = Smoother.of(recent, period, FixedCycles.of(others, run))
         used = lags.fit.design.frequency.expand(len(run.series), -1)[:, -RECENT_ROWS:].T > 0
@@ -110,32 +111,32 @@ class Blended(Process):
         share = weight.minimum(4 * weight**2)
         stretch = (1 - share + share * excess**2).sqrt()
         rest = mean.lerp(smoothed, ((weight - share) / (1 - share)).nan_to_num(0.0))
-        kept = self._like_draws(paths, mean, rest, stretch.clamp_min(1), generator)
-        moved = self._like_draws(paths, mean, smoothed, stretch.maximum(1 / growth), generator)
-        rank = (torch.randperm(n_paths, generator=generator) + 0.5).view(-1, 1, 1) / n_paths
-        return moved.where(rank < share, kept), mean.lerp(smoothed, weight)
+        rank = (torch.randperm(n_paths, generator=generator) + 0.5) / n_paths
+        kept = self._limited(stretch.clamp_min(1), paths, mean, rest)
+        moved = self._limited(stretch.maximum(1 / growth), paths, mean, smoothed)
+        moves = rank.view(-1, 1, 1) < share
+        paths = paths.sub_(mean).mul_(moved.where(moves, kept)).add_(smoothed.where(moves, rest))
+        return self._like_draws(paths, generator), mean.lerp(smoothed, weight)
 
     def _in_range(self, smoothed: Tensor, mean: Tensor) -> Tensor:
         is_positive = torch.as_tensor(self.fit.family.lower).flatten() == 0
         return smoothed.where(~is_positive, smoothed.maximum(LEAST_SHARE * mean))
 
-    def _like_draws(
-        self, paths: Tensor, mean: Tensor, centre: Tensor, stretch: Tensor, generator: torch.Generator
-    ) -> Tensor:
-        """The `paths` around a new `centre`, as values that the series can take."""
-        family = self.fit.family
-        # Stretched any further, a path at zero would fall below it and be cut off, which would raise the
-        # mean.
+    def _limited(self, stretch: Tensor, paths: Tensor, mean: Tensor, centre: Tensor) -> Tensor:
+        """Stretched any further, a count's path would be cut off at zero, which would raise the mean."""
         reach = (centre / (mean - paths.amin(0))).nan_to_num(1.0, 1.0).abs()
-        stretch = stretch.where(
-            torch.as_tensor(family.lower).flatten() != 0,
-            stretch.minimum(reach.where(centre < mean, reach.clamp_min(1))),
-        )
-        moved = centre + stretch * (paths - mean)
-        # Rounding at random keeps the mean of small counts.
-        jitter = torch.empty_like(moved).uniform_(-0.5, 0.5, generator=generator)
-        moved += jitter * torch.as_tensor(family.is_whole).flatten()
-        return family.nearest(moved.flatten(0, 1).T).T.reshape(paths.shape)
+        limited = stretch.minimum(reach.where(centre < mean, reach.clamp_min(1)))
+        return limited.where(torch.as_tensor(self.fit.family.lower).flatten() == 0, stretch)
+
+    def _like_draws(self, paths: Tensor, generator: torch.Generator) -> Tensor:
+        """As values that the series can take. Rounding at random keeps the mean of small counts."""
+        family = self.fit.family
+        is_whole = torch.as_tensor(family.is_whole).flatten()
+        for some in paths.split(max(1, CACHED_ELEMENTS // paths[0].numel())):
+            if is_whole.any():
+                some += torch.empty_like(some).uniform_(-0.5, 0.5, generator=generator) * is_whole
+            some.copy_(family.nearest(some.flatten(0, 1).T).T.reshape(some.shape))
+        return paths
 
 
 def _record(lags: Combined, smoother: Smoother, run: Run, used: Tensor, steps: int) -> TrackRecord:
@@ -147,6 +148,7 @@ def _record(lags: Combined, smoother: Smoother, run: Run, used: Tensor, steps: i
     every += every > 1 and len(smoother.season) % every == 0  # so that origins fall in every slot
     windows = lags.lags.windows(filled)[::every]
     origins = torch.arange(memory - 1, len(run.values) - 1, every)
+    unit = lags.sparse.error_unit.T[-len(used) :: every]
     products = []
     counts = []
     for step in range(min(steps, max(1, len(used) // 2))):
@@ -156,6 +158,7 @@ def _record(lags: Combined, smoother: Smoother, run: Run, used: Tensor, steps: i
         expected = torch.atleast_2d(lags.expected(windows, filled, rows)[0]).T
         forecasts = torch.stack([expected, states.ahead(origins[: len(actual)], run.position[rows])], -1)
         errors = actual.unsqueeze(-1) - forecasts
+        errors /= unit[: len(actual)].unsqueeze(-1)
         errors[..., 0] *= lags.optimism
         errors[..., 1] *= 1 + smoother.n_parameters / len(used)
         counted = (

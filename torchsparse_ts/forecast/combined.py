@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
+from torchsparse_ts.blocks.block import Block
 from torchsparse_ts.core.family import Counts
 from torchsparse_ts.core.run import Run
 from torchsparse_ts.core.within_runs import run_means
@@ -21,7 +22,7 @@ from torchsparse_ts.forecast.members import Samples
 from torchsparse_ts.forecast.noise import Noise
 from torchsparse_ts.forecast.paths import is_plain
 from torchsparse_ts.forecast.stacking import stacked
-from torchsparse_ts.linalg.rows import Rows
+from torchsparse_ts.linalg.rows import Rows, apply
 
 MEMBERS = ("sparse", "near lags", "all lags", "pooled")
 MAX_NUMBERS, ROWS_PER_LAG = 2**25, 20  # a longer record is thinned
@@ -54,37 +55,44 @@ class Inputs:
 
     def lags(self, windows: Tensor, run_index: Tensor) -> Tensor:
         """(series, n, lags): its own from lag 1 up, and in a panel those of the mean of all."""
-        own = (
-            self.standardised(windows.unflatten(1, (-1, len(self.unit))), run_index).flip(1).permute(2, 0, 1)
-        )
+        own = self.in_time_order(windows, run_index).flip(1).permute(2, 0, 1)
         return own if len(own) == 1 else torch.cat([own, own.mean(0).expand_as(own)], -1)
+
+    def in_time_order(self, windows: Tensor, run_index: Tensor) -> Tensor:
+        """(n, lags, series)."""
+        return self.standardised(windows.unflatten(1, (-1, len(self.unit))), run_index)
 
 
 @dataclass(frozen=True, eq=False)
 class Combined(LagProcess):
-    """`weights` (series, members) make one `coef` on the inputs, beside the share of the `sparse` mean.
+    """The `sparse` mean and the dense members, with these `weights` (series, members).
+
+    The members add up to coefficients on a series' `own` lags and the panel's `mean` lags, both (lags,
+    series) in time order, and on the `carried` columns (series, c), among which the `ignored` blocks are not.
 
     Coefficients err by `root` times standard normals, for a unit of noise. A path keeps its own `errors`,
-    which act on inputs within the `reach` (2, series, 1, inputs) that was seen, so that they cannot make it
-    explode.
+    which act on lags within the `reach` (2, series) that was seen, so that they cannot make it explode.
     The variance is the sparse model's times `scale`, or for counts a power law with parameters `h`.
     Errors on new rows are `optimism` (series,) times as large as on the fitted ones.
     """
 
     sparse: LagProcess
     inputs: Inputs
+    ignored: list[Block]
     weights: Tensor
-    coef: Tensor
+    own: Tensor
+    mean: Tensor
+    carried: Tensor
     root: Tensor
     reach: Tensor
     scale: Tensor
     optimism: Tensor
     h: Tensor | None = None
     shocks: Noise | None = None
-    errors: Tensor | None = None
+    errors: tuple[Tensor, Tensor] | None = None
 
     @classmethod
-    def of(cls, sparse: LagProcess, run: Run) -> "Combined":
+    def of(cls, sparse: LagProcess, run: Run, ignored: list[Block]) -> "Combined":
         """From the `run` that was fitted."""
         fit = sparse.fit
         inputs = Inputs.of(sparse, run)
@@ -94,56 +102,56 @@ class Combined(LagProcess):
         width = count * (2 * memory + run.covariates.shape[1] + 1)
         every = max(1, min(math.ceil(n * width / MAX_NUMBERS), n // (ROWS_PER_LAG * memory)))
         rows = slice(memory, None, every)
-        filled = run.filled()
-        windows = sparse.lags.windows(filled)[::every]
-        run_index = run.run_index[rows]
+        run = run.filled()
+        windows = sparse.lags.windows(run)[::every]
         used = fit.design.frequency.expand(count, -1)[:, ::every]
-        mean, features = sparse.expected(windows, filled, rows)
         response = fit.design.response.expand(count, -1)[:, ::every]
-        parts = inputs.lags(windows, run_index), _carried(sparse, features, filled, rows)
-        weighted = [part * used.unsqueeze(-1) for part in parts]
-        samples = Samples(inputs.standardised(response.T, run_index).T * used, weighted[0], weighted[1], used)
-        lags = torch.arange(1.0, memory + 1).double()
-        near, _ = samples.ridge(1 / lags)
-        flat, root = samples.ridge(torch.ones_like(lags))
-        members = [near, flat, *([samples.pooled()] if count > 1 else [])]
-        errors = [
-            (response - mean) * used,
-            *(samples.residuals(each.coef) * inputs.unit[:, None] for each in members),
-        ]
-        leverages = [_sparse_leverage(sparse)[:, ::every], *(each.leverage for each in members)]
-        held_out = torch.stack(
-            [one / (1 - pull.clamp_max(MAX_LEVERAGE)) for one, pull in zip(errors, leverages, strict=True)],
-            -1,
+        mean, features = sparse.expected(windows, run, rows)
+        lags = inputs.lags(windows, run.run_index[rows])
+        carried = _carried(sparse, features, run, rows, ignored)
+        standardised = inputs.standardised(response.T, run.run_index[rows]).T
+
+        def weighted(root: Tensor) -> Samples:
+            return Samples(standardised * root, lags * root.unsqueeze(-1), carried * root.unsqueeze(-1), used)
+
+        samples = weighted(used)
+        order = torch.arange(1.0, memory + 1).double()
+        near, _ = samples.ridge(1 / order)
+        flat, root = samples.ridge(torch.ones_like(order))
+        members = [near, flat, samples.pooled()] if count > 1 else [near, flat]
+        residuals = [samples.residuals(each.coef) * inputs.unit[:, None] for each in members]
+        errors = torch.stack([(response - mean) * used, *residuals], -1).nan_to_num(0.0)
+        leverages = torch.stack(
+            [_sparse_leverage(sparse)[:, ::every], *(each.leverage for each in members)], -1
         )
-        weights = stacked(held_out.nan_to_num(0.0))
-        squares = [
-            (each.nan_to_num(0.0) @ weights.unsqueeze(-1)).square().sum((1, 2))
-            for each in (held_out, torch.stack(errors, -1))
-        ]
+        held_out = (errors / (1 - leverages.clamp_max(MAX_LEVERAGE))).nan_to_num(0.0)
+        unit = sparse.error_unit[:, ::every]
+        weights = stacked(held_out / unit.unsqueeze(-1))
+        optimism = apply(held_out, weights).norm(dim=1) / apply(errors, weights).norm(dim=1)
+
         coef = torch.einsum("sm,msp->sp", weights[:, 1:], torch.stack([each.coef for each in members]))
         coef[:, 0] += _lost_persistence(sparse, coef[:, :memory].sum(1), weights[:, 0])
-        coef = torch.cat([coef, samples.on_carried(coef, 1 - weights[:, :1])], 1)
-        seen = torch.cat([parts[0][..., :memory], parts[1]], -1)
-        reach = torch.stack(seen.aminmax(dim=1, keepdim=True))
-        ones = torch.ones(count, 1).double()
+        levelled = samples if (unit == 1).all() else weighted(used / unit)
         process = cls(
-            fit,
-            memory,
-            sparse.background,
-            sparse.levels,
-            sparse.lags,
-            sparse.has_law,
-            sparse,
-            inputs,
-            weights,
-            coef,
-            samples.error_root(root) / every**0.5,
-            reach,
-            ones,
-            (squares[0] / squares[1]).nan_to_num(1.0).sqrt(),
+            fit=fit,
+            memory=memory,
+            background=sparse.background,
+            levels=sparse.levels,
+            lags=sparse.lags,
+            has_law=sparse.has_law,
+            sparse=sparse,
+            inputs=inputs,
+            ignored=ignored,
+            weights=weights,
+            own=coef[:, :memory].T.flip(0),
+            mean=coef[:, memory:].T.flip(0),
+            carried=levelled.on_carried(coef, 1 - weights[:, :1]),
+            root=samples.error_root(root) / every**0.5,
+            reach=torch.stack(lags[..., :memory].flatten(1).aminmax(dim=1)),
+            scale=torch.ones(count, 1).double(),
+            optimism=optimism.nan_to_num(1.0),
         )
-        return process._calibrated(response, process.expected(windows, filled, rows)[0], features, used)
+        return process._calibrated(response, process.expected(windows, run, rows)[0], features, used)
 
     def _calibrated(self, response: Tensor, mean: Tensor, features: Rows, used: Tensor) -> "Combined":
         """With the variance and the noise of its own residuals."""
@@ -188,22 +196,22 @@ class Combined(LagProcess):
         sparse, features = self.sparse.expected(windows, run, rows)
         run_index = run.run_index[rows]
         inputs = self.inputs
+        lags = inputs.in_time_order(windows, run_index)
+        carried = _carried(self.sparse, features, run, rows, self.ignored)
+        dense = torch.linalg.vecdot(lags, self.own, dim=1).T + apply(carried, self.carried)
+        if len(self.mean):
+            dense += (lags.mean(2) @ self.mean).T
         share = self.weights[:, :1]
-        carried = _carried(self.sparse, features, run, rows)
-        columns = torch.cat([inputs.lags(windows, run_index), carried], -1)
-        dense = (columns @ self.coef.unsqueeze(-1))[..., 0] * inputs.unit.unsqueeze(1)
-        mean = (
-            share * sparse
-            + (1 - share) * inputs.centre[run_index.clamp_max(len(inputs.centre) - 1)].T
-            + dense
-        )
+        centre = inputs.centre[run_index.clamp_max(len(inputs.centre) - 1)].T
+        mean = share * sparse + (1 - share) * centre + dense * inputs.unit.unsqueeze(1)
         mean = self._bounded(mean.view_as(sparse), sparse)
         if self.errors is None:
             return mean, features
-        own = torch.cat([columns[..., : self.memory], carried], -1)
-        own[..., : self.memory] = own[..., : self.memory].clamp(*self.reach[..., : self.memory])
-        error = (own * self.errors).sum(-1).view_as(mean) * self.variance(features, mean).sqrt()
-        return self._bounded(mean + error, mean), features
+        on_lags, on_carried = self.errors
+        error = lags.clamp_(*self.reach).mul_(on_lags).sum(1).T + torch.linalg.vecdot(carried, on_carried)
+        return self._bounded(
+            mean + error.view_as(mean) * self.variance(features, mean).sqrt(), mean
+        ), features
 
     def variance(self, features: Rows, mean: Tensor) -> Tensor:
         if self.h is not None:
@@ -212,9 +220,10 @@ class Combined(LagProcess):
 
     def for_paths(self, n_paths: int, generator: torch.Generator) -> "Combined":
         draws = torch.randn(
-            len(self.root), n_paths, self.root.shape[-1], dtype=self.root.dtype, generator=generator
-        )
-        return replace(self, errors=draws @ self.root.mT)
+            len(self.root), n_paths, self.root.shape[-1], generator=generator, dtype=torch.float32
+        ).double()
+        on_lags, on_carried = (draws @ self.root.mT).tensor_split([self.memory], -1)
+        return replace(self, errors=(on_lags.flip(-1).permute(1, 2, 0).contiguous(), on_carried))
 
     def _bounded(self, mean: Tensor, inside: Tensor) -> Tensor:
         family = self.fit.family
@@ -222,9 +231,9 @@ class Combined(LagProcess):
         return mean.minimum(1 - LEAST_SHARE * (1 - inside)) if family.upper == 1 else mean
 
 
-def _carried(sparse: LagProcess, features: Rows, run: Run, rows: slice) -> Tensor:
+def _carried(sparse: LagProcess, features: Rows, run: Run, rows: slice, ignored: list[Block]) -> Tensor:
     """The columns that every member fits with no penalty. The last is a constant."""
-    return pad(sparse.beside_lags(features, run, rows), (0, 1), value=1.0)
+    return pad(sparse.beside_lags(features, run, rows, ignored), (0, 1), value=1.0)
 
 
 def _lost_persistence(sparse: LagProcess, dense: Tensor, share: Tensor) -> Tensor | float:

@@ -117,7 +117,7 @@ class Samples:
         return Member(coef.T.expand(len(self.used), -1), self.leverage + leverage)
 
     def error_root(self, root: Tensor) -> Tensor:
-        """From that of the own lags to that of them and the carried columns, (series, lags + c, lags + c)."""
+        """A root of the covariance of all coefficients, from a `root` for the own lags: (series, m, m)."""
         through = -self.whitening @ (self.basis.mT @ self.lags[..., : root.shape[1]]) @ root
         lags = torch.nn.functional.pad(root, (0, self.whitening.shape[1]))
         return torch.cat([lags, torch.cat([through, self.whitening], 2)], 1)

@@ -16,6 +16,7 @@ from torchsparse_ts.core.run import Run
 from torchsparse_ts.core.terms import Group
 from torchsparse_ts.estimation.design_fit import DesignFit
 from torchsparse_ts.linalg.checks import require_few_steps, require_memory, require_positive_integers
+from torchsparse_ts.linalg.kernels import empty
 from torchsparse_ts.linalg.rows import Rows
 
 N_PATHS = 2000  # puts about 50 paths beyond each end of a 95% interval
@@ -117,7 +118,7 @@ class Process:
 
     def paths(self, run: Run, steps: int, n_paths: int, generator: torch.Generator) -> tuple[Tensor, Tensor]:
         """Draw the NaN of `run`. Return its last rows (n_paths, steps, series), and their mean."""
-        paths = run.values.repeat(n_paths, 1, 1)
+        paths = empty((n_paths, *run.values.shape), run.values).copy_(run.values)
         means = run.values.clone()
         paths[:, :-steps] = self.blurred(paths[:, :-steps], generator)
         drawing = self.for_paths(n_paths, generator)
@@ -127,7 +128,7 @@ class Process:
             expected, drawn = drawing.step(paths[:, past], run, now, generator)
             if is_plain(self.fit):  # The path without noise is then the exact mean.
                 expected = self.step(means[None, past], run, now, None)[0]
-            paths[:, now, unknown] = drawn[:, unknown]
+            paths[:, now] = drawn.where(unknown, paths[:, now])
             means[now, unknown] = expected.mean(0)[unknown]
             if run.closed is not None:
                 closed = ~run.closed[now].isnan()

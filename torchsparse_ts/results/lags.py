@@ -72,6 +72,6 @@ class LagResult(SeriesResult):
             return process
         run = self.fitted_run(process)
         with torch.no_grad():
-            lags = Combined.of(process, run)
+            lags = Combined.of(process, run, process.background.unanchored(self.calendar))
         named = [Season(*item) for item in self.data.layout.named if not isinstance(item, str)]
         return Blended.of(lags, run, self.calendar, named) if Blended.suits(lags) else lags
