@@ -20,9 +20,9 @@ MAX_ORIGINS = 250
 
 
 class TrackRecord(NamedTuple):
-    """For each horizon and series: the smoother's weight in the average, and its root mean squared error.
+    """For each horizon and series: the smoother's `weight`, and the root mean squared `error` of both sides.
 
-    The error is in units of the autoregression's one step ahead.
+    The errors (2, horizons, series) are in units of the autoregression's one step ahead.
     """
 
     weight: Tensor
@@ -105,17 +105,15 @@ class Blended(Process):
         weight = 1 - (1 - weight) / growth
         # After a gap the smoother is stale, while the lags follow the other series.
         weight = weight * ~self.past.values[-1].isnan()
-        # The smoother's past errors may show that the paths spread too little.
-        excess = (error * paths[:, :1].std(0, correction=0) / paths.std(0, correction=0)).nan_to_num(1.0, 1.0)
-        # A member with little weight should not set the ends of the band.
-        share = weight.minimum(4 * weight**2)
-        stretch = (1 - share + share * excess**2).sqrt()
-        rest = mean.lerp(smoothed, ((weight - share) / (1 - share)).nan_to_num(0.0))
-        rank = (torch.randperm(n_paths, generator=generator) + 0.5) / n_paths
-        kept = self._limited(stretch.clamp_min(1), paths, mean, rest)
+        # Their past errors may show that the paths spread too little.
+        spread = paths.std(0, correction=0)
+        excess = (error * spread[:1] / spread).nan_to_num(1.0, 1.0)
+        stretch = ((1 - weight) * excess[0].clamp_min(1) ** 2 + weight * excess[1] ** 2).sqrt()
+        kept = self._limited(stretch.clamp_min(1), paths, mean, mean)
         moved = self._limited(stretch.maximum(1 / growth), paths, mean, smoothed)
-        moves = rank.view(-1, 1, 1) < share
-        paths = paths.sub_(mean).mul_(moved.where(moves, kept)).add_(smoothed.where(moves, rest))
+        rank = (torch.randperm(n_paths, generator=generator) + 0.5) / n_paths
+        moves = rank.view(-1, 1, 1) < weight
+        paths = paths.sub_(mean).mul_(moved.where(moves, kept)).add_(smoothed.where(moves, mean))
         return self._like_draws(paths, generator), mean.lerp(smoothed, weight)
 
     def _in_range(self, smoothed: Tensor, mean: Tensor) -> Tensor:
@@ -177,5 +175,5 @@ def _record(lags: Combined, smoother: Smoother, run: Run, used: Tensor, steps: i
     growth = (squares / squares[0, :, :1]).nan_to_num(0.0, 0.0).cummax(0).values
     # As far as errors build up over the steps, those from neighbouring origins are the same evidence.
     evidence = every * count[0] / growth[..., 0].clamp_min(1)
-    error = growth[..., 1].sqrt()
+    error = growth.sqrt().movedim(-1, 0)
     return TrackRecord(second_weight(moments.cumsum(0), evidence), error)

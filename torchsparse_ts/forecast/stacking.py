@@ -38,13 +38,10 @@ def second_weight(moments: Tensor, n: Tensor) -> Tensor:
     precision = n / first.minimum(second).maximum(1e-9 * (first + second))
     slope = (precision * (first - both)).nan_to_num(0.0)
     curvature = (precision * (first + second - 2 * both)).nan_to_num(0.0)
-    # Equal weights are no guide where the second errs about three times as much or more.
-    most = (4 * (first / second) ** 2).nan_to_num(0.0)
-    guide = most.clamp_max(0.5)
+    guide = torch.full_like(slope, 0.5)
     if (n_series := n.shape[-1]) > 1:
         pull = 2 * PULL * n_series**0.5
-        of_panel = (slope.sum(-1, keepdim=True) + pull / 2) / (curvature.sum(-1, keepdim=True) + pull)
-        guide = most.minimum(of_panel.clamp(0, 1))
+        guide = ((slope.sum(-1, keepdim=True) + pull / 2) / (curvature.sum(-1, keepdim=True) + pull)).clamp(0, 1)
     return ((slope + 2 * PULL * guide) / (curvature + 2 * PULL)).clamp(0, 1)
 
 
