@@ -262,7 +262,9 @@ def _second_step(state: _State, variance: _Variance) -> tuple[_State, _Variance,
         final = state.refitted(variance.rows)
     power = torch.ones_like(variance.pilot.level)
     for lower in (0.5, 0.0) if options.variance == "auto" else ():
-        overshoots = variance.follows_mean & _overshoots(variance.pilot, score.mean(final.theta))
+        sign = state.model.direction(variance.h)
+        overshoots = _overshoots(variance.pilot.mirrored(sign), sign * score.mean(final.theta))
+        overshoots = overshoots & variance.follows_mean
         if not overshoots.any():
             break
         power = power.masked_fill(overshoots, lower)

@@ -6,9 +6,8 @@ from torchsparse_ts.blocks.background import Background
 from torchsparse_ts.blocks.covariates import affordable_lags
 from torchsparse_ts.blocks.lags import Lags
 from torchsparse_ts.blocks.run_levels import RunLevels
-from torchsparse_ts.core.drift import Linear
 from torchsparse_ts.core.family import Counts, family_of
-from torchsparse_ts.core.run import Run, held
+from torchsparse_ts.core.run import Run
 from torchsparse_ts.data.runs import Runs
 from torchsparse_ts.estimation.options import Options
 from torchsparse_ts.fitting.engine import Engine, fitted, resuming
@@ -30,7 +29,7 @@ class LagFitter:
         wanted = 0 if callable(self.options.drift) else self.lags.max_lag
         lags = affordable_lags(wanted, len(given.values), given.model.exog.shape[1])
         data = search.cleaned(given, covariate_lags=lags)
-        if not self._variance_is_costly(data.run):
+        if not self._searches_unweighted:
             process, plain = search.fitted(self.process, data, self.options)
             return LagResult(data, process, plain, calendar_of(data))
         # The search may fit several times, and the variance model is chosen once, after it.
@@ -40,12 +39,13 @@ class LagFitter:
         plain = process if plain is found else plain
         return LagResult(data, process, plain, calendar_of(data))
 
-    def _variance_is_costly(self, run: Run) -> bool:
-        """That of measurements takes a selection of its own. Counts need their weights in the search too."""
-        is_default = (
-            self.options.is_automatic and self.options.variance == "auto" and self.options.drift is None
+    @property
+    def _searches_unweighted(self) -> bool:
+        """The default variance takes a selection of its own. `INAR` needs its weights in the search too."""
+        options = self.options
+        return (
+            options.is_automatic and options.variance == "auto" and options.drift is None and not self.counts
         )
-        return is_default and not self.counts and not family_of(held(run.values).T, Linear()).discrete
 
     def process(self, run: Run, background: Background, engine: Engine = fitted) -> LagProcess:
         """The fit to a `run` that holds the columns of the `background`."""

@@ -53,11 +53,12 @@ class LagProcess(Process):
     def error_unit(self) -> Tensor:
         """(series, n): in what the errors of fitted rows are compared.
 
-        For counts it is their standard deviation. Else outbreaks alone would set the forecast of quiet times.
+        Where their size follows the mean, it is their standard deviation. Else outbreaks alone would set the
+        forecast of quiet times.
         """
         fit = self.fit
-        is_count = torch.as_tensor(fit.family.lower).view(-1, 1) == 0
-        return fit.variance.sqrt().nan_to_num(1.0).where(is_count, 1.0).expand(fit.batch.numel(), -1)
+        follows_mean = fit.variance_model.follows_mean(fit.fitted, fit.h).view(-1, 1)
+        return fit.variance.sqrt().nan_to_num(1.0).where(follows_mean, 1.0).expand(fit.batch.numel(), -1)
 
     @property
     def uses_covariates(self) -> bool:

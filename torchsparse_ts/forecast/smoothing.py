@@ -146,6 +146,7 @@ class States:
 def period_of(run: Run, calendar: dict[float, str], longest: int) -> int:
     """The calendar's shortest cycle, or else the lag up to `longest` at which changes repeat most."""
     changes = held(run.observed).diff(dim=0)
+    changes = changes[:, changes.std(0) > 0]
     changes = torch.nn.functional.normalize(changes - changes.mean(0), dim=0)
     lags = range(2, min(longest, len(changes)) + 1)
     correlations = {lag: float((changes[lag:] * changes[:-lag]).sum(0).mean()) for lag in lags}

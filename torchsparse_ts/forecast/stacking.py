@@ -15,7 +15,8 @@ PULL = 20.0
 
 def stacked(errors: Tensor) -> Tensor:
     """Weights (series, members) that are not negative and sum to 1, from errors (series, n, members)."""
-    n_series, _, count = errors.shape
+    count = errors.shape[-1]
+    n_series = max(1, int(errors.any(2).any(1).sum()))  # A constant series has no say.
     average = errors.mean(-1, keepdim=True)
     # Where members disagree most, as in outbreaks, the noise is largest too, and the evidence weaker.
     disagreement = (errors - average).square().sum(-1, keepdim=True)
@@ -25,7 +26,7 @@ def stacked(errors: Tensor) -> Tensor:
     identity = torch.eye(count)
     of_panel = _least(squares.sum(0, keepdim=True) / n_series**0.5 + PULL * identity)
     if n_series == 1:
-        return of_panel
+        return of_panel.expand(len(errors), -1)
     away = identity - of_panel.T  # takes weights that sum to 1 to their distance from the panel's
     return _least(squares + PULL * away.T @ away)
 
@@ -39,9 +40,11 @@ def second_weight(moments: Tensor, n: Tensor) -> Tensor:
     slope = (precision * (first - both)).nan_to_num(0.0)
     curvature = (precision * (first + second - 2 * both)).nan_to_num(0.0)
     guide = torch.full_like(slope, 0.5)
-    if (n_series := n.shape[-1]) > 1:
+    if (n_series := int(curvature.any(0).sum())) > 1:
         pull = 2 * PULL * n_series**0.5
-        guide = ((slope.sum(-1, keepdim=True) + pull / 2) / (curvature.sum(-1, keepdim=True) + pull)).clamp(0, 1)
+        guide = ((slope.sum(-1, keepdim=True) + pull / 2) / (curvature.sum(-1, keepdim=True) + pull)).clamp(
+            0, 1
+        )
     return ((slope + 2 * PULL * guide) / (curvature + 2 * PULL)).clamp(0, 1)
 
 

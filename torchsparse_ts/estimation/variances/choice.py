@@ -62,6 +62,9 @@ class BestOfTwo(VarianceModel):
     def follows_mean(self, pilot: Pilot, h: Tensor) -> Tensor:
         return pilot.bounded | h[..., :3].any(-1, keepdim=True)
 
+    def direction(self, h: Tensor) -> Tensor:
+        return RISING.direction(h[..., :3])
+
     def narrowed(self, h: Tensor) -> tuple[VarianceModel, Tensor]:
         if not h[..., 3:].any() and h[..., :3].any():
             return RISING, h[..., :3]

@@ -40,6 +40,10 @@ class VarianceModel:
         """Where the variance is taken to rise with the mean, (..., 1)."""
         return pilot.bounded
 
+    def direction(self, h: Tensor) -> Tensor:
+        """−1 where the variance follows the mean downwards, else 1."""
+        return torch.ones_like(h[..., :1])
+
     @property
     def of_one_output(self) -> "VarianceModel":
         return self
@@ -77,13 +81,25 @@ class Proportional(VarianceModel):
 class Quadratic(VarianceModel):
     """σ² = h₀ + h₁S + h₂S² with h ≥ 0, by least squares reweighted by 1/σ⁴.
 
-    S counts from zero, or `from_bottom`: see `Pilot.bottom`.
+    S counts from zero, or `from_bottom`: see `Pilot.bottom`. If the noise grows as the mean falls, it then
+    counts down from the top, and h₁ and h₂ are stored with a minus sign.
     """
 
     name = "quadratic"
     from_bottom: bool = False
 
     def fit(self, pilot: Pilot) -> Tensor:
+        if not self.from_bottom:
+            return self._rising(pilot)
+        falls = pilot.average((pilot.mean - pilot.average(pilot.mean)) * pilot.squares) < 0
+        sign = torch.where(falls & ~pilot.bounded, -1.0, 1.0)
+        h = self._rising(pilot.mirrored(sign))
+        return torch.cat([h[..., :1], sign * h[..., 1:]], -1)
+
+    def direction(self, h: Tensor) -> Tensor:
+        return torch.where((h < 0).any(-1, keepdim=True), -1.0, 1.0)
+
+    def _rising(self, pilot: Pilot) -> Tensor:
         height, typical = pilot.height(pilot.mean, pilot.bottom if self.from_bottom else 0.0)
         relative = height / typical
         basis = torch.stack([torch.ones_like(relative), relative, relative.square()], -2)
@@ -95,8 +111,10 @@ class Quadratic(VarianceModel):
         return h / typical ** torch.arange(3, device=h.device)
 
     def at(self, pilot: Pilot, h: Tensor, features: Rows, mean: Tensor) -> Tensor:
-        mean = pilot.height(mean, pilot.bottom if self.from_bottom else 0.0)[0]
-        return pilot.floored(h[..., :1] + mean * (h[..., 1:2] + mean * h[..., 2:]))
+        sign = self.direction(h)
+        bottom = pilot.bottom.where(sign > 0, pilot.top) if self.from_bottom else 0.0
+        height = pilot.height(mean, bottom, sign)[0]
+        return pilot.floored(h[..., :1] + sign * height * (h[..., 1:2] + height * h[..., 2:]))
 
 
 class LinearOnSupport(VarianceModel):

@@ -1,6 +1,6 @@
 """A first estimate and its residuals, to which a variance is fitted."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import torch
@@ -63,16 +63,28 @@ class Pilot:
         """The family's least value, or else the least observation, which moves with the data's origin."""
         return self.least(self.design.response).masked_fill(self.bounded, 0.0)
 
-    def height(self, mean: Tensor, origin: Tensor | float) -> tuple[Tensor, Tensor]:
+    @cached_property
+    def top(self) -> Tensor:
+        return -self.least(-self.design.response)
+
+    def height(
+        self, mean: Tensor, origin: Tensor | float, sign: Tensor | float = 1.0
+    ) -> tuple[Tensor, Tensor]:
         """How far `mean` lies above `origin`, kept positive, and how far the fitted means typically do."""
         typical = self.average((self.mean - origin).abs())
         typical = typical.masked_fill(typical == 0, 1.0)
-        return torch.maximum(mean - origin, MEAN_FLOOR * typical), typical
+        return torch.maximum(sign * (mean - origin), MEAN_FLOOR * typical), typical
 
     @property
     def columns(self) -> Tensor:
         """The features that the selected drift depends on, (..., d)."""
         return self.design.drift.columns_used(self.design.features, self.theta * self.support)
+
+    def mirrored(self, sign: Tensor) -> "Pilot":
+        """With the response and its means times `sign` (..., 1)."""
+        return replace(
+            self, design=replace(self.design, response=sign * self.design.response), mean=sign * self.mean
+        )
 
     def floored(self, variance: Tensor) -> Tensor:
         return torch.maximum(variance, VARIANCE_FLOOR * self.level)
