@@ -6,6 +6,7 @@ import pytest
 from torchsparse_ts.blocks.background import KINDS, Background
 from torchsparse_ts.blocks.block import TimeScale
 from torchsparse_ts.blocks.cycle import Cycle
+from torchsparse_ts.blocks.outage import Outage
 from torchsparse_ts.blocks.season import Season
 from torchsparse_ts.blocks.shift import Shift
 from torchsparse_ts.blocks.trend import Trend
@@ -15,6 +16,7 @@ BLOCKS = [
     Season(7.0, 3),
     Cycle(3.0, "steps", None, (1.0, 0.0, -1.0)),
     Trend(0.0, 99.0),
+    Outage(10.0, 11.5),
     Shift(40.0, jump=True),
 ]
 EVERY = np.ones(2, dtype=bool)

@@ -3,6 +3,7 @@
 import numpy as np
 import pandas as pd
 import pytest
+import statsmodels.api as sm
 from scipy.signal import lfilter
 
 import torchsparse_ts as ts
@@ -91,3 +92,41 @@ def test_an_exposure_may_lack_what_the_counts_lack(rng):
     exposure.iloc[20, 1] = 0
     with pytest.raises(ValueError, match="wherever there is a count"):
         ts.INAR(1, shared=True).fit(counts, exposure=exposure)
+
+
+def test_the_outage_of_one_mark_is_listed_and_is_no_excitation(rng, tmp_path):
+    times = rng.uniform(0, 1000, 9000)
+    marks = rng.integers(3, size=9000)
+    kept = (marks != 1) | (times < 400) | (times > 430)
+    model = ts.Hawkes(5).fit(times[kept], marks[kept])
+    assert model.branching_matrix_.max() < 0.1
+    kind, time, size, series = model.background_.loc[0, ["kind", "time", "size", "series"]]
+    assert (kind, time, size, series) == ("outage", pytest.approx(400, abs=2), pytest.approx(30, abs=3), (1,))
+    model.save(tmp_path / "model")
+    assert ts.load(tmp_path / "model").summary().facts["Outage"] == model.summary().facts["Outage"]
+
+
+def test_a_timetable_is_refused_with_its_remedy(rng):
+    minutes = np.sort(rng.choice(np.arange(360, 1380), 60, replace=False))
+    due = pd.Timestamp("2020") + pd.to_timedelta((1440 * np.arange(100)[:, None] + minutes).ravel(), "min")
+    with pytest.raises(ValueError, match=r"timetable.*Round"):
+        ts.Hawkes("1h").fit(due + pd.to_timedelta(rng.exponential(20, len(due)), "s"))
+
+
+def test_the_effect_of_an_intervention_is_that_of_two_way_least_squares(rng):
+    treated = 1.0 * np.outer(np.arange(40) >= 25, np.arange(12) < 5)
+    x = lfilter([1], [1, -0.6], rng.normal(size=(40, 12)), axis=0) + rng.normal(size=(40, 1)) + treated
+    found = ts.Autoregression(1, shared=True).fit(pd.DataFrame(x), {"dose": pd.DataFrame(treated)}).effects()
+    levels = np.c_[np.eye(39).repeat(12, 0), np.tile(np.eye(12)[:, 1:], (39, 1))]
+    clusters = {"groups": np.tile(np.arange(12), 39), "use_correction": False}
+    peer = sm.OLS(x[1:].ravel(), np.c_[treated[1:].ravel(), levels]).fit("pinv", "cluster", clusters)
+    assert found.loc["dose", "estimate"] == pytest.approx(peer.params[0])
+    assert 1 < found.loc["dose", "stderr"] / peer.bse[0] < 1.3
+
+
+def test_a_rate_ratio_is_found_through_a_common_decline(rng):
+    treated = pd.DataFrame(1.0 * np.outer(np.arange(60) >= 40, np.arange(30) < 8))
+    counts = pd.DataFrame(rng.poisson(40 * np.exp(-np.arange(60)[:, None] / 40 - 0.7 * treated)))
+    model = ts.INAR(1, shared=True).fit(counts, {"treated": treated})
+    assert model.effects().loc["treated", "estimate"] == pytest.approx(-0.7, abs=0.1)
+    assert "Rate ratio of treated" in model.summary().facts

@@ -7,8 +7,11 @@ import numpy as np
 from numpy import ndarray
 
 from torchsparse_ts.background.evidence import threshold
+from torchsparse_ts.blocks.block import Block
+from torchsparse_ts.blocks.events.baseline import BaselineTerms
 from torchsparse_ts.blocks.events.bins import COARSE_BINS, Events
 from torchsparse_ts.blocks.events.opening_hours import Closure, OpeningHours
+from torchsparse_ts.blocks.outage import Outage
 
 LEAST_SHARE = 1 / 50  # of its period, so that half an hour a day counts
 LEAST_CYCLES, MOST_CYCLES_PER_EVENT = 3, 10
@@ -121,18 +124,41 @@ def _is_abrupt(closure: Closure, new: float, events: list[Events]) -> bool:
 
 def _holidays(hours: OpeningHours, events: list[Events], max_lag: float, unit: float) -> ndarray:
     """Waits (count, 2) whose open time is far longer than the usual long ones."""
-    times = np.sort(np.concatenate([part.times[part.counted] for part in events]))
+    times, waits, observed = _waits(hours, events, unit)
     clock = hours.clock(times[0], times[-1])
-    waits = np.diff(clock(times)) - unit
-    # A wait between two realisations was not observed.
-    starts, ends = (np.sort([getattr(part, name) for part in events]) for name in ("start", "end"))
-    observed = starts.searchsorted(times[:-1], "right") > ends.searchsorted(times[1:])
     least = min(
         _least_outage(waits[observed], max_lag, unit), _least_holiday(hours, clock, times, observed, unit)
     )
     long = np.flatnonzero(observed & (waits > least))
     margin = unit / 2 or waits[observed].sum() / len(waits)
     return np.column_stack([times[long] + margin, times[long + 1] - margin])
+
+
+def outages_of_marks(
+    baseline: BaselineTerms, events: list[Events], n_marks: int, max_lag: float, unit: float
+) -> dict[Block, ndarray]:
+    """The silences of single marks while others go on, each with a mask of that mark."""
+    found: dict[Block, ndarray] = {}
+    for mark in range(n_marks):
+        own = [part._replace(times=part.times[part.marks == mark]) for part in events]
+        if sum(part.counted.sum() for part in own) <= LEAST_WAITS:
+            continue
+        times, waits, observed = _waits(baseline.hours, own, unit)
+        for long in np.flatnonzero(observed & (waits > _least_outage(waits[observed], max_lag, unit))):
+            # A cell at either end may hold an event.
+            first, last = baseline.positions(times[long : long + 2]) + np.array([0.5, -0.5])
+            if last > first + 1:
+                found[Outage(float(first), float(last))] = np.arange(n_marks) == mark
+    return found
+
+
+def _waits(hours: OpeningHours, events: list[Events], unit: float) -> tuple[ndarray, ndarray, ndarray]:
+    """All times in order, the open time between them, and whether that lies within one realisation."""
+    times = np.sort(np.concatenate([part.times[part.counted] for part in events]))
+    starts = np.sort([part.start for part in events])
+    ends = np.sort([part.end for part in events])
+    observed = starts.searchsorted(times[:-1], "right") > ends.searchsorted(times[1:])
+    return times, np.diff(hours.clock(times[0], times[-1])(times)) - unit, observed
 
 
 def _least_outage(waits: ndarray, max_lag: float, unit: float) -> float:

@@ -17,7 +17,6 @@ from torchsparse_ts.blocks.events.bins import Events
 from torchsparse_ts.core.terms import Group, Terms
 from torchsparse_ts.estimation.linearised import Linearised
 from torchsparse_ts.estimation.probe import Probe
-from torchsparse_ts.estimation.sandwich import variances
 from torchsparse_ts.linalg.rows import Rows
 
 # Events are counted in about this many cells of all marks together, or in more to resolve the hours.
@@ -25,6 +24,7 @@ SEARCHED_CELLS = 2**16
 LEAST_CELLS, MOST_CELLS = 128, 2**21
 CELLS_PER_EVENT = 2
 HOURS = 24
+CELLS_IN_DAY = [count for count in range(1, 1441) if 1440 % count == 0]
 LEAST_OPEN = 0.1  # of a cell that is counted
 
 
@@ -51,15 +51,9 @@ class CellRegression:
     is_lag: Tensor
 
     def probe(self, with_lags: bool) -> Probe:
-        return Probe.regressing(self.model, self._used(with_lags))
-
-    def statistics(self) -> tuple[Terms, Tensor]:
-        """Without the lags, whose place the background may have taken."""
-        fit = self.model.regress(self._used(with_lags=False))
-        return self.terms, fit.spread(fit.coef / variances(fit, "hc3").sqrt())
-
-    def _used(self, with_lags: bool) -> Tensor:
-        return self.terms.kept.expand(len(self.model.response), -1) & (~self.is_lag | with_lags)
+        return Probe.regressing(
+            self.model, self.terms.kept.expand(len(self.model.response), -1) & (~self.is_lag | with_lags)
+        )
 
 
 def cell_length(events: list[Events], n_marks: int, unit: float, in_days: bool) -> float:
@@ -68,11 +62,14 @@ def cell_length(events: list[Events], n_marks: int, unit: float, in_days: bool) 
     n_events = sum(len(part.times) for part in events)
     wanted = max(SEARCHED_CELLS / n_marks, min(in_days * HOURS * time, MOST_CELLS / n_marks))
     length = time / max(LEAST_CELLS, min(wanted, CELLS_PER_EVENT * n_events))
+    if in_days and 1 / max(CELLS_IN_DAY) < length < 1:
+        # Unless cells divide the day, its fine harmonics show at other periods.
+        length = 1 / min(CELLS_IN_DAY, key=lambda count: abs(math.log(count * length)))
     return unit * max(1, round(length / unit)) if unit else length
 
 
 def event_background(
-    baseline: BaselineTerms, events: list[Events], n_marks: int, max_lag: float, calendar: list[float]
+    baseline: BaselineTerms, events: list[Events], n_marks: int, max_lag: float, calendar: dict[float, str]
 ) -> Background:
     """What the counts in cells show beside recent sums, their own and of all marks.
 
@@ -106,12 +103,12 @@ def event_background(
             Linearised(Rows((slopes,)), rates, torch.ones_like(weights), weights), terms, is_lag
         )
 
-    periods = {period / baseline.step: "" for period in calendar if period >= 2 * baseline.step}
+    periods = {
+        period / baseline.step: name for period, name in calendar.items() if period >= 2 * baseline.step
+    }
     setting = Setting(position, periods, replacing=True)
-    found, _ = settled(
-        regression(Background()), regression, setting, CellRegression.probe, CellRegression.statistics
-    )
-    return replace(found, run_levels=baseline.background.run_levels)
+    found, _ = settled(regression(Background()), regression, setting, CellRegression.probe)
+    return replace(baseline.background, parts=baseline.background.parts | found.parts)
 
 
 def _counted(baseline: BaselineTerms, events: Events, n_marks: int, edges: ndarray) -> Counted:

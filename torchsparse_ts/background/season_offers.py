@@ -34,7 +34,12 @@ def cycle_offers(probe: Probe, setting: Setting) -> Iterator[Offer]:
     """The cycles that have more slots than harmonics can draw, or whose length varies."""
     for period, name in setting.calendar.items():
         by_date = name in ("month", "year") and setting.dates is not None
-        is_long = name in ("day", "week") and period % 1 == 0 and period > 2 * MAX_HARMONICS
+        is_long = (
+            name in ("day", "week")
+            and setting.run is not None
+            and period % 1 == 0
+            and period > 2 * MAX_HARMONICS
+        )
         if (by_date or is_long) and LEAST_SLOT_CYCLES * period <= len(setting.position):
             yield _cycle(probe, setting, name if by_date else "steps", period)
             if by_date and name == "year":

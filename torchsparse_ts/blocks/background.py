@@ -10,13 +10,14 @@ from torch import Tensor
 
 from torchsparse_ts.blocks.block import Block
 from torchsparse_ts.blocks.cycle import Cycle
+from torchsparse_ts.blocks.outage import Outage
 from torchsparse_ts.blocks.season import Season
 from torchsparse_ts.blocks.shift import Shift
 from torchsparse_ts.blocks.trend import Trend
 from torchsparse_ts.core.run import Run
 from torchsparse_ts.core.terms import Group, Terms
 
-KINDS: dict[str, type[Block]] = {block.kind: block for block in (Season, Cycle, Trend, Shift)}
+KINDS: dict[str, type[Block]] = {block.kind: block for block in (Season, Cycle, Trend, Shift, Outage)}
 AnyBlock = TypeVar("AnyBlock", bound=Block)
 
 
@@ -44,10 +45,6 @@ class Background:
 
     def of_kind(self, kind: type[AnyBlock]) -> list[AnyBlock]:
         return [part for part in self.parts if isinstance(part, kind)]
-
-    def unanchored(self, calendar: Iterable[float]) -> list[Block]:
-        """The seasons whose period was estimated. Their phase may slip beyond the record."""
-        return [part for part in self.of_kind(Season) if part.period % 1 and part.period not in calendar]
 
     def with_factor(self, weights: Tensor) -> "Background":
         earlier = () if self.loadings is None else self.loadings.T

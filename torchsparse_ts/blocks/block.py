@@ -3,11 +3,10 @@
 import re
 from collections.abc import Callable
 from dataclasses import asdict, dataclass
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar
 
 import numpy as np
 
-NEEDLESS_T = 2.0
 MOST_DAYS_IN_HOURS = 4
 
 
@@ -91,14 +90,6 @@ class Block:
     def absorbing(self, other: "Block") -> "Block | None":
         """The one block that stands for both, if this can take the `other` over."""
         return self if other == self else None
-
-    def strength(self, t: np.ndarray) -> np.ndarray:
-        """For each target, from its terms' |t| (targets, m). Below `NEEDLESS_T` it may lose the block."""
-        return t[:, 0]
-
-    def trimmed(self, t: np.ndarray) -> Self:
-        """Without the terms that no target needs."""
-        return self
 
     def stored(self) -> dict[str, Any]:
         return asdict(self)

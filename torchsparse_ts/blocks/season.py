@@ -6,7 +6,7 @@ from typing import ClassVar
 
 import numpy as np
 
-from torchsparse_ts.blocks.block import NEEDLESS_T, Block, Finding, TimeScale
+from torchsparse_ts.blocks.block import Block, Finding, TimeScale
 
 
 @dataclass(frozen=True)
@@ -54,15 +54,6 @@ class Season(Periodic):
         ratio = self.period / other.period
         is_multiple = abs(ratio - round(ratio)) < 1e-9
         return self if is_multiple and round(ratio) * other.harmonics <= self.harmonics else None
-
-    def strength(self, t: np.ndarray) -> np.ndarray:
-        """A target keeps a season that it has once shown."""
-        return np.full(len(t), np.inf)
-
-    def trimmed(self, t: np.ndarray) -> "Season":
-        last_harmonic = t[:, 2 * (self.harmonics - 1) :]
-        is_needless = np.square(last_harmonic).sum(1).max() < NEEDLESS_T**2
-        return replace(self, harmonics=self.harmonics - 1) if self.harmonics > 1 and is_needless else self
 
 
 def harmonics_of(

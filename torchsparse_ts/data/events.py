@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import torch
+from scipy.ndimage import uniform_filter1d
 
 from torchsparse_ts.data.clock import Clock, on_wall
 from torchsparse_ts.data.foreign import as_pandas
@@ -19,6 +20,9 @@ SECONDS = 86_400
 HEAPED_SHARE, HEAPED_RATIO = 0.05, 20
 # Sorted times on the clock, each mark's position, sizes or zeros, and the start and end of the window.
 Realisation = tuple[np.ndarray, np.ndarray, np.ndarray, float, float]
+# A timetable makes events share a minute of the day this much more often than chance, and by this z.
+TIMETABLE, TIMETABLE_Z = 1.0, 8.0
+MINUTES, CELLS_PER_HOUR = 1440, 3
 
 
 def read_events(
@@ -125,6 +129,28 @@ def wall_times(clock: Clock, times: np.ndarray) -> np.ndarray:
     if not getattr(clock.origin, "tz", None):
         return times
     return np.asarray((on_wall(clock.labels(times)) - on_wall(clock.origin)) / pd.Timedelta(days=1))
+
+
+def refuse_timetable(days: np.ndarray, shortest_lag: float) -> None:
+    """A rate that leaps within the hour, at the same times each day, would pass for excitation.
+
+    Pairs of events from different days are counted in cells of the `shortest_lag`, against a running mean.
+    """
+    n_cells = min(MINUTES, round(1 / shortest_lag))
+    if n_cells < CELLS_PER_HOUR * 24:
+        return
+    day, cell = np.divmod(np.floor(days * n_cells + 1e-6).astype(int), n_cells)
+    # A burst counts once.
+    counts = np.bincount(np.unique((day - day.min()) * n_cells + cell) % n_cells, minlength=n_cells)
+    smooth = uniform_filter1d(counts.astype(float), n_cells // 24, mode="wrap")
+    by_chance = smooth @ smooth
+    excess = counts @ (counts - 1.0) - by_chance
+    if excess > max(TIMETABLE * by_chance, TIMETABLE_Z * np.sqrt(2 * by_chance + n_cells)):
+        raise ValueError(
+            "These events keep to a timetable: they recur at the same minutes of each day, which would look "
+            "like excitation. Round the times to whole hours or days, or pass deterministic=None if you want "
+            "the kernels to describe the timetable."
+        )
 
 
 def refuse_heaped(days: np.ndarray) -> None:

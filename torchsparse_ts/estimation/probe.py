@@ -7,6 +7,7 @@ from functools import cached_property
 from typing import Any, NamedTuple
 
 import torch
+from scipy.fft import next_fast_len
 from torch import Tensor
 from torch.nn.functional import pad
 
@@ -22,7 +23,7 @@ from torchsparse_ts.linalg.kernels import product
 from torchsparse_ts.linalg.matrix import padded, weighted_gram
 from torchsparse_ts.linalg.nested import Matrices
 from torchsparse_ts.linalg.power import irregular, power_iteration
-from torchsparse_ts.linalg.rows import CACHED_ELEMENTS, Rows
+from torchsparse_ts.linalg.rows import CACHED_ELEMENTS, Rows, apply
 from torchsparse_ts.linalg.small import lower_inverse, whitening
 
 # A column of which the fit leaves less than this share adds nothing but rounding.
@@ -140,20 +141,20 @@ class Probe:
     def inflation(self, columns: Tensor) -> Tensor:
         """By what factors (d, 2) uneven and serially dependent noise overstate the gain of `columns`."""
 
-        def work(probe: Probe, span: slice) -> Tensor:
-            effects, directions = probe._directions(columns if columns.ndim == 2 else columns[span])
-            fitted = (effects.unsqueeze(1) @ directions)[:, 0]
-            both = torch.stack([fitted, probe.residual - fitted])
-            both = both / both.norm(dim=-1, keepdim=True)
-            uneven = both.prod(0).square().sum(-1) * (probe.root > 0).sum(-1)
-            # Bartlett's window, on the products of the two autocorrelations.
-            n = fitted.shape[1]
-            reach = min(n - 1, round(2 * n ** (1 / 3)))
-            shared = torch.fft.irfft(torch.fft.rfft(both, 2 * n).abs().square())[..., 1 : reach + 1].prod(0)
-            serial = 1 + 2 * shared @ bartlett_window(torch.arange(1, reach + 1).double(), reach + 1)
-            return torch.stack([uneven, serial], 1).nan_to_num(1.0)
-
-        return self.by_targets(work, columns.shape[-2])
+        effects, change, overlap = self._swept(columns)
+        coef = apply(change.mT, effects.nan_to_num(0.0))
+        fitted = apply(columns.mT, coef) * self.root - apply(self.basis.mT, apply(overlap.mT, coef))
+        both = torch.stack([fitted, self.residual - fitted])
+        both = both / both.norm(dim=-1, keepdim=True)
+        uneven = both.prod(0).square().sum(-1) * (self.root > 0).sum(-1)
+        # Bartlett's window, on the products of the two autocorrelations.
+        n = fitted.shape[1]
+        reach = min(n - 1, round(2 * n ** (1 / 3)))
+        length = next_fast_len(n + reach, real=True)
+        power = torch.view_as_real(torch.fft.rfft(both, length)).square().sum(-1)
+        shared = torch.fft.irfft(power, length)[..., 1 : reach + 1].prod(0)
+        serial = 1 + 2 * shared @ bartlett_window(torch.arange(1, reach + 1).double(), reach + 1)
+        return torch.stack([uneven, serial], 1).nan_to_num(1.0)
 
     def absorbing(self, columns: Tensor, targets: Tensor) -> "Probe":
         """With `columns` added for the `targets` (d,)."""

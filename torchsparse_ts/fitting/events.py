@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from scipy import special
 
-from torchsparse_ts.background.event_closures import opening_hours
+from torchsparse_ts.background.event_closures import opening_hours, outages_of_marks
 from torchsparse_ts.background.event_search import cell_length, event_background
 from torchsparse_ts.background.factors import LEAST_SERIES
 from torchsparse_ts.blocks.background import Background
@@ -16,7 +16,7 @@ from torchsparse_ts.blocks.events.baseline import BaselineTerms
 from torchsparse_ts.blocks.events.cells import has_room_for_levels
 from torchsparse_ts.blocks.events.opening_hours import OpeningHours
 from torchsparse_ts.core.family import Gaussian
-from torchsparse_ts.data.events import read_covariates, refuse_heaped, wall_times
+from torchsparse_ts.data.events import read_covariates, refuse_heaped, refuse_timetable, wall_times
 from torchsparse_ts.data.foreign import as_timed
 from torchsparse_ts.data.levels import levels_of
 from torchsparse_ts.estimation.design_fit import DesignFit
@@ -112,13 +112,17 @@ class EventFitter:
         dated = log.clock.in_days
         unit = log.blocks.unit
         if dated and unit < 1 / 2:
-            refuse_heaped(wall_times(log.clock, np.concatenate([part.times for part in log.windows])))
+            shown = wall_times(log.clock, np.concatenate([part.times for part in log.windows]))
+            refuse_heaped(shown)
+            refuse_timetable(shown, max(unit, log.blocks.lags[1]))
         calendars = ([day * days for days in CALENDAR] for day in ((1,) if dated else DAYS))
         hours = opening_hours(varying.hours, log.windows, calendars, log.max_lag, unit)
         varying = replace(varying, hours=hours)
         if not for_background:
             return varying
-        calendar = list(CALENDAR if dated else {closure.period for closure in hours.closures})
+        calendar = CALENDAR if dated else {closure.period: "" for closure in hours.closures}
+        outages = outages_of_marks(varying, log.windows, len(log.marks), log.max_lag, unit)
+        varying = replace(varying, background=replace(varying.background, parts=outages))
         found = event_background(varying, log.windows, len(log.marks), log.max_lag, calendar)
         return replace(varying, background=found).refined(unit)
 

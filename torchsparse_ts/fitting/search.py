@@ -89,10 +89,6 @@ class Search:
             lambda found: fit(found.added_to(run), found),
             setting,
             lambda each, links: Probe.of(each.fit, links),
-            lambda each: (
-                each.fit.terms,
-                each.estimate.by_target(each.estimate.theta / each.estimate.theta_stderr),
-            ),
         )
         return process, plain
 

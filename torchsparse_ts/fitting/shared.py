@@ -187,7 +187,6 @@ def _with_background(plain: Pooled, setting: Setting) -> Pooled:
             refit,
             setting,
             lambda each, _: probe(each.fit),
-            lambda each: (each.fit.terms, each.fit.theta / each.fit.theta_stderr),
             (start.background, start),
         )
         return found

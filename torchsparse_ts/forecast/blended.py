@@ -49,7 +49,7 @@ class Blended(Process):
         """`named` are the seasons that the user asked for."""
         recent = run.last(RECENT_ROWS + lags.memory)
         period = period_of(recent, calendar, lags.memory)
-        cycles = [*named, *(part for part in lags.background.of_kind(Periodic) if part not in lags.ignored)]
+        cycles = [*named, *lags.background.of_kind(Periodic)]
         others = [cycle for cycle in cycles if period % cycle.period]
         smoother = Smoother.of(recent, period, FixedCycles.of(others, run))
         used = lags.fit.design.frequency.expand(len(run.series), -1)[:, -RECENT_ROWS:].T > 0

@@ -9,7 +9,6 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
-from torchsparse_ts.blocks.block import Block
 from torchsparse_ts.core.family import Counts
 from torchsparse_ts.core.run import Run
 from torchsparse_ts.core.within_runs import run_means
@@ -68,7 +67,7 @@ class Combined(LagProcess):
     """The `sparse` mean and the dense members, with these `weights` (series, members).
 
     The members add up to coefficients on a series' `own` lags and the panel's `mean` lags, both (lags,
-    series) in time order, and on the `carried` columns (series, c), among which the `ignored` blocks are not.
+    series) in time order, and on the `carried` columns (series, c).
 
     Coefficients err by `root` times standard normals, for a unit of noise. A path keeps its own `errors`,
     which act on lags within the `reach` (2, series) that was seen, so that they cannot make it explode.
@@ -78,7 +77,6 @@ class Combined(LagProcess):
 
     sparse: LagProcess
     inputs: Inputs
-    ignored: list[Block]
     weights: Tensor
     own: Tensor
     mean: Tensor
@@ -92,7 +90,7 @@ class Combined(LagProcess):
     errors: tuple[Tensor, Tensor] | None = None
 
     @classmethod
-    def of(cls, sparse: LagProcess, run: Run, ignored: list[Block]) -> "Combined":
+    def of(cls, sparse: LagProcess, run: Run) -> "Combined":
         """From the `run` that was fitted."""
         fit = sparse.fit
         inputs = Inputs.of(sparse, run)
@@ -108,7 +106,7 @@ class Combined(LagProcess):
         response = fit.design.response.expand(count, -1)[:, ::every]
         mean, features = sparse.expected(windows, run, rows)
         lags = inputs.lags(windows, run.run_index[rows])
-        carried = _carried(sparse, features, run, rows, ignored)
+        carried = _carried(sparse, features, run, rows)
         standardised = inputs.standardised(response.T, run.run_index[rows]).T
 
         def weighted(root: Tensor) -> Samples:
@@ -141,7 +139,6 @@ class Combined(LagProcess):
             has_law=sparse.has_law,
             sparse=sparse,
             inputs=inputs,
-            ignored=ignored,
             weights=weights,
             own=coef[:, :memory].T.flip(0),
             mean=coef[:, memory:].T.flip(0),
@@ -197,7 +194,7 @@ class Combined(LagProcess):
         run_index = run.run_index[rows]
         inputs = self.inputs
         lags = inputs.in_time_order(windows, run_index)
-        carried = _carried(self.sparse, features, run, rows, self.ignored)
+        carried = _carried(self.sparse, features, run, rows)
         dense = torch.linalg.vecdot(lags, self.own, dim=1).T + apply(carried, self.carried)
         if len(self.mean):
             dense += (lags.mean(2) @ self.mean).T
@@ -231,9 +228,9 @@ class Combined(LagProcess):
         return mean.minimum(1 - LEAST_SHARE * (1 - inside)) if family.upper == 1 else mean
 
 
-def _carried(sparse: LagProcess, features: Rows, run: Run, rows: slice, ignored: list[Block]) -> Tensor:
+def _carried(sparse: LagProcess, features: Rows, run: Run, rows: slice) -> Tensor:
     """The columns that every member fits with no penalty. The last is a constant."""
-    return pad(sparse.beside_lags(features, run, rows, ignored), (0, 1), value=1.0)
+    return pad(sparse.beside_lags(features, run, rows), (0, 1), value=1.0)
 
 
 def _lost_persistence(sparse: LagProcess, dense: Tensor, share: Tensor) -> Tensor | float:

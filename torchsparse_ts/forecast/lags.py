@@ -7,7 +7,6 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from torchsparse_ts.blocks.block import Block
 from torchsparse_ts.blocks.lags import Lags
 from torchsparse_ts.blocks.shared_lags import SharedMean
 from torchsparse_ts.core.drift import Exponential
@@ -65,12 +64,10 @@ class LagProcess(Process):
         is_covariate = np.isin(self.fit.terms.group, (Group.EXOG, Group.EXOG_LAG))
         return bool((self.fit.active.numpy() & is_covariate).any())
 
-    def beside_lags(self, features: Rows, run: Run, rows: slice, ignored: list[Block]) -> Tensor:
-        """(series, n, c): the covariates, factors and blocks not `ignored` that each series' mean uses."""
+    def beside_lags(self, features: Rows, run: Run, rows: slice) -> Tensor:
+        """(series, n, c): the covariates, functions of time and factors that each series' mean uses."""
         first = features.n_columns - run.covariates.shape[1] - self.memory * self.background.n_factors
-        used = self._columns_used.expand(len(run.series), -1)[:, first:].clone()
-        for block, span in self.background.spans(run.covariate_terms).items():
-            used[:, span] &= block not in ignored
+        used = self._columns_used.expand(len(run.series), -1)[:, first:]
         filled, slots = used.char().topk(int(used.sum(1).max()))
         origin = self.fit.design.features.first[0, first:]
         columns = features.rowwise(lambda _, chunk: (chunk[:, first:] - origin).T)
@@ -124,7 +121,7 @@ class SharedProcess(LagProcess):
     def uses_covariates(self) -> bool:
         return self.has_covariates
 
-    def beside_lags(self, features: Rows, run: Run, rows: slice, ignored: list[Block]) -> Tensor:
+    def beside_lags(self, features: Rows, run: Run, rows: slice) -> Tensor:
         return self.shared.background(run, rows).expand(-1, features.n_rows).unsqueeze(-1)
 
     def unknown(self, run: Run) -> Tensor:

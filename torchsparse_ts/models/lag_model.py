@@ -88,6 +88,15 @@ class LagModel(SeriesModel[LagResult]):
             raise ValueError("A graph needs a panel of at least two series.")
         return graph_table(result.series, *result.graph(fdr), fdr)
 
+    def effects(self, alpha: float = 0.05) -> pd.DataFrame:
+        """With `shared=True`, the effect of each covariate that differs by series, as an intervention does.
+
+        It is a difference in differences: each series against its own level, and against the others at the
+        same time. For counts it is the logarithm of a rate ratio. Errors are clustered by series. The columns
+        are `estimate`, `stderr`, `lower`, `upper` and `p_value`.
+        """
+        return self._fitted().effects(alpha)
+
     def impulse_response(
         self, shock: Any, steps: int, alpha: float = 0.05, *, cumulative: bool = False
     ) -> pd.DataFrame:

@@ -5,6 +5,7 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import torch
 
 from torchsparse_ts.blocks.season import Season
@@ -55,6 +56,9 @@ class LagResult(SeriesResult):
         lagged, now, is_directed = graph_of(panel, process.memory, fdr, self.fit.solver)
         return Graph(lagged * ~self.twins, now, is_directed)
 
+    def effects(self, alpha: float) -> pd.DataFrame:
+        raise ValueError("effects() needs shared=True, and a covariate that differs by series.")
+
     def combined(self, process: Process, in_time: bool = True) -> Process:
         blend = self._blended if process is self.process else self._blended_plain
         return blend if in_time else blend.timeless
@@ -72,6 +76,6 @@ class LagResult(SeriesResult):
             return process
         run = self.fitted_run(process)
         with torch.no_grad():
-            lags = Combined.of(process, run, process.background.unanchored(self.calendar))
+            lags = Combined.of(process, run)
         named = [Season(*item) for item in self.data.layout.named if not isinstance(item, str)]
         return Blended.of(lags, run, self.calendar, named) if Blended.suits(lags) else lags

@@ -6,13 +6,17 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import torch
+from scipy import stats
 
+from torchsparse_ts.core.estimates import require_alpha
 from torchsparse_ts.core.run import Run
 from torchsparse_ts.core.terms import Group
 from torchsparse_ts.data.network import Exposure, flat_covariates
 from torchsparse_ts.data.runs import Runs
 from torchsparse_ts.data.tables import as_tensor
 from torchsparse_ts.estimation.shared_fit import SharedFit
+from torchsparse_ts.estimation.two_way import Effects, two_way_effects
 from torchsparse_ts.forecast.lags import SharedProcess
 from torchsparse_ts.forecast.paths import Process
 from torchsparse_ts.report.summary import Summary
@@ -58,6 +62,28 @@ class SharedResult(LagResult):
         index = pd.MultiIndex.from_product([[ALL], fit.terms.name[at]], names=["target", "term"])
         return pd.DataFrame({"coef": fit.theta[at].numpy()} | columns, index)
 
+    def effects(self, alpha: float) -> pd.DataFrame:
+        """Of the covariates that differ by series and in time."""
+        require_alpha(alpha)
+        design = self.estimate.design
+        terms = design.terms[np.arange(len(design.terms)) >= len(design.lags)]
+        given = np.flatnonzero(terms.group == Group.EXOG)
+        found = Effects(*torch.zeros(3, 0))
+        if len(given):
+            found = two_way_effects(
+                design.response, design.covariates[given], design.frequency, design.exposure
+            )
+        estimate, stderr, freedom = (part.numpy() for part in found)
+        margin = stats.t.isf(alpha / 2, freedom) * stderr
+        columns = {
+            "estimate": estimate,
+            "stderr": stderr,
+            "lower": estimate - margin,
+            "upper": estimate + margin,
+            "p_value": 2 * stats.t.sf(np.abs(estimate) / stderr, freedom),
+        }
+        return pd.DataFrame(columns, pd.Index(terms.name[given], name="term"))[np.isfinite(estimate)]
+
     def summary(self, title: str, table: pd.DataFrame, selected: str, alpha: float, method: str) -> Summary:
         table = pd.concat([self.shared_table(alpha), table])
         summary = super().summary(title, table, selected, alpha, method)
@@ -65,6 +91,14 @@ class SharedResult(LagResult):
             f"Rows of {ALL} are shared by all series, with errors clustered by time. The others come on top."
         )
         facts = {name: value for name, value in summary.facts.items() if name != "Weights"}
+        effects = self.effects(alpha)[["estimate", "lower", "upper"]]
+        kind = "Effect" if self.exposure is None else "Rate ratio"
+        for name, (estimate, lower, upper) in (
+            effects if self.exposure is None else np.exp(effects)
+        ).iterrows():
+            facts[f"{kind} of {name}"] = (
+                f"{estimate:.3g} [{lower:.3g}, {upper:.3g}], against the other series"
+            )
         return Summary(title, facts, summary.table, (note, *summary.notes))
 
     def asked_for(self, terms: Any, alpha: float, method: str) -> pd.DataFrame:

@@ -7,8 +7,9 @@ from typing import NamedTuple
 import numpy as np
 from numpy import ndarray
 
-from torchsparse_ts.blocks.block import Finding, TimeScale, time_in_words
+from torchsparse_ts.blocks.block import Finding, TimeScale
 from torchsparse_ts.blocks.closed_slots import described_closure
+from torchsparse_ts.blocks.outage import described_silence
 from torchsparse_ts.estimation.events.record import clock_within
 from torchsparse_ts.linalg.checks import require_memory
 from torchsparse_ts.linalg.devices import CPU
@@ -74,8 +75,9 @@ class OpeningHours:
             lost = usual.open_spans(low, high)
             lengths = np.diff(lost)[:, 0]
             time = scale.label(lost[(lengths > lengths.max() / 2).argmax(), 0] + unit / 2)
-            line = f"for {scale.length_in_words(lengths.sum())} of open time, from {time_in_words(time)} on"
-            findings.append(Finding("holiday" if self.closures else "outage", lengths.sum(), line, time=time))
+            findings.append(
+                described_silence("holiday" if self.closures else "outage", lengths.sum(), time, scale)
+            )
         return findings
 
     def clock(self, low: float, high: float) -> Callable[[ndarray], ndarray]:

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import torch
 from numpy import ndarray
+from scipy import special
 from scipy.optimize import minimize_scalar
 from torch import Tensor
 
@@ -21,6 +22,7 @@ from torchsparse_ts.estimation.events.selection import Selected, Selector
 from torchsparse_ts.linalg.devices import CPU
 
 MAX_SIZE_EFFECT = 3.0  # for each standard deviation of the sizes
+UNLINKED = (0.1, 0.4)  # quantiles of all pairs, between which none is taken to be linked
 SIZE_STEP, SIZE_ROUNDS = 0.02, 2
 
 
@@ -238,7 +240,7 @@ class EventFit(Fit):
             for source in np.flatnonzero((each.sources | kept)[: len(z)]):
                 row[source] = selector.tested(point, each.sources, int(source))[1]
             chances[:] = scores.p_value(row, selector.signed)
-        return z, p_value
+        return z, _against_the_weakest(p_value) if self.problem.record.common else p_value
 
     @property
     def common(self) -> ndarray:
@@ -263,6 +265,14 @@ class EventFit(Fit):
         n_main = self.terms.n_main
         more[:n_main] = np.isin(self.terms.source[:n_main], self.terms.source[involved])
         return self.problem.joint(point().freed(self.problem.widened(more)))
+
+
+def _against_the_weakest(p_value: ndarray) -> ndarray:
+    """Efron's (2004) empirical null. Input that reaches marks unequally spreads the z of unlinked pairs."""
+    z = -special.ndtri(p_value.clip(np.finfo(float).tiny, 1 - 1e-12))
+    low, high = np.quantile(z[~np.eye(len(z), dtype=bool)], UNLINKED)
+    spread = max(1.0, (high - low) / np.ptp(special.ndtri(UNLINKED)))
+    return np.maximum(p_value, special.ndtr(-z / spread)) if spread > 1 else p_value
 
 
 def _stacked(parts: Any) -> Tensor:

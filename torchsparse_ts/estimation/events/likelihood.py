@@ -40,7 +40,8 @@ class Cells(NamedTuple):
 
 def bent(linear: ndarray, knee: ndarray | float) -> tuple[ndarray, ndarray]:
     """The baseline, which is `linear` above the knee and exponential below; and its slope."""
-    slope = np.exp(np.minimum(linear / knee - 1, 0.0))
+    depth = linear / knee - 1
+    slope = np.exp(depth, out=np.ones_like(depth), where=depth < 0)
     return np.maximum(linear, knee * slope), slope
 
 
@@ -124,7 +125,7 @@ class UsedTerms:
         kernel = index[index < count]
         others = index[index >= count] - count
         self.sums = target.sums.T[kernel].astype(float)
-        self.columns = target.cells.columns[:, others]
+        self.columns = target.cells.columns.take(others, 1)
         self.exposure = target.exposure[kernel]
         self.sampled = None if target.sampled is None else target.sampled[:, kernel].astype(float)
         self.cell = target.cell
@@ -224,10 +225,13 @@ class Evaluation:
             slopes = self.slopes(slice(start, start + CHUNK_ROWS))
             score = score + slopes.sum(1)
             information = information + slopes @ slopes.T
-        low = self.baseline[1] < 1
-        score[count:] += terms.prior * terms.time / self.baseline[0].clip(terms.knee) @ terms.columns
-        curvature = (terms.time * self.baseline[1])[low] / terms.knee
-        information[count:, count:] += terms.columns[low].T * curvature @ terms.columns[low]
+        if terms.prior:
+            score[count:] += terms.prior * terms.time / self.baseline[0].clip(terms.knee) @ terms.columns
+        low = np.flatnonzero(self.baseline[1] < 1)
+        bent_columns = (
+            terms.columns[low] * np.sqrt(terms.time[low] * self.baseline[1][low] / terms.knee)[:, None]
+        )
+        information[count:, count:] += bent_columns.T @ bent_columns
         return score, information + np.diag((information.diagonal() == 0) / terms.target.rate**2)
 
     def step(self) -> ndarray:

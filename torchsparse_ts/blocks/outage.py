@@ -1,0 +1,36 @@
+"""A span in which one mark of an event log was not recorded."""
+
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+import numpy as np
+
+from torchsparse_ts.blocks.block import Block, Finding, TimeScale, time_in_words
+
+
+@dataclass(frozen=True)
+class Outage(Block):
+    """It is −1 from position `first` to `last`, so that its coefficient takes the baseline away."""
+
+    kind: ClassVar[str] = "outage"
+    first: float
+    last: float
+
+    def columns(self, position: np.ndarray) -> dict[str, np.ndarray]:
+        return {
+            f"outage from step {self.first:.12g}": -1.0 * ((position > self.first) & (position < self.last))
+        }
+
+    def described(self, size: float, scale: TimeScale) -> Finding:
+        length = (self.last - self.first) * scale.step
+        return described_silence(self.kind, length, scale.label(self.first), scale)
+
+    @property
+    def subject(self) -> float:
+        return self.first
+
+
+def described_silence(kind: str, length: float, start: Any, scale: TimeScale) -> Finding:
+    """`length` counts only the time that would have been open."""
+    line = f"for {scale.length_in_words(length)}, from {time_in_words(start)} on"
+    return Finding(kind, length, line, time=start)
