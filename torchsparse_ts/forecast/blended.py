@@ -162,6 +162,7 @@ def _record(lags: Combined, smoother: Smoother, run: Run, used: Tensor, steps: i
         counted = (
             used[step::every] & (run.age[rows] >= memory + step).unsqueeze(1) & errors.isfinite().all(-1)
         )
+        counted &= used[::every][: len(actual)]  # The lags at the origin were all there.
         errors = errors.where(counted.unsqueeze(-1), 0.0)
         products.append(torch.einsum("nsa,nsb->sab", errors, errors))
         counts.append(counted.sum(0))
