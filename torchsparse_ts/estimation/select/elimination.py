@@ -7,8 +7,6 @@ from numpy import ndarray
 
 from torchsparse_ts.linalg.compiler import entry_point, ready
 
-# A swept sandwich holds the first fit's residuals, so it drops no term above this share of its cutoff.
-STALE = 0.8
 SIGNATURE = (
     "(f8[:, ::1], f8[:, :, ::1], f8[:, :, ::1], f8[::1], f8[::1], f8[:, ::1], "
     "b1[:, ::1], b1[:, ::1], b1[:, ::1], f8[:, ::1])"
@@ -78,14 +76,13 @@ def _eliminate(
         for n_dropped in range(len(coef)):
             weakest = -1
             least = math.inf
-            needed = STALE if len(sandwich) > 0 and n_dropped > 0 else 1.0
             for term in range(len(coef)):
                 variance = inverse[term, term] * mean_square / (freedoms[problem] + n_dropped)
                 if len(sandwich) and not sandwich[term, term] <= variance:
                     variance = sandwich[term, term]
                 size = coef[term] if positive[problem, term] else abs(coef[term])
                 margin = size / (math.sqrt(variance) * cutoffs[problem, term])
-                if settled[problem, term] or margin > needed:
+                if settled[problem, term] or margin > 1:
                     continue
                 order = 0.0 if math.isnan(margin) else margin
                 if preferred[problem, term]:

@@ -41,10 +41,10 @@ def prune(fit: Regression, rule: Rule, cov_type: str) -> Regression:
 
     t uses the larger of the classical and the sandwich error, and keeps its sign for `positive` terms.
     """
-    # A term that fails with the classical error fails anyway, so those go first, with no pass over the data.
-    if rule.leader is None and (dropped := _failing_terms(fit, rule.for_slots(fit), None)).any():
-        fit = _without(dropped, fit, rule)
     while True:
+        # A term that fails with the classical error fails anyway. Those go first, with no pass over the data.
+        if rule.leader is None and (dropped := _failing_terms(fit, rule.for_slots(fit), None)).any():
+            fit = _without(dropped, fit, rule)
         slots = rule.for_slots(fit)
         if slots.leader is None:
             dropped = _failing_terms(fit, slots, covariance(fit, cov_type))
@@ -77,7 +77,7 @@ def _failing_terms(fit: Regression, slots: Rule, sandwich: Tensor | None) -> Ten
         None if sandwich is None else sandwich.numpy(),
         mean_square.numpy(),
         freedom.numpy(),
-        _cutoffs(slots, inverse).numpy(),
+        (_handicapped(slots, inverse) if sandwich is None else slots.cutoff).numpy(),
         slots.kept.numpy(),
         slots.positive.numpy(),
         slots.preferred.numpy(),
@@ -85,8 +85,8 @@ def _failing_terms(fit: Regression, slots: Rule, sandwich: Tensor | None) -> Ten
     return torch.from_numpy(dropped)
 
 
-def _cutoffs(slots: Rule, inverse: Tensor) -> Tensor:
-    """With the `HANDICAP` of the stand-ins for preferred terms."""
+def _handicapped(slots: Rule, inverse: Tensor) -> Tensor:
+    """The cutoffs of the classical t, which are higher for the stand-ins of preferred terms."""
     contested = slots.preferred & ~slots.kept
     if not contested.any():
         return slots.cutoff
