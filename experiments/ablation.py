@@ -29,6 +29,7 @@ RULES: dict[str, tuple[str, Any]] = {
     "sidebands": ("background.season_offers.SIDEBAND", 0.0),
     "whole periods are likelier": ("background.season_offers.WHOLE_DISCOUNT", 0.0),
     "the spectrum around a peak": ("background.season_offers._level_around", lambda *_: 1.0),
+    "a peak must beat the own lags": ("background.setting.Setting.own_lags", None),
     "inflation of gains": (
         "estimation.probe.Probe.inflation",
         lambda probe, _: torch.ones(len(probe.root), 2),

@@ -36,7 +36,7 @@ def test_closed_days_do_not_hide_the_lags(rng):
     assert model.coef_[0] == pytest.approx(0.6, abs=0.08)
     assert (model.predict(sales)[SUNDAY] == 0).all()
     assert np.isfinite(model.log_likelihood(sales)[3:]).all()
-    assert "for 1 steps in every week" in repr(model.summary())
+    assert "for 1 step in every week" in repr(model.summary())
 
 
 def test_zeros_that_a_covariate_explains_or_that_last_are_data(rng):
@@ -131,3 +131,20 @@ def test_a_promotion_leaves_the_lag_its_size_and_has_a_response(rng):
     for cumulative, truth in ((False, [10, 0, 0]), (True, [10, 10, 10])):
         table = model.impulse_response("promotion", 2, alpha=0.01, cumulative=cumulative)
         assert ((table["lower"] < truth) & (table["upper"] > truth)).all()
+
+
+def test_a_code_that_recurs_each_night_is_a_gap(rng):
+    hours = pd.date_range("2020", periods=1000, freq="h")
+    sensors = pd.DataFrame(rng.normal([100, 20], [30, 3], (1000, 2)), hours, ["gas", "heat"])
+    sensors.loc[hours.hour == 3, "gas"] = -200
+    sensors.iloc[500:510] = -200
+    model = ts.Autoregression(2).fit(sensors)
+    assert model.background_.empty
+    assert model.forecast(24)["mean"].min() > 0
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_a_peak_near_the_year_is_the_year(seed):
+    days = pd.date_range("2012", periods=1500)
+    x = np.sin(2 * np.pi * np.arange(1500) / 358) + 0.5 * np.random.default_rng(seed).normal(size=1500)
+    assert ts.Autoregression(2).fit(pd.Series(x, days)).background_["period"].tolist() == [365.25]

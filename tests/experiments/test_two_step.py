@@ -3,6 +3,7 @@
 import argparse
 import sys
 import time
+from pkgutil import resolve_name
 
 import numpy as np
 import pandas as pd
@@ -12,8 +13,8 @@ import torch
 from statsmodels.tsa.ar_model import ar_select_order
 
 import torchsparse_ts as ts
-from experiments import common, messy_data, rates, real_data
-from experiments.benchmarks import fits, gpu, scaling, solver, tables
+from experiments import ablation, common, messy_data, rates, real_data
+from experiments.benchmarks import drifts, fits, gpu, scaling, solver, tables
 from experiments.benchmarks import hawkes as hawkes_speed
 from experiments.two_step import (
     background,
@@ -29,6 +30,7 @@ from experiments.two_step import (
     network,
     nonlinear,
     paper_tables,
+    real_logs,
     spurious,
 )
 from experiments.two_step.royston import royston
@@ -164,6 +166,21 @@ def test_events_and_their_benchmark(run):
     assert run(events, "events", *TINY, "--designs", "weak").loc["weak", "found"] > 0.85
     table = run(hawkes_speed, "hawkes_speed", "--replications", 1, "--marks", 3, "--events", 1000)
     assert table["F1"].iloc[0] == 1
+
+
+def test_drift_benchmark(run):
+    table = run(drifts, "drifts", "--replications", 1, "--cases", "ricker")
+    assert table.loc["ricker", ["F1", "peer's F1"]].min() > 0.7
+
+
+def test_stretches_of_a_poisson_log_are_unrelated(rng):
+    assert real_logs.size_on_stretches(np.sort(rng.uniform(0, 700, 5000)), 1.0, rng) < 0.15
+
+
+@pytest.mark.parametrize("rule", ablation.RULES)
+def test_each_rule_of_the_ablation_is_switched_off_by_another_value(rule):
+    name, replacement = ablation.RULES[rule]
+    assert resolve_name(f"torchsparse_ts.{name}") != replacement
 
 
 def test_table_benchmark(run):

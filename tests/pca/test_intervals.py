@@ -17,15 +17,20 @@ def panel(rng, n, rho=0.0):
     return x - x.mean(0)
 
 
+def refitted_at_the_truth(x):
+    data = torch.from_numpy(x)
+    return refitted(data, data.square().mean(0), torch.from_numpy(TRUTH))
+
+
 def test_errors_of_independent_rows_are_andersons(rng):
     n, x = 40_000, panel(rng, 40_000)
-    found = refitted(torch.from_numpy(x), torch.from_numpy(TRUTH))
+    found = refitted_at_the_truth(x)
     np.testing.assert_allclose(found.stderr, np.sqrt(10 / 9**2 * (1 - TRUTH**2) / n), rtol=0.15)
     np.testing.assert_allclose(found.estimate[:2], np.abs(np.linalg.eigh(x[:, :2].T @ x[:, :2])[1][:, -1]))
 
 
 def test_errors_allow_for_serial_dependence(rng):
-    fits = [refitted(torch.from_numpy(panel(rng, 1000, 0.7)), torch.from_numpy(TRUTH)) for _ in range(200)]
+    fits = [refitted_at_the_truth(panel(rng, 1000, 0.7)) for _ in range(200)]
     estimates, errors = np.array(fits).transpose(1, 0, 2)
     np.testing.assert_allclose(errors.mean(0), estimates.std(0), rtol=0.2)
 

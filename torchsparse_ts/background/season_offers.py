@@ -1,6 +1,7 @@
 """The seasons worth testing: the calendar's, the peaks of the spectrum, and levels for slots."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 import numpy as np
 import torch
@@ -88,8 +89,19 @@ def periods(
         cost = least_cost * (level if has_lags else 1)
         if setting.dates is not None:
             cost = max(cost, LEAST_SHARE * len(setting.position) / 2)
+        multiples = range(1, MAX_MULTIPLE + 1)
+        # The record cannot tell periods apart that differ by under half a cycle in all.
+        alike = [
+            each
+            for each in calendar
+            for multiple in multiples
+            if abs(multiple / each - frequency) * span < 0.5
+        ]
+        if alike:
+            yield min(alike), cost, MAX_HARMONICS
+            continue
         yield 1 / frequency, cost, MAX_HARMONICS
-        for multiple in range(1, MAX_MULTIPLE + 1):
+        for multiple in multiples:
             period = round(multiple / frequency)
             if abs(multiple / period - frequency) * span < 0.5 and period * LEAST_CYCLES <= span:
                 yield float(period), cost - WHOLE_DISCOUNT, MAX_HARMONICS
@@ -110,7 +122,9 @@ def season_offers(
         yield from season_offers(probe, setting, period, cost)
     else:
         best = int((strength - HARMONIC_THRESHOLD * np.arange(len(ends))).argmax())
-        yield setting.offer(Season(period, best + 1), cost + HARMONIC_THRESHOLD * best)
+        offer = setting.offer(Season(period, best + 1), cost + HARMONIC_THRESHOLD * best)
+        # A cycle that the lags can draw, as of a predator and its prey, has no fixed phase.
+        yield offer if period in setting.calendar else replace(offer, excused=setting.own_lags)
 
 
 def _peaks(probe: Probe, setting: Setting, known: list[Season], cost: float) -> Iterator[tuple[float, float]]:

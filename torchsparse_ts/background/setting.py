@@ -16,6 +16,8 @@ from torchsparse_ts.blocks.block import Block
 from torchsparse_ts.blocks.cycle import Dates
 from torchsparse_ts.core.run import Run
 
+OWN_LAGS = 12
+
 
 @dataclass(frozen=True, eq=False)
 class Offer:
@@ -49,6 +51,7 @@ class Setting:
     run_levels: bool = False
     factors: bool = False
     dates: Dates | None = None
+    by_series: bool = False  # whether each series of the run is a target
     replacing: bool = False  # whether functions of time may also win in place of the lags
 
     @cached_property
@@ -69,6 +72,15 @@ class Setting:
         known, more = self._factors
         known += islice(more, number + 1 - len(known))
         return known[number] if number < len(known) else None
+
+    @cached_property
+    def own_lags(self) -> Tensor | None:
+        """(series, lags, n): the first few, selected or not."""
+        if not self.by_series:
+            return None
+        centred = self.values - self.values.mean(0)
+        lags = range(1, 1 + min(self.memory, OWN_LAGS))
+        return torch.stack([centred[self.memory - lag : -lag].T for lag in lags], 1)
 
     def offer(self, part: Block, cost: float, allowance: float = 0.0) -> Offer:
         columns = torch.from_numpy(np.stack(list(part.columns(self.position).values())))

@@ -22,6 +22,10 @@ class TimeScale:
     unit: str = "steps"
     step: float = 1.0
 
+    @property
+    def one_unit(self) -> str:
+        return self.unit.replace("s ", " ").removesuffix("s")
+
     def length(self, positions: float) -> float:
         return positions if self.step == 1 else float(f"{positions * self.step:.12g}")
 
@@ -31,7 +35,7 @@ class TimeScale:
     def length_in_words(self, length: float) -> str:
         if self.unit == "days" and length < MOST_DAYS_IN_HOURS:
             return f"{24 * length:.3g} hours"
-        return f"{length:.3g} {self.unit}"
+        return f"1 {self.one_unit}" if length == 1 else f"{length:.3g} {self.unit}"
 
 
 def time_in_words(time: Any) -> str:

@@ -26,5 +26,4 @@ class Trend(Block):
 
     def described(self, size: float, scale: TimeScale) -> Finding:
         slope = size / scale.step
-        one_unit = scale.unit.replace("s ", " ").removesuffix("s")
-        return Finding(self.kind, slope, f"{slope:+.3g} a {one_unit}, damped in forecasts")
+        return Finding(self.kind, slope, f"{slope:+.3g} a {scale.one_unit}, damped in forecasts")

@@ -1,6 +1,8 @@
 """The call to the engine, on the device that suits it."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import replace
 
 import torch
@@ -16,26 +18,47 @@ from torchsparse_ts.linalg.nested import moved
 from torchsparse_ts.results.warning import warn
 
 SILENT_SECONDS = 3.0
+_BAR: ContextVar[tqdm | None] = ContextVar("bar", default=None)
 # `fitted`, or what stands in for it when a saved model is opened.
 Engine = Callable[[Design, Family, Options], DesignFit]
 
 
+@contextmanager
+def one_progress_bar() -> Iterator[tqdm]:
+    """For all the fits within. It shows once they have taken long."""
+    if (shown := _BAR.get()) is not None:
+        yield shown
+        return
+    form = "Fitting: {percentage:3.0f}%|{bar}| {elapsed}"
+    with tqdm(total=1.0, delay=SILENT_SECONDS, leave=False, bar_format=form) as shown:
+        token = _BAR.set(shown)
+        try:
+            yield shown
+        finally:
+            _BAR.reset(token)
+
+
 def fitted(design: Design, family: Family, options: Options) -> DesignFit:
-    """The engine's fit, with a progress bar if it takes long.
+    """The engine's fit.
 
     Designs are built, and fits are kept, on the CPU, so that a pickle opens on a machine with no GPU.
     """
     work = design.batch.numel() * design.features.n_rows * len(design.terms)
     device = choose_device(options.device, None, work)
-    bar = "Fitting: {percentage:3.0f}%|{bar}| {elapsed}<{remaining}"
-    with tqdm(total=1.0 + 1e-9, delay=SILENT_SECONDS, leave=False, bar_format=bar) as shown:
+    with one_progress_bar() as shown:
+        # How many fits a search will take is not known, so each gets half of what is left of the bar.
+        part = (1 - shown.n) / 2
+
+        def progress(share: float) -> None:
+            shown.update(min(share * part, (1 - shown.n) / 2))
+
         try:
-            fit = fit_design(*moved((design, family), device), options, shown.update)
+            fit = fit_design(*moved((design, family), device), options, progress)
         except torch.OutOfMemoryError:
             if options.device is not None or device == CPU:
                 raise
             warn("The GPU is out of memory, so this fit runs on the CPU.", UserWarning)
-            return fit_design(design, family, options, shown.update)
+            return fit_design(design, family, options, progress)
     if device == CPU:
         return fit
     design = replace(design, frequency=fit.design.frequency)  # Gaps cost each target rows of its own.

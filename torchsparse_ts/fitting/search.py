@@ -9,7 +9,7 @@ import pandas as pd
 import torch
 
 from torchsparse_ts.background.closed_slots import closed_slots
-from torchsparse_ts.background.codes import is_conventional
+from torchsparse_ts.background.codes import coded_cells, is_conventional
 from torchsparse_ts.background.recording_errors import wild_cells
 from torchsparse_ts.background.search import settled
 from torchsparse_ts.background.setting import Setting
@@ -60,8 +60,15 @@ class Search:
         layout = Layout(self.named, covariate_lags)
         data = CleanedData.of(given, layout, dt)
         if self.in_time and closures:
-            found = closed_slots(data.run.values.numpy(), data.run.position.numpy(), calendar_of(data))
-            found = [each for each in found if not is_conventional(each.value)]
+            values = data.run.values.numpy()
+            found = closed_slots(values, data.run.position.numpy(), calendar_of(data))
+            # A gap may recur too, as when a sensor is calibrated each night.
+            codes = values[coded_cells(values)] if found else []
+            found = [
+                each
+                for each in found
+                if not (is_conventional(each.value) or (each.value and each.value in codes))
+            ]
             data = CleanedData.of(given, replace(layout, closures=found), dt) if found else data
         if self.outliers and len((wrong := _wild_cells(data.run)).row):
             data = CleanedData.of(given, data.layout, dt, wrong)
@@ -82,6 +89,7 @@ class Search:
             run_levels=self.in_time and len(data.given.parts) > 1 and design.drift.is_linear,
             # One θ for all series says itself how they move together.
             factors=self.factors and plain.fit.joint is None,
+            by_series=True,
             dates=_dates(data.given.clock),
         )
         _, process = settled(

@@ -42,7 +42,7 @@ class Dense:
         return equilibrate(self.values)
 
     def products(self, theta: Tensor, dual: Tensor) -> tuple[Tensor, Tensor]:
-        used = _used(theta, dual) if self.values.shape[-1] > COLUMNS_PER_PROBLEM else slice(None)
+        used = nonzero_columns(theta, dual) if self.values.shape[-1] > COLUMNS_PER_PROBLEM else slice(None)
         image = apply_large(self.values[..., used], theta[..., used])
         return image, apply_large(self.values[..., used, :].mT, dual[..., used])
 
@@ -60,7 +60,7 @@ class Gram:
 
     def products(self, theta: Tensor, dual: Tensor) -> tuple[Tensor, Tensor]:
         both = torch.stack([theta] if theta is dual else torch.broadcast_tensors(theta, dual))
-        used = _used(both)
+        used = nonzero_columns(both)
         both = both[..., used]
 
         def term(span: slice, chunk: Tensor) -> Tensor:
@@ -103,7 +103,7 @@ class Reduced:
         return (self.base.block(rows, columns) - correction) * scale
 
 
-def _used(*vectors: Tensor) -> Tensor | slice:
+def nonzero_columns(*vectors: Tensor) -> Tensor | slice:
     """The entries that are not zero in some vector (..., p), if they are few enough to be worth picking."""
     if not vectors[0].is_cpu:
         return slice(None)  # A GPU multiplies by the zeros sooner than it reports them.

@@ -12,7 +12,7 @@ from torchsparse_ts.core.family import Gaussian
 from torchsparse_ts.data.network import flat_covariates
 from torchsparse_ts.data.runs import Runs
 from torchsparse_ts.estimation.options import Options
-from torchsparse_ts.fitting.engine import fitted
+from torchsparse_ts.fitting.engine import fitted, one_progress_bar
 from torchsparse_ts.fitting.lags import LagFitter
 from torchsparse_ts.fitting.shared import shared_result, sharing_of
 from torchsparse_ts.forecast.paths import is_plain
@@ -162,6 +162,7 @@ class LagModel(SeriesModel[LagResult]):
             exog = flat_covariates(exog, Runs.of(x, None, name, counts=self._counts).values.columns)
         return Runs.of(x, exog, name, counts=self._counts)
 
+    @one_progress_bar()
     def _fit(self, x: Any, exog: Any, exposure: Any) -> Self:
         fitter = LagFitter(self._lags(), self._counts, self._options(x))
         if not isinstance(self.shared, bool | np.bool_):

@@ -8,6 +8,7 @@ import pandas as pd
 
 from torchsparse_ts.data.runs import Runs
 from torchsparse_ts.estimation.options import Options
+from torchsparse_ts.fitting.engine import one_progress_bar
 from torchsparse_ts.fitting.paths import PathFitter
 from torchsparse_ts.fitting.search import calendar_of
 from torchsparse_ts.models.series import SeriesModel
@@ -40,6 +41,7 @@ class PathModel(SeriesModel[PathResult]):
     def _read(self, x: Any, exog: Any, dt: Any = None) -> Runs:
         return Runs.of(x, exog, self._input_name, free=dt is None or np.iterable(dt))
 
+    @one_progress_bar()
     def _fit(self, x: Any, exog: Any, dt: Any) -> Self:
         fitter = self._fitter(self._options(x))
         search = self._search()

@@ -57,7 +57,7 @@ def components(data: Tensor, settings: Settings) -> Iterator[Component]:
         component = _component(panel, settings, center)
         component = _oriented(component) if center is None else component
         if component.evidence > 0 and component.beta.any():
-            component = component._replace(refit=refitted(panel.data, component.beta))
+            component = component._replace(refit=refitted(panel.data, panel.variances, component.beta))
         yield component
         panel.deflate(unit(component.beta))
 

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from torchsparse_ts.linalg.kernels import product
+from torchsparse_ts.linalg.matrix import nonzero_columns
 from torchsparse_ts.linalg.rows import apply
 
 
@@ -17,7 +18,8 @@ class Covariance(NamedTuple):
 
     def times(self, vectors: Tensor) -> Tensor:
         """Σ̂v for vectors (..., p)."""
-        image = apply(self.matrix, vectors)
+        used = nonzero_columns(vectors)
+        image = apply(self.matrix[..., used], vectors[..., used])
         return apply(self.matrix.mT, image) / self.matrix.shape[-2] if self.is_data else image
 
     def leading(self) -> Tensor:

@@ -10,6 +10,8 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from torchsparse_ts.linalg.kernels import product
+
 # Of n^(2/3): the number of cosines (Lazarus, Lewis, Stock and Watson, 2018).
 COSINES = 0.4
 MAX_COSINES = 200  # Their t is then as good as normal.
@@ -26,17 +28,20 @@ def freedom(n: int) -> int:
     return min(max(1, int(COSINES * n ** (2 / 3))), MAX_COSINES)
 
 
-def refitted(data: Tensor, beta: Tensor) -> Loadings:
-    """For the component `beta` (p,) of centred `data` (n, p)."""
-    first = _on_support(data, beta)
+def refitted(data: Tensor, squares: Tensor, beta: Tensor) -> Loadings:
+    """For the component `beta` (p,) of centred `data` (n, p), whose columns have these mean `squares`."""
+    selected = beta != 0
+    first = _on_support(data[:, selected], squares[selected], beta[selected])
     # Columns that were selected by luck would take a share of the unit length from all the others.
     p = len(beta)
     k = int(beta.count_nonzero())
-    is_clear = (beta != 0) & (first.estimate.abs() > math.sqrt(2 * math.log(p)) * (1 - k / p) * first.stderr)
-    return _on_support(data, beta * is_clear) if 1 < is_clear.sum() < k else first
+    is_clear = first.estimate.abs() > math.sqrt(2 * math.log(p)) * (1 - k / p) * first.stderr
+    if is_clear.sum() > 1:
+        beta = beta * selected.masked_scatter(selected, is_clear)
+    return _on_support(data, squares, beta)
 
 
-def _on_support(data: Tensor, beta: Tensor) -> Loadings:
+def _on_support(data: Tensor, squares: Tensor, beta: Tensor) -> Loadings:
     n = len(data)
     selected = beta != 0
     left, singular, right = torch.linalg.svd(data[:, selected], full_matrices=False)
@@ -50,10 +55,11 @@ def _on_support(data: Tensor, beta: Tensor) -> Loadings:
     order = torch.arange(1, freedom(n) + 1, device=data.device).unsqueeze(1)
     waves = torch.cos(torch.pi * order * time) * scores * (2**0.5 / n)
 
-    covariance = scores @ data / n
-    gap = variances[own] - data.square().mean(0)
+    products = product(torch.cat([scores[None] / n, waves]), data)
+    covariance = products[0]
+    gap = variances[own] - squares
     estimate = torch.sin(torch.atan2(2 * covariance, gap) / 2)
-    terms = waves @ data - torch.outer(waves @ scores, covariance / variances[own])
+    terms = products[1:] - torch.outer(waves @ scores, covariance / variances[own])
     terms /= torch.hypot(gap, 2 * covariance)
 
     # Among the selected columns, each other component pulls by its covariance with the scores over its gap.

@@ -1,7 +1,10 @@
 """The data that components are extracted from: clipped, deflated, and with its noise levels."""
 
+import numpy as np
 import torch
 from torch import Tensor
+
+from torchsparse_ts.linalg.matrix import nonzero_columns
 
 # In standard deviations: it touches 0.3% of Gaussian values, and no single row can make a component.
 DEFAULT_CLIP = 3.0
@@ -15,8 +18,9 @@ NOISE_SWEEPS = 30
 
 def rms(data: Tensor) -> Tensor:
     """The root mean square (p,) of each column of data (n, p)."""
-    blocks = data.split(max(1, CHUNK_ELEMENTS // data.shape[1]))
-    return (sum((block.square().sum(0) for block in blocks), data.new_zeros(())) / len(data)).sqrt()
+    if data.is_cpu:  # NumPy sums the squares without storing them.
+        return torch.from_numpy(np.einsum("ij,ij->j", data.numpy(), data.numpy()) / len(data)).sqrt()
+    return data.norm(dim=0) / len(data) ** 0.5
 
 
 def clip_columns(data: Tensor, clip: float) -> None:
@@ -45,7 +49,8 @@ class PreparedPanel:
 
     def scores(self, directions: Tensor) -> Tensor:
         """u = Wv, (..., n), for directions (..., p)."""
-        return directions @ self.data.T
+        used = nonzero_columns(directions)
+        return directions[..., used] @ self.data[:, used].T
 
     def noise_level(self, scores: Tensor) -> Tensor:
         """The variance s² (...) of the sample covariance between scores (..., n) and an unrelated column.

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from torchsparse_ts.linalg.devices import nanmedian
+from torchsparse_ts.linalg.kernels import product
 from torchsparse_ts.linalg.power import power_iteration, unit
 from torchsparse_ts.pca.panel import PreparedPanel, rms
 
@@ -136,9 +137,11 @@ def _rough_leading(data: Tensor, variances: Tensor) -> Tensor:
 
 
 def _slow_variances(panel: PreparedPanel) -> Tensor:
-    """The variances of local means, in which a persistent factor stands out from quick noise."""
+    """The variances of local sums, in which a persistent factor stands out from quick noise."""
     window = min(SMOOTHING_WINDOW, panel.n)
-    return rms(panel.data.unfold(0, window, max(1, window // 2)).mean(-1)).square()
+    half = max(1, window // 2)
+    sums = panel.data[: panel.n // half * half].unflatten(0, (-1, half)).sum(1)
+    return rms(sums[1:] + sums[:-1] if len(sums) > 1 else sums).square()
 
 
 def _tightest_group(panel: PreparedPanel) -> Tensor:
@@ -163,7 +166,7 @@ def _iterate(panel: PreparedPanel, directions: Tensor, size: int | None) -> Tens
 def _power_step(panel: PreparedPanel, directions: Tensor, size: int | None) -> Tensor:
     """Keep the m largest entries of g = Σ̂v, by default the m that maximise Σᵢ (g₍ᵢ₎² − s² costᵢ)."""
     scores = panel.scores(directions)
-    image = scores @ panel.data / panel.n
+    image = product(scores, panel.data) / panel.n
     squares, order = image.square().sort(descending=True)
     ranks = torch.arange(1, panel.p + 1, dtype=image.dtype, device=image.device)
     gains = squares - panel.noise_level(scores)[:, None] * 2 * (1 + (panel.p / ranks).log())

@@ -31,6 +31,7 @@ from torchsparse_ts.results.result import Facts, Result, columns_of
 CALENDAR = {1.0: "day", 7.0: "week", YEAR: "year"}
 BEYOND = 4.0  # the z at which excitation after the longest lag is plain
 SIZE_EFFECT, RATIO = "size effect", "branching ratio"
+NOTABLE_DISPERSION = 1.01
 SPANS = 200  # of `decomposed`
 
 
@@ -265,22 +266,19 @@ class LikelihoodResult(HawkesResult):
 
     def facts(self) -> Facts:
         facts = super().facts()
-        if self.log.blocks.rounded:
+        if self._dispersion > NOTABLE_DISPERSION:
             radius = self.spectral_radius
-            dispersion = np.average(
-                [each.dispersion for each in self.fit.targets], weights=self.fit.n_rows.reshape(-1)
-            )
             facts["Ratio between bins"] = (
                 f"{radius:.3g}, if the excess variance within a bin is over-dispersion"
             )
             facts["Ratio with the excess"] = (
-                f"{1 - (1 - radius) / dispersion**0.5:.3g}, if it is all excitation"
+                f"{1 - (1 - radius) / self._dispersion**0.5:.3g}, if it is all excitation"
             )
         return facts
 
     def notes(self) -> list[str]:
         notes = super().notes()
-        if self.log.blocks.rounded:
+        if self._dispersion > NOTABLE_DISPERSION:
             notes.append(
                 f"Times are rounded to {self.log.blocks.width:.4g}, and counts cannot tell those two apart."
             )
@@ -320,6 +318,14 @@ class LikelihoodResult(HawkesResult):
         if (having := ratios != 0).any():
             findings.append((described_common_input(np.median(ratios[having])), log.marks[having]))
         return findings
+
+    @property
+    def _dispersion(self) -> float:
+        """Of the counts within a bin, where times are rounded to bins."""
+        each = [target.dispersion for target in self.fit.targets]
+        return (
+            float(np.average(each, weights=self.fit.n_rows.reshape(-1))) if self.log.blocks.rounded else 1.0
+        )
 
     def _strays(self) -> np.ndarray:
         """Each mark's rate while closed."""

@@ -20,6 +20,10 @@ TORCH_ONLY = (
     "Build the result from torch operations on the parameters: torch.exp(theta[0]) and torch.stack, not "
     "math.exp, .item(), .detach(), NumPy or torch.tensor([...]); torch.where, not `if`."
 )
+RECURRENT = (
+    "A drift runs under torch.func.vmap, which has no rule for nn.GRU, nn.LSTM and a few other operations. "
+    "Write a recurrence as a loop over the lags, with nn.Linear layers."
+)
 
 
 def check_drift(drift: UserDrift, features: Rows, theta: Tensor, role: str = "drift") -> None:
@@ -57,6 +61,7 @@ def check_drift(drift: UserDrift, features: Rows, theta: Tensor, role: str = "dr
             )
         return slopes
 
+    attempt(lambda: drift.mean(Rows((rows,)), theta.expand(2, -1)), TORCH_ONLY)
     # An irregular direction, in units that move the result by about its own size.
     sizes = slopes_at(theta).abs().amax(0)
     direction = torch.arange(1, len(theta) + 1, dtype=theta.dtype, device=theta.device).square().sin()
@@ -117,6 +122,8 @@ def _attempt(role: str, call: Callable[[], Any], hint: str) -> Any:
     except (RuntimeError, IndexError, TypeError, ValueError, KeyError) as error:
         if "dtype" in str(error) or "scalar type" in str(error):
             hint = "Features and parameters are float64, so call .double() on any tensor of your own."
+        elif "broadcast shape" in str(error) or "atching rule" in str(error):
+            hint = RECURRENT
         raise ValueError(f"The {role} failed with {type(error).__name__}: {error}\n{hint}") from error
 
 

@@ -83,6 +83,8 @@ def kernels(table: Any, ax: "Axes | None" = None) -> "Axes":
         ax.set_yscale(
             "symlog", linthresh=10 ** np.round(np.log10(table["estimate"].max() / 1000)), linscale=0.5
         )
+    if not pairs:
+        ax.text(0.5, 0.5, "No kernel was selected", ha="center", va="center", transform=ax.transAxes)
     if len(pairs) > 1:
         add_legend(
             ax,
