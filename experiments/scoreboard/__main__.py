@@ -29,6 +29,7 @@ PARTS = {
     "graphs": graphs.trials,
     "other-graphs": graphs.other_trials,
     "competitions": competitions.trials,
+    "other-competitions": competitions.other_trials,
     "one-step": one_step.trials,
     "one-step-others": one_step.other_trials,
     "drifts": drifts.trials,

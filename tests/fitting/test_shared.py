@@ -231,3 +231,8 @@ def test_shared_errors_follow_cov_type_and_other_weights_are_refused(rng):
     for option in ({"variance": "kernel"}, {"self_weight": True}):
         with pytest.raises(ValueError, match=f"leave {next(iter(option))} as it is"):
             ts.Autoregression(1, shared=True, **option).fit(x)
+
+
+def test_a_panel_of_zeros_gives_no_errors():
+    model = ts.INAR(2, shared=True).fit(np.zeros((60, 5), int))
+    assert model.conf_int("log background").isna().all(axis=None)

@@ -95,12 +95,15 @@ class SharedFit(Fit):
         solved = _measurements(design, known) if design.exposure is None else _counts(design, near, known)
         regression = _unbounded(design, solved)
         stderr = regression.spread(variances(regression, design.cov_type).sqrt())
+        # A panel that never varies says nothing about its noise.
+        observed = design.response[design.frequency > 0]
+        identified = regression.support & (observed != observed[0]).any()
         return cls(
             design=design,
             solved=solved,
             regression=regression,
             theta=solved.theta,
-            theta_stderr=stderr.where(regression.support, torch.nan),
+            theta_stderr=stderr.where(identified, torch.nan),
             active=solved.theta != 0,
             dantzig_theta=solved.theta,
             bound=torch.zeros_like(solved.theta),

@@ -130,7 +130,10 @@ class Local:
         design = self.design
         keep = self.keep.reshape(-1, len(self.design.terms)).all(0)
         frequency = design.frequency.reshape(-1, design.features.n_rows).amax(0)
-        score = WeightedScore(design.drift, self.score.features, frequency, frequency, design.precision)
+        precision = design.precision
+        if design.features.batch.numel() == 1:
+            precision = precision.reshape(-1, precision.shape[-1]).mean(0)
+        score = WeightedScore(design.drift, self.score.features, frequency, frequency, precision)
         columns = replace(score.linearised(self.theta), response=frequency)
         return neighbours(columns, keep, self.origin, terms, self.fit.solver)
 
