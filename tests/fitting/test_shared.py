@@ -235,4 +235,6 @@ def test_shared_errors_follow_cov_type_and_other_weights_are_refused(rng):
 
 def test_a_panel_of_zeros_gives_no_errors():
     model = ts.INAR(2, shared=True).fit(np.zeros((60, 5), int))
-    assert model.conf_int("log background").isna().all(axis=None)
+    assert model.conf_int(terms="log background").isna().all(axis=None)
+    with pytest.raises(ValueError, match="alpha must be between"):
+        model.conf_int("log background")

@@ -54,5 +54,5 @@ class Estimates:
 
 
 def require_alpha(alpha: float) -> None:
-    if not 0 < alpha < 1:
+    if isinstance(alpha, str | list) or not 0 < alpha < 1:
         raise ValueError(f"alpha must be between 0 and 1, such as 0.05 for 95% intervals; got {alpha!r}.")
