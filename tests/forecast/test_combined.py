@@ -133,3 +133,11 @@ def test_a_constant_series_has_no_shocks(rng):
     np.testing.assert_allclose(model.connectedness(3).loc["c"], [0, 0, 1], atol=1e-9)
     with pytest.raises(ValueError, match="c is constant"):
         model.impulse_response("c", 3)
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_the_band_after_a_record_high_does_not_explode_where_noise_follows_the_level(seed):
+    rise = np.r_[np.zeros(110), np.linspace(0, 1.5, 10)]
+    x = 2000 * np.exp(filtered([0.9], (120,), np.random.default_rng(seed)) / 8 + rise)
+    if_the_rise_went_on = x[-1] * np.exp(18 * (rise[-1] - rise[-2]))
+    assert ts.Autoregression(13).fit(x).forecast(18)["upper"].max() < 2 * if_the_rise_went_on

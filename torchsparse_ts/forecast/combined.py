@@ -206,9 +206,11 @@ class Combined(LagProcess):
             return mean, features
         on_lags, on_carried = self.errors
         error = lags.clamp_(*self.reach).mul_(on_lags).sum(1).T + torch.linalg.vecdot(carried, on_carried)
-        return self._bounded(
-            mean + error.view_as(mean) * self.variance(features, mean).sqrt(), mean
-        ), features
+        # The errors come from the noise of usual rows. That of a high path would feed on itself.
+        unit = inputs.unit.unsqueeze(1)
+        usual = torch.atleast_2d(mean).clamp(centre - unit, centre + unit).view_as(mean)
+        noise = self.variance(features, usual).sqrt()
+        return self._bounded(mean + error.view_as(mean) * noise, mean), features
 
     def variance(self, features: Rows, mean: Tensor) -> Tensor:
         if self.h is not None:
