@@ -93,3 +93,9 @@ def test_paths_predictions_and_forecasts_of_counts_agree(rng):
     assert (paths % 1 == 0).all(axis=None)
     assert model.forecast_weights_.sum() == pytest.approx(1)
     assert model.forecast_weights_["smoothing"] > 0
+
+
+def test_a_spurt_that_only_the_dense_members_see_is_not_carried_far():
+    """A yearly series of the M3 competition, in thousands."""
+    x = np.array([2.03, 2.09, 2.07, 1.98, 2.47, 2.82, 3.02, 2.73, 2.51, 5.83, 4.47, 7.21, 15.59, 25.05])
+    assert ts.Autoregression(2).fit(x).forecast(6)["mean"].max() < 3 * x.max()

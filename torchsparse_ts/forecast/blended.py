@@ -100,8 +100,8 @@ class Blended(Process):
         smoothed = self._in_range(smoothed, mean)
 
         # An explosive root is a passing spurt far more often than a law.
-        radius = self.lags.sparse.spectral_radius if run.closed is None else 1.0  # Closures break it off.
-        growth = max(1.0, radius) ** torch.arange(steps).double().unsqueeze(1)
+        radius = self.lags.growth if run.closed is None else 1.0  # Closures break it off.
+        growth = radius ** torch.arange(steps).double().unsqueeze(1)
         weight = 1 - (1 - weight) / growth
         # After a gap the smoother is stale, while the lags follow the other series.
         weight = weight * ~self.past.values[-1].isnan()

@@ -20,6 +20,7 @@ from torchsparse_ts.forecast.lags import LagProcess
 from torchsparse_ts.forecast.members import Samples
 from torchsparse_ts.forecast.noise import Noise
 from torchsparse_ts.forecast.paths import is_plain
+from torchsparse_ts.forecast.stability import spectral_radius
 from torchsparse_ts.forecast.stacking import stacked
 from torchsparse_ts.linalg.rows import Rows, apply
 
@@ -177,6 +178,14 @@ class Combined(LagProcess):
     def member_weights(self) -> dict[str, Tensor]:
         return dict(zip(MEMBERS, self.weights.T, strict=False))
 
+    @cached_property
+    def growth(self) -> Tensor:
+        """(series,): the factor by which a shock grows in a step, in the sparse model or the combined one."""
+        own = self.own.flip(0) + self.weights[:, 0] * _own_feedback(self.sparse)
+        # Only lags that sum to over 1 have a real root above it.
+        roots = [spectral_radius(lags[:, None, None]) if lags.sum() > 1 else 1.0 for lags in own.T.numpy()]
+        return own.new_tensor(roots).clamp_min(max(1.0, self.sparse.spectral_radius))
+
     def unknown(self, run: Run) -> Tensor:
         return self.sparse.unknown(run)
 
@@ -235,6 +244,13 @@ def _carried(sparse: LagProcess, features: Rows, run: Run, rows: slice) -> Tenso
     return pad(sparse.beside_lags(features, run, rows), (0, 1), value=1.0)
 
 
+def _own_feedback(sparse: LagProcess) -> Tensor:
+    """(lags, series): each series' coefficients on itself, or zeros where the mean is not linear."""
+    if not is_plain(sparse.fit):
+        return torch.zeros(1, 1, dtype=torch.float64)
+    return torch.from_numpy(sparse.feedback()).diagonal(dim1=1, dim2=2)
+
+
 def _lost_persistence(sparse: LagProcess, dense: Tensor, share: Tensor) -> Tensor | float:
     """Least squares understates a sum ρ of own lags by (1 + 3ρ) / n (Kendall, 1954), and so distant bands.
 
@@ -242,7 +258,7 @@ def _lost_persistence(sparse: LagProcess, dense: Tensor, share: Tensor) -> Tenso
     """
     if not is_plain(sparse.fit):
         return 0.0
-    whole = dense + share * torch.from_numpy(sparse.feedback()).diagonal(dim1=1, dim2=2).sum(0)
+    whole = dense + share * _own_feedback(sparse).sum(0)
     room = 1 - whole if len(whole) == 1 else (1 - whole).clamp_max(1 - sparse.spectral_radius)
     return ((1 + 3 * whole) / sparse.fit.n_rows).minimum(room).clamp_min(0)
 
