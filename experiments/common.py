@@ -12,19 +12,21 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from importlib.metadata import version
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 import pandas as pd
 import torch
-from matplotlib.figure import Figure
 from threadpoolctl import threadpool_limits
 from torch import Tensor
 
 import torchsparse_ts as ts
 
+if TYPE_CHECKING:  # the GPU benchmark runs without matplotlib
+    from matplotlib.figure import Figure
+
 Result = TypeVar("Result")
-PACKAGES = ("torchsparse_ts", "torch", "numpy", "scipy", "pandas", "scikit-learn")
+PACKAGES = ("torch", "numpy", "scipy", "pandas", "scikit-learn")
 IS_FIRST_WORKER = os.environ.get("RANK", "0") == "0"
 
 
@@ -127,7 +129,7 @@ def timed(work: Callable[[], Result], repeats: int = 1) -> tuple[float, Result]:
     return min(seconds), result
 
 
-def report(table: pd.DataFrame, name: str, args: argparse.Namespace, figure: Figure | None = None) -> None:
+def report(table: pd.DataFrame, name: str, args: argparse.Namespace, figure: "Figure | None" = None) -> None:
     """Print the table, and save it as CSV and Markdown with its figure, settings, versions and hardware."""
     if not IS_FIRST_WORKER:
         return
@@ -137,6 +139,7 @@ def report(table: pd.DataFrame, name: str, args: argparse.Namespace, figure: Fig
         "options": vars(args),
         "versions": {
             "python": platform.python_version(),
+            "torchsparse_ts": ts.__version__,
             **{package: version(package) for package in PACKAGES},
         },
     }

@@ -1,51 +1,122 @@
-"""The GPU workloads: a large network beside the same machine's CPU, and Tables 1–4."""
+"""Check a GPU's answers against those of the same machine's CPU, and time both.
+
+It needs the library's own dependencies alone, and runs from a checkout that is not installed.
+"""
 
 import argparse
+from collections.abc import Callable
 from functools import partial
+from typing import Any
 
+import numpy as np
 import pandas as pd
 import torch
+from torch import Generator, Tensor
 
 import torchsparse_ts as ts
-from experiments import common, designs
+from experiments import common, designs, drift_designs
 from experiments.benchmarks.problems import standardised
-from experiments.two_step import paper_tables
+from experiments.pca.designs import block, paper_var
 
+CPU = torch.device("cpu")
 DEPTH = 0.2  # of λmax: where the rows' true supports are found
+TOLERANCE = 1e-4  # of a figure's difference between the devices, relative to the largest figure
+WARM_UP = 0.1  # of the size; enough for the routes that the full size takes
+SEASON = 52
+# From data on the host to figures that both devices must give.
+Work = Callable[[torch.device], Any]
 
 
-def tables_seconds(args: argparse.Namespace) -> float:
-    shared = {name: getattr(args, name) for name in ("device", "replications", "seed", "out")}
-    argv = [f"--{name}={value}" for name, value in shared.items()]
-    return common.timed(partial(paper_tables.main, argv))[0]
+def scaled(count: int, size: float, multiple: int = 1) -> int:
+    return multiple * max(2, round(count * size / multiple))
+
+
+def network_counts(series: int, steps: int, size: float, generator: Generator) -> Tensor:
+    links = designs.network(scaled(series, size, 4), generator)
+    return ts.simulate.inar(links[None], 0.5, max(scaled(steps, size), 200), generator=generator)
+
+
+def path(size: float, generator: Generator) -> Work:
+    counts = network_counts(2000, 4000, size, generator)
+    problems = standardised(counts[:-1], counts[1:].T, DEPTH)
+
+    def norms(device: torch.device) -> Tensor:
+        solution = ts.dantzig_path(*(part.to(device) for part in problems))
+        return solution.theta.abs().sum(-1).where(solution.converged, torch.nan)
+
+    return norms
+
+
+def network(size: float, generator: Generator) -> Work:
+    counts = network_counts(2000, 4000, size, generator)
+    return lambda device: ts.INAR(1, device=device).fit(counts).granger()["p_value"]
+
+
+def seasonal_network(size: float, generator: Generator) -> Work:
+    counts = network_counts(300, 2000, size, generator)
+    wave = torch.sin(2 * torch.pi * torch.arange(len(counts)) / SEASON)
+    panel = counts + 2 * wave[:, None] * designs.normal(counts.shape[1:], generator)
+    return lambda device: ts.Autoregression(1, device=device).fit(panel).granger()["p_value"]
+
+
+def drifts(size: float, generator: Generator) -> Work:
+    rng = np.random.default_rng(generator.initial_seed())
+    drawn = [drift_designs.expar(rng) for _ in range(scaled(200, size))]
+    X = torch.tensor(np.stack([each.features for each in drawn]))
+    y = torch.tensor(np.stack([each.response for each in drawn]))
+    fit = partial(ts.two_step, drift=drawn[0].drift, theta_init=drawn[0].start("zeros", rng), keep="decay")
+    return lambda device: fit(X.to(device), y.to(device)).coef
+
+
+def components(size: float, generator: Generator) -> Work:
+    leading = block(20, max(scaled(50_000, size), 100))
+    panel, _ = paper_var(generator, leading=leading, nu=0.95, n=max(scaled(2000, size), 100))
+    return lambda device: ts.SparsePCA(device=device).fit(panel).components_
+
+
+def paper_table(size: float, generator: Generator) -> Work:
+    sample = designs.DESIGNS["case4"](scaled(500, size), generator)
+    X, y = sample.features, sample.response
+    return lambda device: ts.two_step(X.to(device), y.to(device), positive=True).coef
+
+
+WORKLOADS: dict[str, Callable[[float, Generator], Work]] = {
+    "path": path,
+    "network": network,
+    "seasonal-network": seasonal_network,
+    "drifts": drifts,
+    "components": components,
+    "paper-table": paper_table,
+}
+
+
+def compared(work: Work, device: torch.device) -> dict[str, float]:
+    seconds, found = common.timed(partial(work, device))
+    cpu_seconds, expected = common.timed(partial(work, CPU))
+    found, expected = (np.asarray(each.cpu() if torch.is_tensor(each) else each) for each in (found, expected))
+    agrees = np.abs(found - expected) <= TOLERANCE * np.nanmax(np.abs(expected))
+    return {
+        "device seconds": seconds,
+        "CPU seconds": cpu_seconds,
+        "speed-up": cpu_seconds / seconds,
+        "share that agrees": agrees.mean(),
+    }
+
+
+def measured(name: str, args: argparse.Namespace) -> dict[str, float]:
+    """The first pass compiles the code of both devices, and is not reported."""
+    for size in (WARM_UP * args.size, args.size):
+        row = compared(WORKLOADS[name](size, torch.Generator().manual_seed(args.seed)), args.device)
+    print(f"{name}:", ", ".join(f"{figure} {value:.4g}" for figure, value in row.items()), flush=True)
+    return row
 
 
 def main(argv: list[str] | None = None) -> None:
-    options = common.parser(__doc__, replications=500)
-    options.add_argument("--series", type=int, default=2000, help="a multiple of 4")
-    options.add_argument("--steps", type=int, default=4000)
+    options = common.parser(__doc__, replications=1)
+    options.add_argument("--workloads", nargs="+", choices=WORKLOADS, default=list(WORKLOADS))
+    options.add_argument("--size", type=float, default=1.0, help="a factor on every workload's dimensions")
     args = options.parse_args(argv)
-    generator = common.generator(args)
-    counts = ts.simulate.inar(
-        designs.network(args.series, generator)[None], 0.5, args.steps + 1, generator=generator
-    )
-    X, y, lams = standardised(counts[:-1], counts[1:].T, DEPTH)
-    seconds, path = common.timed(lambda: ts.dantzig_path(X, y, lams, method="admm"), 2)
-    cpu_seconds, reference = common.timed(partial(ts.dantzig_path, X.cpu(), y.cpu(), lams.cpu()))
-    torch.testing.assert_close(
-        path.theta.abs().sum(-1).cpu(), reference.theta.abs().sum(-1), rtol=1e-5, atol=0
-    )
-    fits = [common.timed(partial(ts.INAR(1).fit, data))[0] for data in (counts, counts.cpu())]
-    table = pd.DataFrame(
-        {"device seconds": [seconds, fits[0]], "CPU seconds": [cpu_seconds, fits[1]]}, ["path", "fit"]
-    )
-    table["speed-up"] = table["CPU seconds"] / table["device seconds"]
-    table.loc["path", ["median iterations", "unsolved"]] = (
-        float(path.n_iter.median()),
-        float((~path.converged).sum()),
-    )
-    table.loc["Tables 1–4", "device seconds"] = tables_seconds(args)
-    common.report(table, "gpu", args)
+    common.report(pd.DataFrame({name: measured(name, args) for name in args.workloads}).T, "gpu", args)
 
 
 if __name__ == "__main__":
