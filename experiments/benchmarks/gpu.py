@@ -93,7 +93,9 @@ WORKLOADS: dict[str, Callable[[float, Generator], Work]] = {
 def compared(work: Work, device: torch.device) -> dict[str, float]:
     seconds, found = common.timed(partial(work, device))
     cpu_seconds, expected = common.timed(partial(work, CPU))
-    found, expected = (np.asarray(each.cpu() if torch.is_tensor(each) else each) for each in (found, expected))
+    found, expected = (
+        np.asarray(each.cpu() if torch.is_tensor(each) else each) for each in (found, expected)
+    )
     agrees = np.abs(found - expected) <= TOLERANCE * np.nanmax(np.abs(expected))
     return {
         "device seconds": seconds,

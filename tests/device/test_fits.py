@@ -83,11 +83,23 @@ def test_backgrounds_vector_drifts_and_shared_fits(name, gpu, monkeypatch):
     pd.testing.assert_frame_equal(summary.table, expected, rtol=1e-4)
 
 
-def test_tests_of_links(gpu, rng):
+@pytest.mark.parametrize("table", ["granger", "edges", "graph"])
+def test_tests_of_links(table, gpu, rng):
     panel = rng.normal(size=(200, 6))
-    pd.testing.assert_frame_equal(
-        *(ts.Autoregression(2, device=at).fit(panel).granger() for at in (gpu, "cpu"))
-    )
+    panel[1:, 1] += panel[:-1, 0] + panel[1:, 2] ** 3
+    models = (ts.Autoregression(2, device=at).fit(panel) for at in (gpu, "cpu"))
+    pd.testing.assert_frame_equal(*(getattr(model, table)() for model in models))
+
+
+def test_the_search_for_seasons_slots_and_shifts(gpu, rng):
+    days = pd.date_range("2020", periods=500)
+    panel = pd.DataFrame(rng.normal(size=(500, 3)), days)
+    panel[0] += 2 * np.sin(np.arange(500) / 3)
+    panel[1] += 8 * (days.day == 1)
+    panel[2] += 9 * (np.arange(500) > 300)
+    found, expected = (ts.Autoregression(2, device=at).fit(panel).background_ for at in (gpu, "cpu"))
+    assert set(found["kind"]) == {"season", "shift"}
+    pd.testing.assert_frame_equal(found, expected, rtol=1e-4)
 
 
 def test_a_fit_that_runs_out_of_memory_is_halved(gpu, meter, generator):

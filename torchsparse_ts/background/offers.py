@@ -26,22 +26,17 @@ LEAST_THIRD, MOST_STEADINESS = 10, 100  # rows that give a slope; and the most t
 FORGETTING = 0.4  # the weight of the latest row in a recent mean
 
 
-def _slopes(position: np.ndarray, values: np.ndarray) -> np.ndarray:
-    centred = position - position.mean()
-    return centred @ values / max(centred @ centred, 1e-300)
-
-
 def _steadiness(setting: Setting) -> float:
     """How many times the usual a trend will last: the more, the less its thirds differ in slope."""
     if setting.run is None or len(setting.position) < 3 * LEAST_THIRD:
         return 1.0
-    values = setting.values[setting.memory :].numpy()
-    slopes = np.array(
-        [
-            _slopes(setting.position[rows], values[rows])
-            for rows in np.array_split(setting.position.argsort(), 3)
-        ]
-    )
+    # Each third's least-squares slope is a weighted sum of the rows.
+    weights = np.zeros((3, len(setting.position)))
+    for own, rows in zip(weights, np.array_split(setting.position.argsort(), 3), strict=True):
+        centred = setting.position[rows] - setting.position[rows].mean()
+        own[rows] = centred / max(centred @ centred, 1e-300)
+    values = setting.values[setting.memory :]
+    slopes = (values.new_tensor(weights) @ values).cpu().numpy()
     agreement = np.abs(slopes.mean(0)) / np.ptp(slopes, axis=0).clip(1e-300)
     return float(np.clip(np.median(agreement), 1, MOST_STEADINESS))
 
@@ -58,7 +53,7 @@ def offers(probe: Probe, setting: Setting, found: Background) -> Iterator[Offer]
         # If runs differ in level, the mean of a run so far predicts its next value. So it does where a slow
         # path is seen through noise, but then no better than recent values.
         values = setting.values - setting.values.mean(0)
-        run_index = setting.run.run_index
+        run_index = setting.run.run_index.to(setting.device)
         columns, rival = (
             means[setting.memory :].T.unsqueeze(1).contiguous()
             for means in (earlier_means(values, run_index), recent_means(values, run_index, FORGETTING))
@@ -70,8 +65,9 @@ def offers(probe: Probe, setting: Setting, found: Background) -> Iterator[Offer]
         scores = (setting.values - setting.values.mean(0)) @ weights
         memory = setting.memory
         columns = torch.stack([scores[memory - lag : -lag] for lag in range(1, 1 + min(memory, KEPT_LAGS))])
+        loadings = weights.cpu()
         yield Offer(
-            columns, threshold(1), lambda old, _: old.with_factor(weights), scope="all", replaces_links=True
+            columns, threshold(1), lambda old, _: old.with_factor(loadings), scope="all", replaces_links=True
         )
 
 
@@ -86,12 +82,14 @@ def _shifts(probe: Probe, setting: Setting) -> Iterator[Offer]:
         return
     shared = gains.sub_(WANDER).clamp_min_(0).sum(0)
     times = np.unique(position)
-    edges = grid.first + (np.append(cells, shared.argmax()) + 0.5) * grid.width
+    edges = grid.first + (np.append(cells.cpu(), int(shared.argmax())) + 0.5) * grid.width
     *own, common = times[times.searchsorted(edges).clip(max=len(times) - 1)]
+
+    positions = probe.root.new_tensor(position)
 
     def jumps(starts: np.ndarray) -> Tensor | None:
         """(d, 1, n): the row at which a target leaps to its new level, whose lags are still at the old."""
-        rows = torch.from_numpy(position == starts[:, None]) & (probe.residual.abs() > JUMP)
+        rows = (positions == positions.new_tensor(starts).unsqueeze(1)) & (probe.residual.abs() > JUMP)
         return rows.unsqueeze(1).double() if setting.memory and rows.any() else None
 
     leaps = jumps(np.array([common]))
@@ -107,7 +105,6 @@ def _shifts(probe: Probe, setting: Setting) -> Iterator[Offer]:
         return found
 
     if len(own) > 1 and float(probe.ratio(best.unsqueeze(1)).max()) > cost + WANDER:
-        columns = torch.from_numpy(
-            (position < np.array(own)[:, None, None]) & (best > 0).numpy()[:, None, None]
-        )
+        is_before = positions < positions.new_tensor(own).unsqueeze(1)
+        columns = (is_before & (best > 0).unsqueeze(1)).unsqueeze(1)
         yield Offer(columns.double(), cost, added, WANDER, "each", excused=own_leaps)

@@ -9,7 +9,7 @@ from scipy.fft import next_fast_len
 from torch import Tensor
 
 from torchsparse_ts.estimation.probe import Probe
-from torchsparse_ts.linalg.rows import CHUNK_ELEMENTS
+from torchsparse_ts.linalg.rows import CHUNK_ELEMENTS, working_numbers
 
 MAX_CELLS_PER_ROW = 8
 # A level must last this many rows, and this share of the record. Anything shorter is a burst.
@@ -47,22 +47,24 @@ class Grid:
     def summed(self, values: Tensor) -> Tensor:
         if self.cell is None:
             return values
-        return values.new_zeros(*values.shape[:-1], self.size).index_add_(-1, self.cell, values)
+        return values.new_zeros(*values.shape[:-1], self.size).index_add_(
+            -1, self.cell.to(values.device), values
+        )
 
 
 def step_gains(probe: Probe, grid: Grid) -> Tensor:
     """The fall in the sum of squares (d, cells) from a new level after each cell."""
 
-    def work(probe: Probe, _: slice) -> Tensor:
+    def work(probe: Probe) -> Tensor:
         weight, rows, score = (
             grid.summed(part).cumsum(-1)
-            for part in (probe.root.square(), (probe.root > 0).double(), probe.root * probe.residual)
+            for part in (probe.weight, (probe.root > 0).double(), probe.weighted_residual)
         )
-        left = weight - sum(part.cumsum_(-1).square_().sum(1) for part in _weighted_basis(probe, grid))
+        left = weight - sum(part.cumsum(-1).square_().sum(1) for part in _duals(probe, grid))
         lasts = rows.minimum(rows[:, -1:] - rows) >= (LEAST_SHARE * rows[:, -1:]).clamp_min(LEAST_ROWS)
         return torch.where(lasts & (left > RESOLVED * weight), score.square() / left, 0.0).float()
 
-    return probe.by_targets(work, probe.basis.shape[1])
+    return probe.by_targets(work)
 
 
 def wave_gains(probe: Probe, grid: Grid) -> Tensor:
@@ -76,17 +78,17 @@ def wave_gains(probe: Probe, grid: Grid) -> Tensor:
     def transform(values: Tensor, length: int = size) -> Tensor:
         return torch.fft.rfft(values.float(), length)
 
-    def work(probe: Probe, _: slice) -> Tensor:
-        weight = grid.summed(probe.root.square())
+    def work(probe: Probe) -> Tensor:
+        weight = grid.summed(probe.weight)
         unit = weight.sum(1, keepdim=True).rsqrt()
         half = torch.fft.fft((weight * unit.square()).float(), size // 2)
-        h = torch.ones(1)
+        h = torch.ones(1, device=probe.device)
         p = torch.cat([half, half[:, :1]], 1)
-        for part in _weighted_basis(probe, grid):
-            waves = transform(part.mul_(unit.unsqueeze(1)))
+        for part in _duals(probe, grid):
+            waves = transform(part * unit.unsqueeze(1))
             h = h - (waves * waves.conj()).sum(1).real
             p = p - waves.square_().sum(1)
-        score = transform(grid.summed(probe.root * probe.residual) * unit)
+        score = transform(grid.summed(probe.weighted_residual) * unit)
         determinant = h.square() - (p * p.conj()).real
         gains = 2 * (h * (score * score.conj()).real - (p.conj() * score.square()).real) / determinant
         gains = gains.where(determinant > RESOLVED * h, 0.0)
@@ -94,10 +96,11 @@ def wave_gains(probe: Probe, grid: Grid) -> Tensor:
         gains[:, : LEAST_CYCLES * size // grid.size] = 0.0
         return gains.where(h > RESOLVED, 0.0)
 
-    return probe.by_targets(work, probe.basis.shape[1])
+    return probe.by_targets(work)
 
 
-def _weighted_basis(probe: Probe, grid: Grid) -> Iterator[Tensor]:
+def _duals(probe: Probe, grid: Grid) -> Iterator[Tensor]:
     """A few vectors at a time, since a record may be long."""
-    for part in probe.basis.split(max(1, CHUNK_ELEMENTS // probe.root.numel()), 1):
-        yield grid.summed(part * probe.root.unsqueeze(1))
+    numbers = max(CHUNK_ELEMENTS, working_numbers(probe.device))
+    for part in probe.duals.split(max(1, numbers // probe.root.numel()), 1):
+        yield grid.summed(part)

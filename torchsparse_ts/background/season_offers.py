@@ -114,8 +114,9 @@ def season_offers(
     most = max(1, min(int(period / 2), MAX_HARMONICS, len(setting.position) // ROWS_PER_HARMONIC))
     effects = probe.effects(setting.offer(Season(period, min(first, most)), cost).columns)
     ends = [*range(1, effects.shape[1] - 1, 2), effects.shape[1] - 1]
-    gains = probe.ratio(effects.nan_to_num(0.0).square().cumsum(1))[:, ends].numpy()
-    strength = Evidence(gains, (~effects.isnan()).cumsum(1)[:, ends].numpy()).strength(probe.dependence)
+    gains = probe.ratio(effects.nan_to_num(0.0).square().cumsum(1)).cpu().numpy()[:, ends]
+    counts = (~effects.isnan()).cumsum(1).cpu().numpy()[:, ends]
+    strength = Evidence(gains, counts).strength(probe.dependence)
     if strength.max() <= cost:
         return
     if first < most:
@@ -147,7 +148,7 @@ def _peaks(probe: Probe, setting: Setting, known: list[Season], cost: float) -> 
             low, high = (round((centre + side * SIDEBAND / grid.span) / spacing) for side in (-1, 1))
             gains[:, max(low, 0) : high + 1] = 0.0
     for peak in {int(gains.amax(0).argmax()), int(gains.sum(0).argmax())}:
-        heights = probe.ratio(gains[:, peak, None].double())[:, 0].numpy()
+        heights = probe.ratio(gains[:, peak, None].double())[:, 0].cpu().numpy()
         evidence = Evidence(heights, np.full(len(heights), 2))
         if evidence.strength(probe.dependence) <= cost - 2 * WHOLE_DISCOUNT:
             continue
@@ -165,10 +166,9 @@ def _peaks(probe: Probe, setting: Setting, known: list[Season], cost: float) -> 
 def _level_around(probe: Probe, setting: Setting, frequency: float) -> float:
     """How much higher than white noise the spectrum of the residuals is near a line, once that is fitted."""
     angle = torch.from_numpy(2 * np.pi * frequency * setting.position)
-    rest = probe.absorbing(
-        torch.stack([angle.cos(), angle.sin()]), torch.ones(len(probe.root), dtype=torch.bool)
-    )
+    rest = probe.absorbing(torch.stack([angle.cos(), angle.sin()]))
     grid = setting.grid
     power = torch.fft.rfft(grid.summed(rest.residual)).abs().square().mean(0) / rest.freedom.mean()
+    power = power.cpu()
     nearest = (torch.arange(1, len(power)) - frequency * grid.span).abs().argsort()[1 : 1 + NEIGHBOURS] + 1
     return max(1.0, float(power[nearest].mean()) / (1 + NEIGHBOURS**-0.5))

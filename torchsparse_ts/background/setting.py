@@ -15,6 +15,7 @@ from torchsparse_ts.blocks.background import Background
 from torchsparse_ts.blocks.block import Block
 from torchsparse_ts.blocks.cycle import Dates
 from torchsparse_ts.core.run import Run
+from torchsparse_ts.linalg.devices import CPU
 
 OWN_LAGS = 12
 
@@ -53,6 +54,7 @@ class Setting:
     dates: Dates | None = None
     by_series: bool = False  # whether each series of the run is a target
     replacing: bool = False  # whether functions of time may also win in place of the lags
+    device: torch.device = CPU
 
     @cached_property
     def grid(self) -> Grid:
@@ -61,7 +63,7 @@ class Setting:
     @cached_property
     def values(self) -> Tensor:
         assert self.run is not None
-        return self.run.filled().values
+        return self.run.filled().values.to(self.device)
 
     @cached_property
     def _factors(self) -> tuple[list[Tensor], Iterator[Tensor]]:

@@ -4,6 +4,7 @@ import torch
 from torch import Tensor
 
 from torchsparse_ts.estimation.probe import Probe
+from torchsparse_ts.linalg.devices import nanmedian
 
 RIDGE = 1e-3  # of a slot's information, since the fit already holds the sum of all slots
 STANDOUT = 3.5  # the t of a slot, such as Christmas, that differs from all the rest
@@ -12,24 +13,26 @@ STANDOUT = 3.5  # the t of a slot, such as Christmas, that differs from all the 
 def slot_levels(probe: Probe, slot: Tensor, count: int) -> Tensor:
     """(targets, count), with the fit's own terms free to move. `slot` (n,) is that of each row."""
 
+    slot = slot.to(probe.device)
+
     def summed(values: Tensor) -> Tensor:
         return values.new_zeros(*values.shape[:-1], count).index_add_(-1, slot, values)
 
-    def work(probe: Probe, _: slice) -> Tensor:
-        unit = summed(probe.root.square()).rsqrt().nan_to_num(0.0, 0.0)
-        score = (summed(probe.root * probe.residual) * unit).unsqueeze(-1)
-        overlap = summed(probe.basis * probe.root.unsqueeze(1)) * unit.unsqueeze(1)
+    def work(probe: Probe) -> Tensor:
+        unit = summed(probe.weight).rsqrt().nan_to_num(0.0, 0.0)
+        score = (summed(probe.weighted_residual) * unit).unsqueeze(-1)
+        overlap = summed(probe.duals) * unit.unsqueeze(1)
         # The information of the slots is I − overlapᵀ overlap, which Woodbury's identity inverts.
-        inner = (1 + RIDGE) * torch.eye(overlap.shape[1]) - overlap @ overlap.mT
+        inner = (1 + RIDGE) * torch.eye(probe.width, device=probe.device) - overlap @ overlap.mT
         effects = (score + overlap.mT @ torch.linalg.solve(inner, overlap @ score))[..., 0]
         return _shrunk(effects, unit > 0) * unit
 
-    return probe.by_targets(work, probe.basis.shape[1])
+    return probe.by_targets(work)
 
 
 def _shrunk(effects: Tensor, seen: Tensor) -> Tensor:
     """By James and Stein's factor; a slot that stands out is shrunk only as far as its own size calls for."""
-    effects = (effects - effects.masked_fill(~seen, torch.nan).nanmedian(1, keepdim=True).values) * seen
+    effects = (effects - nanmedian(effects.masked_fill(~seen, torch.nan), 1)) * seen
     squares = effects.square()
     ordinary = squares.clamp_max(STANDOUT**2).sum(1, keepdim=True) / seen.sum(1, keepdim=True)
     share = torch.maximum(1 - 1 / ordinary, 1 - STANDOUT**2 / squares).clamp_min(0)

@@ -32,11 +32,11 @@ class Trial:
     def of(cls, offer: Offer, probe: Probe, unlinked: Probe | None = None) -> "Trial":
         """`unlinked` probes the fit without its links."""
         if offer.excused is not None:
-            probe = probe.absorbing(offer.excused, torch.ones(len(probe.residual), dtype=torch.bool))
+            probe = probe.absorbing(offer.excused)
         gain, count = _gain(offer, probe)
         if offer.replaces_links and unlinked is not None:
             gain = _gain_over_links(offer, gain, probe, unlinked)
-        return cls(offer, probe, gain, count)
+        return cls(offer, probe, gain.cpu(), count.cpu())
 
     @cached_property
     def bound(self) -> float:
@@ -84,6 +84,6 @@ def _gain(offer: Offer, probe: Probe) -> tuple[Tensor, Tensor]:
 
 def _gain_over_links(offer: Offer, gain: Tensor, probe: Probe, unlinked: Probe) -> Tensor:
     """A few links stand in well for a factor, so it may also win by saving the cost of selecting them."""
-    explained = (probe.basis @ unlinked.residual.unsqueeze(-1)).square().sum(1)
+    explained = probe.explained(unlinked.residual)
     worth = (unlinked.ratio(explained) - CONFIRMED**2 * (unlinked.freedom - probe.freedom))[:, 0]
     return torch.maximum(worth + gain, _gain(offer, unlinked)[0]) - worth.clamp_min(0)

@@ -10,7 +10,13 @@ from torch.func import grad, vmap
 
 from torchsparse_ts.linalg.checks import broadcast
 from torchsparse_ts.linalg.kernels import empty
-from torchsparse_ts.linalg.rows import CACHED_ELEMENTS, CHUNK_ELEMENTS, STORED_ELEMENTS, Rows, take
+from torchsparse_ts.linalg.rows import (
+    CHUNK_ELEMENTS,
+    STORED_ELEMENTS,
+    Rows,
+    take,
+    working_numbers,
+)
 
 TINY = 1e-300
 
@@ -97,7 +103,7 @@ class UserDrift(Drift):
         if n * theta.numel() > STORED_ELEMENTS:
             return super().slopes_of(features, theta, index)
         # A few rows at a time, so that what autograd builds on the way stays in a CPU's cache.
-        step = max(1, CACHED_ELEMENTS // theta.numel()) if theta.is_cpu else n
+        step = max(1, working_numbers(theta.device) // theta.numel())
         batch = broadcast(features.batch, theta.shape[:-1], index.shape[:-1])
         slopes = empty((*batch, n, index.shape[-1]), theta)
         for start in range(0, n, step):

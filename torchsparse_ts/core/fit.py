@@ -8,6 +8,7 @@ from torch import Tensor
 
 from torchsparse_ts.core.estimates import Estimates
 from torchsparse_ts.core.terms import Terms
+from torchsparse_ts.linalg.devices import nearest_present
 from torchsparse_ts.linalg.rows import take
 
 METHODS = ("double", "paper")
@@ -56,6 +57,11 @@ class Fit:
     dtype: torch.dtype = torch.float64
     # Where inference runs, if the fit was made on a GPU and is stored on the CPU.
     workplace: torch.device | None = None
+
+    @property
+    def work_device(self) -> torch.device:
+        """Where further work on the fit runs."""
+        return nearest_present(self.workplace) if self.workplace else self.theta.device
 
     @property
     def terms(self) -> Terms:

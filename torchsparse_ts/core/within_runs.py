@@ -1,8 +1,9 @@
 """Means within runs, which lie end to end. `run_index` (n,) numbers each row's run, in rising order."""
 
 import torch
-from scipy.signal import lfilter
 from torch import Tensor
+
+from torchsparse_ts.linalg.filters import exponential_means
 
 
 def run_means(values: Tensor, frequency: Tensor, run_index: Tensor, more: float = 0.0) -> Tensor:
@@ -24,7 +25,7 @@ def earlier_means(values: Tensor, run_index: Tensor, more_rows: float = 0.0) -> 
 
 def recent_means(values: Tensor, run_index: Tensor, rate: float) -> Tensor:
     """The same with weights that fall by the share `rate` with each row back."""
-    sums = torch.from_numpy(lfilter([0, rate], [1, rate - 1], values.numpy(), 0))
+    sums = exponential_means(values.T, rate).T
     decay = (1 - rate) ** _age(run_index).double()
     return (sums - decay * sums[_first_rows(run_index)]) / (1 - decay).clamp_min(rate)
 
@@ -46,7 +47,7 @@ def _first_rows(run_index: Tensor) -> Tensor:
 
 
 def _age(run_index: Tensor) -> Tensor:
-    return (torch.arange(len(run_index)) - _first_rows(run_index)).unsqueeze(1)
+    return (torch.arange(len(run_index), device=run_index.device) - _first_rows(run_index)).unsqueeze(1)
 
 
 def _earlier_sums(values: Tensor, run_index: Tensor) -> Tensor:

@@ -27,7 +27,6 @@ from torchsparse_ts.estimation.separable import Separation
 from torchsparse_ts.estimation.variances.models import VarianceModel
 from torchsparse_ts.estimation.variances.pilot import Pilot
 from torchsparse_ts.linalg.autograd import with_autograd
-from torchsparse_ts.linalg.devices import nearest_present
 from torchsparse_ts.linalg.nested import moved
 from torchsparse_ts.linalg.rows import Rows, place, take
 
@@ -211,7 +210,7 @@ class DesignFit(Fit):
         return estimate, stderr
 
     def _at_work(self, asked: Tensor) -> tuple[Design, SecondStep, Tensor]:
-        device = nearest_present(self.workplace) if self.workplace else self.theta.device
+        device = self.work_device
         step = SecondStep(self.theta, self.active, self.variance**self.power, self.solver, self.cov_type)
         return moved(self.design, device), moved(step, device), asked.to(device)
 

@@ -21,9 +21,9 @@ from torchsparse_ts.estimation.sandwich import bartlett_window
 from torchsparse_ts.estimation.separable import Separation
 from torchsparse_ts.linalg.kernels import product
 from torchsparse_ts.linalg.matrix import padded, weighted_gram
-from torchsparse_ts.linalg.nested import Matrices
+from torchsparse_ts.linalg.nested import Matrices, moved
 from torchsparse_ts.linalg.power import irregular, power_iteration
-from torchsparse_ts.linalg.rows import CACHED_ELEMENTS, Rows, apply
+from torchsparse_ts.linalg.rows import Rows, apply, working_numbers
 from torchsparse_ts.linalg.small import lower_inverse, whitening
 
 # A column of which the fit leaves less than this share adds nothing but rounding.
@@ -43,12 +43,15 @@ class Dependence(NamedTuple):
 class Probe:
     """A weighted regression for each of d targets. Its rows are multiplied by `root` (d, n).
 
-    `basis` (d, k, n) spans its terms with vectors that are orthonormal or zero. The `residual` (d, n) has a
-    sum of squares of `freedom` (d, 1), or is zero if the fit is exact.
+    Its terms are spanned by k vectors that are orthonormal or zero. `duals` (d, k, n) holds those times
+    `root`, so that a product with an unweighted column gives its coordinates. The `residual` (d, n) has a sum
+    of squares of `freedom` (d, 1), or is zero if the fit is exact.
+
+    A probe lies on its fit's device. Columns and masks may come from the host.
     """
 
     root: Tensor
-    basis: Matrices
+    duals: Matrices
     residual: Tensor
     freedom: Tensor
 
@@ -72,10 +75,13 @@ class Probe:
             score, _, origin = scores_of(design)
             theta = shift_intercept(theta, origin).nan_to_num(0.0)
             probe = cls.regressing(score.weighted(weighting, theta).linearised(theta), rank)
-            probe = replace(probe, basis=pad(probe.basis, (0, 0, 0, slots - probe.basis.shape[1])))
+            if probe.width < slots:
+                probe = replace(probe, duals=pad(probe.duals, (0, 0, 0, slots - probe.width)))
             return probe if design.batch else probe.only(0)
 
-        probe = in_parts(work, fit.design, fit.theta, fit.variance**fit.power, rank)
+        probe = in_parts(
+            work, *moved((fit.design, fit.theta, fit.variance**fit.power, rank), fit.work_device)
+        )
         return probe if fit.batch else probe.only(None)
 
     @classmethod
@@ -83,6 +89,7 @@ class Probe:
         """Of a vector drift. Each output is free to move the parameters its own way."""
         if separation := Separation.of(fit.design):
             return cls.of(fit.separated(separation))
+        fit = fit.to(fit.work_device)
         theta = fit.theta.nan_to_num(0.0)
         model = scores_of(fit.design)[0].weighted(fit.variance**fit.power, theta).linearised(theta)
         shape = fit.design.drift.outputs, -1
@@ -103,19 +110,43 @@ class Probe:
         residual = root * fit.residual * (fit.degrees_of_freedom / fit.mean_square).sqrt()
         return cls(
             root.reshape(-1, n),
-            basis.mul_(root.unsqueeze(-2)).nan_to_num_(0.0).reshape(-1, basis.shape[-2], n),
+            basis.mul_(model.weight.unsqueeze(-2)).nan_to_num_(0.0).reshape(-1, basis.shape[-2], n),
             residual.where(informative, 0.0).reshape(-1, n),
             fit.degrees_of_freedom.expand_as(informative).reshape(-1, 1),
         )
 
-    def only(self, targets: Any) -> "Probe":
-        return Probe(*(part[targets] for part in (self.root, self.basis, self.residual, self.freedom)))
+    @property
+    def width(self) -> int:
+        return self.duals.shape[1]
 
-    def by_targets(self, work: Callable[["Probe", slice], Tensor], width: int) -> Tensor:
-        """`work` on so few targets at a time that `width` vectors for each stay in cache."""
-        step = max(1, CACHED_ELEMENTS // (width * self.root.shape[1]))
+    @property
+    def device(self) -> torch.device:
+        return self.root.device
+
+    @cached_property
+    def weight(self) -> Tensor:
+        return self.root.square()
+
+    @cached_property
+    def weighted_residual(self) -> Tensor:
+        return self.root * self.residual
+
+    @property
+    def leverage(self) -> Tensor:
+        return self.duals.square().sum(1) * self._inverse_root.square()
+
+    def explained(self, values: Tensor) -> Tensor:
+        """The sum of squares (d, 1) of weighted `values` (d, n) that the fit's terms account for."""
+        return apply(self.duals, values * self._inverse_root).square().sum(1, keepdim=True)
+
+    def only(self, targets: Any) -> "Probe":
+        return Probe(*(part[targets] for part in (self.root, self.duals, self.residual, self.freedom)))
+
+    def by_targets(self, work: Callable[["Probe"], Tensor]) -> Tensor:
+        """`work` on so few targets at a time that their vectors stay in cache."""
+        step = max(1, working_numbers(self.device) // self.duals[0].numel())
         spans = [slice(start, start + step) for start in range(0, len(self.root), step)]
-        return torch.cat([work(self.only(span), span) for span in spans])
+        return torch.cat([work(self.only(span)) for span in spans])
 
     @cached_property
     def dependence(self) -> Dependence:
@@ -140,10 +171,11 @@ class Probe:
 
     def inflation(self, columns: Tensor) -> Tensor:
         """By what factors (d, 2) uneven and serially dependent noise overstate the gain of `columns`."""
-
+        columns = columns.to(self.device)
         effects, change, overlap = self._swept(columns)
         coef = apply(change.mT, effects.nan_to_num(0.0))
-        fitted = apply(columns.mT, coef) * self.root - apply(self.basis.mT, apply(overlap.mT, coef))
+        in_fit = apply(self.duals.mT, apply(overlap.mT, coef))
+        fitted = apply(columns.mT, coef) * self.root - in_fit * self._inverse_root
         both = torch.stack([fitted, self.residual - fitted])
         both = both / both.norm(dim=-1, keepdim=True)
         uneven = both.prod(0).square().sum(-1) * (self.root > 0).sum(-1)
@@ -153,52 +185,50 @@ class Probe:
         length = next_fast_len(n + reach, real=True)
         power = torch.view_as_real(torch.fft.rfft(both, length)).square().sum(-1)
         shared = torch.fft.irfft(power, length)[..., 1 : reach + 1].prod(0)
-        serial = 1 + 2 * shared @ bartlett_window(torch.arange(1, reach + 1).double(), reach + 1)
-        return torch.stack([uneven, serial], 1).nan_to_num(1.0)
-
-    def absorbing(self, columns: Tensor, targets: Tensor) -> "Probe":
-        """With `columns` added for the `targets` (d,)."""
-        effects, directions = self.only(targets)._directions(
-            columns if columns.ndim == 2 else columns[targets]
+        serial = 1 + 2 * shared @ bartlett_window(
+            torch.arange(1, reach + 1, device=self.device).double(), reach + 1
         )
-        basis = pad(self.basis, (0, 0, 0, columns.shape[-2]))
-        basis[targets, self.basis.shape[1] :] = directions
-        residual = self.residual.clone()
-        freedom = self.freedom.clone()
-        left = residual[targets] - (effects.unsqueeze(1) @ directions)[:, 0]
-        freedom[targets] = (freedom[targets] - effects.count_nonzero(1).unsqueeze(1)).clamp_min(1)
-        share = left.square().sum(1, keepdim=True) / freedom[targets]
-        residual[targets] = torch.where(share > SPANNED, left / share.sqrt(), 0.0)
-        return replace(self, basis=_packed(basis), residual=residual, freedom=freedom)
+        return torch.stack([uneven, serial], 1).nan_to_num(1.0).cpu()
+
+    def absorbing(self, columns: Tensor, targets: Tensor | None = None) -> "Probe":
+        """With `columns` added for the mask `targets` (d,), by default for all."""
+        columns = columns.to(self.device)
+        is_for_all = targets is None or bool(targets.all())
+        effects, change, overlap = self._swept(columns)
+        if not is_for_all:
+            chosen = torch.as_tensor(targets, device=self.device).unsqueeze(1)
+            effects = effects * chosen
+            change = change * chosen.unsqueeze(2)
+        effects = effects.nan_to_num(0.0)
+        left_over = (columns * self.weight.unsqueeze(1)).baddbmm_(overlap, self.duals, alpha=-1)
+        new = (change @ left_over).nan_to_num_(0.0)
+        left = self.residual - apply(new.mT, effects) * self._inverse_root
+        freedom = (self.freedom - effects.count_nonzero(1).unsqueeze(1)).clamp_min(1)
+        share = left.square().sum(1, keepdim=True) / freedom
+        residual = torch.where(share > SPANNED, left / share.sqrt(), 0.0)
+        duals = torch.cat([self.duals, new], 1)
+        return Probe(self.root, duals if is_for_all else _packed(duals), residual, freedom)
 
     @cached_property
-    def _weight(self) -> Tensor:
-        return self.root.square()
-
-    @cached_property
-    def _weighted(self) -> Tensor:
-        """The basis and then the residual, ready to be multiplied by columns that have no weights."""
-        return torch.cat([self.basis, self.residual.unsqueeze(1)], 1).mul_(self.root.unsqueeze(1))
+    def _inverse_root(self) -> Tensor:
+        return self.root.reciprocal().nan_to_num_(0.0, 0.0)
 
     def _swept(self, columns: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        """The effects, the matrix that makes the columns orthonormal, and their overlap with the basis."""
-        gram = weighted_gram(Rows((columns.mT,)), self._weight)
+        """The effects, the matrix that makes the columns orthonormal, and their coordinates in the fit."""
+        columns = columns.to(self.device)
+        gram = weighted_gram(Rows((columns.mT,)), self.weight)
         if columns.ndim == 2:
-            crossed = product(self._weighted.flatten(0, 1), columns.T).unflatten(0, self._weighted.shape[:2])
+            overlap = product(self.duals.flatten(0, 1), columns.T).unflatten(0, self.duals.shape[:2]).mT
         else:
-            crossed = self._weighted @ columns.mT
-        overlap, score = crossed.mT.split([self.basis.shape[1], 1], -1)
+            overlap = columns @ self.duals.mT
+        score = apply(columns, self.weighted_residual)
         change, used = whitening(gram - overlap @ overlap.mT, gram.diagonal(dim1=1, dim2=2), SPANNED)
-        return (change @ score)[..., 0].masked_fill(~used, torch.nan), change, overlap
-
-    def _directions(self, columns: Tensor) -> tuple[Tensor, Tensor]:
-        effects, change, overlap = self._swept(columns)
-        directions = change @ (columns * self.root.unsqueeze(1) - overlap @ self.basis)
-        return effects.nan_to_num(0.0), directions.nan_to_num_(0.0)
+        return apply(change, score).masked_fill(~used, torch.nan), change, overlap
 
 
-def _packed(basis: Tensor) -> Tensor:
+def _packed(duals: Tensor) -> Tensor:
     """Without the zero vectors that every target can spare."""
-    used = basis.norm(dim=-1) > 0
+    used = duals.norm(dim=-1) > 0
     order = used.char().topk(max(1, int(used.sum(1).max()))).indices
-    return basis if order.shape[1] == basis.shape[1] else basis[torch.arange(len(basis)).unsqueeze(1), order]
+    targets = torch.arange(len(duals), device=duals.device).unsqueeze(1)
+    return duals if order.shape[1] == duals.shape[1] else duals[targets, order]

@@ -18,7 +18,7 @@ from torchsparse_ts.core.terms import Terms
 from torchsparse_ts.estimation.designs import by_output
 from torchsparse_ts.estimation.means.vector import Stacked, depends
 from torchsparse_ts.linalg.kernels import empty
-from torchsparse_ts.linalg.rows import CACHED_ELEMENTS, Rows, place, take
+from torchsparse_ts.linalg.rows import Rows, place, take, working_numbers
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -47,7 +47,7 @@ class OneOutput(UserDrift):
         mean, pull_back = vjp(partial(over_batch, self.function, features.read()), whole)[:2]
         # The transpose of the backward pass pushes forward, for any function that autograd knows.
         push_forward = vjp(pull_back, torch.zeros_like(mean))[1]
-        at_once = max(1, CACHED_ELEMENTS // mean.numel()) if mean.is_cpu else len(places)
+        at_once = max(1, working_numbers(mean.device) // mean.numel())
         slopes = empty((*mean.shape[:-2], len(self.output), len(places), mean.shape[-2]), mean)
         for some, into in zip(directions.split(at_once), slopes.split(at_once, -2), strict=True):
             into.copy_(vmap(push_forward)((some,))[0].mT[..., self.output[:, 0], :].movedim(0, -2))

@@ -11,7 +11,12 @@ from torchsparse_ts.estimation.linearised import DEPENDENT, Linearised, Regressi
 from torchsparse_ts.linalg.kernels import product
 from torchsparse_ts.linalg.matrix import Dense, Matrix, crossed, gram, reduced, weighted_gram
 from torchsparse_ts.linalg.nested import Matrices
-from torchsparse_ts.linalg.rows import CACHED_ELEMENTS, GPU_FACTOR, STORED_ELEMENTS, Rows, apply
+from torchsparse_ts.linalg.rows import (
+    STORED_ELEMENTS,
+    Rows,
+    apply,
+    working_numbers,
+)
 
 
 @dataclass(frozen=True, eq=False)
@@ -104,7 +109,7 @@ def _sums(slopes: Rows, weight: Tensor, *others: Rows) -> list[Tensor]:
     for span, chunk in [(slice(None), slopes.read())] if slopes.is_stored else slopes.chunks():
         weights = weight[..., span]
         # A few columns at a time, so that their squares stay in cache.
-        width = max(1, CACHED_ELEMENTS // chunk[..., 0].numel()) * (1 if chunk.is_cpu else GPU_FACTOR**2)
+        width = max(1, working_numbers(chunk.device) // chunk[..., 0].numel())
         terms = [torch.cat([apply(part.square().mT, weights) for part in chunk.split(width, -1)], -1)]
         terms += [crossed(chunk, other.read(span) * weights.unsqueeze(-1)) for other in others]
         sums = [total + term for total, term in zip(sums, terms, strict=True)] if sums else terms

@@ -91,6 +91,7 @@ class Search:
             factors=self.factors and plain.fit.joint is None,
             by_series=True,
             dates=_dates(data.given.clock),
+            device=plain.fit.work_device,
         )
         _, process = settled(
             plain,

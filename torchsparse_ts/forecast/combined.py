@@ -272,4 +272,4 @@ def _sparse_leverage(sparse: LagProcess) -> Tensor:
     cutoff = cutoff_among(fit.theta.new_tensor(len(fit.terms)))
     excess = (fit.theta / fit.theta_stderr).abs().nan_to_num(0.0) - cutoff
     more = (cutoff * (-excess.clamp_min(0).square() / 2).exp() * chosen).sum(-1, keepdim=True)
-    return Probe.of(fit).basis.square().sum(1) * (1 + more / fit.active.sum(-1, keepdim=True).clamp_min(1))
+    return Probe.of(fit).leverage.cpu() * (1 + more / fit.active.sum(-1, keepdim=True).clamp_min(1))

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from torchsparse_ts.linalg.checks import broadcast
+from torchsparse_ts.linalg.devices import CPU, free_numbers
 from torchsparse_ts.linalg.kernels import LARGE, empty, product
 from torchsparse_ts.linalg.nested import Sources
 
@@ -15,8 +16,16 @@ from torchsparse_ts.linalg.nested import Sources
 CHUNK_ELEMENTS = 2**22
 # A narrow matrix is read in smaller chunks, which stay in a CPU's cache. A GPU needs few, large ones.
 CACHED_ELEMENTS, LEAST_ROWS, GPU_FACTOR = 2**18, 1024, 16
+WORKING_SHARE = 0.01  # of a GPU's free memory, since a step may make dozens of temporaries
 STORED_ELEMENTS = 2**24
 NARROW = 16  # columns, which cost no more memory than a fit's weights and residuals do
+
+
+def working_numbers(device: torch.device) -> int:
+    """How many numbers a step of work should take at once: what a CPU's cache holds, or what fills a GPU."""
+    if device == CPU:
+        return CACHED_ELEMENTS
+    return min(GPU_FACTOR**2 * CACHED_ELEMENTS, int(WORKING_SHARE * free_numbers(device)))
 
 
 def _as_given(matrix: Tensor) -> Tensor:

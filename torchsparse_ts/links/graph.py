@@ -18,6 +18,8 @@ from torchsparse_ts.core.terms import Terms
 from torchsparse_ts.estimation.designs import design_of
 from torchsparse_ts.estimation.engine import fit_design
 from torchsparse_ts.estimation.options import Options
+from torchsparse_ts.linalg.devices import CPU
+from torchsparse_ts.linalg.nested import moved
 from torchsparse_ts.linalg.rows import Rows
 from torchsparse_ts.links import same_time
 from torchsparse_ts.links.group_tests import SPANNED, Controlled
@@ -42,13 +44,14 @@ class Graph(NamedTuple):
 
 def graph_of(panel: Panel, n_lags: int, fdr: float, solver: str) -> Graph:
     """The `panel`'s first columns are `n_lags` lags of every series."""
-    # Slow waves guard lagged links. They would only error_share a river's or a brain's links within a step.
+    # Slow waves guard lagged links. They would only blur a river's or a brain's links within a step.
     guarded = _with_bends(panel, n_lags)
     search = _Regressions(replace(guarded, waves=panel.waves[:0]), n_lags, solver)
     d = len(panel.responses)
     alone = [frozenset[int]()] * d
     lagged, _ = search.tests(guarded, alone)
     residuals = torch.cat([fit.residual for _, fit, _ in search.panel.regressions(search.selected(alone))])
+    residuals = residuals.cpu()
     parents = same_time.causal_order(same_time.neighbours(residuals, solver), search.cost)
     given_parents, now = search.tests(search.panel, parents)
     now = _against_the_median(now, _partial_z(residuals.numpy())) * same_time.beyond_a_factor(
@@ -72,7 +75,9 @@ def _with_bends(panel: Panel, n_lags: int) -> Panel:
     lags = panel.columns[: d * n_lags]
     bends = lags[:0]
     if ROWS_PER_TERM * (1 + KNOTS) * n_lags <= n:
-        knots = torch.from_numpy(np.quantile(lags.numpy(), np.arange(1, KNOTS + 1) / (KNOTS + 1), axis=1))
+        knots = lags.new_tensor(
+            np.quantile(lags.cpu().numpy(), np.arange(1, KNOTS + 1) / (KNOTS + 1), axis=1)
+        )
         bends = hinges(lags.T, knots).T
         bends = bends - bends.mean(1, keepdim=True)
         straight = lags.repeat(KNOTS, 1)
@@ -88,7 +93,7 @@ def _with_bends(panel: Panel, n_lags: int) -> Panel:
         columns=columns,
         selected=pad(panel.selected[:, others], (n_links, d)),
         own=pad(panel.own[:, : len(lags)], (0, len(columns) - len(lags))),
-        is_link=torch.arange(len(columns)) < n_links,
+        is_link=torch.arange(len(columns), device=panel.device) < n_links,
     )
 
 
@@ -132,10 +137,15 @@ class _Regressions:
     @cached_property
     def groups(self) -> Tensor:
         """Each source's lags, and then its hinges."""
-        return torch.arange(int(self.panel.is_link.sum())).view(-1, self.d).T
+        return torch.arange(int(self.panel.is_link.sum()), device=self.panel.device).view(-1, self.d).T
 
     @cached_property
-    def offered(self) -> Tensor:
+    def on_host(self) -> Panel:
+        """The search for an order is a long chain of small regressions, which a GPU would only slow."""
+        return moved(self.panel, CPU)
+
+    @cached_property
+    def offered(self) -> ndarray:
         """(d, p): the links that the Dantzig selector finds for each series, beside its own past."""
         panel = self.panel
         responses = [
@@ -147,11 +157,12 @@ class _Regressions:
             for span, past in panel.parts
         ]
         links = panel.columns[panel.is_link]
-        terms = replace(Terms.of([""] * len(links)), kept=panel.own[:, : len(links)])
+        terms = replace(Terms.of([""] * len(links), device=panel.device), kept=panel.own[:, : len(links)])
         options = Options(variance="constant", solver=self.solver)
         frequency = panel.used[0] if (panel.used == panel.used[0]).all() else panel.used
         design = design_of(Rows((links.T,)), torch.cat(responses), terms, options, frequency=frequency)
-        return pad(fit_design(design, Gaussian(), options).support, (0, len(panel.columns) - len(links)))
+        support = fit_design(design, Gaussian(), options).support
+        return pad(support, (0, len(panel.columns) - len(links))).cpu().numpy()
 
     @cached_property
     def beyond_kept(self) -> Callable[[int], _Partialled]:
@@ -168,14 +179,14 @@ class _Regressions:
         kept = panel.own[target] | panel.selected[target]
         controls, _ = panel.beside(past[target - span.start, None], kept[None])
         fit = Controlled(panel.responses[target, None], controls, panel.used[target, None])
-        used = panel.used[target].numpy() > 0
-        return _Partialled(
-            panel.columns.numpy(), used, fit.basis[0].numpy()[:, used], fit.residual[0].numpy()[used]
-        )
+        used = self.on_host.used[target].numpy() > 0
+        basis = fit.basis[0].cpu().numpy()
+        residual = fit.residual[0].cpu().numpy()
+        return _Partialled(self.on_host.columns.numpy(), used, basis[:, used], residual[used])
 
     def _fitted(self, target: int, parents: Parents) -> tuple[ndarray, float]:
         # What a parent inherits from the past may have to be taken out again, or may no longer be needed.
-        candidates = self.offered.numpy()[[target, *parents]].any(0) & ~self.panel.own[target].numpy()
+        candidates = self.offered[[target, *parents]].any(0) & ~self.on_host.own[target].numpy()
         candidates[[parent - self.d for parent in parents]] = True
         index = np.flatnonzero(candidates)
         rows = self.beyond_kept(target).rows(index)
@@ -191,10 +202,10 @@ class _Regressions:
         return self.fitted(target, parents)[1]
 
     def selected(self, parents: list[Parents]) -> Tensor:
-        mask = self.panel.selected.clone()
+        mask = self.on_host.selected.clone()
         for target, own in enumerate(parents):
             mask[target, self.fitted(target, own)[0]] = True
-        return mask
+        return mask.to(self.panel.device)
 
     def tests(self, panel: Panel, parents: list[Parents]) -> tuple[ndarray, ndarray]:
         """The z (target, source) of the lagged links, and of the `parents`."""
@@ -202,14 +213,14 @@ class _Regressions:
         d = self.d
         straight, bent, now = np.zeros((3, d, d))
         has_bends = self.groups.shape[1] > self.n_lags
-        doubtful = BEYOND_MEDIAN * (1 - torch.eye(d))
+        doubtful = BEYOND_MEDIAN * (1 - torch.eye(d, device=panel.device))
         is_parent = torch.tensor([[source in own for source in range(d)] for own in parents])
         for span, fit, slot in panel.regressions(self.selected(parents)):
             straight[span] = _z(fit.tests(columns, slot, self.groups[None, :, : self.n_lags], doubtful[span]))
             if has_bends:
                 bent[span] = _z(fit.tests(columns, slot, self.groups[None], doubtful[span]))
             if is_parent[span].any():
-                wanted = pad(is_parent[span], (len(columns) - d, 0))
+                wanted = pad(is_parent[span], (len(columns) - d, 0)).to(panel.device)
                 now[span][is_parent[span].numpy()] = _z(single_tests(fit, columns, slot, wanted))
         either = straight
         if has_bends:  # Bonferroni's bound for the better of two tests
@@ -221,7 +232,7 @@ class _Regressions:
 
 def _z(tests: Tensor) -> ndarray:
     """The |z| with the p-value of each F. Where that underflows, a larger one that keeps the order."""
-    statistic, count, freedom = np.moveaxis(tests.nan_to_num(0.0).clamp_min(1e-12).numpy(), -1, 0)
+    statistic, count, freedom = np.moveaxis(tests.nan_to_num(0.0).clamp_min(1e-12).cpu().numpy(), -1, 0)
     z = -special.ndtri(special.fdtrc(count, freedom, statistic) / 2)
     limit = -special.ndtri(np.finfo(float).tiny)
     return np.where(np.isfinite(z), z, limit + np.log1p(statistic * count)) * (count >= 1)

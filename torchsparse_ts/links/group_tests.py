@@ -15,15 +15,18 @@ from scipy.fft import next_fast_len
 from torch import Tensor
 
 from torchsparse_ts.estimation.sandwich import left_out
+from torchsparse_ts.estimation.select.groups import rough_p_value
+from torchsparse_ts.linalg.compiler import on_threads
 from torchsparse_ts.linalg.kernels import product
 from torchsparse_ts.linalg.matrix import padded, weighted_gram
 from torchsparse_ts.linalg.nested import changed
-from torchsparse_ts.linalg.rows import CACHED_ELEMENTS, STORED_ELEMENTS, Rows, apply, take
+from torchsparse_ts.linalg.rows import STORED_ELEMENTS, Rows, apply, take, working_numbers
 from torchsparse_ts.linalg.small import whitening
 
 SPANNED = 1e-9  # A column of which the others leave less than this share is not tested.
 # Above this p-value the classical F stands alone. The others cost far more, and could only raise it further.
 DOUBTFUL = 0.2
+P_VALUE_WORK = 2000  # one takes as long as this many multiplications in a matrix product
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,7 +46,7 @@ class Added:
 
     def only(self, groups: Tensor) -> "Added":
         """The `groups` (d, c) of each target."""
-        targets = torch.arange(len(groups)).unsqueeze(1)
+        targets = torch.arange(len(groups), device=groups.device).unsqueeze(1)
         return changed(self, lambda part, _: part[targets, groups])
 
 
@@ -106,12 +109,13 @@ class Controlled:
         left = (squares - (shares * ~added.is_control).sum(-1)).clamp_min(SPANNED * squares)
         wald = shares.sum(-1) * freedom / left
 
-        classical = torch.from_numpy(p_values(torch.stack([wald / count, count, freedom], -1)))
-        is_doubtful, order = (classical < doubtful).char().topk(int((classical < doubtful).sum(1).max()))
-        at_once = max(1, 4 * CACHED_ELEMENTS // (self.root.numel() * groups.shape[2]))
+        needs_all = rough_p_value(wald.clamp_min(0), count.double(), freedom.double()) < doubtful
+        is_doubtful, order = needs_all.char().topk(int(needs_all.sum(1).max()))
+        targets = torch.arange(len(order), device=order.device).unsqueeze(1)
+        at_once = max(1, 4 * working_numbers(order.device) // (self.root.numel() * groups.shape[2]))
         for start in range(0, order.shape[1], at_once):
             some = order[:, start : start + at_once]
-            own = grouped.expand(len(some), -1, -1, -1)[torch.arange(len(some)).unsqueeze(1), some]
+            own = grouped.expand(len(some), -1, -1, -1)[targets, some]
             robust = self._robust(added.only(some), own)
             robust = robust.where(is_doubtful[:, start : start + at_once].bool(), torch.inf)
             wald = wald.scatter(1, some, wald.gather(1, some).minimum(robust))
@@ -161,7 +165,7 @@ class Controlled:
         in_fit = _solved(added.gram, added.score) * added.is_control
         without_group = self.residual.unsqueeze(1) + (in_fit.unsqueeze(-2) @ vectors).squeeze(-2)
         length = next_fast_len(vectors.shape[-1], real=True)
-        scale = (2 / (length * (self.root > 0).sum(1))).sqrt().view(-1, 1, 1)
+        scale = (2 / (length * (self.root > 0).sum(1).double())).sqrt().view(-1, 1, 1)
         spectrum = torch.view_as_real(torch.fft.rfft(without_group, length)).square().sum(-1).sqrt() * scale
         waves = torch.view_as_real(torch.fft.rfft(vectors, length)).flatten(-2)
         waves *= spectrum.repeat_interleave(2, -1).unsqueeze(-2)
@@ -179,7 +183,13 @@ def _grams(grouped: Tensor, weight: Tensor) -> Tensor:
 
 def p_values(tests: Tensor) -> np.ndarray:
     statistic, count, freedom = np.moveaxis(tests.numpy(), -1, 0)
-    return special.fdtrc(count, freedom, statistic)
+    found = np.empty_like(statistic)
+
+    def work(span: slice) -> None:
+        special.fdtrc(count[span], freedom[span], statistic[span], out=found[span])
+
+    on_threads(work, len(found), P_VALUE_WORK * found[:1].size)
+    return found
 
 
 def _solved(matrix: Tensor, vector: Tensor) -> Tensor:

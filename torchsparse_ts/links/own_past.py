@@ -41,7 +41,7 @@ def slow_waves(run: Run, memory: int) -> Tensor:
     length = len(run.values) / int((run.age == 0).sum())
     count = int(WAVES * length ** (1 / 3)) if length >= LEAST_ROWS else 0
     share = (position - position.min()) / (position.max() - position.min()).clamp_min(1)
-    return torch.cos(torch.pi * torch.arange(1, count + 1).unsqueeze(1) * share)
+    return torch.cos(torch.pi * torch.arange(1, count + 1, device=share.device).unsqueeze(1) * share)
 
 
 def echoes(residual: Tensor, age: Tensor) -> Tensor:
@@ -56,7 +56,7 @@ def echoes(residual: Tensor, age: Tensor) -> Tensor:
     count = min(int((t > ECHO_T).sum(1).max()), MAX_ECHOES, n // ROWS_PER_ECHO)
     sizes, lags = t.topk(count)
     lags = 1 + lags.unsqueeze(-1)
-    rows = torch.arange(n) - lags
+    rows = torch.arange(n, device=lags.device) - lags
     return take(residual.unsqueeze(1), rows.clamp_min(0)) * (
         (rows >= 0) & (age >= lags) & (sizes > ECHO_T).unsqueeze(-1)
     )

@@ -6,7 +6,6 @@ from functools import cached_property
 
 import numpy as np
 import torch
-from scipy.signal import lfilter
 from torch import Tensor
 from torch.nn.functional import pad
 
@@ -16,9 +15,10 @@ from torchsparse_ts.core.terms import Group
 from torchsparse_ts.core.within_runs import run_means
 from torchsparse_ts.estimation.design_fit import DesignFit
 from torchsparse_ts.linalg.checks import require_memory
-from torchsparse_ts.linalg.devices import CPU
+from torchsparse_ts.linalg.filters import exponential_means
 from torchsparse_ts.linalg.matrix import weighted_gram
-from torchsparse_ts.linalg.rows import CACHED_ELEMENTS, Rows, apply
+from torchsparse_ts.linalg.nested import moved
+from torchsparse_ts.linalg.rows import Rows, apply, working_numbers
 from torchsparse_ts.linalg.small import whitening
 from torchsparse_ts.links.group_tests import DOUBTFUL, SPANNED, Controlled
 from torchsparse_ts.links.own_past import echoes, running_means, slow_waves
@@ -56,15 +56,17 @@ class Panel:
 
     @classmethod
     def of(cls, fit: DesignFit, run: Run, memory: int) -> "Panel":
+        device = fit.work_device
+        fit, run = moved((fit, run.filled()), device)
         design = fit.design
         terms = fit.terms
         numbers = design.features.n_rows * design.features.n_columns
-        require_memory(2 * numbers, f"Tests of links among {design.features.n_columns:,} terms", CPU)
+        require_memory(2 * numbers, f"Tests of links among {design.features.n_columns:,} terms", device)
         columns = design.features.read().T
         # Less any offset and the trapezoid rule's correction, the response is an ordinary regression's.
         responses = design.response - fit.fitted.mean + design.mean(design.features, fit.theta)
         selected = fit.active[:, :-1]
-        own = torch.from_numpy(terms.source[:-1] == np.arange(len(responses))[:, None])
+        own = torch.as_tensor(terms.source[:-1] == np.arange(len(responses))[:, None], device=device)
         if ROWS_PER_OWN_LAG * own.sum(1).max() > fit.n_rows.min():
             own = own & selected
         weights = design.frequency * design.precision * design.duration / fit.variance**fit.power
@@ -73,8 +75,8 @@ class Panel:
             columns=(columns - columns.mean(1, keepdim=True)).contiguous(),
             selected=selected,
             own=own,
-            is_link=torch.from_numpy(terms.group[:-1] < Group.EXOG),
-            means=running_means(run.filled(), memory),
+            is_link=torch.as_tensor(terms.group[:-1] < Group.EXOG, device=device),
+            means=running_means(run, memory),
             waves=slow_waves(run, memory),
             weights=weights.expand_as(responses).nan_to_num(0.0),
             age=(run.age[memory:] - memory).clamp_min(0),
@@ -100,7 +102,7 @@ class Panel:
         selected = (
             fit.active[:, : len(columns)] if has_covariates else torch.ones(d, len(columns), dtype=torch.bool)
         )
-        return cls(
+        panel = cls(
             responses=run.values[max_lag:].T,
             columns=(columns - columns.mean(1, keepdim=True)).contiguous(),
             selected=selected & ~is_link,
@@ -111,6 +113,11 @@ class Panel:
             weights=usable * (fit.variance**-fit.power).nan_to_num(1.0, 1.0),
             age=(run.age[max_lag:] - max_lag).clamp_min(0),
         )
+        return moved(panel, fit.work_device)
+
+    @property
+    def device(self) -> torch.device:
+        return self.responses.device
 
     @cached_property
     def used(self) -> Tensor:
@@ -120,7 +127,7 @@ class Panel:
     def parts(self) -> list[tuple[slice, Tensor]]:
         """Spans of so few targets that their regressions stay in cache, each with its `own_past`."""
         width = self.means.shape[1] + len(self.waves) + int((self.own | self.selected).sum(1).max())
-        step = max(1, 4 * CACHED_ELEMENTS // (max(1, width) * self.responses.shape[1]))
+        step = max(1, 4 * working_numbers(self.device) // (max(1, width) * self.responses.shape[1]))
         spans = [slice(start, start + step) for start in range(0, len(self.responses), step)]
         return [(span, self._own_past(span)) for span in spans]
 
@@ -140,28 +147,31 @@ class Panel:
     def beside(self, past: Tensor, rank: Tensor) -> tuple[Tensor, Tensor]:
         """The `past` and then the columns of positive `rank` (d, p), highest first; and their places."""
         p = rank.shape[1]
-        keys, order = (rank * p + torch.arange(p, 0, -1)).topk(int(rank.count_nonzero(1).max()))
+        keys, order = (rank * p + torch.arange(p, 0, -1, device=self.device)).topk(
+            int(rank.count_nonzero(1).max())
+        )
         filled = keys > p
-        places = (past.shape[1] + torch.arange(order.shape[1])).where(filled, -1)
-        slot = torch.full(rank.shape, -1).scatter(1, order, places)
+        places = (past.shape[1] + torch.arange(order.shape[1], device=self.device)).where(filled, -1)
+        slot = torch.full(rank.shape, -1, device=self.device).scatter(1, order, places)
         return torch.cat([past, self.columns[order].mul_(filled.unsqueeze(-1))], 1), slot
 
     def source_tests(self, groups: Tensor) -> Tensor:
         """F and its degrees of freedom (target, source, 3), for each source's `groups` (d, g) of columns."""
-        doubtful = DOUBTFUL * (1 - torch.eye(len(groups)))
-        return torch.cat(
-            [
-                fit.tests(self.columns, slot, groups[None], doubtful[span])
-                for span, fit, slot in self.regressions(self.selected)
-            ]
-        )
+        groups = groups.to(self.device)
+        doubtful = DOUBTFUL * (1 - torch.eye(len(groups), device=self.device))
+        found = [
+            fit.tests(self.columns, slot, groups[None], doubtful[span])
+            for span, fit, slot in self.regressions(self.selected)
+        ]
+        return torch.cat(found).cpu()
 
     def term_tests(self, wanted: Tensor) -> Tensor:
         """The same (count, 3) for each column that `wanted` (d, p) marks, alone."""
+        wanted = wanted.to(self.device)
         found = [self.responses.new_zeros(0, 3)]
         for span, fit, slot in self.regressions(self.selected) if wanted.any() else ():
             found.append(single_tests(fit, self.columns, slot, wanted[span]))
-        return torch.cat(found)
+        return torch.cat(found).cpu()
 
     def _own_past(self, span: slice) -> Tensor:
         """(targets, k, n): a constant, any slow waves, the running means and the echoes."""
@@ -198,5 +208,5 @@ def single_tests(fit: Controlled, columns: Tensor, slot: Tensor, wanted: Tensor)
 def _recent_size(residual: Tensor, used: Tensor) -> Tensor:
     """Noise comes in bursts, as in floods and crises. The calm rows between say most of the links."""
     size = residual.abs() * used.sum(1, keepdim=True) / residual.abs().sum(1, keepdim=True)
-    excess = (size - 1).where(used, 0.0).nan_to_num(0.0).numpy()
-    return 1 + LEAST_SIZE + torch.from_numpy(lfilter([0, FORGETTING], [1, FORGETTING - 1], excess))
+    excess = (size - 1).where(used, 0.0).nan_to_num(0.0)
+    return 1 + LEAST_SIZE + exponential_means(excess, FORGETTING)

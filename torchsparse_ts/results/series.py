@@ -98,28 +98,29 @@ class SeriesResult(Result):
             "inputs_": self._inputs(),
         }
 
-    @cached_property
-    def panel(self) -> Panel | None:
-        """The regressions behind the tests of links, unless those need refits of the model's own score."""
-        if len(self.series) < 2 or self.fit is not self.process.fit or not Panel.suits(self.fit):
-            return None
+    @property
+    def has_panel(self) -> bool:
+        """Whether plain regressions can test the links. Else that takes refits of the model's own score."""
+        return len(self.series) > 1 and self.fit is self.process.fit and Panel.suits(self.fit)
+
+    def panel(self) -> Panel:
         return Panel.of(self.fit, self.data.run, self.process.memory)
 
     @cached_property
     def twins(self) -> np.ndarray:
         """(series, series): the pairs of which one is the other in another unit."""
-        values = self.data.run.filled().values
+        values = self.data.run.filled().values.to(self.fit.work_device)
         unit = torch.nn.functional.normalize((values - values.mean(0)).diff(dim=0), dim=0, eps=1e-300)
-        return ((unit.T @ unit).abs() > TWIN_CORRELATION).fill_diagonal_(False).numpy()
+        return ((unit.T @ unit).abs() > TWIN_CORRELATION).cpu().fill_diagonal_(False).numpy()
 
     @cached_property
     def pair_tests(self) -> tuple[np.ndarray, np.ndarray]:
         """F and the p-value (target, source) of all of each source's terms."""
         groups = self.terms.by_source(len(self.series))
-        if self.panel is None:
+        if not self.has_panel:
             statistic, p_value = (part.numpy() for part in self.fit.group_tests(groups))
         else:
-            tests = self.panel.source_tests(groups)
+            tests = self.panel().source_tests(groups)
             tests[..., 0] /= self.fit.widening**2
             statistic = tests[..., 0].numpy()
             p_value = p_values(tests)
@@ -129,9 +130,10 @@ class SeriesResult(Result):
     def link_p_values(self) -> np.ndarray:
         """(target, terms): for each selected link between two series, that of `links`' test; else 0."""
         found = np.zeros(self.listed.shape)
-        if self.panel is not None:
-            wanted = self.panel.selected & self.panel.is_link & ~self.terms.own[:, :-1]
-            found[:, :-1][wanted.numpy()] = np.nan_to_num(p_values(self.panel.term_tests(wanted)), nan=1.0)
+        if self.has_panel:
+            is_link = torch.from_numpy(self.terms.group < Group.EXOG)
+            wanted = (self.fit.active & is_link & ~self.terms.own)[:, :-1]
+            found[:, :-1][wanted.numpy()] = np.nan_to_num(p_values(self.panel().term_tests(wanted)), nan=1.0)
             found[:, : self.terms.n_main][self.twins[:, self.terms.source[: self.terms.n_main]]] = 1.0
         return found
 

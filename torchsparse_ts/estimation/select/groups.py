@@ -20,9 +20,14 @@ def group_wald(coef: Tensor, covariance: Tensor, leader: Tensor, used: Tensor) -
 
 
 def equivalent_z(wald: Tensor, size: Tensor, freedom: Tensor) -> Tensor:
-    """The |z| with the p-value of F = `wald` / `size`, by Paulson's (1942) approximation."""
+    """The |z| with the p-value of F = `wald` / `size`."""
+    return -torch.special.ndtri(rough_p_value(wald, size, freedom) / 2)
+
+
+def rough_p_value(wald: Tensor, size: Tensor, freedom: Tensor) -> Tensor:
+    """Of F = `wald` / `size`, by Paulson's (1942) approximation."""
     ratio = (wald / size) ** (1 / 3)
     above = 2 / (9 * size)
     below = 2 / (9 * freedom)
     one_sided = ((1 - below) * ratio - 1 + above) / (below * ratio.square() + above).sqrt()
-    return -torch.special.ndtri(torch.special.ndtr(-one_sided) / 2)
+    return torch.special.ndtr(-one_sided)

@@ -1,0 +1,19 @@
+"""Recursions along time, without a step for each row."""
+
+from torch import Tensor
+from torch.nn.functional import pad
+
+NEGLIGIBLE = 1e-17  # a weight below rounding
+
+
+def exponential_means(values: Tensor, rate: float) -> Tensor:
+    """mₜ = (1 − rate) mₜ₋₁ + rate × xₜ₋₁ along the last dimension, from m₀ = 0.
+
+    Each pass doubles the number of earlier rows that a mean holds (Hillis and Steele, 1986).
+    """
+    means = pad(values, (1, -1)).mul_(rate)
+    reach = 1
+    while reach < values.shape[-1] and (weight := (1 - rate) ** reach) > NEGLIGIBLE:
+        means[..., reach:] += weight * means[..., :-reach]
+        reach *= 2
+    return means
