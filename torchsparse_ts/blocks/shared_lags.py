@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from torchsparse_ts.blocks.lags import Lags
-from torchsparse_ts.core.run import Run, held
+from torchsparse_ts.core.run import RowIndex, Run, held
 from torchsparse_ts.core.terms import Group, Terms
 from torchsparse_ts.estimation.shared_fit import SharedDesign
 from torchsparse_ts.linalg.checks import require_memory
@@ -101,13 +101,13 @@ class Sharing:
                 layout[stem] = [where.pop(f"{stem}[{series}]") for series in run.series]
         return layout | {name: [column] * len(run.series) for name, column in where.items()}
 
-    def lag_features(self, windows: Tensor, run: Run, rows: slice) -> Tensor:
+    def lag_features(self, windows: Tensor, run: Run, rows: RowIndex) -> Tensor:
         """(kinds × lags, series, n)."""
         own = windows.unflatten(1, (self.max_lag, -1)).flip(1).permute(1, 2, 0)
         near = [] if self.neighbours is None else [self.neighbours @ own]
         return torch.cat([own, *near, own.sum(1, keepdim=True) * self.shares(run, rows)])
 
-    def covariates(self, run: Run, rows: slice) -> Tensor:
+    def covariates(self, run: Run, rows: RowIndex) -> Tensor:
         """(covariates, series, n or 1), which for counts end with ones."""
         columns = torch.tensor(list(self.layout(run).values()), dtype=torch.long).view(-1, len(run.series))
         values = run.covariates[rows].T[columns]
@@ -116,11 +116,11 @@ class Sharing:
         ones = values.new_ones(int(self.counts), *values.shape[1:])
         return torch.cat([values, means.expand(-1, *values.shape[1:]), ones])
 
-    def shares(self, run: Run, rows: slice) -> Tensor:
+    def shares(self, run: Run, rows: RowIndex) -> Tensor:
         exposure = self.exposure(run, rows)
         return exposure / exposure.sum(0)
 
-    def exposure(self, run: Run, rows: slice) -> Tensor:
+    def exposure(self, run: Run, rows: RowIndex) -> Tensor:
         return torch.ones_like(run.values[rows].T) if run.exposure is None else run.exposure[rows].T
 
     def lacking(self, run: Run) -> Tensor:
@@ -141,12 +141,12 @@ class SharedMean:
     shares: Tensor
     levels: Tensor
 
-    def at(self, windows: Tensor, run: Run, rows: slice) -> Tensor:
+    def at(self, windows: Tensor, run: Run, rows: RowIndex) -> Tensor:
         """(series, n)."""
         lags = self.sharing.lag_features(windows, run, rows)
         return torch.tensordot(self.theta[: len(lags)], lags, 1) + self.background(run, rows)
 
-    def background(self, run: Run, rows: slice) -> Tensor:
+    def background(self, run: Run, rows: RowIndex) -> Tensor:
         """What the lags do not explain, (series, n or 1)."""
         covariates = self.sharing.covariates(run, rows)
         linear = torch.tensordot(self.theta[len(self.theta) - len(covariates) :], covariates, 1)

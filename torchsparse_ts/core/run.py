@@ -10,6 +10,7 @@ from torch.nn.functional import pad
 
 from torchsparse_ts.core.terms import Terms
 
+RowIndex = slice | Tensor
 MIN_ROWS = 5
 ROWS_AFTER_JUMP = 3  # whose lags are at the old level, which would swamp all that other rows say of the lags
 

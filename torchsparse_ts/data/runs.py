@@ -53,6 +53,19 @@ class Runs:
         parts = [self.model.like(part, _named(name, labels, run)) for run, part in enumerate(given)]
         return replace(self, parts=parts, labels=labels)
 
+    def only(self, runs: slice) -> "Runs":
+        return replace(
+            self, parts=self.parts[runs], labels=self.labels if self.labels is None else self.labels[runs]
+        )
+
+    def index_of(self, times: list[pd.Index]) -> pd.Index:
+        """The `times` of each run, under the runs' labels."""
+        if self.labels is None:
+            return times[0]
+        labels = self.labels.repeat([len(own) for own in times])
+        levels = [labels.get_level_values(level) for level in range(labels.nlevels)]
+        return pd.MultiIndex.from_arrays([*levels, times[0].append(times[1:])])
+
     def covariates(self, exog: Any) -> list[Any]:
         parts = each_run(exog, self.labels, "exog")
         return [part if part is None else with_indicators(part, self.levels, "exog") for part in parts]

@@ -85,34 +85,30 @@ class SeriesData:
         return replace(self, exog=covariates.reindex(self.values.index))
 
     def continued(
-        self, past: "SeriesData", steps: Any, exog: Any, memory: int, whole: pd.DataFrame
+        self, past: "SeriesData", steps: Any, exog: Any, memory: int, count: int, whole: pd.DataFrame
     ) -> tuple["SeriesData", pd.Index]:
-        """The rows of `past` from a complete history on, then the future as NaN; and the future.
+        """At least the last `count` rows of `past`, then the future as NaN; and the future.
 
-        A series of which this run has no value starts from its mean in the `whole` data.
+        The late rows include `memory` complete ones in a row, from which the gaps after them can be drawn.
         """
         if len(past.values) < memory:
             raise ValueError(f"A forecast needs a history of {memory} rows; got {len(past.values)}.")
-        recent = past.values.iloc[-memory - REDRAWN_ROWS :]
-        gaps = np.append(0, recent.isna().any(axis=1).cumsum())
-        recent = recent.iloc[np.flatnonzero(gaps[memory:] == gaps[:-memory]).max(initial=0) :]
-        if recent.iloc[:memory].isna().any(axis=None):
-            start = past.values.ffill().fillna(self.values.mean()).loc[recent.index[:memory]]
-            recent = recent.fillna(start.fillna(whole.mean()))
+        recent = past.values.iloc[-max(count, memory + REDRAWN_ROWS) :]
+        late = recent.to_numpy()[-memory - REDRAWN_ROWS :]
+        gaps = np.append(0, np.isnan(late).any(1).cumsum())
+        if (gaps[memory:] > gaps[:-memory]).all():
+            start = past.values.ffill().loc[recent.index[-len(late) :][:memory]]
+            # A series of which this run has no value starts from its mean in the `whole` data.
+            recent = recent.fillna(start.fillna(self.values.mean()).fillna(whole.mean()))
         future = steps if isinstance(steps, pd.Index) else past.clock.after(recent.index[-1], steps)
         times = recent.index.append(future)
-        in_order = (
-            (times.dtype.kind in "iuf" or times.dtype.kind == recent.index.dtype.kind)
-            and times.is_monotonic_increasing
-            and times.is_unique
-        )
-        if future is steps and not (in_order and len(past.clock.filled(times, "steps")) == len(times)):
+        if future is steps and not _follow(times, recent.index, past.clock):
             raise ValueError(
                 f"steps must be the times that follow {recent.index[-1]}, in order and with no gap."
             )
-        return replace(
-            past, values=recent.reindex(times), exog=self._future_exog(exog, future, times)
-        ), future
+        blank = np.full((len(future), recent.shape[1]), np.nan)
+        values = pd.DataFrame(np.vstack([recent.to_numpy(), blank]), times, recent.columns)
+        return replace(past, values=values, exog=self._future_exog(exog, future, times)), future
 
     def as_given(self, values: np.ndarray, x: Any) -> pd.Series | pd.DataFrame | np.ndarray:
         """`values` on the grid, in the form and the order of the `x` that these data were read from."""
@@ -124,7 +120,9 @@ class SeriesData:
         )
 
     def _future_exog(self, exog: Any, future: pd.Index, needed: pd.Index) -> pd.DataFrame:
-        if exog is None and self.exog.shape[1]:
+        if exog is None and not self.exog.shape[1]:
+            return pd.DataFrame(np.zeros((len(needed), 0)), needed, self.exog.columns)
+        if exog is None:
             raise ValueError(f"Pass exog with the next {len(future)} values of {listed(self.exog.columns)}.")
         labelled = self.labelled and future.dtype.kind == self.exog.index.dtype.kind
         given = aligned_exog(exog, future, labelled, self.exog.columns, whole=False)
@@ -138,6 +136,16 @@ def labelled(values: np.ndarray, index: pd.Index, series: pd.Index) -> pd.Series
     """`values` (time, series) as a table, or as a Series if there is one."""
     table = pd.DataFrame(values, index, series, copy=True)
     return table if table.shape[1] > 1 else table.iloc[:, 0]
+
+
+def _follow(times: pd.Index, past: pd.Index, clock: Clock) -> bool:
+    """Whether `times`, which start with those of the `past`, go on from them on the clock's grid."""
+    if times.dtype.kind not in ("i", "u", "f", past.dtype.kind):
+        return False
+    later = times[len(past) - 1 :]
+    return (
+        later.is_monotonic_increasing and later.is_unique and len(clock.filled(later, "steps")) == len(later)
+    )
 
 
 def _refuse_restarts(table: pd.DataFrame, name: str) -> None:

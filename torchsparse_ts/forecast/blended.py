@@ -1,7 +1,6 @@
 """The default forecast: the combined lags and the smoother, weighed by their errors at each horizon."""
 
-from collections.abc import Callable
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import torch
@@ -10,19 +9,20 @@ from torch import Tensor
 from torchsparse_ts.blocks.season import Periodic, Season
 from torchsparse_ts.core.run import Run
 from torchsparse_ts.forecast.combined import LEAST_SHARE, Combined
+from torchsparse_ts.forecast.origins import Origins
 from torchsparse_ts.forecast.paths import Process
 from torchsparse_ts.forecast.smoothing import FixedCycles, Smoother, period_of
 from torchsparse_ts.forecast.stacking import second_weight
-from torchsparse_ts.linalg.rows import CACHED_ELEMENTS
 
 RECENT_ROWS = 1000  # on which the smoother is fitted and judged
 MAX_ORIGINS = 250
 
 
 class TrackRecord(NamedTuple):
-    """For each horizon and series: the smoother's `weight`, and the root mean squared `error` of both sides.
+    """How the autoregression and the smoother did on the fitted rows, for each horizon and series.
 
-    The errors (2, horizons, series) are in units of the autoregression's one step ahead.
+    `weight` is the smoother's best share. `error` (2, horizons, series) holds the root mean squared error of
+    each, in units of the autoregression's one step ahead.
     """
 
     weight: Tensor
@@ -33,15 +33,13 @@ class TrackRecord(NamedTuple):
 class Blended(Process):
     """A weighted average of two forecasts: the autoregression `lags`, and exponential smoothing.
 
-    The weights come from their errors on the `recent` fitted rows, where `used`. A forecast starts from the
-    history `past`.
+    The weights come from their errors on the `recent` fitted rows, where `used`.
     """
 
     lags: Combined
     smoother: Smoother
     recent: Run
     used: Tensor
-    past: Run
     records: dict[int, TrackRecord] = field(default_factory=dict)
 
     @classmethod
@@ -53,7 +51,7 @@ class Blended(Process):
         others = [cycle for cycle in cycles if period % cycle.period]
         smoother = Smoother.of(recent, period, FixedCycles.of(others, run))
         used = lags.fit.design.frequency.expand(len(run.series), -1)[:, -RECENT_ROWS:].T > 0
-        return cls(lags.fit, lags.memory, lags.background, lags.levels, lags, smoother, recent, used, recent)
+        return cls(lags.fit, lags.memory, lags.background, lags.levels, lags, smoother, recent, used)
 
     @staticmethod
     def suits(lags: Combined) -> bool:
@@ -77,8 +75,9 @@ class Blended(Process):
             self.records[steps] = _record(self.lags, self.smoother, self.recent, self.used, steps)
         return self.records[steps]
 
-    def continuing(self, past: Callable[[int], Run]) -> "Blended":
-        return replace(self, lags=self.lags.continuing(past), past=past(RECENT_ROWS + self.memory))
+    @property
+    def history_rows(self) -> int:
+        return self.memory + RECENT_ROWS
 
     def one_step_means(self, run: Run) -> Tensor:
         mean = self.lags.one_step_means(run).T
@@ -91,38 +90,41 @@ class Blended(Process):
     def one_step_variances(self, run: Run, mean: Tensor) -> Tensor:
         return self.lags.one_step_variances(run, mean)
 
-    def paths(self, run: Run, steps: int, n_paths: int, generator: torch.Generator) -> tuple[Tensor, Tensor]:
+    def paths(self, origins: Origins, n_paths: int, generator: torch.Generator) -> tuple[Tensor, Tensor]:
         """A share of the paths moves over to the smoother, so the band widens where the two disagree."""
-        paths, mean = self.lags.paths(run, steps, n_paths, generator)
+        run = origins.run
+        steps = origins.steps
+        paths, mean = self.lags.paths(origins, n_paths, generator)
         weight, error = self.record(steps)
-        last = torch.full((steps,), len(self.past.values) - 1)
-        smoothed = self.smoother.states(self.past).ahead(last, run.position[-steps:])
-        smoothed = self._in_range(smoothed, mean)
+        positions = run.position[origins.future].flatten()
+        smoothed = self.smoother.states(run).ahead(origins.last.repeat_interleave(steps), positions)
+        smoothed = self._in_range(smoothed.view_as(mean), mean)
 
         # An explosive root is a passing spurt far more often than a law.
         radius = self.lags.growth if run.closed is None else 1.0  # Closures break it off.
         growth = radius ** torch.arange(steps).double().unsqueeze(1)
         weight = 1 - (1 - weight) / growth
         # After a gap the smoother is stale, while the lags follow the other series.
-        weight = weight * ~self.past.values[-1].isnan()
+        weight = weight * ~run.values[origins.last].isnan().unsqueeze(1)
         # Their past errors may show that the paths spread too little.
         spread = paths.std(0, correction=0)
-        excess = (error * spread[:1] / spread).nan_to_num(1.0, 1.0)
+        excess = (error.unsqueeze(1) * spread[:, :1] / spread).nan_to_num(1.0, 1.0)
         stretch = ((1 - weight) * excess[0].clamp_min(1) ** 2 + weight * excess[1] ** 2).sqrt()
-        kept = self._limited(stretch.clamp_min(1), paths, mean, mean)
-        moved = self._limited(stretch.maximum(1 / growth), paths, mean, smoothed)
+        depth = mean - paths.amin(0)
+        kept = self._limited(stretch.clamp_min(1), depth, mean, mean)
+        moved = self._limited(stretch.maximum(1 / growth), depth, mean, smoothed)
         rank = (torch.randperm(n_paths, generator=generator) + 0.5) / n_paths
-        moves = rank.view(-1, 1, 1) < weight
-        paths = paths.sub_(mean).mul_(moved.where(moves, kept)).add_(smoothed.where(moves, mean))
+        moves = torch.empty_like(paths, dtype=torch.bool).copy_(rank.view(-1, 1, 1, 1) < weight)
+        paths.sub_(mean).mul_(moved.where(moves, kept)).add_(smoothed.where(moves, mean))
         return self._like_draws(paths, generator), mean.lerp(smoothed, weight)
 
     def _in_range(self, smoothed: Tensor, mean: Tensor) -> Tensor:
         is_positive = torch.as_tensor(self.fit.family.lower).flatten() == 0
         return smoothed.where(~is_positive, smoothed.maximum(LEAST_SHARE * mean))
 
-    def _limited(self, stretch: Tensor, paths: Tensor, mean: Tensor, centre: Tensor) -> Tensor:
-        """Stretched any further, a count's path would be cut off at zero, which would raise the mean."""
-        reach = (centre / (mean - paths.amin(0))).nan_to_num(1.0, 1.0).abs()
+    def _limited(self, stretch: Tensor, depth: Tensor, mean: Tensor, centre: Tensor) -> Tensor:
+        """Paths lie up to `depth` below their `mean`. Stretched past zero, a count's would raise the mean."""
+        reach = (centre / depth).nan_to_num(1.0, 1.0).abs()
         limited = stretch.minimum(reach.where(centre < mean, reach.clamp_min(1)))
         return limited.where(torch.as_tensor(self.fit.family.lower).flatten() == 0, stretch)
 
@@ -130,11 +132,12 @@ class Blended(Process):
         """As values that the series can take. Rounding at random keeps the mean of small counts."""
         family = self.fit.family
         is_whole = torch.as_tensor(family.is_whole).flatten()
-        for some in paths.split(max(1, CACHED_ELEMENTS // paths[0].numel())):
-            if is_whole.any():
-                some += torch.empty_like(some).uniform_(-0.5, 0.5, generator=generator) * is_whole
-            some.copy_(family.nearest(some.flatten(0, 1).T).T.reshape(some.shape))
-        return paths
+        if is_whole.any():
+            paths += (
+                torch.empty_like(paths, dtype=torch.float32).uniform_(-0.5, 0.5, generator=generator)
+                * is_whole
+            )
+        return family.nearest(paths.unsqueeze(-1)).squeeze(-1)
 
 
 def _record(lags: Combined, smoother: Smoother, run: Run, used: Tensor, steps: int) -> TrackRecord:

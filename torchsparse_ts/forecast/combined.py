@@ -1,7 +1,6 @@
 """The combined predictor: the sparse model and dense ones, each with the same covariates and background."""
 
 import math
-from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -10,7 +9,7 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from torchsparse_ts.core.family import Counts
-from torchsparse_ts.core.run import Run
+from torchsparse_ts.core.run import RowIndex, Run
 from torchsparse_ts.core.within_runs import run_means
 from torchsparse_ts.estimation.probe import Probe
 from torchsparse_ts.estimation.select.automatic import cutoff_among
@@ -19,6 +18,7 @@ from torchsparse_ts.forecast import volatility
 from torchsparse_ts.forecast.lags import LagProcess
 from torchsparse_ts.forecast.members import Samples
 from torchsparse_ts.forecast.noise import Noise
+from torchsparse_ts.forecast.origins import Origins
 from torchsparse_ts.forecast.paths import is_plain
 from torchsparse_ts.forecast.stability import spectral_radius
 from torchsparse_ts.forecast.stacking import stacked
@@ -180,7 +180,7 @@ class Combined(LagProcess):
 
     @cached_property
     def growth(self) -> Tensor:
-        """(series,): the factor by which a shock grows in a step, in the sparse model or the combined one."""
+        """(series,): the largest autoregressive root, here or in the sparse model, and at least 1."""
         own = self.own.flip(0) + self.weights[:, 0] * _own_feedback(self.sparse)
         # Only lags that sum to over 1 have a real root above it.
         roots = [spectral_radius(lags[:, None, None]) if lags.sum() > 1 else 1.0 for lags in own.T.numpy()]
@@ -189,16 +189,25 @@ class Combined(LagProcess):
     def unknown(self, run: Run) -> Tensor:
         return self.sparse.unknown(run)
 
-    def continuing(self, past: Callable[[int], Run]) -> "Combined":
-        """With noise of the size that it has had of late."""
-        if not self.noise.changes or len((run := past(volatility.RECENT_ROWS)).values) <= self.memory:
+    @property
+    def history_rows(self) -> int:
+        return self.memory + volatility.RECENT_ROWS * self.noise.changes
+
+    def paths(self, origins: Origins, n_paths: int, generator: torch.Generator) -> tuple[Tensor, Tensor]:
+        return LagProcess.paths(self._with_present_noise(origins), origins, n_paths, generator)
+
+    def _with_present_noise(self, origins: Origins) -> "Combined":
+        if not self.noise.changes or (self.sparse.uses_covariates and origins.guesses_covariates):
             return self
+        run = origins.run
         mean = self.one_step_means(run)
         variance = self.one_step_variances(run, mean.nan_to_num(1.0))
-        shocks = ((run.observed[self.memory :].T - mean) / variance.sqrt()).T
-        return replace(self, shocks=self.noise.after(shocks))
+        shocks = torch.full_like(run.values, torch.nan)
+        shocks[self.memory :] = (run.observed[self.memory :] - mean.T) / torch.atleast_2d(variance).T.sqrt()
+        shocks[run.age < self.memory] = torch.nan
+        return replace(self, shocks=self.noise.after(origins.latest(shocks, volatility.RECENT_ROWS)))
 
-    def expected(self, windows: Tensor, run: Run, rows: slice) -> tuple[Tensor, Rows]:
+    def expected(self, windows: Tensor, run: Run, rows: RowIndex) -> tuple[Tensor, Rows]:
         sparse, features = self.sparse.expected(windows, run, rows)
         run_index = run.run_index[rows]
         inputs = self.inputs
@@ -239,13 +248,13 @@ class Combined(LagProcess):
         return mean.minimum(1 - LEAST_SHARE * (1 - inside)) if family.upper == 1 else mean
 
 
-def _carried(sparse: LagProcess, features: Rows, run: Run, rows: slice) -> Tensor:
+def _carried(sparse: LagProcess, features: Rows, run: Run, rows: RowIndex) -> Tensor:
     """The columns that every member fits with no penalty. The last is a constant."""
     return pad(sparse.beside_lags(features, run, rows), (0, 1), value=1.0)
 
 
 def _own_feedback(sparse: LagProcess) -> Tensor:
-    """(lags, series): each series' coefficients on itself, or zeros where the mean is not linear."""
+    """(lags, series): the sparse model's coefficients of each series on its own lags; 0 if it is not linear."""
     if not is_plain(sparse.fit):
         return torch.zeros(1, 1, dtype=torch.float64)
     return torch.from_numpy(sparse.feedback()).diagonal(dim1=1, dim2=2)

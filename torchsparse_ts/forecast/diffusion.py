@@ -87,9 +87,9 @@ class DiffusionProcess(Process):
     def one_step_means(self, run: Run) -> Tensor:
         gap = self.increments.is_gap(run.steps)
         whole = run.filled()
-        means = self._advance(
-            whole.values[:-1], whole.covariates, run.steps.masked_fill(gap, 0.0), run.run_index[:-1], None
-        )
+        ends = whole.covariates[:-1], whole.covariates[1:]
+        steps = run.steps.masked_fill(gap, 0.0)
+        means = self._advance(whole.values[:-1], ends, steps, run.run_index[:-1], None)
         missing = self.needs_missing(self.increments.features(run.values[:-1], run.covariates[:-1]))
         return means.T.masked_fill(missing | run.values[:-1].isnan().T | gap, torch.nan)
 
@@ -108,26 +108,21 @@ class DiffusionProcess(Process):
         return values + self.error * torch.empty_like(values).normal_(generator=generator)
 
     def step(
-        self, past: Tensor, run: Run, now: int, generator: torch.Generator | None
+        self, past: Tensor, run: Run, now: Tensor, generator: torch.Generator | None
     ) -> tuple[Tensor, Tensor]:
-        drawn = self._advance(
-            past[:, 0],
-            run.covariates[now - 1 : now + 1],
-            run.steps[now - 1 : now],
-            run.run_index[now, None],
-            generator,
-        )
+        ends = run.covariates[now - 1], run.covariates[now]
+        drawn = self._advance(past[:, 0], ends, run.steps[now - 1], run.run_index[now], generator)
         return drawn, drawn
 
     def _advance(
         self,
         states: Tensor,
-        covariates: Tensor,
+        covariates: tuple[Tensor, Tensor],
         steps: Tensor,
         run_index: Tensor,
         generator: torch.Generator | None,
     ) -> Tensor:
-        """States (n, series) after `steps` (n or 1,), between consecutive rows of `covariates`."""
+        """States (n, series) after `steps` (n or 1,), given the `covariates` at both ends of each."""
         pace = max(1 / self.increments.usual_step, float(self.rates.max()))
         count = max(1, math.ceil(SUBSTEPS * float(steps.max()) * pace - 1e-6))
         width = states.shape[1]
@@ -135,9 +130,7 @@ class DiffusionProcess(Process):
         fit = self.fit
         increments = self.increments
         for part in range(count):
-            start, end = (
-                increments.along(covariates[:-1], covariates[1:], at / count) for at in (part, part + 1)
-            )
+            start, end = (increments.along(*covariates, at / count) for at in (part, part + 1))
             drift, features = self.mean_at(increments.features(states, start), run_index)
             moved = states + step * drift.reshape(width, -1).T
             if generator is not None:

@@ -10,7 +10,7 @@ from torch import Tensor
 from torchsparse_ts.blocks.lags import Lags
 from torchsparse_ts.blocks.shared_lags import SharedMean
 from torchsparse_ts.core.drift import Exponential
-from torchsparse_ts.core.run import Run
+from torchsparse_ts.core.run import RowIndex, Run
 from torchsparse_ts.core.terms import Group
 from torchsparse_ts.forecast.noise import Noise
 from torchsparse_ts.forecast.paths import Process, is_plain
@@ -42,7 +42,7 @@ class LagProcess(Process):
         feeds = isinstance(self.fit.design.drift, Exponential) and self.lags.basis is None
         return torch.atleast_2d(self.fit.design.response).amax(1) if feeds else None
 
-    def expected(self, windows: Tensor, run: Run, rows: slice) -> tuple[Tensor, Rows]:
+    def expected(self, windows: Tensor, run: Run, rows: RowIndex) -> tuple[Tensor, Rows]:
         """The mean (..., n), and the features that its variance needs."""
         return self.mean_at(
             self.lags.after(windows, run.covariates[rows]).stored_if_small(), run.run_index[rows]
@@ -64,7 +64,7 @@ class LagProcess(Process):
         is_covariate = np.isin(self.fit.terms.group, (Group.EXOG, Group.EXOG_LAG))
         return bool((self.fit.active.numpy() & is_covariate).any())
 
-    def beside_lags(self, features: Rows, run: Run, rows: slice) -> Tensor:
+    def beside_lags(self, features: Rows, run: Run, rows: RowIndex) -> Tensor:
         """(series, n, c): the covariates, functions of time and factors that each series' mean uses."""
         first = features.n_columns - run.covariates.shape[1] - self.memory * self.background.n_factors
         used = self._columns_used.expand(len(run.series), -1)[:, first:]
@@ -91,11 +91,12 @@ class LagProcess(Process):
         return self.variance(self._one_step(run)[1], mean)
 
     def step(
-        self, past: Tensor, run: Run, now: int, generator: torch.Generator | None
+        self, past: Tensor, run: Run, now: Tensor, generator: torch.Generator | None
     ) -> tuple[Tensor, Tensor]:
         if self.ceiling is not None:
-            past = past.minimum(self.ceiling.fmax(run.values[now - self.memory : now]))
-        mean, features = self.expected(past.flatten(1), run, slice(now, now + 1))
+            seen = run.values[now.unsqueeze(1) + torch.arange(-self.memory, 0)]
+            past = past.minimum(self.ceiling.fmax(seen))
+        mean, features = self.expected(past.flatten(1), run, now)
         drawn = (
             mean if generator is None else self.noise.added(mean, self.variance(features, mean), generator)
         )
@@ -113,7 +114,7 @@ class SharedProcess(LagProcess):
     shared: SharedMean
     has_covariates: bool
 
-    def expected(self, windows: Tensor, run: Run, rows: slice) -> tuple[Tensor, Rows]:
+    def expected(self, windows: Tensor, run: Run, rows: RowIndex) -> tuple[Tensor, Rows]:
         features = self.lags.after(windows, run.covariates[rows, :0])
         return self.fit.mean_at(features, self.shared.at(windows, run, rows)), features
 
@@ -121,7 +122,7 @@ class SharedProcess(LagProcess):
     def uses_covariates(self) -> bool:
         return self.has_covariates
 
-    def beside_lags(self, features: Rows, run: Run, rows: slice) -> Tensor:
+    def beside_lags(self, features: Rows, run: Run, rows: RowIndex) -> Tensor:
         return self.shared.background(run, rows).expand(-1, features.n_rows).unsqueeze(-1)
 
     def unknown(self, run: Run) -> Tensor:

@@ -21,7 +21,7 @@ class Noise:
     family: Family
     rows: Tensor
     ranks: bool
-    size: Tensor | float = 1.0  # of each series' present noise, against the `usual`
+    size: Tensor | None = None  # (runs, series), of the present noise against the `usual`
     usual: Tensor | None = None
     rates: Tensor | None = None  # at which that size is tracked
 
@@ -55,17 +55,19 @@ class Noise:
         return self.rates is not None and bool(self.rates.any())
 
     def after(self, shocks: Tensor) -> "Noise":
-        """At the size that follows these standardised residuals (time, series)."""
+        """At the size that follows these standardised residuals (runs, time, series)."""
         if self.usual is None or self.rates is None:
             return self
-        return replace(self, size=volatility.sizes(shocks, self.usual, self.rates)[-1])
+        return replace(self, size=volatility.sizes(shocks, self.usual, self.rates)[:, -1])
 
     def added(self, mean: Tensor, variance: Tensor, generator: torch.Generator) -> Tensor:
-        """A draw for each of `mean` (..., paths)."""
+        """A draw for each of `mean` (..., paths), whose paths come run by run."""
         if self.rows.numel() == 1:
             return self.family.sample(mean, variance, generator)
-        drawn = self.rows[torch.randint(len(self.rows), mean.shape[-1:], generator=generator)]
-        drawn = (drawn * self.size).T.view_as(mean)
+        drawn = self.rows.index_select(0, torch.randint(len(self.rows), mean.shape[-1:], generator=generator))
+        if self.size is not None:
+            drawn.unflatten(0, (len(self.size), -1)).mul_(self.size.unsqueeze(1))
+        drawn = drawn.T.view_as(mean)
         if not self.ranks:
             return self.family.nearest(mean + variance.sqrt() * drawn)
         uniform = (drawn + torch.empty_like(mean).uniform_(generator=generator)) / len(self.rows)

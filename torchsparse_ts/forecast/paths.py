@@ -1,6 +1,5 @@
 """Forecasts and simulations, by one mechanism: paths that continue a history, a step at a time."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -15,6 +14,7 @@ from torchsparse_ts.core.family import Family
 from torchsparse_ts.core.run import Run
 from torchsparse_ts.core.terms import Group
 from torchsparse_ts.estimation.design_fit import DesignFit
+from torchsparse_ts.forecast.origins import Origins
 from torchsparse_ts.linalg.checks import require_few_steps, require_memory, require_positive_integers
 from torchsparse_ts.linalg.kernels import empty
 from torchsparse_ts.linalg.rows import Rows
@@ -95,9 +95,10 @@ class Process:
         """For rows whose time is not known."""
         return self
 
-    def continuing(self, past: Callable[[int], Run]) -> "Process":
-        """With whatever it takes from a longer history than its lags. `past` gives so many last rows."""
-        return self
+    @property
+    def history_rows(self) -> int:
+        """How many rows before an origin a forecast looks at."""
+        return self.memory
 
     def for_paths(self, n_paths: int, generator: torch.Generator) -> "Process":
         """With whatever each path draws once and keeps."""
@@ -108,49 +109,62 @@ class Process:
         return values
 
     def step(
-        self, past: Tensor, run: Run, now: int, generator: torch.Generator | None
+        self, past: Tensor, run: Run, now: Tensor, generator: torch.Generator | None
     ) -> tuple[Tensor, Tensor]:
-        """Row `now` after each of `past` (paths, memory, series): its estimated mean, and a draw.
+        """The rows `now` (n or 1,) after each of `past` (n, memory, series): their means, and draws.
 
         With no generator there is no noise.
         """
         raise NotImplementedError
 
-    def paths(self, run: Run, steps: int, n_paths: int, generator: torch.Generator) -> tuple[Tensor, Tensor]:
-        """Draw the NaN of `run`. Return its last rows (n_paths, steps, series), and their mean."""
-        paths = empty((n_paths, *run.values.shape), run.values).copy_(run.values)
-        means = run.values.clone()
-        paths[:, :-steps] = self.blurred(paths[:, :-steps], generator)
-        drawing = self.for_paths(n_paths, generator)
-        for now in range(self.memory, len(means)):
-            past = slice(now - self.memory, now)
-            unknown = means[now].isnan()
-            expected, drawn = drawing.step(paths[:, past], run, now, generator)
+    def paths(self, origins: Origins, n_paths: int, generator: torch.Generator) -> tuple[Tensor, Tensor]:
+        """Each run's futures (n_paths, runs, steps, series), and their mean. Late gaps are drawn too."""
+        run = origins.run
+        memory = self.memory
+        rows = origins.rows_to_draw(memory).T
+        known = run.values[rows].unsqueeze(2)
+        means = known.clone()
+        # Time comes first, so that each step reads and writes whole blocks.
+        paths = empty((*rows.shape, n_paths, len(run.series)), known)
+        history = slice(None, -origins.steps)
+        paths[history] = self.blurred(known[history].expand_as(paths[history]), generator)
+        drawing = self.for_paths(rows.shape[1] * n_paths, generator)
+        for now in range(memory, len(rows)):
+            expected, drawn = drawing._next(paths[now - memory : now], run, rows[now], generator)
             if is_plain(self.fit):  # The path without noise is then the exact mean.
-                expected = self.step(means[None, past], run, now, None)[0]
-            paths[:, now] = drawn.where(unknown, paths[:, now])
-            means[now, unknown] = expected.mean(0)[unknown]
-            if run.closed is not None:
-                closed = ~run.closed[now].isnan()
-                paths[:, now, closed] = paths[:, now - 1, closed]
-                means[now, closed] = means[now - 1, closed]
-        if not (finite := paths[:, -steps:].isfinite()).all():
-            first = int((~finite).any(2).any(0).int().argmax()) + 1
+                expected, _ = self._next(means[now - memory : now], run, rows[now], None)
+            is_unknown = known[now].isnan()
+            torch.where(is_unknown, drawn, paths[now], out=paths[now])
+            means[now] = expected.mean(1, keepdim=True).where(is_unknown, known[now])
+            if run.closed is not None:  # A closed cell holds the one before.
+                is_open = run.closed[rows[now]].isnan().unsqueeze(1)
+                paths[now] = paths[now].where(is_open, paths[now - 1])
+                means[now] = means[now].where(is_open, means[now - 1])
+        paths = paths[-origins.steps :]
+        if not (is_finite := paths.sum((1, 2, 3)).isfinite()).all():
+            first = int(is_finite.char().argmin()) + 1
             raise ValueError(
                 f"Simulated paths explode at step {first}: the fit is not stationary. Ask for fewer steps."
             )
-        return self.blurred(paths[:, -steps:], generator), means[-steps:]
+        return self.blurred(paths, generator).transpose(0, 2), means[-origins.steps :, :, 0].transpose(0, 1)
+
+    def _next(
+        self, past: Tensor, run: Run, now: Tensor, generator: torch.Generator | None
+    ) -> tuple[Tensor, Tensor]:
+        """`step` for `past` (memory, runs, paths, series), with a row `now` for each run."""
+        now = now if len(now) == 1 else now.repeat_interleave(past.shape[2])
+        expected, drawn = self.step(past.flatten(1, 2).transpose(0, 1), run, now, generator)
+        return expected.unflatten(0, past.shape[1:3]), drawn.unflatten(0, past.shape[1:3])
 
     def needs_missing(self, features: Rows) -> Tensor:
         """(series, time): whether a feature that the target's mean depends on is NaN."""
         return torch.atleast_2d(lacks_any(features, self.fit.fitted.columns))
 
 
-def with_doubt(paths: Tensor, jumps: Tensor, family: Family) -> Tensor:
-    """Some paths take the `jumps` (series,) to be real and lasting, so that a band holds both readings."""
-    some = int(DOUBT * len(paths))
-    shifted = family.nearest((paths[:some] + jumps).flatten(0, 1).T).T.view_as(paths[:some])
-    return torch.cat([shifted, paths[some:]])
+def add_doubt(paths: Tensor, jumps: Tensor, family: Family) -> None:
+    """Some paths take the `jumps` (runs, series) to be lasting, so that a band holds both readings."""
+    some = paths[: int(DOUBT * len(paths))]
+    some.copy_(family.nearest((some + jumps.unsqueeze(1)).unsqueeze(-1)).squeeze(-1))
 
 
 def is_plain(fit: DesignFit) -> bool:

@@ -10,6 +10,7 @@ from torchsparse_ts.blocks.background import columns_at
 from torchsparse_ts.blocks.season import Periodic
 from torchsparse_ts.core.run import Run, held
 from torchsparse_ts.core.within_runs import run_means
+from torchsparse_ts.forecast.holt_winters import Filtered, filtered
 
 LEVEL_RATES = torch.tensor([0.03, 0.07, 0.15, 0.25, 0.4, 0.6, 0.8, 1.0], dtype=torch.float64)
 SEASON_RATES = torch.tensor([0.0, 0.1, 0.2, 0.4, 0.7], dtype=torch.float64)
@@ -69,7 +70,7 @@ class Smoother:
         grid = cls(
             level_rate.unsqueeze(1), season_rate.unsqueeze(1), slope, torch.ones_like(slope), season, fixed
         )
-        squares = grid._filtered(run, keep=False)[2].clamp_min(1e-300)
+        squares = grid._filtered(run).squares.clamp_min(1e-300)
         n = (~run.observed.isnan()).sum(0)
         belief = (-squares.log() * n / 2).softmax(0)
         # A slope through a level that wanders is half chance, unless it is far too steep for that.
@@ -85,40 +86,13 @@ class Smoother:
         return len(self.season) + 2
 
     def states(self, run: Run) -> "States":
-        levels, seasons, _ = self._filtered(
-            replace(run, values=run.values - self.fixed.at(run.position)), keep=True
-        )
-        return States(self, run, torch.stack(levels), torch.stack(seasons))
+        _, levels, seasons = self._filtered(replace(run, values=run.values - self.fixed.at(run.position)))
+        return States(self, run, levels, seasons)
 
-    def _filtered(self, run: Run, keep: bool) -> tuple[list[Tensor], list[Tensor], Tensor]:
-        """After each row, its level and its slot's season, if they are to be kept; and the squared errors."""
-        values = run.observed
-        known = (~values.isnan()).double()
-        seen = (~values.isnan()).cumsum(0)
-        first = torch.arange(len(values)) - run.age.clamp_max(torch.arange(len(values)))
-        # Until the rate takes over, the level is the mean of the run so far.
-        least_rate = known / (seen - seen[first] + known[first]).clamp_min(1)
-        counted = known * (least_rate < 1)
-        squares = torch.zeros_like(self.level_rate + self.slope)
-        level = squares
-        season = [*self.season]
-        levels = []
-        seasons = []
-        rows = values.nan_to_num(0.0), known, counted, least_rate, _slots(run, len(season)).tolist()
-        for age, value, is_known, counts, least, slot in zip(run.age.tolist(), *rows, strict=True):
-            if age == 0:
-                season = [*self.season]
-            level = level + self.slope
-            error = (value - level - season[slot]) * is_known
-            level = level.addcmul(self.level_rate.maximum(least), error)
-            error = error * counts
-            season[slot] = season[slot].addcmul(self.season_rate, error)
-            if keep:
-                levels.append(level)
-                seasons.append(season[slot])
-            else:
-                squares = squares.addcmul(error, error)
-        return levels, seasons, squares
+    def _filtered(self, run: Run) -> Filtered:
+        rates = torch.stack([self.level_rate, self.season_rate])
+        rates = rates.view(2, -1, rates.shape[-1]).expand(-1, -1, len(self.slope))
+        return filtered(run.observed, run.age, _slots(run, len(self.season)), rates, self.slope, self.season)
 
 
 @dataclass(frozen=True, eq=False)

@@ -2,10 +2,11 @@
 
 import math
 
-import numpy as np
 import torch
-from scipy.signal import lfilter
 from torch import Tensor
+from torch.nn.functional import pad
+
+from torchsparse_ts.linalg.filters import exponential_means
 
 RATES = (0.01, 0.03)  # of forgetting. Faster changes are over before most horizons are.
 RECENT_ROWS = 500  # after which the slowest rate has forgotten all but 1%
@@ -13,13 +14,16 @@ LEAST_SIZE = 0.1
 
 
 def sizes(shocks: Tensor, usual: Tensor, rates: Tensor) -> Tensor:
-    """(T + 1, series): the running mean of |`shocks`| before each row, over the `usual`. Gaps are usual."""
-    excess = (shocks.abs() / usual - 1).nan_to_num(0.0, 0.0).numpy()
-    found = np.ones((len(excess) + 1, excess.shape[1]))
+    """(..., T + 1, series): the running mean of |`shocks`| before each row, over the `usual`.
+
+    A gap counts as usual.
+    """
+    excess = pad((shocks.abs() / usual - 1).nan_to_num(0.0, 0.0).mT, (0, 1))
+    found = torch.ones_like(excess)
     for rate in RATES:
-        which = rates.numpy() == rate
-        found[1:, which] += lfilter([rate], [1, rate - 1], excess[:, which], axis=0)
-    return torch.from_numpy(found).clamp_min(LEAST_SIZE)
+        if (which := rates == rate).any():
+            found[..., which, :] += exponential_means(excess[..., which, :], rate)
+    return found.clamp_min(LEAST_SIZE).mT
 
 
 def rates_of(shocks: Tensor, usual: Tensor) -> Tensor:

@@ -81,18 +81,18 @@ class CleanedData:
         coded = coded_like(other.values.to_numpy(), self.clean.values.to_numpy(), distinct[repeats > 1])
         return other.without(coded) if coded.any() else other
 
-    def last_jumps(self, run: int) -> np.ndarray:
-        """For each series, how far the last value of a run jumped, if that was taken for an error.
+    def last_jumps(self) -> np.ndarray:
+        """(runs, series): how far the last value jumped, if that was taken for an error.
 
         No later row can tell such an error from the start of a new level.
         """
         row, column, expected, _ = self.wrong
         values = self.given.values.to_numpy()[row, column]
-        is_last = row == self.given.starts[run] + len(self.given.parts[run].values) - 1
-        jumps = np.zeros(self.given.values.shape[1])
-        for cell in np.flatnonzero(is_last):
+        last_rows = np.append(self.given.starts[1:], len(self.given.values)) - 1
+        jumps = np.zeros((len(last_rows), self.given.values.shape[1]))
+        for cell in np.flatnonzero(np.isin(row, last_rows)):
             if not is_conventional(values[cell]) and (values == values[cell]).sum() == 1:
-                jumps[column[cell]] = values[cell] - expected[cell]
+                jumps[last_rows.searchsorted(row[cell]), column[cell]] = values[cell] - expected[cell]
         return jumps
 
     def filled_with(self, fillers: tuple[Tensor, Tensor]) -> "CleanedData":

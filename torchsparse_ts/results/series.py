@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -16,7 +16,9 @@ from torchsparse_ts.data.runs import Runs
 from torchsparse_ts.data.series import labelled
 from torchsparse_ts.data.tables import MAX_LISTED_NAMES, as_tensor, listed
 from torchsparse_ts.estimation.design_fit import DesignFit
-from torchsparse_ts.forecast.paths import Process, require_room, seeded, with_doubt
+from torchsparse_ts.forecast.origins import Origins
+from torchsparse_ts.forecast.paths import Process, add_doubt, require_room, seeded
+from torchsparse_ts.linalg.rows import CACHED_ELEMENTS
 from torchsparse_ts.links.group_tests import p_values
 from torchsparse_ts.links.panel import Panel
 from torchsparse_ts.results.background import SeriesBackground, background_facts, background_table
@@ -24,7 +26,7 @@ from torchsparse_ts.results.cleaned import CleanedData, as_run
 from torchsparse_ts.results.result import Facts, Result, rows_used
 from torchsparse_ts.results.warning import warn
 
-# From paths (n_paths, steps, series) and their labelled mean to a table.
+# From paths (n_paths, runs, steps, series) and their labelled mean to a table.
 Tabulate = Callable[[Tensor, Any], Any]
 TWIN_CORRELATION = 0.995  # of the changes of two series, which rounding alone keeps from 1
 NO_EXPOSURE = "An exposure needs INAR(shared=True). For other models, pass it as a covariate."
@@ -147,7 +149,9 @@ class SeriesResult(Result):
     def predicted(self, X: Any, request: Request, densities: bool = False) -> Any:
         """One-step means, or log `densities`, in the form of `X`."""
         data = self._like_fit(X, "X").with_exog(self._covariates(request))
-        process, run = self._placed(data, self._run_indices(data), request, data.model.given)
+        run_indices = self._run_indices(data)
+        process = self._process_for(run_indices)
+        run = self._run_for(process, data, run_indices, request, data.model.given)
         process = self.combined(process, self._in_time(data)) if request.combine else process
         table = np.full(data.values.shape, np.nan)
         if len(table) > process.memory:
@@ -171,33 +175,43 @@ class SeriesResult(Result):
         tabulate: Tabulate,
     ) -> Any:
         """A table of what follows each run of `history`, or of the fitted data."""
-        require_room(len(steps) if isinstance(steps, pd.Index) else steps, n_paths, len(self.series))
-        if history is None:
-            runs = self.data.clean
-            run_indices: list[int] | None = list(range(len(runs.parts)))
-        else:
-            runs = self._like_fit(history, "history")
-            run_indices = self._run_indices(runs)
+        count = len(steps) if isinstance(steps, pd.Index) else steps
+        require_room(count, n_paths, len(self.series))
+        runs = self.data.clean if history is None else self._like_fit(history, "history")
+        run_indices = list(range(len(runs.parts))) if history is None else self._run_indices(runs)
+        process = self._process_for(run_indices)
+        if request.combine:
+            process = self.combined(process, history is None or self._in_time(runs))
+        continued = [
+            (past if history is None else self.data.given.model).continued(
+                past, steps, exog, process.memory, process.history_rows, self.data.given.values
+            )
+            for past, exog in zip(runs.parts, runs.covariates(self._covariates(request)), strict=True)
+        ]
+        runs = replace(runs, parts=[rows for rows, _ in continued])
+        jumps = as_tensor(self.data.last_jumps())
         generator = seeded(random_state)
-        in_time = history is None or self._in_time(runs)
+        at_once = max(1, CACHED_ELEMENTS // (n_paths * (process.memory + 1) * len(self.series)))
+        if request.exposure is not None:  # An array of them belongs to each run's own future.
+            at_once = 1
         tables = []
-        for number, exog in enumerate(runs.covariates(self._covariates(request))):
-            past = runs.parts[number]
-            fitted = past if history is None else self.data.given.model
-            rows, future = fitted.continued(past, steps, exog, self.process.memory, self.data.given.values)
-            run_index = run_indices and [run_indices[number]]
-            process, run = self._placed(replace(runs, parts=[rows], labels=None), run_index, request, future)
-            process = self.combined(process, in_time) if request.combine else process
-            process = process.continuing(partial(self._last_rows, runs, number, run_index, process))
-            paths, mean = process.paths(run, len(future), n_paths, generator)
-            if history is None and (jumps := self.data.last_jumps(number)).any():
-                paths = with_doubt(paths, as_tensor(jumps), process.fit.family)
+        for start in range(0, len(runs.parts), at_once):
+            span = slice(start, start + at_once)
+            batch = runs.only(span)
+            futures = [future for _, future in continued[span]]
+            run = self._run_for(process, batch, run_indices and run_indices[span], request, futures[0])
+            origins = Origins.of(run, count, guesses_covariates=history is not None)
+            paths, mean = process.paths(origins, n_paths, generator)
+            if history is None and jumps[span].any():
+                add_doubt(paths, jumps[span], process.fit.family)
             if run.closed is not None:
-                closed = run.closed[-len(future) :]
+                closed = run.closed[origins.future]
                 paths = paths.where(closed.isnan(), closed)
                 mean = mean.where(closed.isnan(), closed)
-            tables.append(tabulate(paths, labelled(mean.numpy(), future, self.series)))
-        return runs.joined(tables)
+            tables.append(
+                tabulate(paths, labelled(mean.flatten(0, 1).numpy(), batch.index_of(futures), self.series))
+            )
+        return pd.concat(tables)
 
     def by_time(self, values: Tensor) -> pd.DataFrame:
         """A value for each fitted row of each target, as a table."""
@@ -225,31 +239,21 @@ class SeriesResult(Result):
         """The time between the rows, as `as_run` takes it."""
         return 1.0
 
-    def _placed(
-        self, data: Runs, run_indices: list[int] | None, request: Request, asked: pd.Index
-    ) -> tuple[Process, Run]:
-        """The process that suits the data, and the data as it takes them, for the `asked` times."""
-        is_lost = run_indices is None and self._needs_time
-        if is_lost:
-            warn(
-                "These rows have no known time or run, so they are predicted without the seasons, trends and "
-                "levels in background_. Index them like the fitted data.",
-                UserWarning,
-            )
-        process = self.plain if is_lost else self.process
-        return process, self._as_run(data, run_indices, self._steps(data, run_indices, request), process)
+    def _process_for(self, run_indices: list[int] | None) -> Process:
+        if run_indices is not None or not self._needs_time:
+            return self.process
+        warn(
+            "These rows have no known time or run, so they are predicted without the seasons, trends and "
+            "levels in background_. Index them like the fitted data.",
+            UserWarning,
+        )
+        return self.plain
 
-    def _last_rows(
-        self, runs: Runs, number: int, run_index: list[int] | None, process: Process, count: int
+    def _run_for(
+        self, process: Process, data: Runs, run_indices: list[int] | None, request: Request, asked: pd.Index
     ) -> Run:
-        """Of one run. A newer history comes without covariates, which are then missing."""
-        part = runs.parts[number]
-        values = part.values.iloc[-count:]
-        exog = pd.DataFrame(np.nan, values.index, self.data.given.model.exog.columns)
-        rows = replace(part, values=values, exog=part.exog.iloc[-count:] if runs is self.data.clean else exog)
-        return self._as_run(replace(runs, parts=[rows], labels=None), run_index, 1.0, process)
-
-    def _as_run(self, data: Runs, run_indices: list[int] | None, steps: Any, process: Process) -> Run:
+        """The data as the `process` takes them, for the `asked` times."""
+        steps = self._steps(data, run_indices, request)
         fitted = self.data.given
         same_kind = data.model.values.index.dtype.kind == fitted.model.values.index.dtype.kind
         clock = fitted.clock if same_kind else None

@@ -131,17 +131,17 @@ class SharedResult(LagResult):
             raise ValueError(NO_EXPOSURE)
         return flat_covariates(request.exog, self.series)
 
-    def _placed(
-        self, data: Runs, run_indices: list[int] | None, request: Request, asked: pd.Index
-    ) -> tuple[Process, Run]:
-        process, run = super()._placed(data, run_indices, request, asked)
+    def _run_for(
+        self, process: Process, data: Runs, run_indices: list[int] | None, request: Request, asked: pd.Index
+    ) -> Run:
+        run = super()._run_for(process, data, run_indices, request, asked)
         if request.exposure is not None:
-            return process, exposed(run, data, Exposure.of(request.exposure, data, asked))
+            return exposed(run, data, Exposure.of(request.exposure, data, asked))
         if run_indices is None and self._exposure_varies:
             raise ValueError(
                 "The exposure varies, and these rows have no time. Label them, or pass exposure=."
             )
-        return process, exposed(run, data, self.exposure)
+        return exposed(run, data, self.exposure)
 
     def _run_indices(self, data: Runs) -> list[int] | None:
         if self._exposure_varies:

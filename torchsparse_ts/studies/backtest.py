@@ -66,7 +66,7 @@ def backtest(
     refit_every : int, optional
         Refit on all earlier rows after this many origins. By default, never.
     window : int, optional
-        DesignFit on only this many of the latest rows.
+        Fit on only this many of the latest rows.
     level, n_paths
         As for `forecast`.
     **fit_params
@@ -178,7 +178,7 @@ class _Forecaster:
             centre = as_tensor(mean).view(truth.shape).T
             family = result.process.fit.family
             scores = -family.log_density(
-                as_tensor(truth).T, centre, family.variance(centre, paths.var(0, correction=0).T)
+                as_tensor(truth).T, centre, family.variance(centre, paths[:, 0].var(0, correction=0).T)
             ).T.numpy()
             scores[0] = self.log_scores[origin]
             crps = ranked_probability_score(paths, truth)

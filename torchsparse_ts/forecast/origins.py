@@ -1,0 +1,51 @@
+"""Where a batch of forecasts starts."""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from torchsparse_ts.core.run import Run
+
+
+@dataclass(frozen=True, eq=False)
+class Origins:
+    """Each run of `run` holds a history, which ends in row `last` (runs,), and then `steps` rows of NaN.
+
+    A history that came without its covariates `guesses_covariates`, and its residuals then mean nothing.
+    """
+
+    run: Run
+    steps: int
+    last: Tensor
+    guesses_covariates: bool
+
+    @classmethod
+    def of(cls, run: Run, steps: int, guesses_covariates: bool = False) -> "Origins":
+        is_end = run.age.roll(-1) == 0
+        return cls(run, steps, is_end.nonzero()[:, 0] - steps, guesses_covariates)
+
+    @property
+    def future(self) -> Tensor:
+        """The rows (runs, steps) to forecast."""
+        return self.last.unsqueeze(1) + torch.arange(1, self.steps + 1)
+
+    def rows_to_draw(self, memory: int) -> Tensor:
+        """(runs, n): from each history's latest `memory` complete rows to the end of its future.
+
+        Shorter stretches begin with copies of their first row, so that all futures line up.
+        """
+        rows = torch.arange(len(self.run.values))
+        has_gap = self.run.values.isnan().any(1)
+        since_gap = rows - rows.where(has_gap, -1).cummax(0).values
+        ends_window = since_gap.minimum(self.run.age + 1) >= memory
+        first = (rows * ends_window).cummax(0).values[self.last] - memory + 1
+        offsets = torch.arange(int((first - self.last).min()), self.steps + 1)
+        return (self.last.unsqueeze(1) + offsets).maximum(first.unsqueeze(1))
+
+    def latest(self, values: Tensor, count: int) -> Tensor:
+        """(runs, count, ...): `values` (T, ...) up to each origin, with NaN before a history begins."""
+        back = torch.arange(count - 1, -1, -1)
+        found = values[(self.last.unsqueeze(1) - back).clamp_min(0)]
+        found[back > self.run.age[self.last].unsqueeze(1)] = torch.nan
+        return found
