@@ -254,7 +254,7 @@ def _carried(sparse: LagProcess, features: Rows, run: Run, rows: RowIndex) -> Te
 
 
 def _own_feedback(sparse: LagProcess) -> Tensor:
-    """(lags, series): the sparse model's coefficients of each series on its own lags; 0 if it is not linear."""
+    """(lags, series): each series' coefficients on its own lags; 0 where the mean is not linear."""
     if not is_plain(sparse.fit):
         return torch.zeros(1, 1, dtype=torch.float64)
     return torch.from_numpy(sparse.feedback()).diagonal(dim1=1, dim2=2)
