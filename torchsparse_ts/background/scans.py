@@ -1,7 +1,8 @@
 """The gain of every step and of every sinusoid at once, by running sums and by Fourier transforms."""
 
-from collections.abc import Iterator
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import reduce
 
 import numpy as np
 import torch
@@ -9,7 +10,7 @@ from scipy.fft import next_fast_len
 from torch import Tensor
 
 from torchsparse_ts.estimation.probe import Probe
-from torchsparse_ts.linalg.rows import CHUNK_ELEMENTS, working_numbers
+from torchsparse_ts.linalg.rows import CHUNK_ELEMENTS
 
 MAX_CELLS_PER_ROW = 8
 # A level must last this many rows, and this share of the record. Anything shorter is a burst.
@@ -55,52 +56,53 @@ class Grid:
 def step_gains(probe: Probe, grid: Grid) -> Tensor:
     """The fall in the sum of squares (d, cells) from a new level after each cell."""
 
-    def work(probe: Probe) -> Tensor:
-        weight, rows, score = (
-            grid.summed(part).cumsum(-1)
-            for part in (probe.weight, (probe.root > 0).double(), probe.weighted_residual)
-        )
-        left = weight - sum(part.cumsum(-1).square_().sum(1) for part in _duals(probe, grid))
-        lasts = rows.minimum(rows[:, -1:] - rows) >= (LEAST_SHARE * rows[:, -1:]).clamp_min(LEAST_ROWS)
-        return torch.where(lasts & (left > RESOLVED * weight), score.square() / left, 0.0).float()
+    def running(values: Tensor) -> Tensor:
+        return grid.summed(values).cumsum(-1)
 
-    return probe.by_targets(work)
+    def spanned(duals: Tensor) -> Tensor:
+        return running(duals).square_().sum(1)
+
+    weight = running(probe.weight)
+    rows = running((probe.root > 0).double())
+    left = weight - _over_all_terms(probe, "steps", spanned)
+    lasts = rows.minimum(rows[:, -1:] - rows) >= (LEAST_SHARE * rows[:, -1:]).clamp_min(LEAST_ROWS)
+    gains = running(probe.weighted_residual).square_() / left
+    return gains.where(lasts & (left > RESOLVED * weight), 0.0).float()
 
 
 def wave_gains(probe: Probe, grid: Grid) -> Tensor:
     """The same (d, frequencies) from a sinusoid of j / `n_fourier` cycles a cell, with any phase.
 
     With z = e^(−iωt), its cosine and sine have the information (h ± Re p, ∓ Im p) / 2, where h and p are the
-    sums of |z|² and z² that the basis leaves.
+    sums of |z|² and z² that the fit's terms leave.
     """
     size = grid.n_fourier
 
-    def transform(values: Tensor, length: int = size) -> Tensor:
-        return torch.fft.rfft(values.float(), length)
+    def transform(values: Tensor) -> Tensor:
+        return torch.fft.rfft(grid.summed(values).float(), size)
 
-    def work(probe: Probe) -> Tensor:
-        weight = grid.summed(probe.weight)
-        unit = weight.sum(1, keepdim=True).rsqrt()
-        half = torch.fft.fft((weight * unit.square()).float(), size // 2)
-        h = torch.ones(1, device=probe.device)
-        p = torch.cat([half, half[:, :1]], 1)
-        for part in _duals(probe, grid):
-            waves = transform(part * unit.unsqueeze(1))
-            h = h - (waves * waves.conj()).sum(1).real
-            p = p - waves.square_().sum(1)
-        score = transform(grid.summed(probe.weighted_residual) * unit)
-        determinant = h.square() - (p * p.conj()).real
-        gains = 2 * (h * (score * score.conj()).real - (p.conj() * score.square()).real) / determinant
-        gains = gains.where(determinant > RESOLVED * h, 0.0)
-        gains[:, -1] = score[:, -1].real.square() / h[:, -1]  # An alternation has no sine.
-        gains[:, : LEAST_CYCLES * size // grid.size] = 0.0
-        return gains.where(h > RESOLVED, 0.0)
+    def spanned(duals: Tensor) -> Tensor:
+        waves = transform(duals)
+        return torch.stack([(waves * waves.conj()).sum(1), waves.square_().sum(1)], 1)
 
-    return probe.by_targets(work)
+    half = torch.fft.fft(grid.summed(probe.weight).float(), size // 2)
+    in_fit = _over_all_terms(probe, "waves", spanned)
+    h = 1 - in_fit[:, 0].real
+    p = torch.cat([half, half[:, :1]], 1) - in_fit[:, 1]
+    score = transform(probe.weighted_residual)
+    determinant = h.square() - (p * p.conj()).real
+    gains = 2 * (h * (score * score.conj()).real - (p.conj() * score.square()).real) / determinant
+    gains = gains.where(determinant > RESOLVED * h, 0.0)
+    gains[:, -1] = score[:, -1].real.square() / h[:, -1]  # An alternation has no sine.
+    gains[:, : LEAST_CYCLES * size // grid.size] = 0.0
+    return gains.where(h > RESOLVED, 0.0)
 
 
-def _duals(probe: Probe, grid: Grid) -> Iterator[Tensor]:
-    """A few vectors at a time, since a record may be long."""
-    numbers = max(CHUNK_ELEMENTS, working_numbers(probe.device))
-    for part in probe.duals.split(max(1, numbers // probe.root.numel()), 1):
-        yield grid.summed(part)
+def _over_all_terms(probe: Probe, name: str, scan: Callable[[Tensor], Tensor]) -> Tensor:
+    """The sum of a `scan` of duals, a few at a time, since a record may be long."""
+    at_once = max(1, CHUNK_ELEMENTS // probe.root.shape[1])
+
+    def in_parts(duals: Tensor) -> Tensor:
+        return reduce(torch.add, map(scan, duals.split(at_once, 1)))
+
+    return reduce(torch.add, (span.scanned(name, in_parts) for span in probe.spans))

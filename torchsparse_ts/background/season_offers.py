@@ -25,6 +25,7 @@ MAX_MULTIPLE, WHOLE_DISCOUNT = 4, 3.0
 # A peak within so many cycles over the record of a known harmonic only says that its height varies.
 SIDEBAND = 3.0
 NEIGHBOURS = 10  # frequencies, against which a peak is measured
+TIMING_TARGETS = 8  # The strongest so many set a peak's exact frequency.
 LEAST_SLOT_CYCLES = 3
 # Holidays scatter weak lines all over the spectrum of daily data. A period that the calendar does not know
 # must explain this share of the residuals' variance.
@@ -49,7 +50,7 @@ def cycle_offers(probe: Probe, setting: Setting) -> Iterator[Offer]:
 
 def _cycle(probe: Probe, setting: Setting, unit: str, period: float) -> Offer:
     slot, count = slots_of(unit, period, setting.dates, setting.position)
-    levels = slot_levels(probe, torch.from_numpy(slot), count)
+    levels = slot_levels(probe, (unit, period), torch.from_numpy(slot), count)
 
     def added(found: Background, targets: np.ndarray) -> Background:
         for target in np.flatnonzero(targets):
@@ -152,7 +153,8 @@ def _peaks(probe: Probe, setting: Setting, known: list[Season], cost: float) -> 
         evidence = Evidence(heights, np.full(len(heights), 2))
         if evidence.strength(probe.dependence) <= cost - 2 * WHOLE_DISCOUNT:
             continue
-        strong = probe.only(torch.from_numpy(heights >= heights.max() / 4))
+        strongest = np.argsort(-heights, stable=True)[:TIMING_TARGETS]
+        strong = probe.only(torch.from_numpy(strongest[heights[strongest] >= heights.max() / 4]))
 
         def loss(offset: float, strong: Probe = strong, peak: int = peak) -> float:
             angle = torch.from_numpy(2 * np.pi * (peak + offset) * spacing * setting.position)

@@ -1,5 +1,7 @@
 """Estimate the levels of a cycle's slots, and shrink them towards the fit that has none."""
 
+from collections.abc import Hashable
+
 import torch
 from torch import Tensor
 
@@ -10,24 +12,21 @@ RIDGE = 1e-3  # of a slot's information, since the fit already holds the sum of 
 STANDOUT = 3.5  # the t of a slot, such as Christmas, that differs from all the rest
 
 
-def slot_levels(probe: Probe, slot: Tensor, count: int) -> Tensor:
-    """(targets, count), with the fit's own terms free to move. `slot` (n,) is that of each row."""
+def slot_levels(probe: Probe, cycle: Hashable, slot: Tensor, count: int) -> Tensor:
+    """(targets, count), with the fit's own terms free to move. `slot` (n,) is each row's in the `cycle`."""
 
     slot = slot.to(probe.device)
 
     def summed(values: Tensor) -> Tensor:
         return values.new_zeros(*values.shape[:-1], count).index_add_(-1, slot, values)
 
-    def work(probe: Probe) -> Tensor:
-        unit = summed(probe.weight).rsqrt().nan_to_num(0.0, 0.0)
-        score = (summed(probe.weighted_residual) * unit).unsqueeze(-1)
-        overlap = summed(probe.duals) * unit.unsqueeze(1)
-        # The information of the slots is I − overlapᵀ overlap, which Woodbury's identity inverts.
-        inner = (1 + RIDGE) * torch.eye(probe.width, device=probe.device) - overlap @ overlap.mT
-        effects = (score + overlap.mT @ torch.linalg.solve(inner, overlap @ score))[..., 0]
-        return _shrunk(effects, unit > 0) * unit
-
-    return probe.by_targets(work)
+    unit = summed(probe.weight).rsqrt().nan_to_num(0.0, 0.0)
+    score = (summed(probe.weighted_residual) * unit).unsqueeze(-1)
+    overlap = torch.cat([span.scanned(cycle, summed) for span in probe.spans], 1) * unit.unsqueeze(1)
+    # The information of the slots is I − overlapᵀ overlap, which Woodbury's identity inverts.
+    inner = (1 + RIDGE) * torch.eye(overlap.shape[1], device=probe.device) - overlap @ overlap.mT
+    effects = (score + overlap.mT @ torch.linalg.solve(inner, overlap @ score))[..., 0]
+    return _shrunk(effects, unit > 0) * unit
 
 
 def _shrunk(effects: Tensor, seen: Tensor) -> Tensor:

@@ -9,7 +9,9 @@ from torch import Tensor
 from torchsparse_ts.linalg.checks import broadcast
 from torchsparse_ts.linalg.matrix import Dense, is_worth_storing, padded, weighted_gram, weighted_product
 from torchsparse_ts.linalg.nested import Matrices
+from torchsparse_ts.linalg.picked import can_pick, picked_products
 from torchsparse_ts.linalg.rows import Rows, apply, place, take
+from torchsparse_ts.linalg.small import lower_inverse
 
 # A column is left out if the columns before it explain all but this share of its sum of squares.
 DEPENDENT = 1e-10
@@ -163,7 +165,24 @@ class Regression:
 
     @cached_property
     def residual(self) -> Tensor:
-        return self.model.response - self.slopes.times(self.coef)
+        return self.model.response - self.combined(self.coef.unsqueeze(-2)).squeeze(-2)
+
+    @property
+    def reads_in_place(self) -> bool:
+        """Whether its columns are best read from the model's matrix, with no copy."""
+        return self.instrument_columns is None and can_pick(self.model.slopes, self.index)
+
+    def combined(self, maps: Tensor) -> Tensor:
+        """(..., m, n): the combinations `maps` (..., m, k) of its columns."""
+        if self.reads_in_place:
+            return picked_products(self.model.slopes.read(), self.index, maps)[0]
+        return self.slopes.rowwise(lambda _, chunk: maps @ chunk.mT)
+
+    @cached_property
+    def whitening(self) -> Tensor:
+        """The lower triangle (..., k, k) that makes its weighted columns orthonormal, or zero."""
+        factor = torch.linalg.cholesky_ex(padded(self.gram, self.used)).L
+        return lower_inverse(factor) * self.used.unsqueeze(-2)
 
     @cached_property
     def mean_square(self) -> Tensor:

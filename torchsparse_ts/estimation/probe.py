@@ -1,8 +1,8 @@
 """What columns would gain if they were added to a fit, with its own terms free to move."""
 
 import math
-from collections.abc import Callable
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -20,11 +20,11 @@ from torchsparse_ts.estimation.objectives.score import scores_of
 from torchsparse_ts.estimation.sandwich import bartlett_window
 from torchsparse_ts.estimation.separable import Separation
 from torchsparse_ts.linalg.kernels import product
-from torchsparse_ts.linalg.matrix import padded, weighted_gram
+from torchsparse_ts.linalg.matrix import weighted_gram
 from torchsparse_ts.linalg.nested import Matrices, moved
 from torchsparse_ts.linalg.power import irregular, power_iteration
 from torchsparse_ts.linalg.rows import Rows, apply, working_numbers
-from torchsparse_ts.linalg.small import lower_inverse, whitening
+from torchsparse_ts.linalg.small import whitening
 
 # A column of which the fit leaves less than this share adds nothing but rounding.
 SPANNED = 1e-8
@@ -40,18 +40,42 @@ class Dependence(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class Probe:
-    """A weighted regression for each of d targets. Its rows are multiplied by `root` (d, n).
+class Directions:
+    """For each of d targets, k weighted columns that are orthonormal or zero.
 
-    Its terms are spanned by k vectors that are orthonormal or zero. `duals` (d, k, n) holds those times
-    `root`, so that a product with an unweighted column gives its coordinates. The `residual` (d, n) has a sum
-    of squares of `freedom` (d, 1), or is zero if the fit is exact.
+    `duals` (d, k, n) holds them times the root of the weights once more, so that a product with a plain
+    column gives its coordinates. `sums` keeps what scans have found, which later directions do not change.
+    """
+
+    duals: Matrices
+    sums: dict[Hashable, Tensor] = field(default_factory=dict)
+
+    def coordinates(self, columns: Tensor) -> Tensor:
+        """(d, m, k), of `columns` (m, n) or (d, m, n)."""
+        if columns.ndim == 3:
+            return columns @ self.duals.mT
+        return product(self.duals.flatten(0, 1), columns.T).unflatten(0, self.duals.shape[:2]).mT
+
+    def scanned(self, key: Hashable, scan: Callable[[Tensor], Tensor]) -> Tensor:
+        """`scan` of the duals, on so few targets at a time that they stay in cache."""
+        if key not in self.sums:
+            step = max(1, working_numbers(self.duals.device) // self.duals[0].numel())
+            self.sums[key] = torch.cat([scan(part) for part in self.duals.split(step)])
+        return self.sums[key]
+
+
+@dataclass(frozen=True, eq=False)
+class Probe:
+    """A weighted regression for each of d targets. Its rows are multiplied by `root` (d, n), of unit length.
+
+    The `spans` together span its terms. The `residual` (d, n) has a sum of squares of `freedom` (d, 1), or is
+    zero if the fit is exact.
 
     A probe lies on its fit's device. Columns and masks may come from the host.
     """
 
     root: Tensor
-    duals: Matrices
+    spans: tuple[Directions, ...]
     residual: Tensor
     freedom: Tensor
 
@@ -75,8 +99,9 @@ class Probe:
             score, _, origin = scores_of(design)
             theta = shift_intercept(theta, origin).nan_to_num(0.0)
             probe = cls.regressing(score.weighted(weighting, theta).linearised(theta), rank)
-            if probe.width < slots:
-                probe = replace(probe, duals=pad(probe.duals, (0, 0, 0, slots - probe.width)))
+            duals = probe.spans[0].duals
+            if spare := slots - duals.shape[1]:
+                probe = replace(probe, spans=(Directions(pad(duals, (0, 0, 0, spare))),))
             return probe if design.batch else probe.only(0)
 
         probe = in_parts(
@@ -103,21 +128,19 @@ class Probe:
     def regressing(cls, model: Linearised, rank: Tensor) -> "Probe":
         fit = model.regress(rank)
         n = model.slopes.n_rows
-        root = model.weight.sqrt().expand_as(fit.residual)
-        factor = torch.linalg.cholesky_ex(padded(fit.gram, fit.used)).L
-        basis = (lower_inverse(factor) * fit.used.unsqueeze(-2)) @ fit.slopes.read().mT
+        unit = model.weight.sum(-1, keepdim=True).rsqrt()
+        root = (model.weight.sqrt() * unit).expand_as(fit.residual)
+        duals = (
+            fit.combined(fit.whitening * unit.unsqueeze(-1)).mul_(model.weight.unsqueeze(-2)).nan_to_num_(0.0)
+        )
         informative = fit.mean_square > 2 * model.rounding
-        residual = root * fit.residual * (fit.degrees_of_freedom / fit.mean_square).sqrt()
+        residual = root * fit.residual * ((fit.degrees_of_freedom / fit.mean_square).sqrt() / unit)
         return cls(
             root.reshape(-1, n),
-            basis.mul_(model.weight.unsqueeze(-2)).nan_to_num_(0.0).reshape(-1, basis.shape[-2], n),
+            (Directions(duals.reshape(-1, duals.shape[-2], n)),),
             residual.where(informative, 0.0).reshape(-1, n),
             fit.degrees_of_freedom.expand_as(informative).reshape(-1, 1),
         )
-
-    @property
-    def width(self) -> int:
-        return self.duals.shape[1]
 
     @property
     def device(self) -> torch.device:
@@ -133,20 +156,15 @@ class Probe:
 
     @property
     def leverage(self) -> Tensor:
-        return self.duals.square().sum(1) * self._inverse_root.square()
+        return sum(span.duals.norm(dim=1).square() for span in self.spans) * self._inverse_root.square()
 
     def explained(self, values: Tensor) -> Tensor:
         """The sum of squares (d, 1) of weighted `values` (d, n) that the fit's terms account for."""
-        return apply(self.duals, values * self._inverse_root).square().sum(1, keepdim=True)
+        return self._coordinates((values * self._inverse_root).unsqueeze(1)).square().sum(2)
 
     def only(self, targets: Any) -> "Probe":
-        return Probe(*(part[targets] for part in (self.root, self.duals, self.residual, self.freedom)))
-
-    def by_targets(self, work: Callable[["Probe"], Tensor]) -> Tensor:
-        """`work` on so few targets at a time that their vectors stay in cache."""
-        step = max(1, working_numbers(self.device) // self.duals[0].numel())
-        spans = [slice(start, start + step) for start in range(0, len(self.root), step)]
-        return torch.cat([work(self.only(span)) for span in spans])
+        spans = tuple(Directions(span.duals[targets]) for span in self.spans)
+        return Probe(self.root[targets], spans, self.residual[targets], self.freedom[targets])
 
     @cached_property
     def dependence(self) -> Dependence:
@@ -174,7 +192,7 @@ class Probe:
         columns = columns.to(self.device)
         effects, change, overlap = self._swept(columns)
         coef = apply(change.mT, effects.nan_to_num(0.0))
-        in_fit = apply(self.duals.mT, apply(overlap.mT, coef))
+        in_fit = self._combined(coef.unsqueeze(1) @ overlap).squeeze(1)
         fitted = apply(columns.mT, coef) * self.root - in_fit * self._inverse_root
         both = torch.stack([fitted, self.residual - fitted])
         both = both / both.norm(dim=-1, keepdim=True)
@@ -193,21 +211,30 @@ class Probe:
     def absorbing(self, columns: Tensor, targets: Tensor | None = None) -> "Probe":
         """With `columns` added for the mask `targets` (d,), by default for all."""
         columns = columns.to(self.device)
-        is_for_all = targets is None or bool(targets.all())
         effects, change, overlap = self._swept(columns)
-        if not is_for_all:
+        if targets is not None:
             chosen = torch.as_tensor(targets, device=self.device).unsqueeze(1)
             effects = effects * chosen
             change = change * chosen.unsqueeze(2)
         effects = effects.nan_to_num(0.0)
-        left_over = (columns * self.weight.unsqueeze(1)).baddbmm_(overlap, self.duals, alpha=-1)
-        new = (change @ left_over).nan_to_num_(0.0)
+        new = change @ (columns * self.weight.unsqueeze(1)).sub_(self._combined(overlap))
+        new.nan_to_num_(0.0)
         left = self.residual - apply(new.mT, effects) * self._inverse_root
         freedom = (self.freedom - effects.count_nonzero(1).unsqueeze(1)).clamp_min(1)
         share = left.square().sum(1, keepdim=True) / freedom
         residual = torch.where(share > SPANNED, left / share.sqrt(), 0.0)
-        duals = torch.cat([self.duals, new], 1)
-        return Probe(self.root, duals if is_for_all else _packed(duals), residual, freedom)
+        return Probe(self.root, (*self.spans, Directions(new)), residual, freedom)
+
+    def _coordinates(self, columns: Tensor) -> Tensor:
+        return torch.cat([span.coordinates(columns) for span in self.spans], -1)
+
+    def _combined(self, coordinates: Tensor) -> Tensor:
+        """(d, m, n): the duals' combinations with these `coordinates` (d, m, k)."""
+        parts = coordinates.split([span.duals.shape[1] for span in self.spans], -1)
+        total = parts[0] @ self.spans[0].duals
+        for part, span in zip(parts[1:], self.spans[1:], strict=True):
+            total.baddbmm_(part, span.duals)
+        return total
 
     @cached_property
     def _inverse_root(self) -> Tensor:
@@ -217,18 +244,7 @@ class Probe:
         """The effects, the matrix that makes the columns orthonormal, and their coordinates in the fit."""
         columns = columns.to(self.device)
         gram = weighted_gram(Rows((columns.mT,)), self.weight)
-        if columns.ndim == 2:
-            overlap = product(self.duals.flatten(0, 1), columns.T).unflatten(0, self.duals.shape[:2]).mT
-        else:
-            overlap = columns @ self.duals.mT
+        overlap = self._coordinates(columns)
         score = apply(columns, self.weighted_residual)
         change, used = whitening(gram - overlap @ overlap.mT, gram.diagonal(dim1=1, dim2=2), SPANNED)
         return apply(change, score).masked_fill(~used, torch.nan), change, overlap
-
-
-def _packed(duals: Tensor) -> Tensor:
-    """Without the zero vectors that every target can spare."""
-    used = duals.norm(dim=-1) > 0
-    order = used.char().topk(max(1, int(used.sum(1).max()))).indices
-    targets = torch.arange(len(duals), device=duals.device).unsqueeze(1)
-    return duals if order.shape[1] == duals.shape[1] else duals[targets, order]

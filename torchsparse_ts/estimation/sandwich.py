@@ -4,8 +4,12 @@ import math
 
 import torch
 from torch import Tensor
+from torch.nn.functional import one_hot
 
 from torchsparse_ts.estimation.linearised import Regression
+from torchsparse_ts.linalg.matrix import weighted_gram
+from torchsparse_ts.linalg.picked import picked_products
+from torchsparse_ts.linalg.rows import Rows
 
 COV_TYPES = ("hc3", "hac")
 FULL_LEVERAGE = 1 - 1e-8
@@ -13,9 +17,14 @@ FULL_LEVERAGE = 1 - 1e-8
 MAX_AUTOCORRELATION, BARTLETT = 0.97, 1.1447
 
 
-def covariance(fit: Regression, cov_type: str = "hc3") -> Tensor:
-    """The covariance of `fit.coef`, (..., k, k): HC3, or HC3 with its autocovariances added."""
+def covariance(fit: Regression, cov_type: str = "hc3", wanted: Tensor | None = None) -> Tensor:
+    """The covariance of `fit.coef`, (..., k, k): HC3, or HC3 with its autocovariances added.
+
+    If only the slots in the mask `wanted` matter, the entries of others may be zero.
+    """
     if cov_type not in fit.covariances:
+        if cov_type == "hc3" and fit.model.outputs == 1 and fit.reads_in_place:
+            return _hc3_in_place(fit, fit.used if wanted is None else wanted)
         fit.covariances[cov_type] = _covariance(fit, cov_type)
     return fit.covariances[cov_type]
 
@@ -31,6 +40,16 @@ def _covariance(fit: Regression, cov_type: str) -> Tensor:
         return influence.mT @ influence
 
     return fit.instruments.total(outer)
+
+
+def _hc3_in_place(fit: Regression, wanted: Tensor) -> Tensor:
+    """A background may keep a hundred terms, beside the few that are tested."""
+    k = wanted.shape[-1]
+    slots = wanted.char().topk(max(1, int(wanted.sum(-1).max()))).indices
+    chosen = one_hot(slots, k).double()
+    pull, squares = picked_products(fit.model.slopes.read(), fit.index, chosen @ fit.inverse, fit.whitening)
+    weight = _row_scales(fit, slice(None), squares).square_()
+    return chosen.mT @ weighted_gram(Rows((pull.mT,)), weight) @ chosen
 
 
 def classical_covariance(fit: Regression) -> Tensor:
@@ -53,14 +72,19 @@ def left_out(residual: Tensor, leverage: Tensor, typical: Tensor) -> Tensor:
 
 def _influence(fit: Regression, span: slice, instruments: Tensor) -> Tensor:
     """How far leaving out one observation of each row moves the estimate, times √frequency."""
+    pull = (fit.inverse @ instruments.mT).mT
+    slopes = instruments if fit.model.instruments is None else fit.slopes.read(span)
+    return pull.mul_(_row_scales(fit, span, torch.linalg.vecdot(pull.mT, slopes.mT, dim=-2)).unsqueeze(-1))
+
+
+def _row_scales(fit: Regression, span: slice, distance: Tensor) -> Tensor:
+    """What multiplies each row's pull A⁻¹z in its influence, given its `distance` xᵀA⁻¹z."""
     model = fit.model
     precision = model.precision if model.precision.shape[-1] == 1 else model.precision[..., span]
-    pull = (fit.inverse @ instruments.mT).mT
-    slopes = instruments if model.instruments is None else fit.slopes.read(span)
-    leverage = torch.linalg.vecdot(pull.mT, slopes.mT, dim=-2) * precision / model.n
-    residual = left_out(fit.error[..., span], leverage, (fit.mean_square / precision).sqrt())
-    scale = model.frequency[..., span].sqrt() * precision / model.n
-    return pull.mul_(torch.where(scale > 0, scale * residual, 0.0).unsqueeze(-1))
+    weight = precision / model.n
+    residual = left_out(fit.error[..., span], distance * weight, (fit.mean_square / precision).sqrt())
+    scale = model.frequency[..., span].sqrt() * weight
+    return torch.where(scale > 0, scale * residual, 0.0)
 
 
 def _long_run(influence: Tensor, used: Tensor) -> Tensor:

@@ -15,8 +15,10 @@ from torchsparse_ts.linalg.rows import (
     STORED_ELEMENTS,
     Rows,
     apply,
+    apply_large,
     working_numbers,
 )
+from torchsparse_ts.linalg.small import whitening
 
 
 @dataclass(frozen=True, eq=False)
@@ -70,25 +72,39 @@ class Standardised:
         rare counts.
         """
         model = self.kept.model
-        kept = self.kept.slopes
         weight = model.weight * model.precision * fit.residual.square()
-        if self._left_squares is not None:
-            robust = apply(self._left_squares, weight)
+        if self._shared_squares is not None:
+            squares, totals = self._shared_squares
+            robust = apply_large(squares, weight) * reciprocal(totals)
         else:
+            kept = self.kept.slopes
             squares, mixed = _sums(model.slopes, weight, kept)
             correction = weighted_gram(kept, weight) @ self.projection - 2 * mixed.mT
             robust = squares + torch.linalg.vecdot(self.projection, correction, dim=-2)
-        variance = torch.maximum(robust * reciprocal(self.scale).square(), fit.mean_square)
+            robust = robust * reciprocal(self.scale).square()
+        variance = torch.maximum(robust * (self.scale > 0), fit.mean_square)
         return (variance / fit.degrees_of_freedom).sqrt()
 
     @cached_property
-    def _left_squares(self) -> Tensor | None:
-        """(p, n): the squares of what the kept terms leave of each column, if all problems share them."""
-        slopes = self.kept.model.slopes
-        if self.projection.ndim > 2 or not slopes.is_stored or slopes.read().numel() > STORED_ELEMENTS:
+    def _shared_squares(self) -> tuple[Tensor, Tensor] | None:
+        """If all problems share their columns: the squares (p, n) of those, and each problem's weighted sums.
+
+        The squares only say which rows matter to a column. So it will do to take out, once for all problems,
+        the terms that they all keep.
+        """
+        model = self.kept.model
+        slopes = model.slopes
+        if slopes.batch or not slopes.is_stored or slopes.read().numel() > STORED_ELEMENTS:
             return None
-        left = product(self.projection.T, self.kept.slopes.read().T)
-        return left.sub_(slopes.read().T).square_()
+        columns = slopes.read().T
+        is_common = self.kept.support.reshape(-1, len(columns)).all(0)
+        weight = model.weight.reshape(-1, slopes.n_rows).mean(0)
+        common = columns[is_common]
+        overlap = product(common * weight, columns.T)
+        gram = overlap[:, is_common]
+        change, _ = whitening(gram, gram.diagonal(), DEPENDENT)
+        squares = product((change.T @ change @ overlap).T, common).sub_(columns).square_()
+        return squares, apply_large(squares, model.weight)
 
     def correlations(self, index: Tensor) -> Tensor:
         """Columns `index` (..., m) of the matrix, as (m, ..., p)."""

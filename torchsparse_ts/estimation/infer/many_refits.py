@@ -12,6 +12,7 @@ from torchsparse_ts.estimation.linearised import DEPENDENT
 from torchsparse_ts.estimation.sandwich import FULL_LEVERAGE
 from torchsparse_ts.linalg.compiler import compiled, entry_point, ready
 from torchsparse_ts.linalg.lanes import LANES, aligned, load, plus_times, store, whole_blocks, zero
+from torchsparse_ts.linalg.picked import TILE_DEPTH, combine_columns
 
 SIGNATURE = (
     "(f8[:, ::1], f8[:, ::1], f8[::1], f8[::1], i8[::1], i8[:, ::1], i8[:, ::1], i8, f8, f8, i8[::1],"
@@ -96,9 +97,9 @@ def refit_each(
                     k = _join(gram, index, maps, k, neighbours[column, rank])
         index[k] = len(data) - 1
         g = len(group)
-        first = -(-k // 4) * 4
+        first = -(-k // TILE_DEPTH) * TILE_DEPTH
         _set_rows(gram, shifts, index[:k], group, maps, first, estimate[refit])
-        _apply(data, index[: k + 1], maps, first, g + 1, lines)
+        combine_columns(data, index[: k + 1], maps, first, lines[0], lines[1 : g + 2])
         freedom[refit] = max(n - k, 1.0)
         _covariances(lines, thin, n, freedom[refit], rounding, covariances[refit])
 
@@ -171,39 +172,6 @@ def _set_rows(
         _solve(maps, k, vector, maps[first + 1 + term])
         estimate[term] = total if present else np.nan
     coef[k] = -1.0
-
-
-@compiled
-def _apply(data: ndarray, index: ndarray, maps: ndarray, first: int, count: int, lines: ndarray) -> None:
-    """Apply the rows of `maps` to the data, four rows to two blocks at a time.
-
-    The squares of those before `first` sum to the leverage, in `lines[0]`. The next `count` follow it.
-    """
-    for i in range(0, data.shape[1], 2 * LANES):
-        near = far = zero()
-        for row in range(0, first + count, 4):
-            a = b = c = d = e = f = g = h = zero()
-            for j in range(min(row + 4, len(index)) if row < first else len(index)):
-                column = data[np.uint64(index[j])]
-                x = load(column, i)
-                y = load(column, i + LANES)
-                a = plus_times(a, maps[row, j], x)
-                b = plus_times(b, maps[row, j], y)
-                c = plus_times(c, maps[row + 1, j], x)
-                d = plus_times(d, maps[row + 1, j], y)
-                e = plus_times(e, maps[row + 2, j], x)
-                f = plus_times(f, maps[row + 2, j], y)
-                g = plus_times(g, maps[row + 3, j], x)
-                h = plus_times(h, maps[row + 3, j], y)
-            for offset, (x, y) in enumerate(((a, b), (c, d), (e, f), (g, h))):
-                if row < first:
-                    near = plus_times(near, x, x)
-                    far = plus_times(far, y, y)
-                elif row + offset < first + count:
-                    store(lines[1 + row + offset - first], i, x)
-                    store(lines[1 + row + offset - first], i + LANES, y)
-        store(lines[0], i, near)
-        store(lines[0], i + LANES, far)
 
 
 @compiled

@@ -47,7 +47,7 @@ def prune(fit: Regression, rule: Rule, cov_type: str) -> Regression:
             fit = _without(dropped, fit, rule)
         slots = rule.for_slots(fit)
         if slots.leader is None:
-            dropped = _failing_terms(fit, slots, covariance(fit, cov_type))
+            dropped = _failing_terms(fit, slots, covariance(fit, cov_type, ~slots.kept))
         else:
             dropped = _failing_group(fit, slots, slots.leader, cov_type)
         if not dropped.any():
