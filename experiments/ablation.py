@@ -32,7 +32,7 @@ RULES: dict[str, tuple[str, Any]] = {
     "a peak must beat the own lags": ("background.setting.Setting.own_lags", None),
     "inflation of gains": (
         "estimation.probe.Probe.inflation",
-        lambda probe, _: torch.ones(len(probe.root), 2),
+        lambda probe, *_: torch.ones(len(probe.root), 2),
     ),
     "factors in place of links": ("background.trial._gain_over_links", lambda _, gain, *__: gain),
     "spikes": ("background.recording_errors.LARGE", math.inf),

@@ -113,7 +113,8 @@ def season_offers(
 ) -> Iterator[Offer]:
     """With the best number of harmonics, if the `first` show any."""
     most = max(1, min(int(period / 2), MAX_HARMONICS, len(setting.position) // ROWS_PER_HARMONIC))
-    effects = probe.effects(setting.offer(Season(period, min(first, most)), cost).columns)
+    season = Season(period, min(first, most))
+    effects = probe.effects(setting.offer(season, cost).columns, season)
     ends = [*range(1, effects.shape[1] - 1, 2), effects.shape[1] - 1]
     gains = probe.ratio(effects.nan_to_num(0.0).square().cumsum(1)).cpu().numpy()[:, ends]
     counts = (~effects.isnan()).cumsum(1).cpu().numpy()[:, ends]

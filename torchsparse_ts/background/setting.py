@@ -38,6 +38,7 @@ class Offer:
     period: float | None = None  # of a season or a cycle
     has_slots: bool = False
     excused: Tensor | None = None  # columns that are fitted first, and whose gain is no evidence
+    block: Block | None = None  # whose columns these are, in every round
 
 
 @dataclass(frozen=True, eq=False)
@@ -93,4 +94,5 @@ class Setting:
             allowance,
             replaces_links=self.replacing and not part.is_periodic,
             period=part.subject if part.is_periodic else None,
+            block=part,
         )

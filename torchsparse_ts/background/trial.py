@@ -46,7 +46,7 @@ class Trial:
     @cached_property
     def verdict(self) -> tuple[float, np.ndarray]:
         """The merit, and a mask of the targets that would keep the group."""
-        merit, evidence = self._merit(self.probe.inflation(self.offer.columns))
+        merit, evidence = self._merit(self.probe.inflation(self.offer.columns, self.offer.block))
         if self.offer.scope == "all":
             return merit, np.ones(len(self.gain), dtype=bool)
         targets = evidence.each() > self.offer.threshold if self.offer.scope == "each" else evidence.showing()
@@ -72,7 +72,7 @@ class Trial:
 
 
 def _gain(offer: Offer, probe: Probe) -> tuple[Tensor, Tensor]:
-    effects = probe.effects(offer.columns)
+    effects = probe.effects(offer.columns, offer.block)
     count = (~effects.isnan()).sum(1)
     counts = ROWS_PER_TERM * count <= probe.freedom[:, 0]
     if offer.rival is not None:

@@ -121,6 +121,7 @@ def _both_steps(
     stage_done: Callable[[], object],
 ) -> _Steps:
     terms = design.terms
+    design = replace(design, features=design.features.stored_if_small())
     state = _State.of(design, family, model, options)
     if design.selected is None:
         state, first = _selection(state, folds)

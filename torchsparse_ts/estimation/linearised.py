@@ -20,7 +20,7 @@ RIDGE = 1e-13  # lets the Cholesky factor that finds such columns pass over them
 # t-statistics from reading it.
 ROUNDING, RESOLUTION = 1e-11, 4e-15
 # Moments give a fit's mean square as a difference, which is trusted down to this share of the response's.
-CANCELLED = 1e-5
+CANCELLED = 1e-9
 
 
 @dataclass(frozen=True, eq=False)

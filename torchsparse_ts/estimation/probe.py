@@ -50,11 +50,17 @@ class Directions:
     duals: Matrices
     sums: dict[Hashable, Tensor] = field(default_factory=dict)
 
-    def coordinates(self, columns: Tensor) -> Tensor:
-        """(d, m, k), of `columns` (m, n) or (d, m, n)."""
+    def coordinates(self, columns: Tensor, key: Hashable = None) -> Tensor:
+        """(d, m, k), of `columns` (m, n) or (d, m, n). Those of columns with a `key` are kept."""
+        if key in self.sums:
+            return self.sums[key]
         if columns.ndim == 3:
-            return columns @ self.duals.mT
-        return product(self.duals.flatten(0, 1), columns.T).unflatten(0, self.duals.shape[:2]).mT
+            found = product(self.duals, columns.mT).mT
+        else:
+            found = product(self.duals.flatten(0, 1), columns.T).unflatten(0, self.duals.shape[:2]).mT
+        if key is not None:
+            self.sums[key] = found
+        return found
 
     def scanned(self, key: Hashable, scan: Callable[[Tensor], Tensor]) -> Tensor:
         """`scan` of the duals, on so few targets at a time that they stay in cache."""
@@ -71,7 +77,8 @@ class Probe:
     The `spans` together span its terms. The `residual` (d, n) has a sum of squares of `freedom` (d, 1), or is
     zero if the fit is exact.
 
-    A probe lies on its fit's device. Columns and masks may come from the host.
+    A probe lies on its fit's device. Columns and masks may come from the host. Columns that will be tried
+    again can be named by a `key`.
     """
 
     root: Tensor
@@ -179,18 +186,18 @@ class Probe:
         squares = (sample @ shocks.T).square().sum() * count / len(sample) - count**2 / self.freedom.mean()
         return Dependence(max(1.0, float(top)), max(count, float(squares), float(top) ** 2))
 
-    def effects(self, columns: Tensor) -> Tensor:
+    def effects(self, columns: Tensor, key: Hashable = None) -> Tensor:
         """The t of each of `columns` (m, n) or (d, m, n) after those before it; NaN if those span it."""
-        return self._swept(columns)[0]
+        return self._swept(columns, key)[0]
 
     def ratio(self, squares: Tensor) -> Tensor:
         """The likelihood ratio of a fall in the sum of squares, (d, ...)."""
         return -self.freedom * (-(squares / self.freedom).clamp_max(1 - SPANNED)).log1p()
 
-    def inflation(self, columns: Tensor) -> Tensor:
+    def inflation(self, columns: Tensor, key: Hashable = None) -> Tensor:
         """By what factors (d, 2) uneven and serially dependent noise overstate the gain of `columns`."""
         columns = columns.to(self.device)
-        effects, change, overlap = self._swept(columns)
+        effects, change, overlap = self._swept(columns, key)
         coef = apply(change.mT, effects.nan_to_num(0.0))
         in_fit = self._combined(coef.unsqueeze(1) @ overlap).squeeze(1)
         fitted = apply(columns.mT, coef) * self.root - in_fit * self._inverse_root
@@ -225,8 +232,8 @@ class Probe:
         residual = torch.where(share > SPANNED, left / share.sqrt(), 0.0)
         return Probe(self.root, (*self.spans, Directions(new)), residual, freedom)
 
-    def _coordinates(self, columns: Tensor) -> Tensor:
-        return torch.cat([span.coordinates(columns) for span in self.spans], -1)
+    def _coordinates(self, columns: Tensor, key: Hashable = None) -> Tensor:
+        return torch.cat([span.coordinates(columns, key) for span in self.spans], -1)
 
     def _combined(self, coordinates: Tensor) -> Tensor:
         """(d, m, n): the duals' combinations with these `coordinates` (d, m, k)."""
@@ -240,11 +247,11 @@ class Probe:
     def _inverse_root(self) -> Tensor:
         return self.root.reciprocal().nan_to_num_(0.0, 0.0)
 
-    def _swept(self, columns: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    def _swept(self, columns: Tensor, key: Hashable = None) -> tuple[Tensor, Tensor, Tensor]:
         """The effects, the matrix that makes the columns orthonormal, and their coordinates in the fit."""
         columns = columns.to(self.device)
         gram = weighted_gram(Rows((columns.mT,)), self.weight)
-        overlap = self._coordinates(columns)
+        overlap = self._coordinates(columns, key)
         score = apply(columns, self.weighted_residual)
         change, used = whitening(gram - overlap @ overlap.mT, gram.diagonal(dim1=1, dim2=2), SPANNED)
         return apply(change, score).masked_fill(~used, torch.nan), change, overlap

@@ -1,8 +1,7 @@
 """The Dantzig problem of a linearised score: kept terms partialled out, the others at unit variance."""
 
 import math
-from dataclasses import dataclass
-from functools import cached_property
+from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor
@@ -22,6 +21,34 @@ from torchsparse_ts.linalg.small import whitening
 
 
 @dataclass(frozen=True, eq=False)
+class SharedSquares:
+    """The `squares` (p, n) of columns that all problems share, and each problem's weighted `totals` of them.
+
+    They only say which rows matter to a column. So it will do to take out, once for all problems, the terms
+    that they all keep.
+    """
+
+    squares: Matrices
+    totals: Tensor
+
+    @classmethod
+    def of(cls, kept: Regression) -> "SharedSquares | None":
+        model = kept.model
+        slopes = model.slopes
+        if slopes.batch or not slopes.is_stored or slopes.read().numel() > STORED_ELEMENTS:
+            return None
+        columns = slopes.read().T
+        is_common = kept.support.reshape(-1, len(columns)).all(0)
+        weight = model.weight.reshape(-1, slopes.n_rows).mean(0)
+        common = columns[is_common]
+        overlap = product(common * weight, columns.T)
+        gram = overlap[:, is_common]
+        change, _ = whitening(gram, gram.diagonal(), DEPENDENT)
+        squares = product((change.T @ change @ overlap).T, common).sub_(columns).square_()
+        return cls(squares, apply_large(squares, model.weight))
+
+
+@dataclass(frozen=True, eq=False)
 class Standardised:
     """A and b of the programme, and the way back to θ.
 
@@ -34,6 +61,7 @@ class Standardised:
     scale: Tensor
     kept: Regression
     projection: Matrices
+    shared_squares: SharedSquares | None = None
 
     @classmethod
     def of(cls, model: Linearised, keep: Tensor, uses: int = 1) -> "Standardised":
@@ -73,9 +101,8 @@ class Standardised:
         """
         model = self.kept.model
         weight = model.weight * model.precision * fit.residual.square()
-        if self._shared_squares is not None:
-            squares, totals = self._shared_squares
-            robust = apply_large(squares, weight) * reciprocal(totals)
+        if shared := self.shared_squares:
+            robust = apply_large(shared.squares, weight) * reciprocal(shared.totals)
         else:
             kept = self.kept.slopes
             squares, mixed = _sums(model.slopes, weight, kept)
@@ -85,26 +112,9 @@ class Standardised:
         variance = torch.maximum(robust * (self.scale > 0), fit.mean_square)
         return (variance / fit.degrees_of_freedom).sqrt()
 
-    @cached_property
-    def _shared_squares(self) -> tuple[Tensor, Tensor] | None:
-        """If all problems share their columns: the squares (p, n) of those, and each problem's weighted sums.
-
-        The squares only say which rows matter to a column. So it will do to take out, once for all problems,
-        the terms that they all keep.
-        """
-        model = self.kept.model
-        slopes = model.slopes
-        if slopes.batch or not slopes.is_stored or slopes.read().numel() > STORED_ELEMENTS:
-            return None
-        columns = slopes.read().T
-        is_common = self.kept.support.reshape(-1, len(columns)).all(0)
-        weight = model.weight.reshape(-1, slopes.n_rows).mean(0)
-        common = columns[is_common]
-        overlap = product(common * weight, columns.T)
-        gram = overlap[:, is_common]
-        change, _ = whitening(gram, gram.diagonal(), DEPENDENT)
-        squares = product((change.T @ change @ overlap).T, common).sub_(columns).square_()
-        return squares, apply_large(squares, model.weight)
+    def for_many_rounds(self) -> "Standardised":
+        """With `shared_squares`, which make each `score_spread` one product."""
+        return replace(self, shared_squares=SharedSquares.of(self.kept))
 
     def correlations(self, index: Tensor) -> Tensor:
         """Columns `index` (..., m) of the matrix, as (m, ..., p)."""

@@ -21,6 +21,7 @@ TINY = 48
 COLUMNS_PER_PROBLEM = 512
 # ... and the stored matrices hold at most this many numbers (512 MB).
 MAX_STORED = 2**26
+OWN_COLUMNS = 128  # Beyond these, a product for each problem's weights costs more than the passes.
 ROWS_PER_COLUMN = 8  # With so many, the passes over the rows that a solve makes cost more than the matrix.
 
 
@@ -184,6 +185,8 @@ def is_worth_storing(rows: Rows, weight: Tensor, n_problems: int) -> bool:
     affordable = min(COLUMNS_PER_PROBLEM, rows.n_rows // 2) * n_problems
     shared = n_matrices == math.prod(rows.batch) and p * n_matrices <= affordable
     is_tall = p <= COLUMNS_PER_PROBLEM and rows.n_rows >= ROWS_PER_COLUMN * p
+    if is_tall and p > OWN_COLUMNS and n_matrices > math.prod(rows.batch):
+        is_tall = _differ_only_in_gaps(rows, weight)
     return p <= TINY or ((shared or is_tall) and n_matrices * p * p <= MAX_STORED)
 
 

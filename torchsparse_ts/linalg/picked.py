@@ -9,20 +9,24 @@ from torch.nn.functional import pad
 from torchsparse_ts.linalg.checks import broadcast
 from torchsparse_ts.linalg.compiler import compiled, entry_point, on_threads, ready
 from torchsparse_ts.linalg.kernels import empty
-from torchsparse_ts.linalg.lanes import LANES, load, plus_times, store, zero
+from torchsparse_ts.linalg.lanes import LANES, aligned, load, plus_times, store, zero
 from torchsparse_ts.linalg.rows import Rows
 
 # The registers hold the sums for so many combinations and rows.
 TILE_DEPTH, TILE_ROWS = 4, 2 * LANES
+STRIPE = 5 * TILE_ROWS  # rows that are gathered at a time; an odd multiple spreads them over the cache
 LEAST_NUMBERS = 2**15  # With fewer to pick, a copy costs less than the call.
-SIGNATURE = "(f8[:, :, :], i8[:], i8[:, ::1], i8[::1], f8[:, :, ::1], i8, f8[:, ::1], f8[:, :, ::1])"
+SIGNATURE = (
+    "(f8[:, :, :], i8[:], i8[:, ::1], i8[::1], f8[:, :, ::1], i8,"
+    " f8[:, ::1], f8[:, :, ::1], f8[:, ::1], i8[::1])"
+)
 
 
 def can_pick(rows: Rows, index: Tensor) -> bool:
     """Whether `picked_products` serves for the columns `index` of this matrix."""
     matrix = rows.sources[0]
     is_by_column = rows.is_stored and matrix.stride(-2) == 1 and matrix.dtype == torch.float64
-    is_large = rows.n_rows >= TILE_ROWS and rows.n_rows * index.numel() >= LEAST_NUMBERS
+    is_large = rows.n_rows >= STRIPE and rows.n_rows * index.numel() >= LEAST_NUMBERS
     return is_by_column and is_large and matrix.is_cpu
 
 
@@ -50,7 +54,9 @@ def picked_products(
 
     def work(span: slice) -> None:
         own = owner[span], picked[span], widths[span], stacked[span].numpy()
-        ready(_each_problem, SIGNATURE)(columns, *own, first, squares[span].numpy(), lines[span].numpy())
+        ready(_each_problem, SIGNATURE)(
+            columns, *own, first, squares[span].numpy(), lines[span].numpy(), aligned(k, STRIPE), np.arange(k)
+        )
 
     on_threads(work, len(stacked), n * stacked[0].numel())
     return lines.view(*batch, count, n), squares.view(*batch, n)
@@ -66,27 +72,33 @@ def _each_problem(
     first: int,
     squares: ndarray,
     lines: ndarray,
+    stripe: ndarray,
+    in_order: ndarray,
 ) -> None:
-    for problem in range(len(lines)):
-        picked = index[problem, : widths[problem]]
-        combine_columns(
-            columns[owner[problem]], picked, maps[problem], first, squares[problem], lines[problem]
-        )
+    n = columns.shape[2]
+    # Problems take turns on each stripe, so that those which share a matrix find it in cache.
+    for start in range(0, n, STRIPE):
+        i = min(start, n - STRIPE)  # The last stripe overlaps the one before.
+        for problem in range(len(lines)):
+            for j in range(widths[problem]):
+                column = columns[owner[problem], index[problem, j]]
+                for block in range(0, STRIPE, LANES):
+                    store(stripe[j], block, load(column, i + block))
+            slots = in_order[: widths[problem]]
+            combine_columns(stripe, slots, maps[problem], first, squares[problem, i:], lines[problem, :, i:])
 
 
 @compiled
 def combine_columns(
     columns: ndarray, index: ndarray, maps: ndarray, first: int, squares: ndarray, lines: ndarray
 ) -> None:
-    """Apply the rows of `maps` to `columns`[`index`].
+    """Apply the rows of `maps` to `columns`[`index`], which hold whole tiles.
 
     The rows before `first` form a lower triangle, and the squares of their results sum to `squares`.
     The results of later rows fill the `lines`.
     """
-    n = columns.shape[1]
     count = len(lines)
-    for start in range(0, n, TILE_ROWS):
-        i = min(start, n - TILE_ROWS)  # The last tile overlaps the one before.
+    for i in range(0, columns.shape[1], TILE_ROWS):
         near = far = zero()
         for row in range(0, first + count, TILE_DEPTH):
             if len(index) <= row < first:

@@ -98,7 +98,7 @@ def select(
     """
     model = score.linearised(theta).summarised()
     keep = terms.kept
-    problem = Standardised.of(model, keep)
+    problem = Standardised.of(model, keep).for_many_rounds()
     done = torch.zeros_like(theta[..., :1], dtype=torch.bool)
     fit = problem.kept if support is None else model.regress(support)
     lam = torch.zeros_like(theta)
