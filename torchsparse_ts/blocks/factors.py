@@ -30,7 +30,8 @@ def factor_terms(loadings: Tensor | None, max_lag: int, positive: bool = False) 
 def factor_columns(lags: Tensor, loadings: Tensor) -> Tensor:
     """From lag 1 of every series, then lag 2 and so on, to the same of the factors."""
     # One missing series of many leaves a factor as good as known.
-    return (lags.nan_to_num(0.0).unflatten(-1, (-1, len(loadings))) @ loadings).flatten(-2)
+    by_lag = lags.T.nan_to_num(0.0).unflatten(0, (-1, len(loadings)))
+    return torch.bmm(loadings.T.expand(len(by_lag), -1, -1), by_lag).flatten(0, 1).T
 
 
 def through_factors(theta: np.ndarray, loadings: Tensor, max_lag: int) -> np.ndarray:

@@ -21,8 +21,9 @@ def features_of(inputs: Rows, basis: Basis, covariates: Tensor, loadings: Tensor
     return terms.map(_beside, covariates) if covariates.shape[-1] else terms
 
 
-def _beside(terms: Tensor, covariates: Tensor) -> Tensor:
-    return torch.cat([terms, covariates.expand(len(terms), -1)], -1)
+def _beside(terms: Tensor, *others: Tensor) -> Tensor:
+    """Column by column, as fits store them."""
+    return torch.cat([part.expand(len(terms), -1).T for part in (terms, *others)]).T
 
 
 def _with_factors(
@@ -30,4 +31,4 @@ def _with_factors(
 ) -> Tensor:
     terms = inputs if basis is None else Columns(basis)(inputs)
     factors = factor_columns(inputs, loadings.view(shape))
-    return torch.cat([terms, covariates.expand(len(terms), -1), factors], -1)
+    return _beside(terms, covariates, factors)

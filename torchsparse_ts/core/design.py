@@ -82,6 +82,8 @@ class Design:
 
     def mean(self, features: Rows, theta: Tensor) -> Tensor:
         """The drift at other features, with θ in the user's terms."""
+        if self.drift.is_linear and self.has_intercept:
+            return features.times(theta[..., :-1]) + theta[..., -1:]
         if self.has_intercept:
             features = features.map(with_intercept, theta.new_zeros(1, 1))
         return self.drift.mean(features, theta)

@@ -51,7 +51,9 @@ class Family:
         raise NotImplementedError
 
     def within_range(self, values: Tensor) -> Tensor:
-        return values.clamp_min(self.lower).clamp_max(self.upper)
+        if isinstance(self.lower, Tensor):
+            return values.maximum(self.lower)
+        return values.clamp(self.lower, self.upper)
 
     def least_mean(self, response: Tensor, mean: Tensor, frequency: Tensor) -> Tensor | float:
         """Where predicted means stop, (..., 1), given the fitted ones."""
@@ -168,7 +170,7 @@ class Mixed(Family):
 
     @property
     def lower(self) -> Tensor:  # type: ignore[override]
-        return torch.where(self.counts, 0.0, self.others.lower)
+        return torch.where(self.counts, 0.0, self.others.lower).double()
 
     @property
     def is_whole(self) -> Tensor:

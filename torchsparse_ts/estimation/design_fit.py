@@ -152,7 +152,7 @@ class DesignFit(Fit):
         return self.within_range(self.design.mean(features, self.theta) + offset)
 
     def within_range(self, mean: Tensor) -> Tensor:
-        return self.family.within_range(mean).clamp_min(self.least_mean)
+        return self.family.within_range(mean).maximum(torch.as_tensor(self.least_mean, dtype=mean.dtype))
 
     @cached_property
     def least_mean(self) -> Tensor | float:

@@ -170,8 +170,9 @@ def _counts(design: SharedDesign, near: SharedFit | None, known: Known | None) -
     if known is not None and known.levels is not None:
         levels = known.levels
     exposure = design.exposure * levels[:, design.run_index]
-    parts = design.lags, design.covariates, exposure, response, design.frequency
-    objective = Endemic.of(*(part.flatten(-2) for part in parts))
+    objective = Endemic.of(
+        design.links[:, 0], design.lags, design.covariates, exposure, response, design.frequency
+    )
     if known is not None:
         theta = known.theta
         h = known.h
@@ -183,7 +184,7 @@ def _counts(design: SharedDesign, near: SharedFit | None, known: Known | None) -
         start = response.new_tensor([earlier.get(name, 0.0) for name in design.terms.name])
         theta, h, converged = _likeliest(objective, start, near.h)
     mean = objective.mean(theta)
-    slopes = objective.slopes(theta)
+    slopes = torch.cat([design.lags[: len(design.links)].flatten(1), objective.shared_slopes(theta)])
     variance = PowerLaw.variance(h, mean)
     working_response = objective.response - mean + theta @ slopes
     return Solved(

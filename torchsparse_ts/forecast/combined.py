@@ -46,21 +46,24 @@ class Inputs:
         unit = (values - centre[run_index]).square().nanmean(0).sqrt()
         return cls(centre, unit.where(unit > 1e-14 * centre.abs().amax(0), 0.0))
 
+    def centre_of(self, run_index: Tensor) -> Tensor:
+        """(series, n or 1)."""
+        return self.centre.T if len(self.centre) == 1 else self.centre.T[:, run_index]
+
     def standardised(self, values: Tensor, run_index: Tensor) -> Tensor:
-        """Of (n, ..., series)."""
-        centre = self.centre[run_index.clamp_max(len(self.centre) - 1)].view(
-            len(run_index), *[1] * (values.ndim - 2), -1
+        """Of (..., series, n)."""
+        return (values - self.centre_of(run_index)).mul_(
+            self.unit.reciprocal().nan_to_num(0.0, 0.0).unsqueeze(1)
         )
-        return (values - centre) * self.unit.reciprocal().nan_to_num(0.0, 0.0)
 
     def lags(self, windows: Tensor, run_index: Tensor) -> Tensor:
         """(series, n, lags): its own from lag 1 up, and in a panel those of the mean of all."""
-        own = self.in_time_order(windows, run_index).flip(1).permute(2, 0, 1)
+        own = self.in_time_order(windows, run_index).flip(0).movedim(0, -1)
         return own if len(own) == 1 else torch.cat([own, own.mean(0).expand_as(own)], -1)
 
     def in_time_order(self, windows: Tensor, run_index: Tensor) -> Tensor:
-        """(n, lags, series)."""
-        return self.standardised(windows.unflatten(1, (-1, len(self.unit))), run_index)
+        """(lags, series, n)."""
+        return self.standardised(windows.T.unflatten(0, (-1, len(self.unit))), run_index)
 
 
 @dataclass(frozen=True, eq=False)
@@ -68,7 +71,7 @@ class Combined(LagProcess):
     """The `sparse` mean and the dense members, with these `weights` (series, members).
 
     The members add up to coefficients on a series' `own` lags and the panel's `mean` lags, both (lags,
-    series) in time order, and on the `carried` columns (series, c).
+    series) in time order, and on the `carried` columns (series, c), which end with a constant.
 
     Coefficients err by `root` times standard normals, for a unit of noise. A path keeps its own `errors`,
     which act on lags within the `reach` (2, series) that was seen, so that they cannot make it explode.
@@ -107,8 +110,8 @@ class Combined(LagProcess):
         response = fit.design.response.expand(count, -1)[:, ::every]
         mean, features = sparse.expected(windows, run, rows)
         lags = inputs.lags(windows, run.run_index[rows])
-        carried = _carried(sparse, features, run, rows)
-        standardised = inputs.standardised(response.T, run.run_index[rows]).T
+        carried = pad(sparse.beside_lags(features, run, rows), (0, 0, 0, 1), value=1.0).mT
+        standardised = inputs.standardised(response, run.run_index[rows])
 
         def weighted(root: Tensor) -> Samples:
             return Samples(standardised * root, lags * root.unsqueeze(-1), carried * root.unsqueeze(-1), used)
@@ -212,23 +215,27 @@ class Combined(LagProcess):
         run_index = run.run_index[rows]
         inputs = self.inputs
         lags = inputs.in_time_order(windows, run_index)
-        carried = _carried(self.sparse, features, run, rows)
-        dense = torch.linalg.vecdot(lags, self.own, dim=1).T + apply(carried, self.carried)
-        if len(self.mean):
-            dense += (lags.mean(2) @ self.mean).T
+        carried = self.sparse.beside_lags(features, run, rows).transpose(0, 1)
+        centre = inputs.centre_of(run_index)
+        unit = inputs.unit.unsqueeze(1)
         share = self.weights[:, :1]
-        centre = inputs.centre[run_index.clamp_max(len(inputs.centre) - 1)].T
-        mean = share * sparse + (1 - share) * centre + dense * inputs.unit.unsqueeze(1)
+        dense = self.carried[:, -1:].repeat(1, len(windows))
+        _add_products(dense, lags, self.own.unsqueeze(2))
+        _add_products(dense, carried, self.carried.T[:-1].unsqueeze(2))
+        if len(self.mean):
+            dense.addmm_(self.mean.T, lags.mean(1))
+        mean = dense.mul_(unit).addcmul_(share, sparse).add_((1 - share) * centre)
         mean = self._bounded(mean.view_as(sparse), sparse)
         if self.errors is None:
             return mean, features
         on_lags, on_carried = self.errors
-        error = lags.clamp_(*self.reach).mul_(on_lags).sum(1).T + torch.linalg.vecdot(carried, on_carried)
+        error = on_carried[-1].clone()
+        _add_products(error, _between(lags, *self.reach.unsqueeze(2)), on_lags)
+        _add_products(error, carried, on_carried[:-1])
         # The errors come from the noise of usual rows. That of a high path would feed on itself.
-        unit = inputs.unit.unsqueeze(1)
-        usual = torch.atleast_2d(mean).clamp(centre - unit, centre + unit).view_as(mean)
+        usual = _between(torch.atleast_2d(mean), centre - unit, centre + unit).view_as(mean)
         noise = self.variance(features, usual).sqrt()
-        return self._bounded(mean + error.view_as(mean) * noise, mean), features
+        return self._bounded(error.view_as(mean).mul_(noise).add_(mean), mean), features
 
     def variance(self, features: Rows, mean: Tensor) -> Tensor:
         if self.h is not None:
@@ -236,21 +243,26 @@ class Combined(LagProcess):
         return (self.sparse.variance(features, mean) * self.scale).view_as(mean)
 
     def for_paths(self, n_paths: int, generator: torch.Generator) -> "Combined":
-        draws = torch.randn(
-            len(self.root), n_paths, self.root.shape[-1], generator=generator, dtype=torch.float32
-        ).double()
-        on_lags, on_carried = (draws @ self.root.mT).tensor_split([self.memory], -1)
-        return replace(self, errors=(on_lags.flip(-1).permute(1, 2, 0).contiguous(), on_carried))
+        draws = torch.randn(*self.root.shape[:2], n_paths, generator=generator, dtype=torch.float32)
+        on_lags, on_carried = (self.root @ draws.double()).transpose(0, 1).tensor_split([self.memory])
+        return replace(self, errors=(on_lags.flip(0), on_carried))
 
     def _bounded(self, mean: Tensor, inside: Tensor) -> Tensor:
         family = self.fit.family
-        mean = torch.where(torch.as_tensor(family.lower == 0), mean.maximum(LEAST_SHARE * inside), mean)
+        if (is_positive := torch.as_tensor(family.lower == 0)).any():
+            mean = mean.maximum((LEAST_SHARE * inside).add_(torch.where(is_positive, 0.0, -math.inf)))
         return mean.minimum(1 - LEAST_SHARE * (1 - inside)) if family.upper == 1 else mean
 
 
-def _carried(sparse: LagProcess, features: Rows, run: Run, rows: RowIndex) -> Tensor:
-    """The columns that every member fits with no penalty. The last is a constant."""
-    return pad(sparse.beside_lags(features, run, rows), (0, 1), value=1.0)
+def _add_products(total: Tensor, columns: Tensor, coef: Tensor) -> None:
+    """Add `columns` (m, series or 1, n) times `coef` (m, series, n or 1) to `total` (series, n)."""
+    for column, own in zip(columns, coef, strict=True):
+        total.addcmul_(column, own)
+
+
+def _between(values: Tensor, low: Tensor, high: Tensor) -> Tensor:
+    """`clamp`, which is slow with tensors for bounds."""
+    return values.maximum(low).minimum(high)
 
 
 def _own_feedback(sparse: LagProcess) -> Tensor:

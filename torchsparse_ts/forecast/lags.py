@@ -65,13 +65,15 @@ class LagProcess(Process):
         return bool((self.fit.active.numpy() & is_covariate).any())
 
     def beside_lags(self, features: Rows, run: Run, rows: RowIndex) -> Tensor:
-        """(series, n, c): the covariates, functions of time and factors that each series' mean uses."""
+        """(series or 1, c, n): the covariates, functions of time and factors that each series' mean uses."""
         first = features.n_columns - run.covariates.shape[1] - self.memory * self.background.n_factors
         used = self._columns_used.expand(len(run.series), -1)[:, first:]
-        filled, slots = used.char().topk(int(used.sum(1).max()))
         origin = self.fit.design.features.first[0, first:]
         columns = features.rowwise(lambda _, chunk: (chunk[:, first:] - origin).T)
-        return (columns[slots] * filled.unsqueeze(-1)).mT
+        if (used == used[0]).all():
+            return columns[used[0]].unsqueeze(0)
+        filled, slots = used.char().topk(int(used.sum(1).max()))
+        return columns[slots].mul_(filled.unsqueeze(-1))
 
     @cached_property
     def _columns_used(self) -> Tensor:
@@ -123,7 +125,7 @@ class SharedProcess(LagProcess):
         return self.has_covariates
 
     def beside_lags(self, features: Rows, run: Run, rows: RowIndex) -> Tensor:
-        return self.shared.background(run, rows).expand(-1, features.n_rows).unsqueeze(-1)
+        return self.shared.background(run, rows).expand(-1, features.n_rows).unsqueeze(1)
 
     def unknown(self, run: Run) -> Tensor:
         return self.shared.sharing.lacking(run)

@@ -1,7 +1,9 @@
 """The noise of a step. Whole rows of the past are drawn, which keeps the correlation across series."""
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -60,16 +62,21 @@ class Noise:
             return self
         return replace(self, size=volatility.sizes(shocks, self.usual, self.rates)[:, -1])
 
+    @cached_property
+    def _by_series(self) -> np.ndarray:
+        return self.rows.T.contiguous().numpy()
+
     def added(self, mean: Tensor, variance: Tensor, generator: torch.Generator) -> Tensor:
         """A draw for each of `mean` (..., paths), whose paths come run by run."""
         if self.rows.numel() == 1:
             return self.family.sample(mean, variance, generator)
-        drawn = self.rows.index_select(0, torch.randint(len(self.rows), mean.shape[-1:], generator=generator))
+        times = torch.randint(len(self.rows), mean.shape[-1:], generator=generator)
+        drawn = torch.from_numpy(self._by_series.take(times.numpy(), 1))
         if self.size is not None:
-            drawn.unflatten(0, (len(self.size), -1)).mul_(self.size.unsqueeze(1))
-        drawn = drawn.T.view_as(mean)
+            drawn.unflatten(1, (len(self.size), -1)).mul_(self.size.T.unsqueeze(2))
+        drawn = drawn.view_as(mean)
         if not self.ranks:
-            return self.family.nearest(mean + variance.sqrt() * drawn)
+            return self.family.nearest(drawn.mul_(variance.sqrt()).add_(mean))
         uniform = (drawn + torch.empty_like(mean).uniform_(generator=generator)) / len(self.rows)
         return self.family.quantile(uniform, mean, variance.expand_as(mean))
 

@@ -124,8 +124,8 @@ class Process:
         rows = origins.rows_to_draw(memory).T
         known = run.values[rows].unsqueeze(2)
         means = known.clone()
-        # Time comes first, so that each step reads and writes whole blocks.
-        paths = empty((*rows.shape, n_paths, len(run.series)), known)
+        # In memory time comes first and the paths last, so that each step works along whole blocks.
+        paths = empty((len(rows), len(run.series), rows.shape[1], n_paths), known).movedim(1, -1)
         history = slice(None, -origins.steps)
         paths[history] = self.blurred(known[history].expand_as(paths[history]), generator)
         drawing = self.for_paths(rows.shape[1] * n_paths, generator)

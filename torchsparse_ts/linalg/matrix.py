@@ -66,7 +66,7 @@ class Gram:
 
         def term(span: slice, chunk: Tensor) -> Tensor:
             part = chunk if isinstance(used, slice) else take(chunk, used)
-            return apply_large(chunk.mT, apply(part, both) * self.weight[..., span])
+            return apply_large(chunk.mT, Rows((part,)).times(both) * self.weight[..., span])
 
         image = self.rows.total(term, copies=False)
         return image[0], image[-1]

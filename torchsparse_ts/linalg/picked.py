@@ -85,14 +85,22 @@ def _each_problem(
                 for block in range(0, STRIPE, LANES):
                     store(stripe[j], block, load(column, i + block))
             slots = in_order[: widths[problem]]
-            combine_columns(stripe, slots, maps[problem], first, squares[problem, i:], lines[problem, :, i:])
+            combine_columns(
+                stripe, slots, maps[problem], 0, first, squares[problem, i:], lines[problem, :, i:]
+            )
 
 
 @compiled
 def combine_columns(
-    columns: ndarray, index: ndarray, maps: ndarray, first: int, squares: ndarray, lines: ndarray
+    columns: ndarray,
+    index: ndarray,
+    maps: ndarray,
+    skipped: int,
+    first: int,
+    squares: ndarray,
+    lines: ndarray,
 ) -> None:
-    """Apply the rows of `maps` to `columns`[`index`], which hold whole tiles.
+    """Apply the rows of `maps`, but the `skipped` first, to `columns`[`index`], which hold whole tiles.
 
     The rows before `first` form a lower triangle, and the squares of their results sum to `squares`.
     The results of later rows fill the `lines`.
@@ -100,7 +108,7 @@ def combine_columns(
     count = len(lines)
     for i in range(0, columns.shape[1], TILE_ROWS):
         near = far = zero()
-        for row in range(0, first + count, TILE_DEPTH):
+        for row in range(skipped, first + count, TILE_DEPTH):
             if len(index) <= row < first:
                 continue
             a = b = c = d = e = f = g = h = zero()

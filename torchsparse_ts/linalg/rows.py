@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property, partial
 
 import torch
+from scipy.sparse import csr_array
 from torch import Tensor
 
 from torchsparse_ts.linalg.checks import broadcast
@@ -17,6 +18,8 @@ CHUNK_ELEMENTS = 2**22
 # A narrow matrix is read in smaller chunks, which stay in a CPU's cache. A GPU needs few, large ones.
 CACHED_ELEMENTS, LEAST_ROWS, GPU_FACTOR = 2**18, 1024, 16
 WORKING_SHARE = 0.01  # of a GPU's free memory, since a step may make dozens of temporaries
+# A sparse product pays from so many multiplications on, if under this share of the coefficients are not zero.
+SPARSE_WORK, SPARSE_SHARE = 2**24, 0.05
 STORED_ELEMENTS = 2**24
 NARROW = 16  # columns, which cost no more memory than a fit's weights and residuals do
 
@@ -152,9 +155,21 @@ class Rows:
 
     def times(self, theta: Tensor) -> Tensor:
         """Xθ, of shape (..., n)."""
+        if self._pays_to_skip_zeros(theta):
+            rows = csr_array(theta.reshape(-1, theta.shape[-1]).numpy())
+            return self.rowwise(lambda _, chunk: torch.from_numpy(rows @ chunk.numpy().T)).view(
+                *theta.shape[:-1], -1
+            )
         if self.is_stored:
             return apply(self.sources[0], theta)
         return self.rowwise(lambda _, chunk: apply(chunk, theta))
+
+    def _pays_to_skip_zeros(self, theta: Tensor) -> bool:
+        if theta.numel() * self.n_rows < SPARSE_WORK or theta.ndim == 1 or not theta.is_cpu:
+            return False
+        if self.batch or theta.requires_grad or self.first.requires_grad:
+            return False
+        return int(theta.count_nonzero()) < SPARSE_SHARE * theta.numel()
 
     def cross(self, values: Tensor) -> Tensor:
         """Xᵀv, of shape (..., p)."""

@@ -22,7 +22,7 @@ from torchsparse_ts.linalg.devices import CPU
 from torchsparse_ts.linalg.nested import moved
 from torchsparse_ts.linalg.rows import Rows
 from torchsparse_ts.links import same_time
-from torchsparse_ts.links.group_tests import SPANNED, Controlled
+from torchsparse_ts.links.group_tests import DOUBTFUL, SPANNED, Controlled
 from torchsparse_ts.links.panel import Panel, single_tests
 from torchsparse_ts.links.same_time import Parents
 
@@ -213,12 +213,13 @@ class _Regressions:
         d = self.d
         straight, bent, now = np.zeros((3, d, d))
         has_bends = self.groups.shape[1] > self.n_lags
-        doubtful = BEYOND_MEDIAN * (1 - torch.eye(d, device=panel.device))
+        others = 1 - torch.eye(d, device=panel.device)
+        doubtful = (BEYOND_MEDIAN if d >= LEAST_SERIES else DOUBTFUL) * others
         is_parent = torch.tensor([[source in own for source in range(d)] for own in parents])
         for span, fit, slot in panel.regressions(self.selected(parents)):
             straight[span] = _z(fit.tests(columns, slot, self.groups[None, :, : self.n_lags], doubtful[span]))
             if has_bends:
-                bent[span] = _z(fit.tests(columns, slot, self.groups[None], doubtful[span]))
+                bent[span] = _z(fit.tests(columns, slot, self.groups[None], DOUBTFUL * others[span]))
             if is_parent[span].any():
                 wanted = pad(is_parent[span], (len(columns) - d, 0)).to(panel.device)
                 now[span][is_parent[span].numpy()] = _z(single_tests(fit, columns, slot, wanted))

@@ -154,11 +154,11 @@ class Controlled:
 
     def _robust(self, added: Added, grouped: Tensor) -> Tensor:
         """The lesser of the sandwich's and the shifts' Wald statistics."""
-        vectors = (added.inside.flatten(1, 2) @ self.basis).view_as(grouped)
+        vectors = product(added.inside.flatten(1, 2), self.basis).view_as(grouped)
         vectors.addcmul_(grouped.mul_(self.root[:, None, None]), added.outside.unsqueeze(-1))
 
         def wald(rows: Tensor) -> Tensor:
-            covariance = padded(rows @ rows.mT, added.used)
+            covariance = padded(product(rows, rows.mT), added.used)
             return (_solved(covariance, added.score) * added.score).sum(-1).nan_to_num(torch.inf)
 
         # By Parseval's identity, the covariance over all shifts is a sum over frequencies.

@@ -58,7 +58,7 @@ def refit_groups(
         *(data, data @ data.T, thin, shifts),
         *(np.ascontiguousarray(position[part]) for part in (held, groups, neighbours[needed])),
         *(room, frequency.sum(), rounding),
-        *(np.empty(most, np.int64), aligned(most, most), aligned(whole_blocks(g + 2), data.shape[1])),
+        *(np.empty(most, np.int64), aligned(most, most), aligned(whole_blocks(g + 3), data.shape[1])),
         *results,
     )
     return results
@@ -87,6 +87,9 @@ def refit_each(
     base = 0
     for column in held:
         base = _join(gram, index, maps, base, column)
+    # These rows of `maps` are the same in every refit, and so is their part of the leverage.
+    common = base - base % TILE_DEPTH
+    combine_columns(data, index[:common], maps, 0 * common, common, lines[-1], lines[:0])
     for refit, group in enumerate(groups):
         k = base
         for column in group:
@@ -99,7 +102,7 @@ def refit_each(
         g = len(group)
         first = -(-k // TILE_DEPTH) * TILE_DEPTH
         _set_rows(gram, shifts, index[:k], group, maps, first, estimate[refit])
-        combine_columns(data, index[: k + 1], maps, first, lines[0], lines[1 : g + 2])
+        combine_columns(data, index[: k + 1], maps, common, first, lines[0], lines[1 : g + 2])
         freedom[refit] = max(n - k, 1.0)
         _covariances(lines, thin, n, freedom[refit], rounding, covariances[refit])
 
@@ -186,7 +189,7 @@ def _covariances(
         squares += residual[i] * residual[i]
     typical = max(squares / n, rounding)
     for i in range(len(thin)):
-        rest = 1 - weights[i] * thin[i]
+        rest = 1 - (weights[i] + lines[-1, i]) * thin[i]
         usual = residual[i] * residual[i] * thin[i] / (rest * rest)
         weights[i] = usual if rest > 1 - FULL_LEVERAGE else typical
     for a in range(out.shape[1]):

@@ -71,10 +71,10 @@ class Proportional(VarianceModel):
     name = "mean"
 
     def fit(self, pilot: Pilot) -> Tensor:
-        return pilot.level / pilot.average(pilot.height(pilot.mean, 0.0)[0])
+        return pilot.level / pilot.average(pilot.height(pilot.mean)[0])
 
     def at(self, pilot: Pilot, h: Tensor, features: Rows, mean: Tensor) -> Tensor:
-        return h * pilot.height(mean, 0.0)[0]
+        return h * pilot.height(mean)[0]
 
 
 @dataclass(frozen=True)
@@ -100,7 +100,7 @@ class Quadratic(VarianceModel):
         return torch.where((h < 0).any(-1, keepdim=True), -1.0, 1.0)
 
     def _rising(self, pilot: Pilot) -> Tensor:
-        height, typical = pilot.height(pilot.mean, pilot.bottom if self.from_bottom else 0.0)
+        height, typical = pilot.height(pilot.mean, torch.ones_like(pilot.level) if self.from_bottom else None)
         relative = height / typical
         basis = torch.stack([torch.ones_like(relative), relative, relative.square()], -2)
         variance = pilot.level
@@ -112,9 +112,9 @@ class Quadratic(VarianceModel):
 
     def at(self, pilot: Pilot, h: Tensor, features: Rows, mean: Tensor) -> Tensor:
         sign = self.direction(h)
-        bottom = pilot.bottom.where(sign > 0, pilot.top) if self.from_bottom else 0.0
-        height = pilot.height(mean, bottom, sign)[0]
-        return pilot.floored(h[..., :1] + sign * height * (h[..., 1:2] + height * h[..., 2:]))
+        height, _ = pilot.height(mean, sign if self.from_bottom else None)
+        constant, linear, square = h.split(1, -1)
+        return pilot.floored(height.mul(sign * square).add_(sign * linear).mul_(height).add_(constant))
 
 
 class LinearOnSupport(VarianceModel):

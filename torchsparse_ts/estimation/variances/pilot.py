@@ -67,13 +67,24 @@ class Pilot:
     def top(self) -> Tensor:
         return -self.least(-self.design.response)
 
-    def height(
-        self, mean: Tensor, origin: Tensor | float, sign: Tensor | float = 1.0
-    ) -> tuple[Tensor, Tensor]:
-        """How far `mean` lies above `origin`, kept positive, and how far the fitted means typically do."""
-        typical = self.average((self.mean - origin).abs())
-        typical = typical.masked_fill(typical == 0, 1.0)
-        return torch.maximum(sign * (mean - origin), MEAN_FLOOR * typical), typical
+    def height(self, mean: Tensor, sign: Tensor | None = None) -> tuple[Tensor, Tensor]:
+        """How far `mean` lies above zero, kept positive, and how far the fitted means typically do.
+
+        With a `sign` (..., 1), heights count up from the `bottom` or down from the `top`.
+        """
+        from_zero, from_bottom, from_top = self._typical_heights
+        if sign is None:
+            return mean.maximum(MEAN_FLOOR * from_zero), from_zero
+        typical = from_bottom.where(sign > 0, from_top)
+        height = (mean - self.bottom.where(sign > 0, self.top)).mul_(sign)
+        return height.maximum(MEAN_FLOOR * typical), typical
+
+    @cached_property
+    def _typical_heights(self) -> Tensor:
+        found = torch.stack(
+            [self.average((self.mean - origin).abs()) for origin in (0.0, self.bottom, self.top)]
+        )
+        return found.masked_fill(found == 0, 1.0)
 
     @property
     def columns(self) -> Tensor:
