@@ -52,10 +52,14 @@ def network(size: float, generator: Generator) -> Work:
     return lambda device: ts.INAR(1, device=device).fit(counts).granger()["p_value"]
 
 
-def seasonal_network(size: float, generator: Generator) -> Work:
+def seasonal_panel(height: float, size: float, generator: Generator) -> Tensor:
     counts = network_counts(300, 2000, size, generator)
     wave = torch.sin(2 * torch.pi * torch.arange(len(counts)) / SEASON)
-    panel = counts + 2 * wave[:, None] * designs.normal(counts.shape[1:], generator)
+    return counts + height * wave[:, None] * designs.normal(counts.shape[1:], generator)
+
+
+def seasonal_network(size: float, generator: Generator) -> Work:
+    panel = seasonal_panel(2.0, size, generator)
     return lambda device: ts.Autoregression(1, device=device).fit(panel).granger()["p_value"]
 
 

@@ -1,15 +1,19 @@
-"""Count what six workloads would ask of a GPU, on a stand-in for one. These are counts, not timings."""
+"""What work would ask of a GPU, and the share of its time that would stay on the host, by a stand-in."""
 
 from collections.abc import Callable
 from functools import partial
+from timeit import timeit
+from typing import Any
 
 import pandas as pd
+import torch
 from torch import Generator, Tensor
 
 import torchsparse_ts as ts
 from experiments import common, designs
-from experiments.benchmarks import scaling, solver
+from experiments.benchmarks import gpu, scaling, solver
 
+CALIBRATING = 2000  # operations
 Work = tuple[Callable[..., object], tuple[Tensor, ...]]
 
 
@@ -26,13 +30,28 @@ def _counts(max_lag: int, coef: Tensor, steps: int, generator: Generator) -> Wor
     return ts.INAR(max_lag).fit, (ts.simulate.inar(coef, 0.5, steps, generator=generator),)
 
 
+def _network(season: float, generator: Generator) -> Work:
+    def tested(panel: Tensor) -> object:
+        return ts.Autoregression(1).fit(panel).granger()
+
+    return tested, (gpu.seasonal_panel(season, 1.0, generator),)
+
+
+def _host_seconds(work: Callable[[], object], meter: Any) -> float:
+    """The time outside the stand-in, and in it for tensors on the host."""
+    meter.reset(meter.memory)
+    seconds, _ = common.timed(work)
+    return seconds - meter.seconds + meter.host_seconds
+
+
 WORKLOADS: dict[str, Callable[[Generator], Work]] = {
     "series": lambda seed: _counts(100, designs.vector(designs.CASE_LAGS, seed), 20_000, seed),
     "regression": lambda seed: (ts.TwoStepRegressor().fit, scaling.wide(2000, seed)),
     "batch": _batch,
     "lags": partial(_path, "lags"),
     "wide": partial(_path, "wide"),
-    "network": lambda seed: _counts(1, designs.network(300, seed)[None], 2000, seed),
+    "network": partial(_network, 0.0),
+    "seasonal-network": partial(_network, 2.0),
 }
 
 
@@ -51,10 +70,18 @@ def main(argv: list[str] | None = None) -> None:
             seconds = common.timed(partial(work, *data), 2)[0]
         with standin.standing_in() as meter:
             on_device = [part.to(standin.DEVICE) for part in data]
-            meter.reset(meter.memory)
-            work(*on_device)
+            # Each operation costs some time on its way in, which belongs to its launch.
+            numbers = torch.zeros(2, device=standin.DEVICE)
+            each = (
+                _host_seconds(
+                    partial(timeit, partial(torch.add, numbers, numbers), number=CALIBRATING), meter
+                )
+                / CALIBRATING
+            )
+            on_host = _host_seconds(partial(work, *on_device), meter) - each * meter.operations
         counts = {"launches": meter.launches, "synchronisations": meter.waits}
-        rows[name] = {"one core, ms": 1e3 * seconds} | {kind: sum(at.values()) for kind, at in counts.items()}
+        rows[name] = {"one core, ms": 1e3 * seconds, "% on the host": 100 * on_host / seconds}
+        rows[name] |= {kind: at.total() for kind, at in counts.items()}
         for kind, at in counts.items() if args.places else ():
             print(
                 name, kind, *(f"{count} {place}" for place, count in at.most_common(args.places)), sep="\n  "

@@ -3,6 +3,7 @@
 Importing it registers a torch backend for good, so it belongs in a process of its own.
 """
 
+import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Any
@@ -29,6 +30,7 @@ def standing_in(memory: float = 80e9) -> Iterator[Meter]:
         "torch.cuda.memory_reserved": lambda _: meter.held,
         "torch.cuda.memory_allocated": lambda _: meter.held,
         "torchsparse_ts.linalg.devices.GPU": DEVICE.type,
+        "torchsparse_ts.linalg.devices._beats_the_cpu": lambda _: True,
         "torchsparse_ts.solvers.admm.driver.fused_advance": lambda device: (
             _fused if device == DEVICE else None
         ),
@@ -41,6 +43,8 @@ def standing_in(memory: float = 80e9) -> Iterator[Meter]:
 
 def _fused(state: Any, begun: int, count: int) -> None:
     """The reference's values at the price of the Triton kernels, whose tests hold them to both."""
+    meter.seconds -= time.perf_counter()
     with torch.utils._python_dispatch._disable_current_modes():
         iteration.advance(iteration.State(*(part.values_ for part in vars(state).values())), begun, count)
+    meter.seconds += time.perf_counter()
     meter.add(1 if state.matrices.shape[-1] <= iteration.MAX_RESIDENT else 4 * count, 0)

@@ -53,6 +53,9 @@ class Meter:
 
     def reset(self, memory: float) -> None:
         self.memory, self.peak = memory, self.held
+        # The time inside the stand-in, and the part of it that went to tensors on the host.
+        self.seconds = self.host_seconds = 0.0
+        self.operations = 0
         self.launches: Counter[str] = Counter()
         self.waits: Counter[str] = Counter()
 

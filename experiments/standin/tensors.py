@@ -1,5 +1,6 @@
 """Tensors that claim to be on another device, and the dispatch of their operations to the CPU."""
 
+import time
 from typing import Any, ClassVar
 
 import torch
@@ -58,6 +59,12 @@ class DeviceTensor(Tensor):
         tensor.values_ = values
         return tensor
 
+    def __del__(self) -> None:
+        """Giving memory back is the device's work too."""
+        meter.seconds -= time.perf_counter()
+        self.__dict__.clear()
+        meter.seconds += time.perf_counter()
+
     def __repr__(self) -> str:  # type: ignore[override]
         return f"DeviceTensor({self.values_})"
 
@@ -72,14 +79,22 @@ class DeviceTensor(Tensor):
 
     @classmethod
     def __torch_dispatch__(cls, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:  # type: ignore[override]
-        return _dispatch(func, args, kwargs or {})
+        return _timed(func, args, kwargs or {})
 
 
 class Dispatch(TorchDispatchMode):
     """Also catches the operations that make a tensor on the device from nothing."""
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        return _dispatch(func, args, kwargs or {})
+        return _timed(func, args, kwargs or {})
+
+
+def _timed(operation: Any, arguments: tuple[Any, ...], options: dict[str, Any]) -> Any:
+    before = meter.seconds - time.perf_counter()
+    result = _dispatch(operation, arguments, options)
+    meter.seconds = before + time.perf_counter()
+    meter.operations += 1
+    return result
 
 
 def _dispatch(operation: Any, arguments: tuple[Any, ...], options: dict[str, Any]) -> Any:
@@ -91,7 +106,10 @@ def _dispatch(operation: Any, arguments: tuple[Any, ...], options: dict[str, Any
         if involved != (Generator.devices.get(generator._cdata, (None, CPU))[1] == DEVICE):
             raise RuntimeError("The generator is on another device than the tensors.")
     if not involved:
-        return operation(*arguments, **options)
+        start = time.perf_counter()
+        result = operation(*arguments, **options)
+        meter.host_seconds += time.perf_counter() - start
+        return result
     name, has_kernel = operation.overloadpacket.__name__, torch._C._dispatch_has_kernel_for_dispatch_key
     composite = torch._C.DispatchKey.CompositeImplicitAutograd
     # Inference mode passes composite operations on whole.

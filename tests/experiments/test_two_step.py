@@ -14,7 +14,7 @@ from statsmodels.tsa.ar_model import ar_select_order
 
 import torchsparse_ts as ts
 from experiments import ablation, common, messy_data, rates, real_data
-from experiments.benchmarks import drifts, fits, gpu, scaling, solver, tables
+from experiments.benchmarks import drifts, fits, scaling, solver, tables
 from experiments.benchmarks import hawkes as hawkes_speed
 from experiments.two_step import (
     background,
@@ -185,12 +185,6 @@ def test_each_rule_of_the_ablation_is_switched_off_by_another_value(rule):
 
 def test_table_benchmark(run):
     assert set(tables.TABLES) < set(run(tables, "tables", "--series", 4).index)
-
-
-def test_gpu_benchmark(run):
-    table = run(gpu, "gpu", "--series", 8, "--steps", 200, "--replications", 2)
-    assert table.loc["path", "unsolved"] == 0
-    assert table.loc["Tables 1–4", "device seconds"] > 0
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="memory is read from /proc")

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 
 import numpy as np
-from scipy.signal import correlate
+from scipy.fft import irfft, next_fast_len, rfft
 
 from torchsparse_ts.blocks.closed_slots import ClosedSlots
 
@@ -43,7 +43,9 @@ def recurrence(hits: np.ndarray) -> int:
         return 0
     centred = hits - hits.mean()
     lags = np.arange(longest + 1)
-    correlation = correlate(centred, centred)[len(hits) - 1 :][lags] / ((len(hits) - lags) * centred.var())
+    length = next_fast_len(len(hits) + longest, real=True)
+    products = irfft(np.abs(rfft(centred, length)) ** 2, length)[lags]
+    correlation = products / (products[0] * (1 - lags / len(hits)))
     # One long stretch correlates with itself at every short lag, so a period must come after a trough.
     correlation = correlation * (np.minimum.accumulate(correlation) < 0)
     return int((correlation > 0.95 * correlation.max()).argmax()) if correlation.max() > 1 / 2 else 0

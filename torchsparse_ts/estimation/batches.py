@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from typing import Any, TypeVar
 
@@ -11,10 +12,12 @@ from torch import Tensor
 from torchsparse_ts.core.design import Design
 from torchsparse_ts.estimation.designs import WORKING_COLUMNS
 from torchsparse_ts.linalg.devices import free_numbers
-from torchsparse_ts.linalg.nested import along, changed, concatenated
+from torchsparse_ts.linalg.nested import Remainder, along, changed, concatenated
+from torchsparse_ts.linalg.power import irregular
 
 FREE_SHARE = 1 / 8  # of free memory, for each of the largest arrays of a part
 SHARING_FACTOR = 4
+LEAST_COMMON = 32  # targets; for fewer, a second fit's overhead outweighs the saving
 Found = TypeVar("Found")
 
 
@@ -47,6 +50,23 @@ def in_parts(work: Callable[..., Found], design: Design, *extra: Any, copies: in
         for start in range(0, batch[dim], length)
     ]
     return concatenated(parts, dim)
+
+
+def by_common_rows(work: Callable[..., Found], design: Design, *extra: Any) -> Found:
+    """`work(design, *extra)`. Targets with the commonest rows go apart, so that they share a Gram matrix."""
+    frequency = design.frequency
+    if frequency.ndim != 2 or len(design.batch) != 1 or design.features.batch or not design.drift.is_linear:
+        return work(design, *extra)
+    fingerprint = frequency @ irregular(frequency[0])
+    is_common = (frequency == frequency[fingerprint.cpu().mode().indices]).all(1)
+    if is_common.sum() < LEAST_COMMON or is_common.all():
+        return work(design, *extra)
+    order = is_common.char().argsort(descending=True, stable=True)
+    common, others = (
+        Remainder(index).take((design, *extra)) for index in order.tensor_split([int(is_common.sum())])
+    )
+    parts = [work(replace(common[0], frequency=common[0].frequency[0]), *common[1:]), work(*others)]
+    return Remainder(order.argsort()).take(concatenated(parts, -1))
 
 
 def _parts_needed(design: Design, copies: int) -> int:

@@ -10,7 +10,7 @@ from torch import Tensor
 from torchsparse_ts.core.design import Design, shift_intercept
 from torchsparse_ts.core.family import Family
 from torchsparse_ts.core.terms import Terms
-from torchsparse_ts.estimation.batches import in_parts
+from torchsparse_ts.estimation.batches import by_common_rows, in_parts
 from torchsparse_ts.estimation.design_fit import DesignFit
 from torchsparse_ts.estimation.infer.double_selection import contrast_covariance
 from torchsparse_ts.estimation.infer.identification import unidentified
@@ -58,7 +58,8 @@ def fit_design(
             steps = _both_steps(part, family, options, folds, model, partial(progress, share))
         return changed(steps, lambda tensor, _: tensor.clone())
 
-    steps = in_parts(work, design, family, folds, copies=options.folds if options.lam_rule == "cv" else 1)
+    copies = options.folds if options.lam_rule == "cv" else 1
+    steps = by_common_rows(partial(in_parts, work, copies=copies), design, family, folds)
     narrowest, h = model.narrowed(steps.h)
     return DesignFit(
         design=design if steps.frequency is None else replace(design, frequency=steps.frequency),

@@ -208,8 +208,8 @@ class Probe:
         n = fitted.shape[1]
         reach = min(n - 1, round(2 * n ** (1 / 3)))
         length = next_fast_len(n + reach, real=True)
-        power = torch.view_as_real(torch.fft.rfft(both, length)).square().sum(-1)
-        shared = torch.fft.irfft(power, length)[..., 1 : reach + 1].prod(0)
+        waves = torch.fft.rfft(both, length)
+        shared = torch.fft.irfft(waves * waves.conj(), length)[..., 1 : reach + 1].prod(0)
         serial = 1 + 2 * shared @ bartlett_window(
             torch.arange(1, reach + 1, device=self.device).double(), reach + 1
         )

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from torchsparse_ts.estimation.linearised import DEPENDENT, Linearised, Regression
 from torchsparse_ts.linalg.kernels import product
-from torchsparse_ts.linalg.matrix import Dense, Matrix, crossed, gram, reduced, weighted_gram
+from torchsparse_ts.linalg.matrix import Dense, Symmetric, crossed, gram, reduced, weighted_gram
 from torchsparse_ts.linalg.nested import Matrices
 from torchsparse_ts.linalg.rows import (
     STORED_ELEMENTS,
@@ -56,7 +56,7 @@ class Standardised:
     them. `scale` (..., p) is what is left of a column, and 0 if it is kept or nothing is left.
     """
 
-    matrix: Matrix
+    matrix: Symmetric
     b: Tensor
     scale: Tensor
     kept: Regression
@@ -69,8 +69,7 @@ class Standardised:
         kept = model.regress(keep)
         if kept.mean_square_from_moments is not None and model.moments:
             squares = model.moments.gram.diagonal(dim1=-2, dim2=-1)
-            every_term = torch.arange(squares.shape[-1], device=squares.device)
-            overlap = Dense(model.moments.gram).block(every_term, kept.index)
+            overlap = Dense(model.moments.gram).whole_rows(kept.index).mT
             score = (model.moments.cross - apply(overlap, kept.coef)).unsqueeze(-1)
         else:
             squares, overlap, score = _sums(
@@ -118,8 +117,7 @@ class Standardised:
 
     def correlations(self, index: Tensor) -> Tensor:
         """Columns `index` (..., m) of the matrix, as (m, ..., p)."""
-        every_row = torch.arange(self.b.shape[-1], device=index.device)
-        return self.matrix.block(every_row, index.expand(*self.b.shape[:-1], -1)).movedim(-1, 0)
+        return self.matrix.whole_rows(index.expand(*self.b.shape[:-1], -1)).movedim(-2, 0)
 
 
 def reciprocal(scale: Tensor) -> Tensor:

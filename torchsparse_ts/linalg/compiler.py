@@ -2,6 +2,7 @@
 
 import logging
 import threading
+from collections import deque
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -32,11 +33,11 @@ def inlined(function: Function) -> Function:
     return numba.njit(inline="always", **OPTIONS)(function)
 
 
-def entry_point(function: Function) -> Function:
+def entry_point(function: Function, counts_references: bool = False) -> Function:
     """A function for Python to call through `ready`. It is cached, with all that it calls."""
     # numba notices changes to this function's file alone, so the name carries a checksum of its imports.
     function.__qualname__ += f"_{checksum(Path(function.__code__.co_filename)):x}"
-    dispatcher = numba.njit(no_cfunc_wrapper=True, **OPTIONS)(function)
+    dispatcher = numba.njit(no_cfunc_wrapper=True, **OPTIONS | {"_nrt": counts_references})(function)
     try:
         dispatcher._cache = CodeCache(function)
     except RuntimeError:
@@ -44,8 +45,15 @@ def entry_point(function: Function) -> Function:
     return dispatcher
 
 
+def allocating_entry_point(function: Function) -> Function:
+    """An `entry_point` that may hold objects, such as a generator of random numbers."""
+    return entry_point(function, counts_references=True)
+
+
 def ready(dispatcher: Any, signature: str) -> Any:
     """`dispatcher` for this one signature, so that no other layout of its arrays is compiled."""
+    if numba.config.DISABLE_JIT:
+        raise RuntimeError("torchsparse_ts runs compiled code, which NUMBA_DISABLE_JIT forbids. Unset it.")
     with _one_at_a_time:
         if not dispatcher.signatures:
             with install_listener("numba:compile", _Notice(dispatcher)):
@@ -57,19 +65,23 @@ def ready(dispatcher: Any, signature: str) -> Any:
 def on_threads(work: Callable[[slice], None], count: int, work_each: int) -> None:
     """`work` on spans that cover `count` problems, on as many threads as torch has."""
     threads = torch.get_num_threads()
-    n_parts = min(count, PARTS_PER_THREAD * threads, count * work_each // PART_WORK)
-    if threads == 1 or n_parts < 2:
+    # Compiled code hears no Ctrl-C, so even one thread returns to Python between parts.
+    n_parts = min(count, count * work_each // PART_WORK, PARTS_PER_THREAD * threads)
+    if n_parts < 2:
         work(slice(None))
         return
     spans = iter([slice(count * part // n_parts, count * (part + 1) // n_parts) for part in range(n_parts)])
 
     def take_spans() -> None:
-        for span in spans:
-            work(span)
+        try:
+            for span in spans:
+                work(span)
+        finally:
+            deque(spans, maxlen=0)  # After an error, the other threads find nothing left.
 
     # This thread works too: it has a core, while torch's idle threads may still be spinning on the others.
-    with ThreadPoolExecutor(threads - 1) as pool:
-        helpers = [pool.submit(take_spans) for _ in range(threads - 1)]
+    with ThreadPoolExecutor(max(1, threads - 1)) as pool:
+        helpers = [pool.submit(take_spans) for _ in range(min(threads, n_parts) - 1)]
         take_spans()
     for helper in helpers:
         helper.result()

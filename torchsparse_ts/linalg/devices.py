@@ -1,6 +1,8 @@
 """Where a fit runs, and the way to the host and back."""
 
 import os
+from functools import cache
+from timeit import repeat
 from typing import Any
 
 import torch
@@ -10,6 +12,7 @@ CPU, GPU, APPLE = torch.device("cpu"), "cuda", "mps"
 # Work is targets × rows × terms. A core takes some 7 ns for each, and a GPU's launches and waits about 0.1 s
 # for a fit of any size. From here on the GPU is predicted to beat several cores.
 GPU_MIN_WORK = 1e8
+TIMED_SIDE = 1024  # of the matrices whose product compares two devices
 HOST_ALLOWANCE = 2**26
 
 
@@ -21,7 +24,10 @@ def choose_device(requested: str | torch.device | None, data: Any, work: float) 
     if requested is None:
         if isinstance(data, Tensor):
             return CPU if data.device.type == APPLE else data.device
-        requested = GPU if work >= GPU_MIN_WORK and torch.cuda.is_available() else CPU
+        pays = (
+            work >= GPU_MIN_WORK and torch.cuda.is_available() and _beats_the_cpu(choose_device(GPU, None, 0))
+        )
+        requested = GPU if pays else CPU
     device = torch.device(requested)
     if device.type == APPLE:
         raise ValueError("device='mps' has no float64, which estimation needs. Use the CPU, or CUDA.")
@@ -32,6 +38,20 @@ def choose_device(requested: str | torch.device | None, data: Any, work: float) 
     if device.index is None and "LOCAL_RANK" in os.environ:
         return torch.device(GPU, int(os.environ["LOCAL_RANK"]) % torch.cuda.device_count())
     return device
+
+
+@cache
+def _beats_the_cpu(gpu: torch.device) -> bool:
+    """Cards for graphics do float64 at a sixty-fourth of their usual rate, which many cores can match."""
+    try:
+        return _product_seconds(gpu) < _product_seconds(CPU)
+    except torch.OutOfMemoryError:
+        return True  # The fit will find that it is full, and say so.
+
+
+def _product_seconds(device: torch.device) -> float:
+    matrix = torch.ones(TIMED_SIDE, TIMED_SIDE, dtype=torch.float64, device=device)
+    return min(repeat(lambda: float((matrix @ matrix)[0, 0]), number=1, repeat=3))
 
 
 def nearest_present(device: torch.device) -> torch.device:

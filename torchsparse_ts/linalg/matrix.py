@@ -3,7 +3,7 @@
 import math
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Protocol
+from typing import Protocol, cast
 
 import torch
 from torch import Tensor
@@ -13,7 +13,16 @@ from torchsparse_ts.linalg.checks import broadcast
 from torchsparse_ts.linalg.equilibration import equilibrate
 from torchsparse_ts.linalg.kernels import product
 from torchsparse_ts.linalg.nested import Matrices
-from torchsparse_ts.linalg.rows import CHUNK_ELEMENTS, NARROW, Rows, apply, apply_large, take
+from torchsparse_ts.linalg.rows import (
+    CHUNK_ELEMENTS,
+    NARROW,
+    Rows,
+    apply,
+    apply_large,
+    is_sparse_product,
+    sparse_product,
+    take,
+)
 
 # Up to this size a matrix costs no more than one working set, so each problem may have its own.
 TINY = 48
@@ -33,6 +42,11 @@ class Matrix(Protocol):
         """The chosen rows (..., m) and columns (..., k) of each problem's matrix: (..., m, k)."""
 
 
+class Symmetric(Matrix, Protocol):
+    def whole_rows(self, rows: Tensor) -> Tensor:
+        """The chosen rows (..., m) of each problem's matrix: (..., m, p)."""
+
+
 @dataclass(frozen=True)
 class Dense:
     values: Matrices
@@ -43,6 +57,8 @@ class Dense:
         return equilibrate(self.values)
 
     def products(self, theta: Tensor, dual: Tensor) -> tuple[Tensor, Tensor]:
+        if is_sparse_product(self.values, theta, self.values.shape[-1]) and self._is_symmetric:
+            return sparse_product(theta, self.values.T), sparse_product(dual, self.values.T)
         used = nonzero_columns(theta, dual) if self.values.shape[-1] > COLUMNS_PER_PROBLEM else slice(None)
         image = apply_large(self.values[..., used], theta[..., used])
         return image, apply_large(self.values[..., used, :].mT, dual[..., used])
@@ -50,6 +66,13 @@ class Dense:
     def block(self, rows: Tensor, columns: Tensor) -> Tensor:
         index = rows.unsqueeze(-1) * self.values.shape[-1] + columns.unsqueeze(-2)
         return take(self.values.flatten(-2), index.flatten(-2)).unflatten(-1, index.shape[-2:])
+
+    def whole_rows(self, rows: Tensor) -> Tensor:
+        return Rows((self.values.mT,)).columns(rows).read().mT
+
+    @cached_property
+    def _is_symmetric(self) -> bool:
+        return torch.equal(self.values, self.values.mT)
 
 
 @dataclass(frozen=True)
@@ -74,11 +97,15 @@ class Gram:
     def block(self, rows: Tensor, columns: Tensor) -> Tensor:
         if rows is columns:
             return weighted_gram(self.rows, self.weight, columns)
+        return weighted_product(self.rows.columns(rows), self.weight, self._chosen(columns))
+
+    def whole_rows(self, rows: Tensor) -> Tensor:
+        return weighted_product(self.rows, self.weight, self._chosen(rows)).mT
+
+    def _chosen(self, columns: Tensor) -> Rows:
         chosen = self.rows.columns(columns)
-        if self.rows.is_stored and columns.numel() * self.rows.n_rows <= CHUNK_ELEMENTS:
-            chosen = Rows((chosen.read(),))
-        every_row = torch.equal(rows, torch.arange(self.rows.n_columns, device=rows.device))
-        return weighted_product(self.rows if every_row else self.rows.columns(rows), self.weight, chosen)
+        is_small = self.rows.is_stored and columns.numel() * self.rows.n_rows <= CHUNK_ELEMENTS
+        return Rows((chosen.read(),)) if is_small else chosen
 
 
 @dataclass(frozen=True)
@@ -102,6 +129,12 @@ class Reduced:
         correction = take(self.left.mT, rows.unsqueeze(-2)).mT @ take(self.right, columns.unsqueeze(-2))
         scale = take(self.scale, rows).unsqueeze(-1) * take(self.scale, columns).unsqueeze(-2)
         return (self.base.block(rows, columns) - correction) * scale
+
+    def whole_rows(self, rows: Tensor) -> Tensor:
+        """For a `Symmetric` base."""
+        correction = take(self.left.mT, rows.unsqueeze(-2)).mT @ self.right
+        found = cast(Symmetric, self.base).whole_rows(rows) - correction
+        return found.mul_(take(self.scale, rows).unsqueeze(-1)).mul_(self.scale.unsqueeze(-2))
 
 
 def nonzero_columns(*vectors: Tensor) -> Tensor | slice:
@@ -169,7 +202,7 @@ def crossed(left: Tensor, right: Tensor) -> Tensor:
     return torch.einsum("...nk,...nm->...km", right, left).mT
 
 
-def gram(rows: Rows, weight: Tensor, n_problems: int) -> Matrix:
+def gram(rows: Rows, weight: Tensor, n_problems: int) -> Symmetric:
     """XᵀWX for `n_problems` problems: stored where that pays, else implicit."""
     return (
         Dense(weighted_gram(rows, weight))
@@ -197,7 +230,7 @@ def moments(X: Tensor, y: Tensor, n_problems: int) -> tuple[Matrix, Tensor]:
     return gram(rows, y.new_full((1,), 1 / n).expand(n), n_problems), rows.cross(y) / n
 
 
-def reduced(base: Matrix, left: Tensor, right: Tensor, scale: Tensor) -> Matrix:
+def reduced(base: Matrix, left: Tensor, right: Tensor, scale: Tensor) -> Symmetric:
     """`Reduced`, stored unless that would copy a matrix that problems share."""
     if isinstance(base, Dense) and (scale.shape[-1] <= TINY or scale.numel() <= base.values[..., 0].numel()):
         return Dense((base.values - left @ right) * scale.unsqueeze(-1) * scale.unsqueeze(-2))

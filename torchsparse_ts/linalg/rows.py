@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 
+import numpy as np
 import torch
 from scipy.sparse import csr_array
 from torch import Tensor
@@ -86,6 +87,23 @@ def apply_large(matrix: Tensor, vector: Tensor) -> Tensor:
     return product(rows, matrix.mT).movedim(-2, 0).reshape(*vector.shape[:-1], matrix.shape[-2])
 
 
+def is_sparse_product(matrix: Tensor, vectors: Tensor, n_rows: int) -> bool:
+    """Whether `sparse_product` serves, and pays, for `n_rows` rows like those of the `matrix`."""
+    if vectors.numel() * n_rows < SPARSE_WORK or vectors.ndim == 1 or matrix.ndim > 2 or not vectors.is_cpu:
+        return False
+    if vectors.requires_grad or matrix.requires_grad:
+        return False
+    return int(vectors.count_nonzero()) < SPARSE_SHARE * vectors.numel()
+
+
+def sparse_product(vectors: Tensor, matrix: Tensor) -> Tensor:
+    """`apply`, skipping the zeros of the `vectors`. A matrix that is stored by columns is not copied."""
+    flat = vectors.reshape(-1, vectors.shape[-1]).numpy()
+    rows, columns = np.divmod(np.flatnonzero(flat != 0), flat.shape[1])
+    sparse = csr_array((flat[rows, columns], (rows, columns)), flat.shape)
+    return torch.from_numpy(sparse @ matrix.numpy().T).view(*vectors.shape[:-1], -1)
+
+
 @dataclass(frozen=True, eq=False)
 class Rows:
     """The matrix `build(*sources)`, of shape (..., n, p), where `build` treats each row alone.
@@ -155,21 +173,11 @@ class Rows:
 
     def times(self, theta: Tensor) -> Tensor:
         """Xθ, of shape (..., n)."""
-        if self._pays_to_skip_zeros(theta):
-            rows = csr_array(theta.reshape(-1, theta.shape[-1]).numpy())
-            return self.rowwise(lambda _, chunk: torch.from_numpy(rows @ chunk.numpy().T)).view(
-                *theta.shape[:-1], -1
-            )
-        if self.is_stored:
-            return apply(self.sources[0], theta)
-        return self.rowwise(lambda _, chunk: apply(chunk, theta))
-
-    def _pays_to_skip_zeros(self, theta: Tensor) -> bool:
-        if theta.numel() * self.n_rows < SPARSE_WORK or theta.ndim == 1 or not theta.is_cpu:
-            return False
-        if self.batch or theta.requires_grad or self.first.requires_grad:
-            return False
-        return int(theta.count_nonzero()) < SPARSE_SHARE * theta.numel()
+        if not self.batch and is_sparse_product(self.first, theta, self.n_rows):
+            multiply = partial(sparse_product, theta)
+        else:
+            multiply = partial(apply, vector=theta)
+        return multiply(self.sources[0]) if self.is_stored else self.rowwise(lambda _, chunk: multiply(chunk))
 
     def cross(self, values: Tensor) -> Tensor:
         """Xᵀv, of shape (..., p)."""

@@ -12,6 +12,8 @@ from torchsparse_ts.linalg.compiler import compiled, entry_point, on_threads, re
 from torchsparse_ts.linalg.lanes import LANES, aligned, load, plus_times, store, whole_blocks, zero
 
 MAX_COLUMNS = 256  # BLAS is as fast for more
+# Narrower registers cannot hold a tile, and BLAS is then faster.
+HAS_WIDE_REGISTERS = torch.backends.cpu.get_cpu_capability() == "AVX512"
 STRIPE_ELEMENTS, LEAST_STRIPE = 2**12, 64  # the numbers, or else rows, that are packed at a time
 SIGNATURE = "(f8[:, :, :], i8[:], f8[:, :], i8[:, :], f8[:, ::1], f8[:, ::1], f8[:, :, ::1])"
 
@@ -19,7 +21,8 @@ SIGNATURE = "(f8[:, :, :], i8[:], f8[:, :], i8[:, :], f8[:, ::1], f8[:, ::1], f8
 def suits(like: Tensor, n_columns: int, n_problems: int) -> bool:
     """One product runs on one thread, which from three on loses to torch."""
     shared_out = torch.get_num_threads() <= max(2, n_problems)
-    return like.is_cpu and like.dtype == torch.float64 and 0 < n_columns <= MAX_COLUMNS and shared_out
+    is_plain = like.is_cpu and like.dtype == torch.float64
+    return HAS_WIDE_REGISTERS and is_plain and 0 < n_columns <= MAX_COLUMNS and shared_out
 
 
 def tiled_gram(X: Tensor, weight: Tensor, columns: Tensor | None) -> Tensor:

@@ -163,13 +163,23 @@ class Controlled:
 
         # By Parseval's identity, the covariance over all shifts is a sum over frequencies.
         in_fit = _solved(added.gram, added.score) * added.is_control
-        without_group = self.residual.unsqueeze(1) + (in_fit.unsqueeze(-2) @ vectors).squeeze(-2)
-        length = next_fast_len(vectors.shape[-1], real=True)
-        scale = (2 / (length * (self.root > 0).sum(1).double())).sqrt().view(-1, 1, 1)
-        spectrum = torch.view_as_real(torch.fft.rfft(without_group, length)).square().sum(-1).sqrt() * scale
-        waves = torch.view_as_real(torch.fft.rfft(vectors, length)).flatten(-2)
-        waves *= spectrum.repeat_interleave(2, -1).unsqueeze(-2)
-        return wald(waves).minimum(wald(vectors.mul_(self.left_out[:, None, None])))
+        waves = self._transformed(vectors)
+        on_parts = in_fit.unsqueeze(-2) @ torch.view_as_real(waves).flatten(-2)
+        without_group = torch.view_as_complex(on_parts.unflatten(-1, (-1, 2))).add_(self._residual_waves)
+        waves = torch.view_as_real(waves.mul_(without_group)).flatten(-2)
+        n_products = self._n_shifts * (self.root > 0).sum(1, keepdim=True)
+        return (wald(waves) * n_products / 2).minimum(wald(vectors.mul_(self.left_out[:, None, None])))
+
+    @property
+    def _n_shifts(self) -> int:
+        return next_fast_len(self.root.shape[1], real=True)
+
+    def _transformed(self, vectors: Tensor) -> Tensor:
+        return torch.fft.rfft(vectors, self._n_shifts)
+
+    @cached_property
+    def _residual_waves(self) -> Tensor:
+        return self._transformed(self.residual)[:, None, None]
 
 
 def _grams(grouped: Tensor, weight: Tensor) -> Tensor:
@@ -193,4 +203,6 @@ def p_values(tests: Tensor) -> np.ndarray:
 
 
 def _solved(matrix: Tensor, vector: Tensor) -> Tensor:
+    if vector.shape[-1] == 1:  # LAPACK would be called once for each number.
+        return vector / matrix[..., 0]
     return torch.linalg.solve_ex(matrix, vector.unsqueeze(-1)).result.squeeze(-1)

@@ -5,6 +5,7 @@ series stands in for it, and looks like a cause.
 """
 
 import torch
+from scipy.fft import next_fast_len
 from torch import Tensor
 
 from torchsparse_ts.core.run import Run
@@ -51,7 +52,9 @@ def echoes(residual: Tensor, age: Tensor) -> Tensor:
     """
     n = residual.shape[1]
     longest = min(LONGEST_ECHO, int(age.max()) // 4)
-    products = torch.fft.irfft(torch.fft.rfft(residual, 2 * n).abs().square())
+    length = next_fast_len(n + longest + 1, real=True)
+    waves = torch.fft.rfft(residual, length)
+    products = torch.fft.irfft(waves * waves.conj(), length)
     t = (products[:, 1 : longest + 1] / products[:, :1] * n**0.5).abs().nan_to_num(0.0)
     count = min(int((t > ECHO_T).sum(1).max()), MAX_ECHOES, n // ROWS_PER_ECHO)
     sizes, lags = t.topk(count)

@@ -46,11 +46,15 @@ def autoregression(
     require_positive_integers(max_lag=max_lag, n=n)
     theta = as_parameter(theta, device_of(theta, generator), "theta")
     path = gaussian_noise((torch.Size(batch).numel(), max_lag + burn_in + n), burn_in + n, theta, generator)
+    drift = Following(drift)
     path[:, :max_lag] = 0.0
+    if not callable(noise):
+        path *= noise
     for now in range(max_lag, path.shape[1]):
         lags = path[:, now - max_lag : now].flip(1)
-        path[:, now] = Following(drift)(lags, theta) + path[:, now] * (
-            Following(noise)(lags) if callable(noise) else noise
-        )
+        values = path[:, now]
+        if callable(noise):
+            values *= Following(noise)(lags)
+        values += drift(lags, theta)
     require_finite(path, "the drift or the noise is not stationary")
     return path[:, -n:].reshape(*batch, n)

@@ -6,10 +6,9 @@ import torch
 from torch import Tensor
 
 from torchsparse_ts.linalg.checks import require_few_steps, require_memory, require_positive_integers
-from torchsparse_ts.linalg.draws import MAX_COUNT, gamma, negative_binomial
+from torchsparse_ts.linalg.draws import MAX_COUNT
 from torchsparse_ts.simulate.arguments import BURN_IN, as_parameter, device_of
-
-THINNINGS = ("poisson", "binomial", "negative_binomial")
+from torchsparse_ts.simulate.count_steps import THINNINGS, Offspring, fill
 
 
 def inar(
@@ -68,19 +67,15 @@ def inar(
     require_few_steps(burn_in + n)
     require_memory(2 * torch.Size(shape).numel(), f"A simulation of shape {shape}", device)
     path = coef.new_zeros(shape)
-    for now in range(max_lag, path.shape[-2]):
-        parents = path[..., now - max_lag : now, :].flatten(-2)[..., term]
-        alpha = weights[target, term]
-        mean = intercept.expand(*batch, width)
-        survivors = torch.zeros_like(path[..., 0, :])
-        if thinning == "binomial":
-            survivors.index_add_(-1, target, torch.binomial(parents, alpha.expand_as(parents), generator))
-        elif thinning == "negative_binomial":
-            mean = mean.index_add(-1, target, alpha * gamma(parents, generator) * (parents > 0))
-        else:
-            mean = mean.index_add(-1, target, alpha * parents)
-        sizes = None if size is None else torch.full_like(mean, size)
-        path[..., now, :] = survivors + negative_binomial(mean, sizes, generator)
+    law = Offspring(
+        target,
+        term,
+        weights[target, term],
+        intercept.expand(width),
+        THINNINGS.index(thinning),
+        float(size or 0),
+    )
+    fill(path.view(-1, *shape[-2:]), max_lag, law, generator)
     if (path >= MAX_COUNT / 2).any():
         raise ValueError("The counts exploded: these coefficients are not stationary.")
     path = path[..., max_lag + burn_in :, :].contiguous()

@@ -59,14 +59,17 @@ def euler_maruyama(
     start = as_parameter(start, device_of(start, generator), "start")
     path = gaussian_noise((n, *batch, *start.shape), n * substeps, start, generator)
     constant = None if callable(noise) else as_parameter(noise, start.device, "noise")
+    drift = Following(drift)
+    spread = Following(noise)
     path[0] = start
+    state = path[0].clone()
     time = 0.0
     for row, step in enumerate((time_steps(dt, n, start.device) / substeps).tolist(), 1):
-        state = path[row - 1]
-        for _ in range(substeps):
-            shock = torch.empty_like(state).normal_(0.0, step**0.5, generator=generator)
-            size = Following(noise)(state, time) if constant is None else constant
-            state = state + Following(drift)(state, time) * step + size * shock
+        shocks = state.new_empty(substeps, *state.shape).normal_(0.0, step**0.5, generator=generator)
+        for shock in shocks if constant is None else shocks.mul_(constant):
+            if constant is None:
+                shock.mul_(spread(state, time))
+            state = shock.add_(state).add_(drift(state, time), alpha=step)
             time = time + step
         path[row] = state
     require_finite(path, "the drift is not stationary, or it needs more substeps")

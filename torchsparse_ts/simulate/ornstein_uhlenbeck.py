@@ -71,10 +71,12 @@ def ornstein_uhlenbeck(
         path[0] = as_parameter(start, device, "start") - mean
     lengths, which = time_steps(dt, n, device).unique(return_inverse=True)
     integrals, spreads = transition(matrix, covariance, lengths)
-    changes = integrals @ matrix
-    roots = matrix_root(spreads)
+    changes = (integrals @ matrix).mT.unbind()
+    roots = matrix_root(spreads).mT.unbind()
+    before = path[0].view(-1, len(matrix))
     for row, step in enumerate(which.tolist(), 1):
-        path[row] = path[row - 1] + path[row - 1] @ changes[step].T + path[row] @ roots[step].T
+        state = path[row].view_as(before)
+        before = state.copy_(before.addmm(before, changes[step]).addmm_(state, roots[step]))
     require_finite(path, "coef has an eigenvalue with a positive real part")
     path = (path + mean).movedim(0, -2).contiguous()
     return path if coef.ndim else path.squeeze(-1)

@@ -1,5 +1,8 @@
 """Run the compiled pivots on a batch."""
 
+import threading
+from functools import cache
+
 import numpy as np
 import torch
 from numpy import ndarray
@@ -33,6 +36,10 @@ class Workspace:
         self.slots = np.empty((2, 2, capacity), np.int64)
         self.counts = np.zeros(3, np.int64)
 
+    def emptied(self) -> "Workspace":
+        self.counts[kernel.SIZE] = 0
+        return self
+
     def solve(self, *arrays: ndarray) -> None:
         """Takes, for G matrices and B problems at L levels:
 
@@ -62,9 +69,11 @@ def pivot(problems: Problems, start: Pair | None) -> Iterate:
     answers = [np.zeros(lams.shape) for _ in range(4)]
     outcomes = np.empty((2, count, n_levels), np.int64)
 
+    by_thread = cache(lambda _: Workspace(p + 1, p))
+
     def solve(span: slice) -> None:
         parts = *(part[span] for part in (owner, *own, begin, *answers)), outcomes[:, span]
-        Workspace(p + 1, p).solve(matrices, matrices.mT, scales, *parts)
+        by_thread(threading.get_ident()).emptied().solve(matrices, matrices.mT, scales, *parts)
 
     on_threads(solve, count, WORK_PER_COEFFICIENT * n_levels * p)
     theta, dual, image, coimage, counted = together(b.device, *map(torch.from_numpy, (*answers, outcomes)))
