@@ -95,6 +95,8 @@ WORKLOADS: dict[str, Callable[[float, Generator], Work]] = {
 
 
 def compared(work: Work, device: torch.device) -> dict[str, float]:
+    # A GPU compiles and reserves memory for each new size, so its first time is given apart.
+    first, _ = common.timed(partial(work, device))
     seconds, found = common.timed(partial(work, device))
     cpu_seconds, expected = common.timed(partial(work, CPU))
     found, expected = (
@@ -102,6 +104,7 @@ def compared(work: Work, device: torch.device) -> dict[str, float]:
     )
     agrees = np.abs(found - expected) <= TOLERANCE * np.nanmax(np.abs(expected))
     return {
+        "first seconds": first,
         "device seconds": seconds,
         "CPU seconds": cpu_seconds,
         "speed-up": cpu_seconds / seconds,
@@ -110,9 +113,12 @@ def compared(work: Work, device: torch.device) -> dict[str, float]:
 
 
 def measured(name: str, args: argparse.Namespace) -> dict[str, float]:
-    """The first pass compiles the code of both devices, and is not reported."""
-    for size in (WARM_UP * args.size, args.size):
-        row = compared(WORKLOADS[name](size, torch.Generator().manual_seed(args.seed)), args.device)
+    """After a small run, in which both devices load their code."""
+    generator = torch.Generator().manual_seed(args.seed)
+    small = WORKLOADS[name](WARM_UP * args.size, generator)
+    for device in (args.device, CPU):
+        small(device)
+    row = compared(WORKLOADS[name](args.size, generator), args.device)
     print(f"{name}:", ", ".join(f"{figure} {value:.4g}" for figure, value in row.items()), flush=True)
     return row
 

@@ -27,8 +27,7 @@ def standing_in(memory: float = 80e9) -> Iterator[Meter]:
         "torch.cuda.is_available": lambda: True,
         "torch.cuda.device_count": lambda: 1,
         "torch.cuda.mem_get_info": lambda _: (memory - meter.held, memory),
-        "torch.cuda.memory_reserved": lambda _: meter.held,
-        "torch.cuda.memory_allocated": lambda _: meter.held,
+        "torch.cuda.memory_stats_as_nested_dict": lambda _: {},
         "torchsparse_ts.linalg.devices.GPU": DEVICE.type,
         "torchsparse_ts.linalg.devices._beats_the_cpu": lambda _: True,
         "torchsparse_ts.solvers.admm.driver.fused_advance": lambda device: (

@@ -4,7 +4,7 @@ import pytest
 import torch
 
 import torchsparse_ts as ts
-from torchsparse_ts.fitting import engine
+from torchsparse_ts.linalg import devices
 
 
 def test_a_default_device_does_not_reach_a_fit(rng):
@@ -22,13 +22,10 @@ def test_mps_is_refused_by_name(rng):
         ts.Autoregression(1, device="mps").fit(rng.normal(size=50))
 
 
-def test_a_full_gpu_leaves_the_fit_to_the_cpu(monkeypatch, rng):
-    def full(*_):
-        raise torch.OutOfMemoryError
-
+def test_a_full_gpu_leaves_the_fit_to_the_cpu(meter, monkeypatch, rng):
     x = rng.normal(size=(100, 2)).cumsum(0)
     expected = ts.Autoregression(1).fit(x).coef_
-    monkeypatch.setattr(engine, "choose_device", lambda *_: torch.device("cuda"))
-    monkeypatch.setattr(engine, "moved", full)
+    monkeypatch.setattr(devices, "GPU_MIN_WORK", 0)
+    meter.reset(meter.held + 100)
     with pytest.warns(UserWarning, match="out of memory"):
         assert (ts.Autoregression(1).fit(x).coef_ == expected).all()

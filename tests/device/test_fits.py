@@ -11,6 +11,7 @@ import torchsparse_ts as ts
 from experiments import designs
 from tests.estimators import CASES, COUNTS, PATH, SERIES, fitted
 from tests.storage import saved_cases
+from torchsparse_ts.estimation.select import pruning
 from torchsparse_ts.linalg import devices
 from torchsparse_ts.models.base import TwoStepModel
 
@@ -89,6 +90,22 @@ def test_tests_of_links(table, gpu, rng):
     panel[1:, 1] += panel[:-1, 0] + panel[1:, 2] ** 3
     models = (ts.Autoregression(2, device=at).fit(panel) for at in (gpu, "cpu"))
     pd.testing.assert_frame_equal(*(getattr(model, table)() for model in models))
+
+
+def test_a_large_batch_is_pruned_on_the_device(gpu, monkeypatch):
+    monkeypatch.setattr(pruning, "FEW_SLOTS", 0)
+    found, expected = (ts.INAR(3, device=at).fit(COUNTS).coef_ for at in (gpu, "cpu"))
+    np.testing.assert_allclose(found, expected)
+
+
+def test_closures_and_recording_errors(gpu, rng):
+    panel = rng.normal(50, 2, size=(300, 2))
+    panel[::7, 0] = 0
+    panel[100, 1] = 500
+    found, expected = (ts.Autoregression(2, device=at).fit(panel) for at in (gpu, "cpu"))
+    assert list(found.background_["kind"]) == ["closure"]
+    assert list(found.outliers_["time"]) == [100]
+    pd.testing.assert_frame_equal(found.outliers_, expected.outliers_)
 
 
 def test_the_search_for_seasons_slots_and_shifts(gpu, rng):

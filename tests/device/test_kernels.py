@@ -22,7 +22,7 @@ def start(p, generator, n_matrices=2, width=2):
 
 
 @pytest.mark.filterwarnings("ignore::RuntimeWarning")
-@pytest.mark.parametrize("p", [5, 31, 63, 70])
+@pytest.mark.parametrize("p", [5, 31, 63, 100, 130])
 def test_the_kernels_follow_the_reference_through_restarts(p, triton_device, generator):
     from torchsparse_ts.solvers.admm import fused
 
@@ -35,7 +35,7 @@ def test_the_kernels_follow_the_reference_through_restarts(p, triton_device, gen
     assert len(expected.numbers[1].unique()) > 2
 
 
-@pytest.mark.parametrize(("p", "launches"), [(63, 1), (64, 4 * 50)])
+@pytest.mark.parametrize(("p", "launches"), [(127, 1), (128, 4 * 50)])
 def test_the_number_of_launches(p, launches, triton_device, monkeypatch, generator):
     from torchsparse_ts.solvers.admm import fused
 

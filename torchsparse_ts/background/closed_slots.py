@@ -3,7 +3,9 @@
 from collections.abc import Iterable
 
 import numpy as np
-from scipy.fft import irfft, next_fast_len, rfft
+import torch
+from scipy.fft import next_fast_len
+from torch import Tensor
 
 from torchsparse_ts.blocks.closed_slots import ClosedSlots
 
@@ -15,19 +17,24 @@ FALSE_ALARM = 1e-4
 LONGEST_PERIOD = 400  # that is looked for where no calendar suggests it
 
 
-def closed_slots(values: np.ndarray, position: np.ndarray, calendar: Iterable[float]) -> list[ClosedSlots]:
+def closed_slots(values: Tensor, position: np.ndarray, calendar: Iterable[float]) -> list[ClosedSlots]:
     """For each column of `values` (T, series) that is always at its least at some times of a cycle."""
-    least = np.fmin.reduce(values)
-    repeats = (values == least).sum(0)
+    least = values.nan_to_num(torch.inf).amin(0)
+    is_least = values == least
+    repeats = is_least.sum(0)
+    has_others = repeats < (~values.isnan()).sum(0)
+    chosen = (has_others & (repeats >= LEAST_CYCLES) & (repeats <= MOST_CLOSED * len(values))).nonzero()[:, 0]
+    if not len(chosen):
+        return []
+    hits = is_least[:, chosen].double().masked_fill_(values[:, chosen].isnan(), torch.nan).T
+    whole_periods = {round(each) for each in calendar if each % 1 == 0}
+    steps = position.round().astype(int)
     found = []
-    for series in np.flatnonzero((repeats >= LEAST_CYCLES) & (repeats <= MOST_CLOSED * len(values))).tolist():
-        known = ~np.isnan(values[:, series])
-        hits = values[known, series] == least[series]
-        if hits.all():
-            continue
+    for row, (series, recurrence) in enumerate(zip(chosen.tolist(), recurrences(hits).tolist(), strict=True)):
         best = 0
-        for period in sorted({*(round(each) for each in calendar if each % 1 == 0), recurrence(hits)} - {0}):
-            slots = _always(hits, position[known].round().astype(int) % period, period)
+        for period in sorted({*whole_periods, recurrence} - {0}):
+            if not (slots := _always(hits[row].cpu().numpy(), steps % period, period)):
+                continue
             closed = ClosedSlots(series, period, slots, float(least[series]))
             if (count := closed.covers(position).sum()) > best:
                 best = count
@@ -36,24 +43,25 @@ def closed_slots(values: np.ndarray, position: np.ndarray, calendar: Iterable[fl
     return found
 
 
-def recurrence(hits: np.ndarray) -> int:
-    """The shortest period with which the marked rows mostly recur, or 0 if there is none."""
-    longest = min(LONGEST_PERIOD, len(hits) // LEAST_CYCLES)
-    if hits.sum() < LEAST_CYCLES or hits.all() or longest < 2:
-        return 0
-    centred = hits - hits.mean()
-    lags = np.arange(longest + 1)
-    length = next_fast_len(len(hits) + longest, real=True)
-    products = irfft(np.abs(rfft(centred, length)) ** 2, length)[lags]
-    correlation = products / (products[0] * (1 - lags / len(hits)))
+def recurrences(hits: Tensor) -> Tensor:
+    """For each row of 1, 0 and NaN: the shortest period with which its ones mostly recur, or 0 if none."""
+    n = hits.shape[1]
+    longest = min(LONGEST_PERIOD, n // LEAST_CYCLES)
+    length = next_fast_len(n + longest, real=True)
+    waves = torch.fft.rfft((hits - hits.nanmean(1, keepdim=True)).nan_to_num_(0.0), length)
+    products = torch.fft.irfft(waves * waves.conj(), length)[:, : longest + 1]
+    overlap = 1 - torch.arange(longest + 1, device=hits.device) / n
+    correlation = (products / (products[:, :1] * overlap)).nan_to_num(0.0)
     # One long stretch correlates with itself at every short lag, so a period must come after a trough.
-    correlation = correlation * (np.minimum.accumulate(correlation) < 0)
-    return int((correlation > 0.95 * correlation.max()).argmax()) if correlation.max() > 1 / 2 else 0
+    correlation = correlation * (correlation.cummin(1).values < 0)
+    peak = correlation.amax(1)
+    period = (correlation > 0.95 * peak.unsqueeze(1)).char().argmax(1)
+    return period * (peak > 1 / 2) * (hits.nansum(1) >= LEAST_CYCLES)
 
 
 def _always(hits: np.ndarray, slot: np.ndarray, period: int) -> tuple[int, ...]:
-    rows = np.bincount(slot, minlength=period)
-    hit = np.bincount(slot, hits, period)
+    rows = np.bincount(slot, ~np.isnan(hits), period)
+    hit = np.bincount(slot, hits == 1, period)
     always = (hit == rows) & (rows >= LEAST_CYCLES)
     elsewhere = (hit[~always].sum() + 1) / (rows[~always].sum() + 1)
     if elsewhere > MOST_ELSEWHERE:

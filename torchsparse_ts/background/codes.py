@@ -3,12 +3,14 @@
 import re
 
 import numpy as np
+import torch
 from numpy import ndarray
 
-from torchsparse_ts.background.closed_slots import recurrence
+from torchsparse_ts.background.closed_slots import recurrences
 
 # A code lies this many ranges of the other values away from them, given enough of those.
 DISTANCE, LEAST_VALUES = 5.0, 10
+FIRST_ROWS = 32
 FILL_SIZE = 1e20  # Formats such as netCDF fill gaps with numbers beyond this.
 
 
@@ -18,15 +20,20 @@ def coded_cells(values: ndarray, covariates: ndarray | None = None) -> ndarray:
     low = np.fmin.reduce(values)
     high = np.fmax.reduce(values)
     near = (high - low) / (1 + DISTANCE)
-    for end, inside in ((high, values > low + near), (low, values < high - near)):
-        for column in np.flatnonzero((inside == (values == end)).all(0) & (high > low)):
-            rows = inside[:, column]
-            others = values[~rows, column]
-            is_minority = len(np.unique(others[~np.isnan(others)])) >= LEAST_VALUES and 2 * len(others) > len(
-                values
-            )
-            if is_minority and (is_conventional(end[column]) or not _is_real(rows, covariates)):
-                cells[:, column] |= rows
+    for end, other_end in ((high, low), (low, high)):
+        # A few rows rule out nearly every column.
+        columns = np.flatnonzero(high > low)
+        for rows in (slice(FIRST_ROWS), slice(None)):
+            part = values[rows, columns]
+            is_far = np.abs(part - other_end[columns]) > near[columns]
+            columns = columns[(is_far == (part == end[columns])).all(0)]
+        for column in columns:
+            at_end = values[:, column] == end[column]
+            others = values[~at_end, column]
+            n_distinct = len(np.unique(others[~np.isnan(others)]))
+            is_minority = n_distinct >= LEAST_VALUES and 2 * len(others) > len(values)
+            if is_minority and (is_conventional(end[column]) or not _is_real(at_end, covariates)):
+                cells[:, column] |= at_end
     # A code that one column shows is a code in those that it ends too, though it lies nearer to their values.
     for code in np.unique(values[cells]):
         if code != 0:
@@ -53,7 +60,7 @@ def is_conventional(value: float) -> bool:
 def _is_real(rows: ndarray, covariates: ndarray | None) -> bool:
     """A value is data if it recurs with a cycle, sets in and lasts to the end, or goes with a covariate."""
     lasts = rows[rows.argmax() :].all() and rows.sum() > 1
-    if lasts or recurrence(rows):
+    if lasts or recurrences(torch.from_numpy(rows[None]).double()):
         return True
     if covariates is None:
         return False

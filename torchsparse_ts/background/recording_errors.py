@@ -4,15 +4,21 @@ After an error at time t, a series' own autoregression leaves residuals in the p
 real shock is carried forward, and leaves (1, 0, 0, …).
 """
 
+from collections import Counter
+from collections.abc import Iterator
+from typing import NamedTuple
+
 import numpy as np
 import torch
 from numpy import ndarray
 from numpy.lib.stride_tricks import sliding_window_view
-from scipy.ndimage import median_filter
+from torch import Tensor
+from torch.nn.functional import pad
 
 from torchsparse_ts.background.codes import coded_cells
 from torchsparse_ts.core.family import WHOLE
 from torchsparse_ts.core.run import held
+from torchsparse_ts.linalg.devices import quantile
 
 SUSPECT = 4.5  # standard deviations from the running median; a series without such a cell is not examined
 # An error has this t, and this many times the t of any spike that stays. More than a few spikes recur.
@@ -24,47 +30,66 @@ MAX_ORDER, LEAST_ROWS, FITTED_ROWS = 4, 30, 20_000
 COUNT_SPREAD = 0.5  # that of the root of a Poisson count
 
 
-def wild_cells(values: ndarray, covariates: ndarray, age: ndarray) -> tuple[ndarray, ndarray]:
-    """What each wild cell of `values` (T, series) should have been, else NaN; and which are real.
+class WrongCells(NamedTuple):
+    """Where the wild cells are, what each should have been, and whether it is a real shock and no error."""
+
+    row: ndarray
+    column: ndarray
+    expected: ndarray
+    is_real: ndarray
+
+
+def wild_cells(values: ndarray, covariates: ndarray, age: ndarray, device: torch.device) -> WrongCells:
+    """Of `values` (T, series). `age` (T,) counts the rows since a run began.
 
     A spike that other series share is real. Yet if it leaves no trace, it would hide their lags as an error
-    does. `age` (T,) counts the rows since a run began.
+    does.
     """
     codes = coded_cells(values, covariates)
-    values = np.where(codes, np.nan, values)
-    expected = np.where(codes, np.nanmedian(values, 0) if codes.any() else 0, np.nan)
-    is_shared = np.zeros(len(values), dtype=bool)
+    cells = []
+    if codes.any():
+        values = np.where(codes, np.nan, values)
+        usual = np.nanmedian(values, 0)
+        cells += [(row, column, usual[column], False) for row, column in zip(*np.nonzero(codes), strict=True)]
     if len(values) >= LEAST_ROWS:
-        counts = ~(np.abs(values - values.round().clip(0)) > WHOLE).any(0)
-        values[:, counts] = np.sqrt(values[:, counts].round())
-        found, is_shared = _spikes(values, age, COUNT_SPREAD * counts)
-        found[:, counts] = np.square(found[:, counts].clip(0))
         deviation = np.abs(covariates - np.nanmean(covariates, 0)) if covariates.size else covariates
-        found[(deviation > EXPLAINING * np.sqrt(np.nanmean(np.square(deviation), 0))).any(1)] = np.nan
-        expected = np.where(codes, expected, found)
-    return expected, is_shared[:, None] & ~codes
+        is_explained = (deviation > EXPLAINING * np.sqrt(np.nanmean(np.square(deviation), 0))).any(1)
+        spikes = _spikes(torch.as_tensor(values, device=device), age)
+        cells += [cell for cell in spikes if not is_explained[cell[0]]]
+    row, column, expected, is_real = np.array(sorted(cells)).reshape(-1, 4).T
+    return WrongCells(row.astype(int), column.astype(int), expected, is_real.astype(bool))
 
 
-def _spikes(values: ndarray, age: ndarray, least_spread: ndarray) -> tuple[ndarray, ndarray]:
-    known = ~np.isnan(values)
-    expected = np.full(values.shape, np.nan)
-    filled = np.ascontiguousarray(held(torch.from_numpy(values)).numpy().T)
-    smooth = median_filter(np.pad(filled, ((0, 0), (2, 2)), "reflect").ravel(), 5).reshape(len(filled), -1)[
-        :, 2:-2
-    ]
+def _spikes(values: Tensor, age: ndarray) -> Iterator[tuple[int, int, float, bool]]:
+    """The fields of `WrongCells`, cell by cell. Counts are judged by their roots, whose noise is even."""
+    whole = values.round().clamp_min_(0)
+    is_count = ~((values - whole).abs_() > WHOLE).any(0)
+    values = whole.sqrt_().where(is_count, values)
+    least_spread = COUNT_SPREAD * is_count.double()
+    filled = held(values).T.contiguous()
+    smooth = _running_median(filled)
     # Differences show the noise even where a series is so smooth that it is its own running median.
-    reach = SUSPECT * np.maximum(_spread(np.diff(filled), 1) / np.sqrt(2), least_spread)
-    spikes = {}
-    for series in np.flatnonzero((reach > 0) & (np.abs(filled - smooth).max(1) > reach)):
-        tamed = np.where(
-            np.abs(filled[series] - smooth[series]) > reach[series], smooth[series], filled[series]
-        )
-        spikes[series] = _largest_spikes(filled[series], tamed, known[:, series], age, least_spread[series])
-    for series, found in spikes.items():
-        for row, size in _isolated(found):
-            expected[row, series] = values[row, series] - size
-    large = np.array([row for found in spikes.values() for row, t, _, _ in found if t > LARGE], dtype=int)
-    return expected, np.bincount(large, minlength=len(values)) > 1
+    reach = SUSPECT * (_spread(filled.diff()) / np.sqrt(2)).maximum(least_spread).unsqueeze(1)
+    is_far = ((filled - smooth).abs_() > reach) & (reach > 0)
+    suspects = is_far.any(1).nonzero()[:, 0]
+    parts = filled, smooth.where(is_far, filled), ~values.isnan().T, least_spread, is_count
+    x, tamed, known, least, are_counts = (part[suspects].cpu().numpy() for part in parts)
+    found = [_largest_spikes(*own, age, floor) for *own, floor in zip(x, tamed, known, least, strict=True)]
+    n_large = Counter(row for spikes in found for row, t, _, _ in spikes if t > LARGE)
+    for number, series in enumerate(suspects.tolist()):
+        for row, size in _isolated(found[number]):
+            if known[number, row]:
+                expected = x[number, row] - size
+                yield row, series, max(expected, 0) ** 2 if are_counts[number] else expected, n_large[row] > 1
+
+
+def _running_median(series: Tensor) -> Tensor:
+    """Of five neighbours, along the rows of (series, T)."""
+    a, b, c, d, e = pad(series, (2, 2), "reflect").unfold(1, series.shape[1], 1).unbind(1)
+    # Of the first four, neither the least nor the greatest can be the median of five.
+    one = a.minimum(b).maximum(c.minimum(d))
+    other = a.maximum(b).minimum(c.maximum(d))
+    return one.minimum(other).maximum(one.maximum(other).minimum(e))
 
 
 Spike = tuple[int, float, float, float]  # its row, t, the evidence for an error over a shock, and its size
@@ -87,7 +112,7 @@ def _largest_spikes(
     usable |= known & (age < order)
     opening = np.convolve(x - tamed, pattern)[: len(x)]
     residual = np.where(age < order, opening, residual - np.median(residual[rows])) * usable
-    if not (spread := max(float(_spread(residual[rows], 0)), least_spread)) > 0:
+    if not (spread := max(float(_spread(torch.from_numpy(residual[rows]))), least_spread)) > 0:
         return []
     length = np.sqrt(np.correlate(np.append(usable, np.zeros(order)), np.square(pattern)).clip(1e-12))
     spikes = []
@@ -121,6 +146,6 @@ def _isolated(spikes: list[Spike]) -> list[tuple[int, float]]:
     return []
 
 
-def _spread(values: ndarray, axis: int) -> ndarray:
+def _spread(values: Tensor) -> Tensor:
     """A normal standard deviation from the 90% point of the sizes, which a few spikes do not move."""
-    return np.quantile(np.abs(values), 0.9, axis) / 1.645
+    return quantile(values.abs(), 0.9) / 1.645

@@ -34,19 +34,20 @@ def slots_of(unit: str, period: float, dates: Dates | None, position: np.ndarray
         return position.round().astype(int) % round(period), round(period)
     days = dates.days(position)
     months = days.astype("datetime64[M]")
+    next_months = months + np.timedelta64(1, "M")
     day = (days - months).astype(int)
     if unit == "year":
         return 31 * (months.astype(int) % 12) + day, 31 * 12
     if unit == "weekdays of the year":
         month = months.astype(int) % 12
         # Holidays are counted from the start of a month, except for those of its last week in May and August.
-        is_last = ((months + 1 - days).astype(int) <= 7) & np.isin(month, (4, 7))
+        is_last = ((next_months - days).astype(int) <= 7) & np.isin(month, (4, 7))
         return 35 * month + 7 * np.where(is_last, 4, day // 7) + days.astype(int) % 7, 35 * 12
     if dates.weekdays:
         day = np.busday_count(months.astype("datetime64[D]"), days)
-        to_come = np.busday_count(days, (months + 1).astype("datetime64[D]"))
+        to_come = np.busday_count(days, next_months.astype("datetime64[D]"))
     else:
-        to_come = (months + 1 - days).astype(int)
+        to_come = (next_months - days).astype(int)
     return np.where(to_come <= LAST_DAYS, 31 - to_come, day), 31
 
 

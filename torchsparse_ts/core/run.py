@@ -117,7 +117,7 @@ def held(values: Tensor) -> Tensor:
     known = ~values.isnan()
     if known.all():
         return values
-    latest = (torch.arange(len(values)).unsqueeze(1) * known).cummax(0).values
+    latest = (torch.arange(len(values), device=values.device).unsqueeze(1) * known).cummax(0).values
     return values.gather(0, latest.maximum(known.char().argmax(0))).nan_to_num(0.0)
 
 

@@ -174,5 +174,5 @@ def _in_time_order(x: Any, name: str, counts: bool) -> tuple[pd.DataFrame, pd.In
     if counts:
         values = table.to_numpy()
         remedy = "counts are whole numbers ≥ 0; for other data use Autoregression"
-        refuse_cells(table, (values < 0) | (values % 1 > 0), name, remedy)
+        refuse_cells(table, (values < 0) | (values > np.floor(values)), name, remedy)
     return table.sort_index(), table.index

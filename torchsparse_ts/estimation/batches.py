@@ -55,10 +55,12 @@ def in_parts(work: Callable[..., Found], design: Design, *extra: Any, copies: in
 def by_common_rows(work: Callable[..., Found], design: Design, *extra: Any) -> Found:
     """`work(design, *extra)`. Targets with the commonest rows go apart, so that they share a Gram matrix."""
     frequency = design.frequency
-    if frequency.ndim != 2 or len(design.batch) != 1 or design.features.batch or not design.drift.is_linear:
+    has_own_rows = frequency.ndim == 2 and len(design.batch) == 1 and not design.features.batch
+    # On a GPU, a second round of launches costs more than the products that it would save.
+    if not (has_own_rows and design.drift.is_linear and frequency.is_cpu):
         return work(design, *extra)
     fingerprint = frequency @ irregular(frequency[0])
-    is_common = (frequency == frequency[fingerprint.cpu().mode().indices]).all(1)
+    is_common = (frequency == frequency[fingerprint.mode().indices]).all(1)
     if is_common.sum() < LEAST_COMMON or is_common.all():
         return work(design, *extra)
     order = is_common.char().argsort(descending=True, stable=True)

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import replace
+from typing import Any, TypeVar
 
 import torch
 from tqdm.auto import tqdm
@@ -17,6 +18,7 @@ from torchsparse_ts.linalg.devices import CPU, choose_device
 from torchsparse_ts.linalg.nested import moved
 from torchsparse_ts.results.warning import warn
 
+Found = TypeVar("Found")
 SILENT_SECONDS = 3.0
 _BAR: ContextVar[tqdm | None] = ContextVar("bar", default=None)
 # `fitted`, or what stands in for it when a saved model is opened.
@@ -38,13 +40,23 @@ def one_progress_bar() -> Iterator[tqdm]:
             _BAR.reset(token)
 
 
+def on_best_device(work: Callable[[torch.device], Found], requested: Any, size: float) -> Found:
+    """`work` on the device that `choose_device` gives. A GPU that nobody asked for may turn out to be full."""
+    device = choose_device(requested, None, size)
+    try:
+        return work(device)
+    except torch.OutOfMemoryError:
+        if requested is not None or device == CPU:
+            raise
+    warn("The GPU is out of memory, so this fit runs on the CPU.", UserWarning)
+    return work(CPU)
+
+
 def fitted(design: Design, family: Family, options: Options) -> DesignFit:
     """The engine's fit.
 
     Designs are built, and fits are kept, on the CPU, so that a pickle opens on a machine with no GPU.
     """
-    work = design.batch.numel() * design.features.n_rows * len(design.terms)
-    device = choose_device(options.device, None, work)
     with one_progress_bar() as shown:
         # How many fits a search will take is not known, so each gets half of what is left of the bar.
         part = (1 - shown.n) / 2
@@ -52,17 +64,16 @@ def fitted(design: Design, family: Family, options: Options) -> DesignFit:
         def progress(share: float) -> None:
             shown.update(min(share * part, (1 - shown.n) / 2))
 
-        try:
+        def fit_on(device: torch.device) -> DesignFit:
             fit = fit_design(*moved((design, family), device), options, progress)
-        except torch.OutOfMemoryError:
-            if options.device is not None or device == CPU:
-                raise
-            warn("The GPU is out of memory, so this fit runs on the CPU.", UserWarning)
-            return fit_design(design, family, options, progress)
-    if device == CPU:
-        return fit
-    design = replace(design, frequency=fit.design.frequency)  # Gaps cost each target rows of its own.
-    return replace(fit, design=design, family=family, workplace=device).to(CPU)
+            if device == CPU:
+                return fit
+            rows = replace(design, frequency=fit.design.frequency)  # Gaps cost each target rows of its own.
+            return replace(fit, design=rows, family=family, workplace=device).to(CPU)
+
+        return on_best_device(
+            fit_on, options.device, design.batch.numel() * design.features.n_rows * len(design.terms)
+        )
 
 
 def resuming(unweighted: DesignFit) -> Engine:

@@ -28,7 +28,7 @@ class LagFitter:
         # A user's drift takes its features by position, so it gets no more of them.
         wanted = 0 if callable(self.options.drift) else self.lags.max_lag
         lags = affordable_lags(wanted, len(given.values), given.model.exog.shape[1])
-        data = search.cleaned(given, covariate_lags=lags)
+        data = search.cleaned(given, self.options.device, covariate_lags=lags)
         if not self._searches_unweighted:
             process, plain = search.fitted(self.process, data, self.options)
             return LagResult(data, process, plain, calendar_of(data))

@@ -2,15 +2,15 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, TypeVar
 
-import numpy as np
 import pandas as pd
 import torch
 
 from torchsparse_ts.background.closed_slots import closed_slots
 from torchsparse_ts.background.codes import coded_cells, is_conventional
-from torchsparse_ts.background.recording_errors import wild_cells
+from torchsparse_ts.background.recording_errors import WrongCells, wild_cells
 from torchsparse_ts.background.search import settled
 from torchsparse_ts.background.setting import Setting
 from torchsparse_ts.blocks.background import Background
@@ -24,8 +24,9 @@ from torchsparse_ts.data.runs import Runs
 from torchsparse_ts.data.trading import TradingClock
 from torchsparse_ts.estimation.options import Options
 from torchsparse_ts.estimation.probe import Probe
+from torchsparse_ts.fitting.engine import on_best_device
 from torchsparse_ts.forecast.paths import Process
-from torchsparse_ts.results.cleaned import CleanedData, Layout, WrongCells
+from torchsparse_ts.results.cleaned import CleanedData, Layout
 
 AnyProcess = TypeVar("AnyProcess", bound=Process)
 
@@ -54,14 +55,23 @@ class Search:
         return cls(named, in_time, is_auto(factors, "factors"), is_auto(outliers, "outliers"))
 
     def cleaned(
-        self, given: Runs, dt: Any = 1.0, covariate_lags: int = 0, closures: bool = True
+        self, given: Runs, device: Any, dt: Any = 1.0, covariate_lags: int = 0, closures: bool = True
     ) -> CleanedData:
-        """With gaps for its wild cells, and with any `closures` among the times of a cycle."""
+        """With gaps for its wild cells, and with any `closures` among the times of a cycle.
+
+        `device` is the one that the user named, if any.
+        """
+        work = partial(self._cleaned, given, dt, covariate_lags, closures)
+        return on_best_device(work, device, given.values.size * given.values.shape[1])
+
+    def _cleaned(
+        self, given: Runs, dt: Any, covariate_lags: int, closures: bool, device: torch.device
+    ) -> CleanedData:
         layout = Layout(self.named, covariate_lags)
         data = CleanedData.of(given, layout, dt)
         if self.in_time and closures:
             values = data.run.values.numpy()
-            found = closed_slots(values, data.run.position.numpy(), calendar_of(data))
+            found = closed_slots(data.run.values.to(device), data.run.position.numpy(), calendar_of(data))
             # A gap may recur too, as when a sensor is calibrated each night.
             codes = values[coded_cells(values)] if found else []
             found = [
@@ -70,7 +80,7 @@ class Search:
                 if not (is_conventional(each.value) or (each.value and each.value in codes))
             ]
             data = CleanedData.of(given, replace(layout, closures=found), dt) if found else data
-        if self.outliers and len((wrong := _wild_cells(data.run)).row):
+        if self.outliers and len((wrong := _wild_cells(data.run, device)).row):
             data = CleanedData.of(given, data.layout, dt, wrong)
         return replace(data, cleans=self.outliers).filled_with(data.run.guesses())
 
@@ -102,12 +112,9 @@ class Search:
         return process, plain
 
 
-def _wild_cells(run: Run) -> WrongCells:
+def _wild_cells(run: Run, device: torch.device) -> WrongCells:
     exog = run.covariates[:, torch.from_numpy(run.covariate_terms.group == Group.EXOG)].numpy()
-    values = run.values if run.closed is None else run.values.where(run.closed.isnan(), torch.nan)
-    expected, is_real = wild_cells(values.numpy(), exog, run.age.numpy())
-    cells = np.nonzero(~np.isnan(expected))
-    return WrongCells(cells[0], cells[1], expected[cells], is_real[cells])
+    return wild_cells(run.observed.numpy(), exog, run.age.numpy(), device)
 
 
 def _dates(clock: Clock) -> Dates | None:

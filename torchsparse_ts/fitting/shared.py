@@ -148,7 +148,7 @@ class Pooled:
 def shared_result(
     sharing: Sharing, given: Runs, exposure: Any, search: Search, options: Options
 ) -> SharedResult:
-    data = search.cleaned(given)
+    data = search.cleaned(given, options.device)
     sizes = _exposure(exposure, data.clean) if sharing.counts else None
     pooled = plain = Pooled.of(sharing, Background(), exposed(data.run, given, sizes), options.cov_type)
     if search.in_time and options.lam_rule == "auto":

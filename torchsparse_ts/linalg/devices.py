@@ -1,10 +1,12 @@
 """Where a fit runs, and the way to the host and back."""
 
+import math
 import os
 from functools import cache
 from timeit import repeat
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -65,7 +67,10 @@ def free_numbers(device: torch.device) -> int:
     """How many more float64 numbers a GPU can hold; elsewhere, a modest allowance."""
     if device.type != GPU:
         return HOST_ALLOWANCE
-    cached = torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)
+    held = torch.cuda.memory_stats_as_nested_dict(device)  # ten times as fast as `memory_allocated`
+    cached = (
+        held["reserved_bytes"]["all"]["current"] - held["allocated_bytes"]["all"]["current"] if held else 0
+    )
     return int(torch.cuda.mem_get_info(device)[0] + cached) // 8
 
 
@@ -76,6 +81,15 @@ def together(device: torch.device, *tensors: Tensor) -> tuple[Tensor, ...]:
     joined = torch.cat([part.flatten().double() for part in tensors]).to(device)
     parts = zip(joined.split([like.numel() for like in tensors]), tensors, strict=True)
     return tuple(part.view(like.shape).to(like.dtype, copy=True) for part, like in parts)
+
+
+def quantile(values: Tensor, share: float) -> Tensor:
+    """Along the last dimension, by interpolation. torch's own is slow on a CPU, and limited in size."""
+    if values.is_cpu:
+        return torch.as_tensor(np.quantile(values.numpy(), share, -1))
+    place = share * (values.shape[-1] - 1)
+    ordered = values.sort().values
+    return ordered[..., math.floor(place)].lerp(ordered[..., math.ceil(place)], place % 1)
 
 
 def nanmedian(values: Tensor, dim: int) -> Tensor:

@@ -18,10 +18,14 @@ class Following:
     opaque = True
 
     def __call__(self, first: Tensor, *others: Any) -> Any:
-        if not torch.cuda.is_available():
-            return self.function(first, *others)
-        with _Gathering(first.device):
+        try:
             result = self.function(first, *others)
+        except RuntimeError:
+            if not torch.cuda.is_available():
+                raise
+            # Watching every operation doubles its cost, so it is kept for a function that needs it.
+            with _Gathering(first.device):
+                result = self.function(first, *others)
         return result.to(first.device) if isinstance(result, Tensor) else result
 
 

@@ -12,6 +12,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from torchsparse_ts.data.tables import listed
 from torchsparse_ts.estimation.options import Options
+from torchsparse_ts.linalg.devices import choose_device
 from torchsparse_ts.models.estimator import Estimator
 from torchsparse_ts.report.summary import Summary
 from torchsparse_ts.results.result import Result
@@ -36,7 +37,7 @@ class TwoStepModel(Estimator, Generic[AnyResult]):
         """The engine's options among the parameters. With no device named, a tensor of `data` names it."""
         own = self.get_params(deep=False) | overrides
         if self.device is None and isinstance(data, torch.Tensor):
-            own["device"] = data.device
+            own["device"] = choose_device(None, data, 0)
         return Options(**{field.name: own[field.name] for field in fields(Options) if field.name in own})
 
     def _adopt(self, result: AnyResult) -> Self:

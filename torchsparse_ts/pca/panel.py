@@ -5,11 +5,11 @@ import torch
 from torch import Tensor
 
 from torchsparse_ts.linalg.matrix import nonzero_columns
+from torchsparse_ts.linalg.rows import working_numbers
 
 # In standard deviations: it touches 0.3% of Gaussian values, and no single row can make a component.
 DEFAULT_CLIP = 3.0
-# Temporaries cover this many numbers of the panel at a time, which keeps them small and in cache.
-CHUNK_ELEMENTS = 2**16
+TEMPORARIES = 4  # of a transform, which share the cache
 # A column that has shrunk to this share of its size holds rounding error and nothing else.
 ROUNDING_SHARE = 1e-12
 # Each sweep cuts the error of the noise variances several times over.
@@ -101,7 +101,11 @@ class PreparedPanel:
         return shared + self._summed_power(directions**2, used)
 
     def _summed_power(self, weights: Tensor, columns: Tensor) -> Tensor:
-        blocks = columns.split(max(1, CHUNK_ELEMENTS // self.n)) if len(columns) else ()
+        blocks = (
+            columns.split(max(1, working_numbers(columns.device) // (TEMPORARIES * self.n)))
+            if len(columns)
+            else ()
+        )
         powers = (weights[..., block] @ _power(self.data.T.index_select(0, block)) for block in blocks)
         return sum(powers, self.data.new_zeros(()))
 

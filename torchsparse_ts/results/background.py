@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
+import torch
 
 from torchsparse_ts.blocks.background import columns_at
 from torchsparse_ts.blocks.block import Block, Finding, TimeScale
@@ -14,7 +15,9 @@ from torchsparse_ts.blocks.factors import described_factor
 from torchsparse_ts.blocks.run_levels import described_levels
 from torchsparse_ts.core.run import Run
 from torchsparse_ts.core.terms import Group
+from torchsparse_ts.core.within_runs import run_means
 from torchsparse_ts.data.tables import listed
+from torchsparse_ts.estimation.linearised import DEPENDENT
 from torchsparse_ts.forecast.paths import Process
 
 COLUMNS = ["kind", "period", "harmonics", "time", "size", "series"]
@@ -67,11 +70,15 @@ class SeriesBackground:
         own = {number: piece.columns for number, piece in enumerate(self.pieces) if piece.series[series]}
         named = self.run.covariates.numpy()[:, self.run.covariate_terms.group == Group.DETERMINISTIC]
         whole = np.column_stack([values, *own.values(), named])
-        runs = self.run.run_index.numpy() * self.process.background.run_levels
-        sums = np.column_stack([np.bincount(runs, np.where(known, column, 0.0)) for column in whole.T])
-        means = (sums / np.bincount(runs, known).clip(1)[:, None])[runs]
+        runs = self.run.run_index * self.process.background.run_levels
+        means = run_means(torch.from_numpy(np.nan_to_num(whole.T)), torch.from_numpy(known).double(), runs)
+        means = means.numpy().T[runs]
         within = whole - means
-        coef = np.linalg.lstsq(within[known, 1:], within[known, 0])[0]
+        # Normal equations, on columns of unit length, since a wide panel has thousands of these fits.
+        rows = within[known]
+        gram = rows.T @ rows
+        unit = 1 / np.sqrt(gram.diagonal()[1:]).clip(1e-150)
+        coef = unit * np.linalg.lstsq(gram[1:, 1:] * np.outer(unit, unit), unit * gram[1:, 0], DEPENDENT)[0]
         ends = np.cumsum([columns.shape[1] for columns in own.values()], dtype=int)
         return means[:, 0] + within[:, 1:] @ coef, dict(zip(own, np.split(coef, ends), strict=False))
 

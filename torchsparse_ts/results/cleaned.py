@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field, replace
 from itertools import count, repeat
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from torchsparse_ts.background.codes import coded_like, is_conventional
+from torchsparse_ts.background.recording_errors import WrongCells
 from torchsparse_ts.blocks.closed_slots import ClosedSlots, with_closures
 from torchsparse_ts.blocks.covariates import covariate_columns
 from torchsparse_ts.blocks.deterministic import Named, deterministic_terms
@@ -22,16 +23,6 @@ from torchsparse_ts.data.series import SeriesData
 from torchsparse_ts.data.tables import as_tensor, column_names
 from torchsparse_ts.linalg.devices import CPU
 from torchsparse_ts.simulate.arguments import time_steps
-
-
-class WrongCells(NamedTuple):
-    """Where the wild cells are, what each should have been, and whether it is a real shock and no error."""
-
-    row: np.ndarray
-    column: np.ndarray
-    expected: np.ndarray
-    is_real: np.ndarray
-
 
 NO_WRONG_CELLS = WrongCells(
     np.zeros(0, dtype=int), np.zeros(0, dtype=int), np.zeros(0), np.zeros(0, dtype=bool)

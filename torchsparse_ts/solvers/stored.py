@@ -6,13 +6,12 @@ from torch import Tensor
 from torchsparse_ts.linalg.devices import free_numbers
 from torchsparse_ts.linalg.matrix import Dense
 from torchsparse_ts.solvers.admm.driver import admm
-from torchsparse_ts.solvers.admm.iteration import MAX_RESIDENT
 from torchsparse_ts.solvers.certificate import Iterate
 from torchsparse_ts.solvers.pivots.batch import pivot
 from torchsparse_ts.solvers.problems import Pair, Problems
 
 # For each problem and λ, ADMM holds about this many vectors, and blocks for its vertex.
-ADMM_VECTORS, ADMM_BLOCKS = 60, 5
+ADMM_VECTORS, ADMM_BLOCKS, USUAL_SUPPORT = 60, 5, 64
 
 
 def solve_stored(
@@ -45,7 +44,7 @@ def _iterated(problems: Problems, tol: float, start: Pair | None) -> Iterate:
     """ADMM, and pivots for what it leaves; in halves if the batch is too large for the GPU."""
     b = problems.b
     p = problems.b.shape[-1]
-    need = problems.lams.numel() * (ADMM_VECTORS + ADMM_BLOCKS * min(p, MAX_RESIDENT))
+    need = problems.lams.numel() * (ADMM_VECTORS + ADMM_BLOCKS * min(p, USUAL_SUPPORT))
     if len(b) == 1 or need <= free_numbers(b.device):
         try:
             found, unsolved = admm(problems, tol, start)

@@ -7,6 +7,7 @@ from typing import TypeVar
 
 import torch
 
+from torchsparse_ts.background.recording_errors import WrongCells
 from torchsparse_ts.blocks.background import Background
 from torchsparse_ts.blocks.basis import placed
 from torchsparse_ts.blocks.closed_slots import ClosedSlots
@@ -27,7 +28,7 @@ from torchsparse_ts.fitting.shared import Pooled
 from torchsparse_ts.forecast.diffusion import DiffusionProcess
 from torchsparse_ts.forecast.lags import LagProcess, SharedProcess
 from torchsparse_ts.forecast.paths import Process
-from torchsparse_ts.results.cleaned import CleanedData, Layout, WrongCells
+from torchsparse_ts.results.cleaned import CleanedData, Layout
 from torchsparse_ts.results.lags import LagResult
 from torchsparse_ts.results.paths import PathResult
 from torchsparse_ts.results.series import SeriesResult

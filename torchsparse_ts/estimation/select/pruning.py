@@ -1,12 +1,14 @@
 """Backward elimination of terms by their t, and of groups of terms by their F."""
 
 from dataclasses import dataclass, replace
+from typing import Any
 
 import torch
 from torch import Tensor
 
 from torchsparse_ts.estimation.linearised import Regression
 from torchsparse_ts.estimation.sandwich import classical_covariance, covariance
+from torchsparse_ts.estimation.select.batched_elimination import eliminated_in_step
 from torchsparse_ts.estimation.select.elimination import eliminated
 from torchsparse_ts.estimation.select.groups import equivalent_z, group_wald
 from torchsparse_ts.linalg.devices import CPU
@@ -16,6 +18,7 @@ from torchsparse_ts.linalg.rows import take
 # The best of many stand-ins for a preferred term passes the cutoff by chance. So theirs rises by up to this
 # share, with the squared correlation of the two estimates.
 HANDICAP = 0.3
+FEW_SLOTS = 2**15  # in a batch. The host eliminates among so many sooner than a GPU has launched its steps.
 
 
 @dataclass(frozen=True, eq=False)
@@ -68,20 +71,16 @@ def _without(dropped: Tensor, fit: Regression, rule: Rule) -> Regression:
 
 
 def _failing_terms(fit: Regression, slots: Rule, sandwich: Tensor | None) -> Tensor:
-    """A mask of slots. The small loop runs on the host."""
-    parts = slots, fit.coef, fit.inverse, sandwich, fit.mean_square, fit.degrees_of_freedom
-    slots, coef, inverse, sandwich, mean_square, freedom = parts if fit.coef.is_cpu else moved(parts, CPU)
-    dropped, _ = eliminated(
-        coef.numpy(),
-        inverse.numpy(),
-        None if sandwich is None else sandwich.numpy(),
-        mean_square.numpy(),
-        freedom.numpy(),
-        (_handicapped(slots, inverse) if sandwich is None else slots.cutoff).numpy(),
-        slots.kept.numpy(),
-        slots.positive.numpy(),
-        slots.preferred.numpy(),
-    )
+    """A mask of slots."""
+    cutoff = _handicapped(slots, fit.inverse) if sandwich is None else slots.cutoff
+    estimates = fit.coef, fit.inverse, sandwich, fit.mean_square, fit.degrees_of_freedom
+    parts = *estimates, cutoff, slots.kept, slots.positive, slots.preferred
+    if not fit.coef.is_cpu and fit.coef.numel() > FEW_SLOTS:
+        return eliminated_in_step(*parts)
+    arrays: list[Any] = [
+        part if part is None else part.numpy() for part in (parts if fit.coef.is_cpu else moved(parts, CPU))
+    ]
+    dropped, _ = eliminated(*arrays)
     return torch.from_numpy(dropped)
 
 

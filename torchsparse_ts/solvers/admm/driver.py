@@ -99,8 +99,7 @@ def _vertex(matrices: Tensor, state: State) -> Tensor:
     pair = state.vectors[4:6, ..., :-1]
     b, lam, cost = state.vectors[6:, ..., :-1]
     size = (pair != 0).sum(-1, keepdim=True).amin(0)
-    # On a GPU, asking for the largest support costs more than small blocks do.
-    width = int(size.max()) if b.is_cpu or b.shape[-1] > MAX_RESIDENT else b.shape[-1]
+    width = int(size.max())
     used = torch.arange(width, device=b.device) < size
     index = pair.abs().topk(width).indices
     block = padded(Dense(matrices[:, None]).block(index[1], index[0]), used)

@@ -19,7 +19,7 @@ RESTART_EVERY = 25
 # Restart when the fixed-point residual has fallen far; or has fallen somewhat and now rises; or the
 # run since the last restart is a large share of all iterations.
 FALLEN_FAR, FALLEN_SOMEWHAT, LONG_RUN = 0.2, 0.8, 0.36
-MAX_RESIDENT = 64  # a GPU's registers hold a matrix of this side
+MAX_RESIDENT = 128  # a GPU's registers hold a matrix of this side
 
 
 @dataclass(frozen=True)
