@@ -41,7 +41,7 @@ def one_progress_bar() -> Iterator[tqdm]:
 
 
 def on_best_device(work: Callable[[torch.device], Found], requested: Any, size: float) -> Found:
-    """`work` on the device that `choose_device` gives. A GPU that nobody asked for may turn out to be full."""
+    """`work` on the device that `choose_device` gives. A GPU that nobody asked for may be full."""
     device = choose_device(requested, None, size)
     try:
         return work(device)

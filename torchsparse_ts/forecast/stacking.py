@@ -31,20 +31,22 @@ def stacked(errors: Tensor) -> Tensor:
     return _least(squares + PULL * away.T @ away)
 
 
-def second_weight(moments: Tensor, n: Tensor) -> Tensor:
-    """The same for two members, from their errors' products (..., series, 2, 2), which are worth `n` rows."""
+def second_weight(moments: Tensor, n: Tensor, prior: Tensor) -> Tensor:
+    """The same for two members, from their errors' products (..., series, 2, 2), which are worth `n` rows.
+
+    The pull is towards the weight `prior` (..., series).
+    """
     first = moments[..., 0, 0]
     second = moments[..., 1, 1]
     both = moments[..., 0, 1]
     precision = n / first.minimum(second).maximum(1e-9 * (first + second))
     slope = (precision * (first - both)).nan_to_num(0.0)
     curvature = (precision * (first + second - 2 * both)).nan_to_num(0.0)
-    guide = torch.full_like(slope, 0.5)
+    guide = prior
     if (n_series := int(curvature.any(0).sum())) > 1:
         pull = 2 * PULL * n_series**0.5
-        guide = ((slope.sum(-1, keepdim=True) + pull / 2) / (curvature.sum(-1, keepdim=True) + pull)).clamp(
-            0, 1
-        )
+        towards = slope.sum(-1, keepdim=True) + pull * prior.mean(-1, keepdim=True)
+        guide = (towards / (curvature.sum(-1, keepdim=True) + pull)).clamp(0, 1)
     return ((slope + 2 * PULL * guide) / (curvature + 2 * PULL)).clamp(0, 1)
 
 
