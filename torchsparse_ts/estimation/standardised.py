@@ -22,10 +22,10 @@ from torchsparse_ts.linalg.small import whitening
 
 @dataclass(frozen=True, eq=False)
 class SharedSquares:
-    """The `squares` (p, n) of columns that all problems share, and each problem's weighted `totals` of them.
+    """The `squares` (p, n) of what the kept terms leave of each column, and each problem's weighted `totals`.
 
-    They only say which rows matter to a column. So it will do to take out, once for all problems, the terms
-    that they all keep.
+    They serve problems that share their columns and their kept terms. They only say which rows matter to a
+    column, so the problems' mean weights will do for the projection.
     """
 
     squares: Matrices
@@ -38,11 +38,13 @@ class SharedSquares:
         if slopes.batch or not slopes.is_stored or slopes.read().numel() > STORED_ELEMENTS:
             return None
         columns = slopes.read().T
-        is_common = kept.support.reshape(-1, len(columns)).all(0)
+        support = kept.support.reshape(-1, len(columns))
+        if not (support == support[0]).all():
+            return None
         weight = model.weight.reshape(-1, slopes.n_rows).mean(0)
-        common = columns[is_common]
+        common = columns[support[0]]
         overlap = product(common * weight, columns.T)
-        gram = overlap[:, is_common]
+        gram = overlap[:, support[0]]
         change, _ = whitening(gram, gram.diagonal(), DEPENDENT)
         squares = product((change.T @ change @ overlap).T, common).sub_(columns).square_()
         return cls(squares, apply_large(squares, model.weight))
