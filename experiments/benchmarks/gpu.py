@@ -38,10 +38,10 @@ def network_counts(series: int, steps: int, size: float, generator: Generator) -
 
 def path(size: float, generator: Generator) -> Work:
     counts = network_counts(2000, 4000, size, generator)
-    problems = standardised(counts[:-1], counts[1:].T, DEPTH)
+    X, y, lams = standardised(counts[:-1], counts[1:].T, DEPTH)
 
     def norms(device: torch.device) -> Tensor:
-        solution = ts.dantzig_path(*(part.to(device) for part in problems))
+        solution = ts.dantzig_path(X.to(device), y.to(device), lams.to(device))
         return solution.theta.abs().sum(-1).where(solution.converged, torch.nan)
 
     return norms

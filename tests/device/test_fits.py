@@ -204,6 +204,23 @@ def test_simulators_follow_the_generator_whatever_holds_their_parameters(gpu):
     assert ts.monte_carlo(study, 4, chunk_size=2)["on the GPU"].all()
 
 
+@pytest.mark.parametrize("thinning", ["poisson", "binomial", "negative_binomial"])
+def test_counts_have_the_law_that_they_have_on_a_cpu(thinning, gpu):
+    def moments(device):
+        generator = torch.Generator(device).manual_seed(0)
+        options = {
+            "thinning": thinning,
+            "size": 3.0,
+            "batch": (20_000,),
+            "burn_in": 15,
+            "generator": generator,
+        }
+        counts = ts.simulate.inar([[[0.4, 0.2], [0.0, 0.3]]], [1.0, 2.0], 2, **options).flatten(1).cpu()
+        return counts.mean(0), counts.T.cov()
+
+    torch.testing.assert_close(moments(gpu), moments("cpu"), rtol=0.08, atol=0.15)
+
+
 def test_explosive_counts_are_refused_as_on_a_cpu(gpu):
     with pytest.raises(ValueError, match="exploded"):
         ts.simulate.inar([3.0], 1.0, 10, burn_in=50, generator=torch.Generator(gpu).manual_seed(0))

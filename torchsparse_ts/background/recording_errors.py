@@ -74,7 +74,7 @@ def _spikes(values: Tensor, age: ndarray) -> Iterator[tuple[int, int, float, boo
     suspects = is_far.any(1).nonzero()[:, 0]
     parts = filled, smooth.where(is_far, filled), ~values.isnan().T, least_spread, is_count
     x, tamed, known, least, are_counts = (part[suspects].cpu().numpy() for part in parts)
-    found = [_largest_spikes(*own, age, floor) for *own, floor in zip(x, tamed, known, least, strict=True)]
+    found = [_largest_spikes(x[own], tamed[own], known[own], age, least[own]) for own in range(len(x))]
     n_large = Counter(row for spikes in found for row, t, _, _ in spikes if t > LARGE)
     for number, series in enumerate(suspects.tolist()):
         for row, size in _isolated(found[number]):

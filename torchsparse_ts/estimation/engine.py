@@ -32,7 +32,7 @@ from torchsparse_ts.linalg.nested import Remainder, changed
 
 STAGES = 3  # selection, the variance, the refit
 TRAPEZOID_ROUNDS = 3
-ROWS_PER_TERM = 100
+ROWS_FOR_EVERY_TERM = 100  # With so many a term, a fit of all terms is a sound start.
 
 
 def fit_design(
@@ -297,7 +297,7 @@ def _under_second_score(state: _State, variance: Tensor) -> _State:
     state = pruned(state)
     if score.end_features is None or score.instruments is not None or not is_linear:
         return state
-    if ROWS_PER_TERM * len(terms) <= score.features.n_rows:
+    if ROWS_FOR_EVERY_TERM * len(terms) <= score.features.n_rows:
         # A correction that lacks a hidden term would go on hiding it, so the first one has every term.
         every = replace(state, support=torch.ones_like(state.support))
         state = replace(state, theta=every.refitted(variance).theta)

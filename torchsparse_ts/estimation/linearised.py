@@ -32,8 +32,23 @@ class Moments:
     squares: Tensor
 
 
+class WeightedRows:
+    """A row stands for `frequency` observations, each of which has the weight `precision`."""
+
+    frequency: Tensor
+    precision: Tensor
+
+    @cached_property
+    def n(self) -> Tensor:
+        return self.frequency.sum(-1, keepdim=True)
+
+    @cached_property
+    def weight(self) -> Tensor:
+        return self.frequency * self.precision / self.n
+
+
 @dataclass(frozen=True, eq=False)
-class Linearised:
+class Linearised(WeightedRows):
     """The score (1/n) Σ f w z (response − xᵀθ), with x from `slopes` and z from `instruments` or x.
 
     The rows are those of several `outputs`, end to end, whose errors at one time may be correlated.
@@ -47,14 +62,6 @@ class Linearised:
     outputs: int = 1
     resolution: Tensor | None = None  # see `Design`
     moments: Moments | None = None
-
-    @cached_property
-    def n(self) -> Tensor:
-        return self.frequency.sum(-1, keepdim=True)
-
-    @cached_property
-    def weight(self) -> Tensor:
-        return self.frequency * self.precision / self.n
 
     @cached_property
     def rounding(self) -> Tensor:

@@ -43,6 +43,13 @@ class Origins:
         offsets = torch.arange(int((first - self.last).min()), self.steps + 1)
         return (self.last.unsqueeze(1) + offsets).maximum(first.unsqueeze(1))
 
+    def with_closures(self, forecasts: Tensor) -> Tensor:
+        """`forecasts` (..., runs, steps, series), with the cells that are known in advance."""
+        if self.run.closed is None:
+            return forecasts
+        closed = self.run.closed[self.future]
+        return forecasts.where(closed.isnan(), closed)
+
     def latest(self, values: Tensor, count: int) -> Tensor:
         """(runs, count, ...): `values` (T, ...) up to each origin, with NaN before a history begins."""
         back = torch.arange(count - 1, -1, -1)

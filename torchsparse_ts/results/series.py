@@ -189,28 +189,20 @@ class SeriesResult(Result):
             for past, exog in zip(runs.parts, runs.covariates(self._covariates(request)), strict=True)
         ]
         runs = replace(runs, parts=[rows for rows, _ in continued])
-        jumps = as_tensor(self.data.last_jumps())
+        futures = [future for _, future in continued]
+        jumps = as_tensor(self.data.last_jumps()) if history is None else None
         generator = seeded(random_state)
-        at_once = max(1, CACHED_ELEMENTS // (n_paths * (process.memory + 1) * len(self.series)))
-        if request.exposure is not None:  # An array of them belongs to each run's own future.
-            at_once = 1
         tables = []
-        for start in range(0, len(runs.parts), at_once):
-            span = slice(start, start + at_once)
+        for span in self._batches(len(futures), n_paths * (process.memory + 1), request):
             batch = runs.only(span)
-            futures = [future for _, future in continued[span]]
-            run = self._run_for(process, batch, run_indices and run_indices[span], request, futures[0])
+            run = self._run_for(process, batch, run_indices and run_indices[span], request, futures[span][0])
             origins = Origins.of(run, count, guesses_covariates=history is not None)
             paths, mean = process.paths(origins, n_paths, generator)
-            if history is None and jumps[span].any():
+            if jumps is not None and jumps[span].any():
                 add_doubt(paths, jumps[span], process.fit.family)
-            if run.closed is not None:
-                closed = run.closed[origins.future]
-                paths = paths.where(closed.isnan(), closed)
-                mean = mean.where(closed.isnan(), closed)
-            tables.append(
-                tabulate(paths, labelled(mean.flatten(0, 1).numpy(), batch.index_of(futures), self.series))
-            )
+            means = origins.with_closures(mean).flatten(0, 1).numpy()
+            index = batch.index_of(futures[span])
+            tables.append(tabulate(origins.with_closures(paths), labelled(means, index, self.series)))
         return pd.concat(tables)
 
     def by_time(self, values: Tensor) -> pd.DataFrame:
@@ -223,6 +215,11 @@ class SeriesResult(Result):
         """Which rows of `by_time` do not begin a run."""
         memory = self.process.memory
         return self.data.run.age[memory:].numpy() >= memory
+
+    def _batches(self, n_runs: int, rows_each: int, request: Request) -> list[slice]:
+        """So many runs at a time that a step stays in cache. An exposure belongs to each run's own future."""
+        at_once = max(1, CACHED_ELEMENTS // (rows_each * len(self.series))) if request.exposure is None else 1
+        return [slice(start, start + at_once) for start in range(0, n_runs, at_once)]
 
     def _inputs(self) -> np.ndarray:
         """The background's columns come last, and are none of the user's features."""

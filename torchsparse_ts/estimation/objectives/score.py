@@ -10,7 +10,7 @@ from torch.nn.functional import pad
 
 from torchsparse_ts.core.design import Bounds, Design, with_intercept
 from torchsparse_ts.core.drift import TINY, Drift
-from torchsparse_ts.estimation.linearised import Linearised, rounding
+from torchsparse_ts.estimation.linearised import Linearised, WeightedRows, rounding
 from torchsparse_ts.estimation.objectives.objective import Objective
 from torchsparse_ts.linalg.matrix import weighted_gram
 from torchsparse_ts.linalg.rows import STORED_ELEMENTS, Rows
@@ -19,7 +19,7 @@ PERFECT = 1e-6  # a total loss
 
 
 @dataclass(frozen=True, eq=False)
-class WeightedScore(Objective):
+class WeightedScore(Objective, WeightedRows):
     """(1/n) Σ fᵢ wᵢ ∂S(yᵢ; θ) (xᵢ − S(yᵢ; θ)) / V(S), the form in which the engine uses a score.
 
     `frequency` f (..., n) is how many observations a row stands for, 0 if it is left out, and n is its
@@ -44,14 +44,6 @@ class WeightedScore(Objective):
     def is_gradient(self) -> bool:
         """Whether the score is minus the gradient of `loss`."""
         return self.end_features is None and self.instruments is None
-
-    @cached_property
-    def n(self) -> Tensor:
-        return self.frequency.sum(-1, keepdim=True)
-
-    @cached_property
-    def weight(self) -> Tensor:
-        return self.frequency * self.precision / self.n
 
     def __call__(self, theta: Tensor, unit_variance: bool = True) -> Tensor:
         start, pull_back = vjp(partial(self.drift.mean, self.instruments or self.features), theta)[:2]
