@@ -50,6 +50,7 @@ RULES: dict[str, tuple[str, Any]] = {
     "bursts of noise": ("links.panel._recent_size", lambda *_: 1.0),
     "Kendall's bias": ("forecast.combined._lost_persistence", lambda *_: 0.0),
     "steep slopes last": ("forecast.smoothing.STEEP", math.inf),
+    "smoothing where errors build up": ("forecast.blended.FAR_WEIGHT", 0.5),
     "the present noise": ("forecast.volatility.RATES", ()),
 }
 CONTESTS, PANELS, WALKS = 12, 2, 20

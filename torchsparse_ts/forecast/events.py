@@ -57,23 +57,20 @@ class Future:
 
     @cached_property
     def _by_mark(self) -> tuple[Tensor, Tensor]:
-        marks, sizes = (
-            np.concatenate([getattr(part, name) for part in self.seen]) for name in ("marks", "sizes")
-        )
-        return torch.from_numpy(sizes[marks.argsort(stable=True)]), torch.from_numpy(
-            np.bincount(marks, minlength=len(self._baseline[1].T))
-        )
+        """The sizes that were seen, mark after mark, and how many each mark has."""
+        marks = np.concatenate([part.marks for part in self.seen])
+        sizes = np.concatenate([part.sizes for part in self.seen])
+        counts = np.bincount(marks, minlength=self.intensity.heights.shape[1])
+        return torch.from_numpy(sizes[marks.argsort(stable=True)]), torch.from_numpy(counts)
 
     def _is_open(self, times: Tensor) -> Tensor:
         return torch.from_numpy(self.intensity.baseline.varying.hours.is_open(self.after.end + times.numpy()))
 
     def _sizes(self, marks: Tensor) -> Tensor:
         sizes, counts = self._by_mark
-        return sizes[
-            (
-                (counts.cumsum(0) - counts)[marks] + (self._uniform(len(marks)) * counts[marks]).long()
-            ).clamp_max(len(sizes) - 1)
-        ]
+        first = counts.cumsum(0) - counts
+        drawn = first[marks] + (self._uniform(len(marks)) * counts[marks]).long()
+        return sizes[drawn.clamp_max(len(sizes) - 1)]
 
     def _weights(self, sizes: Tensor) -> Tensor:
         return torch.from_numpy(self.intensity.weights(sizes.numpy()))
@@ -104,32 +101,32 @@ class Future:
         found = [past.only(past.times > 0)]
         count = 0
         while len(paths):
+            # Propose a time, at a rate that the true one cannot exceed until the next event.
             blocks = torch.bucketize(now[:, None] - times, edges[1:])
             bound = levels.sum(1).max() + (most[blocks, marks] * weights).sum(1)
             now = now - (-self._uniform(len(now))).log1p() / bound
-            rates = (
-                heights[torch.bucketize(now[:, None] - times, edges[1:]), marks] * weights[..., None]
-            ).sum(1)
-            rates = (
-                rates * self._is_open(now)[:, None]
-                + levels[torch.bucketize(now, torch.from_numpy(breaks[1:-1]))]
-            )
-            mark = (rates.clamp_min(0).cumsum(1) < (bound * self._uniform(len(now)))[:, None]).sum(1)
-            born = (mark < rates.shape[1]) & (now < self.horizon)
-            mark = mark % rates.shape[1]
-            found.append(new := Draws(now, mark, paths, self._sizes(mark)))
-            found[-1] = new.only(born)
-            count = count + len(now)
+            count += len(now)
             require_bounded(count, MAX_EVENTS)
-            rows = [
-                torch.cat([old, last[:, None]], 1)
-                for old, last in zip(
-                    (times, marks, weights), (now, mark, self._weights(new.sizes) * born), strict=True
-                )
-            ]
-            live = (rows[2] > 0) & (now[:, None] - rows[0] < edges[-1])
-            order = live.char().argsort(dim=1, stable=True)[:, live.shape[1] - int(live.sum(1).max()) :]
-            times, marks, weights = (part.gather(1, order)[now < self.horizon] for part in rows)
-            paths = paths[now < self.horizon]
-            now = now[now < self.horizon]
+
+            # It becomes an event of each mark by that one's share of the bound, and else none.
+            blocks = torch.bucketize(now[:, None] - times, edges[1:])
+            excitation = (heights[blocks, marks] * weights[..., None]).sum(1) * self._is_open(now)[:, None]
+            rates = excitation + levels[torch.bucketize(now, torch.from_numpy(breaks[1:-1]))]
+            mark = (rates.clamp_min(0).cumsum(1) < (bound * self._uniform(len(now)))[:, None]).sum(1)
+            goes_on = now < self.horizon
+            is_born = (mark < rates.shape[1]) & goes_on
+            mark = mark % rates.shape[1]
+            proposed = Draws(now, mark, paths, self._sizes(mark))
+            found.append(proposed.only(is_born))
+
+            # Forget the events that are out of reach, and the paths that have ended.
+            times = torch.column_stack([times, now])
+            marks = torch.column_stack([marks, mark])
+            weights = torch.column_stack([weights, self._weights(proposed.sizes) * is_born])
+            in_reach = (weights > 0) & (now[:, None] - times < edges[-1])
+            n_spare = in_reach.shape[1] - int(in_reach.sum(1).max())
+            order = in_reach.char().argsort(dim=1, stable=True)[:, n_spare:]
+            times, marks, weights = (part.gather(1, order)[goes_on] for part in (times, marks, weights))
+            paths = paths[goes_on]
+            now = now[goes_on]
         return Draws(*map(torch.cat, zip(*found, strict=True)))
