@@ -2,6 +2,7 @@
 
 import logging
 import threading
+import time
 from collections import deque
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
@@ -20,6 +21,10 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 OPTIONS = {"nogil": True, "error_model": "numpy", "fastmath": {"contract", "reassoc"}, "_nrt": False}
 # A part of a batch is worth a thread from this many multiplications on. Several to a thread even out.
 PART_WORK, PARTS_PER_THREAD = 2**22, 10
+# Compiled code hears no Ctrl-C, so a part ends after about a quarter of a second.
+WORK_PER_SECOND = 2 * 10**10
+LONGEST_PART = WORK_PER_SECOND // 4
+TRIED_ONE_IN = 64
 _one_at_a_time = threading.Lock()
 
 
@@ -65,8 +70,9 @@ def ready(dispatcher: Any, signature: str) -> Any:
 def on_threads(work: Callable[[slice], None], count: int, work_each: int) -> None:
     """`work` on spans that cover `count` problems, on as many threads as torch has."""
     threads = torch.get_num_threads()
-    # Compiled code hears no Ctrl-C, so even one thread returns to Python between parts.
-    n_parts = min(count, count * work_each // PART_WORK, PARTS_PER_THREAD * threads)
+    total = count * work_each
+    to_share = min(total // PART_WORK, PARTS_PER_THREAD * threads) if threads > 1 else 1
+    n_parts = min(count, max(to_share, total // LONGEST_PART))
     if n_parts < 2:
         work(slice(None))
         return
@@ -85,6 +91,21 @@ def on_threads(work: Callable[[slice], None], count: int, work_each: int) -> Non
         take_spans()
     for helper in helpers:
         helper.result()
+
+
+def on_threads_after_trial(work: Callable[[slice], None], count: int) -> None:
+    """`on_threads` for problems whose work shows only when a few have been timed."""
+    tried = -(-count // TRIED_ONE_IN)
+    start = time.perf_counter()
+    work(slice(tried))
+    seconds = time.perf_counter() - start
+
+    def on_the_rest(span: slice) -> None:
+        rest = range(tried, count)[span]
+        work(slice(rest.start, rest.stop))
+
+    if count > tried:
+        on_threads(on_the_rest, count - tried, int(seconds * WORK_PER_SECOND / tried))
 
 
 class _Notice(Listener):

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from numpy import ndarray
 
-from torchsparse_ts.linalg.compiler import on_threads, ready
+from torchsparse_ts.linalg.compiler import on_threads_after_trial, ready
 from torchsparse_ts.linalg.devices import CPU, together
 from torchsparse_ts.linalg.lanes import LANES, aligned, whole_blocks
 from torchsparse_ts.solvers.certificate import Iterate
@@ -16,7 +16,6 @@ from torchsparse_ts.solvers.pivots.vertex import FIELDS
 from torchsparse_ts.solvers.problems import Pair, Problems
 
 MAX_STEPS_PER_COLUMN = 50
-WORK_PER_COEFFICIENT = 200  # about as long as this many multiplications in a matrix product
 SIGNATURE = (
     "(f8[:, :, :], f8[:, :, :], f8[:, :, :], i8[:], f8[:, :], f8[:, :], f8[:, :], f8[:, :], f8[:, :, :],"
     " f8[:, :, ::1], f8[:, :, ::1], f8[:, :, ::1], f8[:, :, ::1], i8[:, :, :],"
@@ -75,6 +74,6 @@ def pivot(problems: Problems, start: Pair | None) -> Iterate:
         parts = *(part[span] for part in (owner, *own, begin, *answers)), outcomes[:, span]
         by_thread(threading.get_ident()).emptied().solve(matrices, matrices.mT, scales, *parts)
 
-    on_threads(solve, count, WORK_PER_COEFFICIENT * n_levels * p)
+    on_threads_after_trial(solve, count)
     theta, dual, image, coimage, counted = together(b.device, *map(torch.from_numpy, (*answers, outcomes)))
     return Iterate(theta, dual, image, coimage, counted[0], counted[1] > 0)
