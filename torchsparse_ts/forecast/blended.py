@@ -178,10 +178,11 @@ def _record(lags: Combined, smoother: Smoother, run: Run, used: Tensor, steps: i
     count = torch.stack(counts)[horizon]
     squares = moments.diagonal(dim1=-2, dim2=-1) / count.unsqueeze(-1)
     growth = (squares / squares[0, :, :1]).nan_to_num(0.0, 0.0).cummax(0).values
-    # As far as errors build up over the steps, those from neighbouring origins are the same evidence. They
-    # also flatter the autoregression, which was fitted to the few long swings that the record holds.
+    # As far as errors build up over the steps, those from neighbouring origins are the same
+    # evidence. They also flatter the autoregression, which was fitted to the few long swings that the record
+    # holds.
     build_up = growth[..., 0].clamp_min(1)
-    evidence = every * count[0] / build_up.square()
+    evidence = (every * count[0] / build_up.square()).clamp_min(1)
     prior = FAR_WEIGHT - (FAR_WEIGHT - 1 / 2) / build_up
     error = growth.sqrt().movedim(-1, 0)
     return TrackRecord(second_weight(moments.cumsum(0), evidence, prior), error)
