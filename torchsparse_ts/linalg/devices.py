@@ -11,8 +11,7 @@ import torch
 from torch import Tensor
 
 CPU, GPU, APPLE = torch.device("cpu"), "cuda", "mps"
-# Work is targets × rows × terms. A core takes some 7 ns for each, and a GPU's launches and waits about 0.1 s
-# for a fit of any size. From here on the GPU is predicted to beat several cores.
+# Work is targets × rows × terms. At a tenth of this, launches make an H200 no faster than four cores.
 GPU_MIN_WORK = 1e8
 TIMED_SIDE = 1024  # of the matrices whose product compares two devices
 HOST_ALLOWANCE = 2**26
