@@ -41,6 +41,10 @@ def choose_device(requested: str | torch.device | None, data: Any, work: float) 
     return device
 
 
+def any_gpu() -> str | None:
+    return GPU if torch.cuda.is_available() else None
+
+
 @cache
 def _beats_the_cpu(gpu: torch.device) -> bool:
     """Cards for graphics do float64 at a sixty-fourth of their usual rate, which many cores can match."""

@@ -28,7 +28,7 @@ def of_pickle(study: Callable[..., Any]) -> str:
 def of_sources(study: Callable[..., Any]) -> str:
     """It covers the study's module, and the user's own modules that this imports, directly or not."""
     sources: dict[str, bytes] = {}
-    waiting = [run_index] if (run_index := inspect.getmodule(study)) else []
+    waiting = [own] if (own := inspect.getmodule(study)) else []
     while waiting:
         module = waiting.pop()
         if module.__name__ in sources:

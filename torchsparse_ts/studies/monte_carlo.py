@@ -1,7 +1,6 @@
 """Monte Carlo studies in seeded chunks, which may be resumed and spread over workers."""
 
 import json
-import math
 import os
 from collections.abc import Callable, Mapping
 from functools import partial
@@ -13,7 +12,7 @@ from tqdm.auto import tqdm
 
 from torchsparse_ts.fitting.engine import SILENT_SECONDS
 from torchsparse_ts.linalg.checks import require_positive_integers
-from torchsparse_ts.linalg.devices import choose_device
+from torchsparse_ts.linalg.devices import any_gpu, choose_device
 from torchsparse_ts.studies import workers
 from torchsparse_ts.studies.chunks import ChunkFolder, Results
 
@@ -62,7 +61,8 @@ def monte_carlo(
             f"{replications:,} in chunks of {chunk_size:,}."
         )
     settings = dict(settings or {})
-    device = choose_device(device, None, math.inf)
+    # A study's draws depend on the device, so no timing may choose it.
+    device = choose_device(device or any_gpu(), None, 0)
     if isinstance(study, partial) and not study.args:
         settings = study.keywords | settings
         study = study.func
