@@ -65,7 +65,7 @@ def test_threads_change_nothing(monkeypatch, generator):
         solve_part(*arguments)
 
     monkeypatch.setattr(batch.Workspace, "solve", watched)
-    monkeypatch.setattr("torchsparse_ts.linalg.compiler.PART_WORK", 1)
+    monkeypatch.setattr("torchsparse_ts.linalg.threads.PART_WORK", 1)
     monkeypatch.setattr(torch, "get_num_threads", lambda: 2)
     assert torch.equal(ts.dantzig_path(X, y, [0.1, 0.01]).theta, alone.theta)
     assert threads - {threading.get_ident()}

@@ -107,7 +107,9 @@ def event_background(
         period / baseline.step: name for period, name in calendar.items() if period >= 2 * baseline.step
     }
     setting = Setting(position, periods, replacing=True)
-    found, _ = settled(regression(Background()), regression, setting, CellRegression.probe)
+    found, _ = settled(
+        regression(Background()), lambda more, _: regression(more), setting, CellRegression.probe
+    )
     return replace(baseline.background, parts=baseline.background.parts | found.parts)
 
 

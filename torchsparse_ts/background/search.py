@@ -22,14 +22,14 @@ Fitted = TypeVar("Fitted")
 
 def settled(
     plain: Fitted,
-    refit: Callable[[Background], Fitted],
+    refit: Callable[[Background, Fitted], Fitted],
     setting: Setting,
     probe: Callable[[Fitted, bool], Probe],
     start: tuple[Background, Fitted] | None = None,
 ) -> tuple[Background, Fitted]:
     """The background, and the fit with it, from the `plain` fit with none, or from another `start`.
 
-    `probe` probes a fit, with or without its links.
+    `refit` is also given the fit before. `probe` probes a fit, with or without its links.
     """
     found, fit = start or (Background(), plain)
     for _ in range(MAX_REFITS):
@@ -38,7 +38,7 @@ def settled(
         if more is found:
             break
         found = more
-        fit = refit(more)
+        fit = refit(more, fit)
     return found, fit
 
 

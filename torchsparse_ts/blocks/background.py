@@ -1,6 +1,6 @@
 """The blocks that a fit found beside its links."""
 
-from collections.abc import Iterable
+from collections.abc import Hashable, Iterable
 from dataclasses import dataclass, field, replace
 from typing import Any, TypeVar
 
@@ -76,6 +76,15 @@ class Background:
         sizes = [len(_names(part)) for part in self.parts]
         ends = int((terms.group < Group.BACKGROUND).sum()) + np.cumsum(sizes, dtype=int)
         return {part: slice(end - size, end) for part, size, end in zip(self.parts, sizes, ends, strict=True)}
+
+    def identities(self, terms: Terms) -> list[Hashable]:
+        """What each of a fit's `terms` is known by in a fit with another background."""
+        found: list[Hashable] = list(terms.name)
+        n_given = int((terms.group < Group.BACKGROUND).sum())
+        found[:n_given] = range(n_given)
+        for part, span in self.spans(terms).items():
+            found[span] = [(part, name) for name in terms.name[span]]
+        return found
 
     def added_to(self, run: Run) -> Run:
         """With the functions of time as its last covariates."""

@@ -18,6 +18,20 @@ LEAST_COMPLETE = 0.5
 
 
 @dataclass(frozen=True, eq=False)
+class Earlier:
+    """What a fit to the same responses found: its `support` and its first step, each (..., p).
+
+    Where it `stands` (..., 1), nothing is selected again. Elsewhere selection starts from that support.
+    """
+
+    support: Tensor
+    dantzig_theta: Tensor
+    bound: Tensor
+    converged: Tensor
+    stands: Tensor
+
+
+@dataclass(frozen=True, eq=False)
 class Design:
     """Data and terms, in float64, with leading dimensions that broadcast.
 
@@ -43,8 +57,8 @@ class Design:
     bounds : pair of Tensor (..., p), optional
     resolution : Tensor (..., n), optional
         The variance of an error that the residuals do not show, such as a numerical one. It adds to theirs.
-    selected : Tensor (..., p), optional
-        The support that an unweighted selection has found already, at `theta_init`.
+    earlier : Earlier, optional
+        A fit of a linear drift to go on from. Its θ is `theta_init`.
     """
 
     drift: Drift
@@ -61,7 +75,7 @@ class Design:
     offset: Tensor | None = None
     bounds: Bounds | None = None
     resolution: Tensor | None = None
-    selected: Tensor | None = None
+    earlier: Earlier | None = None
 
     @property
     def has_intercept(self) -> bool:

@@ -3,16 +3,14 @@
 import math
 from collections.abc import Callable
 from dataclasses import replace
-from functools import partial
 from typing import Any, TypeVar
 
 import torch
-from torch import Tensor
 
 from torchsparse_ts.core.design import Design
 from torchsparse_ts.estimation.designs import WORKING_COLUMNS
 from torchsparse_ts.linalg.devices import free_numbers
-from torchsparse_ts.linalg.nested import Remainder, along, changed, concatenated
+from torchsparse_ts.linalg.nested import Remainder, changed, concatenated, cut
 from torchsparse_ts.linalg.power import irregular
 
 FREE_SHARE = 1 / 8  # of free memory, for each of the largest arrays of a part
@@ -42,11 +40,8 @@ def in_parts(work: Callable[..., Found], design: Design, *extra: Any, copies: in
                 raise
     length = max(1, batch[dim] // max(n_parts, 2))
 
-    def cut(start: int, tensor: Tensor, axis: int) -> Tensor:
-        return tensor.narrow(axis, start, min(length, batch[dim] - start))
-
     parts = [
-        in_parts(work, *along((design, *extra), dim, partial(cut, start)), copies=copies)
+        in_parts(work, *cut((design, *extra), dim, slice(start, start + length)), copies=copies)
         for start in range(0, batch[dim], length)
     ]
     return concatenated(parts, dim)

@@ -7,7 +7,7 @@ from functools import partial
 import torch
 from torch import Tensor
 
-from torchsparse_ts.core.design import Design, shift_intercept
+from torchsparse_ts.core.design import Design, Earlier, shift_intercept
 from torchsparse_ts.core.family import Family
 from torchsparse_ts.core.terms import Terms
 from torchsparse_ts.estimation.batches import by_common_rows, in_parts
@@ -22,13 +22,13 @@ from torchsparse_ts.estimation.select.automatic import CONFIRMED, cutoff_among
 from torchsparse_ts.estimation.select.cross_validation import fold_labels
 from torchsparse_ts.estimation.select.first_step import FirstStep
 from torchsparse_ts.estimation.select.pruning import Rule, prune, ranked
-from torchsparse_ts.estimation.select.support import choose_support, selected
+from torchsparse_ts.estimation.select.support import choose_support, first_step_of, selected
 from torchsparse_ts.estimation.separable import Separation
 from torchsparse_ts.estimation.variances.by_output import ByOutput
 from torchsparse_ts.estimation.variances.choice import as_variance_model
 from torchsparse_ts.estimation.variances.models import Parametric, VarianceModel
 from torchsparse_ts.estimation.variances.pilot import Pilot
-from torchsparse_ts.linalg.nested import Remainder, changed
+from torchsparse_ts.linalg.nested import changed, redone
 
 STAGES = 3  # selection, the variance, the refit
 TRAPEZOID_ROUNDS = 3
@@ -124,13 +124,7 @@ def _both_steps(
     terms = design.terms
     design = replace(design, features=design.features.stored_if_small())
     state = _State.of(design, family, model, options)
-    if design.selected is None:
-        state, first = _selection(state, folds)
-    else:
-        state = replace(state, support=design.selected, converged=torch.ones_like(design.selected[..., :1]))
-        state = state.on_complete_rows(design)
-        state = replace(state, theta=refit(state.score, ranked(state.support, terms.kept), state.theta).theta)
-        first = FirstStep(state.theta, torch.zeros_like(state.theta), state.converged)
+    state, first = _selection(state, folds) if design.earlier is None else _continued(state, design.earlier)
     stage_done()
 
     variance = state.variance(state.score)
@@ -214,8 +208,24 @@ class _State:
         """After a second search, from the first, where `again` is true."""
         if not (self.options.is_automatic and again.any()):
             return self
-        found = _selected_again(again, score, self.design.terms, self.options, self.theta, self.support)
-        return replace(self, support=found[0], theta=found[1], converged=self.converged & found[2])
+
+        def work(score: WeightedScore, terms: Terms, theta: Tensor, support: Tensor) -> tuple[Tensor, ...]:
+            new = selected(score, terms, self.options, theta, support)
+            return new.support, new.theta, new.converged
+
+        again = again.expand(*self.theta.shape[:-1], 1)
+        given = score, self.design.terms, self.theta, self.support
+        support, theta, converged = redone(again, work, given, (self.support, self.theta, ~again))
+        return replace(self, support=support, theta=theta, converged=self.converged & converged)
+
+    def without_filled_rows(self, just_selected: Tensor | bool = True) -> "_State":
+        """Select again without the rows in which a selected term was filled in: others made up for it."""
+        whole = self.design
+        if whole.gaps is None:
+            return self
+        state = self.on_complete_rows(whole)
+        has_fewer_rows = (state.design.frequency != whole.frequency).any(-1, keepdim=True)
+        return state.selected_again(has_fewer_rows & just_selected, state.score)
 
     def variance(self, score: WeightedScore) -> _Variance:
         theta = shift_intercept(self.theta, -self.origin)
@@ -232,15 +242,28 @@ class _State:
 
 
 def _selection(state: _State, folds: Tensor) -> tuple[_State, FirstStep]:
-    design = state.design
-    first, chosen = choose_support(state.score, design.terms, state.options, state.theta, folds)
+    first, chosen = choose_support(state.score, state.design.terms, state.options, state.theta, folds)
     state = replace(state, support=chosen.support, theta=chosen.theta, converged=chosen.converged)
-    if design.gaps is None:
-        return state, first
-    # Other terms make up for a selected one where it was filled in, so select again without those rows.
-    state = state.on_complete_rows(design)
-    has_fewer_rows = (state.design.frequency != design.frequency).any(-1, keepdim=True)
-    return state.selected_again(has_fewer_rows, state.score), first
+    return state.without_filled_rows(), first
+
+
+def _continued(state: _State, earlier: Earlier) -> tuple[_State, FirstStep]:
+    """`_selection` from the support of an `earlier` fit, for the targets whose terms have changed since."""
+    terms = state.design.terms
+    again = ~earlier.stands
+
+    def work(score: WeightedScore, terms: Terms, theta: Tensor, support: Tensor) -> tuple[Tensor, ...]:
+        chosen = selected(score, terms, state.options, theta, support)
+        first = first_step_of(chosen, score, terms, state.options)
+        return chosen.support, chosen.theta, first.theta, first.bound, first.converged
+
+    dantzig_theta = shift_intercept(earlier.dantzig_theta, state.origin)
+    found: tuple[Tensor, ...] = earlier.support, state.theta, dantzig_theta, earlier.bound, earlier.converged
+    if again.any():
+        found = redone(again, work, (state.score, terms, state.theta, earlier.support), found)
+    support, theta, dantzig_theta, bound, converged = found
+    state = replace(state, support=support, theta=theta, converged=converged).without_filled_rows(again)
+    return state, FirstStep(dantzig_theta, bound, converged)
 
 
 def _second_step(state: _State, variance: _Variance) -> tuple[_State, _Variance, Refit, Tensor]:
@@ -310,19 +333,6 @@ def _under_second_score(state: _State, variance: Tensor) -> _State:
         if not (again := (state.support != before).any(-1, keepdim=True)).any():
             break
     return state
-
-
-def _selected_again(
-    again: Tensor, score: WeightedScore, terms: Terms, options: Options, theta: Tensor, support: Tensor
-) -> tuple[Tensor, Tensor, Tensor]:
-    """The support, θ and convergence after a second search, from the first, where `again` is true."""
-    again = again.expand(*theta.shape[:-1], 1)
-    if rest := Remainder.of(again):
-        score, terms, start = rest.take((score, terms, (theta, support)))
-        new = selected(score, terms, options, *start)
-        return rest.put(support, new.support), rest.put(theta, new.theta), rest.put(~again, new.converged)
-    new = selected(score, terms, options, theta, support)
-    return new.support.where(again, support), new.theta.where(again, theta), new.converged | ~again
 
 
 def _overshoots(pilot: Pilot, mean: Tensor) -> Tensor:

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 import torch
 from torch import Tensor
 
+from torchsparse_ts.core.terms import Group, Terms
 from torchsparse_ts.estimation.linearised import DEPENDENT, Linearised, Regression
 from torchsparse_ts.linalg.kernels import product
 from torchsparse_ts.linalg.matrix import Dense, Symmetric, crossed, gram, reduced, weighted_gram
@@ -24,27 +25,30 @@ from torchsparse_ts.linalg.small import whitening
 class SharedSquares:
     """The `squares` (p, n) of what the kept terms leave of each column, and each problem's weighted `totals`.
 
-    They serve problems that share their columns and their kept terms. They only say which rows matter to a
-    column, so the problems' mean weights will do for the projection.
+    They serve problems that share their columns, and their kept terms but for a background. They only say
+    which rows matter to a column, so one projection will do: on all those terms, with the mean weights.
     """
 
     squares: Matrices
     totals: Tensor
 
     @classmethod
-    def of(cls, kept: Regression) -> "SharedSquares | None":
+    def of(cls, kept: Regression, is_background: Tensor) -> "SharedSquares | None":
         model = kept.model
         slopes = model.slopes
         if slopes.batch or not slopes.is_stored or slopes.read().numel() > STORED_ELEMENTS:
             return None
         columns = slopes.read().T
         support = kept.support.reshape(-1, len(columns))
-        if not (support == support[0]).all():
+        if not ((support == support[0]) | is_background).all():
             return None
-        weight = model.weight.reshape(-1, slopes.n_rows).mean(0)
-        common = columns[support[0]]
-        overlap = product(common * weight, columns.T)
-        gram = overlap[:, support[0]]
+        is_kept = support.any(0)
+        common = columns[is_kept]
+        if model.moments:
+            overlap = model.moments.gram[..., is_kept, :].reshape(-1, len(common), len(columns)).mean(0)
+        else:
+            overlap = product(common * model.weight.reshape(-1, slopes.n_rows).mean(0), columns.T)
+        gram = overlap[:, is_kept]
         change, _ = whitening(gram, gram.diagonal(), DEPENDENT)
         squares = product((change.T @ change @ overlap).T, common).sub_(columns).square_()
         return cls(squares, apply_large(squares, model.weight))
@@ -113,9 +117,10 @@ class Standardised:
         variance = torch.maximum(robust * (self.scale > 0), fit.mean_square)
         return (variance / fit.degrees_of_freedom).sqrt()
 
-    def for_many_rounds(self) -> "Standardised":
+    def for_many_rounds(self, terms: Terms) -> "Standardised":
         """With `shared_squares`, which make each `score_spread` one product."""
-        return replace(self, shared_squares=SharedSquares.of(self.kept))
+        is_background = torch.as_tensor(terms.group == Group.BACKGROUND, device=self.b.device)
+        return replace(self, shared_squares=SharedSquares.of(self.kept, is_background))
 
     def correlations(self, index: Tensor) -> Tensor:
         """Columns `index` (..., m) of the matrix, as (m, ..., p)."""

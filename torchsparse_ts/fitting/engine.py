@@ -7,9 +7,12 @@ from dataclasses import replace
 from typing import Any, TypeVar
 
 import torch
+from torch import Tensor
+from torch.nn.functional import pad
 from tqdm.auto import tqdm
 
-from torchsparse_ts.core.design import Design
+from torchsparse_ts.blocks.background import Background
+from torchsparse_ts.core.design import Design, Earlier
 from torchsparse_ts.core.family import Family
 from torchsparse_ts.estimation.design_fit import DesignFit
 from torchsparse_ts.estimation.engine import fit_design
@@ -76,22 +79,32 @@ def fitted(design: Design, family: Family, options: Options) -> DesignFit:
         )
 
 
-def resuming(unweighted: DesignFit) -> Engine:
-    """A stand-in for `fitted` that goes on from the selection of an `unweighted` fit to the same design."""
+def continuing(earlier: DesignFit, before: Background, now: Background) -> Engine:
+    """A stand-in for `fitted` that goes on from an `earlier` fit of a linear drift to the same responses.
 
-    def resumed(design: Design, family: Family, options: Options) -> DesignFit:
-        started = replace(
-            design,
-            theta_init=unweighted.theta.nan_to_num(0.0),
-            selected=unweighted.active | design.terms.kept,
-        )
-        fit = fitted(started, family, options)
-        return replace(
-            fit,
-            design=replace(design, frequency=fit.design.frequency),
-            dantzig_theta=unweighted.dantzig_theta,
-            bound=unweighted.bound,
-            steps_converged=fit.steps_converged & unweighted.steps_converged,
-        )
+    That had the background `before`. Only the targets whose terms differ `now` select again.
+    """
+    place_of = {term: place for place, term in enumerate(before.identities(earlier.terms))}
 
-    return resumed
+    def continued(design: Design, family: Family, options: Options) -> DesignFit:
+        places = torch.tensor([place_of.get(term, -1) for term in now.identities(design.terms)])
+
+        def carried(values: Tensor) -> Tensor:
+            """In the new places of their terms, with zeros for new terms."""
+            return pad(values.nan_to_num(0), (0, 1))[..., places]
+
+        kept = design.terms.kept
+        support = carried(earlier.active)
+        keeps_the_same = (kept == carried(earlier.terms.kept)).all(-1, keepdim=True)
+        has_all_terms = support.sum(-1, keepdim=True) == earlier.active.sum(-1, keepdim=True)
+        found = Earlier(
+            support=support | kept,
+            dantzig_theta=carried(earlier.dantzig_theta),
+            bound=carried(earlier.bound),
+            converged=earlier.converged.unsqueeze(-1),
+            stands=keeps_the_same & has_all_terms,
+        )
+        fit = fitted(replace(design, theta_init=carried(earlier.theta), earlier=found), family, options)
+        return replace(fit, design=replace(design, frequency=fit.design.frequency))
+
+    return continued

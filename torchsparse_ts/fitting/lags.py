@@ -10,7 +10,7 @@ from torchsparse_ts.core.family import Counts, family_of
 from torchsparse_ts.core.run import Run
 from torchsparse_ts.data.runs import Runs
 from torchsparse_ts.estimation.options import Options
-from torchsparse_ts.fitting.engine import Engine, fitted, resuming
+from torchsparse_ts.fitting.engine import Engine, continuing, fitted
 from torchsparse_ts.fitting.search import Search, calendar_of
 from torchsparse_ts.forecast.lags import LagProcess
 from torchsparse_ts.results.lags import LagResult
@@ -30,12 +30,12 @@ class LagFitter:
         lags = affordable_lags(wanted, len(given.values), given.model.exog.shape[1])
         data = search.cleaned(given, self.options.device, covariate_lags=lags)
         if not self._searches_unweighted:
-            process, plain = search.fitted(self.process, data, self.options)
+            process, plain = search.fitted(self._after, data, self.options)
             return LagResult(data, process, plain, calendar_of(data))
         # The search may fit several times, and the variance model is chosen once, after it.
         unweighted = replace(self, options=replace(self.options, variance="constant"))
-        found, plain = search.fitted(unweighted.process, data, self.options)
-        process = self.process(found.background.added_to(data.run), found.background, resuming(found.fit))
+        found, plain = search.fitted(unweighted._after, data, self.options)
+        process = self._after(found.background.added_to(data.run), found.background, found)
         plain = process if plain is found else plain
         return LagResult(data, process, plain, calendar_of(data))
 
@@ -46,6 +46,13 @@ class LagFitter:
         return (
             options.is_automatic and options.variance == "auto" and options.drift is None and not self.counts
         )
+
+    def _after(self, run: Run, background: Background, earlier: LagProcess | None) -> LagProcess:
+        """`process`, going on from an `earlier` one whose regression differs only in some terms."""
+        is_plain = self.options.is_automatic and self.options.drift is None
+        if earlier is None or not is_plain or earlier.background.run_levels != background.run_levels:
+            return self.process(run, background)
+        return self.process(run, background, continuing(earlier.fit, earlier.background, background))
 
     def process(self, run: Run, background: Background, engine: Engine = fitted) -> LagProcess:
         """The fit to a `run` that holds the columns of the `background`."""

@@ -85,11 +85,17 @@ class Search:
         return replace(data, cleans=self.outliers).filled_with(data.run.guesses())
 
     def fitted(
-        self, fit: Callable[[Run, Background], AnyProcess], data: CleanedData, options: Options
+        self,
+        fit: Callable[[Run, Background, AnyProcess | None], AnyProcess],
+        data: CleanedData,
+        options: Options,
     ) -> tuple[AnyProcess, AnyProcess]:
-        """The process with the background that the data show, and the plain one with none."""
+        """The process with the background that the data show, and the plain one with none.
+
+        `fit` is also given the process before, if there is one.
+        """
         run = data.run
-        plain = fit(run, Background())
+        plain = fit(run, Background(), None)
         design = plain.fit.design
         if options.lam_rule != "auto" or not plain.leaves_noise or not (self.in_time or self.factors):
             return plain, plain
@@ -105,7 +111,7 @@ class Search:
         )
         _, process = settled(
             plain,
-            lambda found: fit(found.added_to(run), found),
+            lambda found, earlier: fit(found.added_to(run), found, earlier),
             setting,
             lambda each, links: Probe.of(each.fit, links),
         )

@@ -184,7 +184,7 @@ def _with_background(plain: Pooled, setting: Setting) -> Pooled:
         probe = SharedFit.probe if setting.in_time else SharedFit.probe_by_series
         _, found = settled(
             plain,
-            refit,
+            lambda more, _: refit(more),
             setting,
             lambda each, _: probe(each.fit),
             (start.background, start),

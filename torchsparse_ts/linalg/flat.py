@@ -3,8 +3,9 @@
 import numpy as np
 from numpy import ndarray
 
-from torchsparse_ts.linalg.compiler import entry_point, on_threads, ready
+from torchsparse_ts.linalg.compiler import entry_point, ready
 from torchsparse_ts.linalg.lanes import LANES, aligned, load, plus_times, store, whole_blocks
+from torchsparse_ts.linalg.threads import on_threads
 
 DEPTH = 8  # rows of the large matrix that are held in registers at a time
 PANEL_ELEMENTS = 2**15  # of the result, which stay in cache while the matrix streams past

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from torchsparse_ts.linalg.flat import flat_product
+from torchsparse_ts.linalg.threads import is_alone
 
 # NumPy multiplies a vector by a matrix of fewer numbers without starting threads, which would fight torch's.
 ONE_THREAD = 9000
@@ -22,7 +23,7 @@ def product(left: Tensor, right: Tensor) -> Tensor:
     rows = left.shape[-2]
     numbers = right.shape[-2:].numel()
     flat = left.ndim == right.ndim == 2 and 1 < rows <= FEW_ROWS and numbers > BEYOND_CACHE
-    in_numpy = torch.get_num_threads() == 1 or (rows == 1 and numbers < ONE_THREAD)
+    in_numpy = is_alone() or (rows == 1 and numbers < ONE_THREAD)
     with np.errstate(all="ignore"):
         if flat and right.is_cpu and right.is_contiguous() and right.dtype == torch.float64:
             return torch.from_numpy(flat_product(left.numpy(), right.numpy()))

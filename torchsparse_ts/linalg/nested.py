@@ -120,3 +120,17 @@ class Remainder:
 
     def put(self, whole: Tensor, part: Tensor) -> Tensor:
         return whole.index_copy(0, self.index, part.expand(len(self.index), -1))
+
+
+def redone(
+    again: Tensor, work: Callable[..., tuple[Tensor, ...]], given: tuple[Any, ...], before: tuple[Tensor, ...]
+) -> tuple[Tensor, ...]:
+    """The vectors of `work(*given)` where `again` (..., 1) is true, and elsewhere those from `before`."""
+    if rest := Remainder.of(again):
+        return tuple(map(rest.put, before, work(*rest.take(given))))
+    return tuple(new.where(again, old) for new, old in zip(work(*given), before, strict=True))
+
+
+def cut(value: Held, dim: int, span: slice) -> Held:
+    """The problems in a `span` of the batch's `dim`, which is negative."""
+    return along(value, dim, lambda tensor, axis: tensor[(..., span, *[slice(None)] * (-1 - axis))])

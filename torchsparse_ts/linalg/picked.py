@@ -7,10 +7,11 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from torchsparse_ts.linalg.checks import broadcast
-from torchsparse_ts.linalg.compiler import compiled, entry_point, on_threads, ready
+from torchsparse_ts.linalg.compiler import compiled, entry_point, ready
 from torchsparse_ts.linalg.kernels import empty
 from torchsparse_ts.linalg.lanes import LANES, aligned, load, plus_times, store, zero
 from torchsparse_ts.linalg.rows import Rows
+from torchsparse_ts.linalg.threads import on_threads
 
 # The registers hold the sums for so many combinations and rows.
 TILE_DEPTH, TILE_ROWS = 4, 2 * LANES
@@ -60,6 +61,14 @@ def picked_products(
 
     on_threads(work, len(stacked), n * stacked[0].numel())
     return lines.view(*batch, count, n), squares.view(*batch, n)
+
+
+def squared_lengths(lower: Tensor, columns: Tensor) -> Tensor:
+    """The sums of squares (..., n) down `lower` @ `columns`, for a lower triangle and columns (..., k, n)."""
+    every = torch.arange(columns.shape[-2], device=columns.device).expand(columns.shape[:-1])
+    if can_pick(Rows((columns.mT,)), every):
+        return picked_products(columns.mT, every, lower[..., :1, :], lower)[1]
+    return (lower @ columns).square_().sum(-2)
 
 
 @entry_point

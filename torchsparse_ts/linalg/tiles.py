@@ -8,8 +8,9 @@ from numpy import ndarray
 from torch import Tensor
 
 from torchsparse_ts.linalg.checks import broadcast
-from torchsparse_ts.linalg.compiler import compiled, entry_point, on_threads, ready
+from torchsparse_ts.linalg.compiler import compiled, entry_point, ready
 from torchsparse_ts.linalg.lanes import LANES, aligned, load, plus_times, store, whole_blocks, zero
+from torchsparse_ts.linalg.threads import on_threads
 
 MAX_COLUMNS = 256  # BLAS is as fast for more
 # Narrower registers cannot hold a tile, and BLAS is then faster.

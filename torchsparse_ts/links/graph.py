@@ -180,7 +180,7 @@ class _Regressions:
         controls, _ = panel.beside(past[target - span.start, None], kept[None])
         fit = Controlled(panel.responses[target, None], controls, panel.used[target, None])
         used = self.on_host.used[target].numpy() > 0
-        basis = fit.basis[0].cpu().numpy()
+        basis = (fit.change[0] @ controls[0]).cpu().numpy()
         residual = fit.residual[0].cpu().numpy()
         return _Partialled(self.on_host.columns.numpy(), used, basis[:, used], residual[used])
 

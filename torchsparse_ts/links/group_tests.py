@@ -16,12 +16,13 @@ from torch import Tensor
 
 from torchsparse_ts.estimation.sandwich import left_out
 from torchsparse_ts.estimation.select.groups import rough_p_value
-from torchsparse_ts.linalg.compiler import on_threads
-from torchsparse_ts.linalg.kernels import product
+from torchsparse_ts.linalg.kernels import empty, product
 from torchsparse_ts.linalg.matrix import padded, weighted_gram
 from torchsparse_ts.linalg.nested import changed
+from torchsparse_ts.linalg.picked import squared_lengths
 from torchsparse_ts.linalg.rows import STORED_ELEMENTS, Rows, apply, take, working_numbers
 from torchsparse_ts.linalg.small import whitening
+from torchsparse_ts.linalg.threads import on_threads
 
 SPANNED = 1e-9  # A column of which the others leave less than this share is not tested.
 # Above this p-value the classical F stands alone. The others cost far more, and could only raise it further.
@@ -33,8 +34,8 @@ P_VALUE_WORK = 2000  # one takes as long as this many multiplications in a matri
 class Added:
     """What each of m groups of g columns adds to the controls outside it, for each of d targets.
 
-    Column j stands for the unit vector `outside`[j] × the weighted column + `inside`[j] @ the controls'
-    basis. Those have the `gram` (d, m, g, g), and the `score` (d, m, g) against the response.
+    Column j stands for the unit vector `outside`[j] × the column + `inside`[j] @ the controls' orthonormal
+    basis, weighted. Those have the `gram` (d, m, g, g), and the `score` (d, m, g) against the response.
     """
 
     outside: Tensor
@@ -59,27 +60,22 @@ class Controlled:
     root: Tensor
 
     @cached_property
-    def weighted(self) -> Tensor:
-        return self.controls * self.root.unsqueeze(1)
+    def weight(self) -> Tensor:
+        return self.root.square()
 
     @cached_property
     def change(self) -> Tensor:
-        """(d, k, k), which takes the weighted controls to the `basis`."""
-        gram = product(self.weighted, self.weighted.mT)
+        """(d, k, k), a lower triangle that makes the weighted controls orthonormal or zero."""
+        gram = weighted_gram(Rows((self.controls.mT,)), self.weight)
         return whitening(gram, gram.diagonal(dim1=1, dim2=2), SPANNED)[0]
 
     @cached_property
-    def basis(self) -> Tensor:
-        """(d, k, n), with rows that are orthonormal or zero."""
-        return product(self.change, self.weighted)
-
-    @cached_property
     def effects(self) -> Tensor:
-        return apply(self.change, apply(self.weighted, self.root * self.response))
+        return apply(self.change, apply(self.controls, self.weight * self.response))
 
     @cached_property
     def residual(self) -> Tensor:
-        return self.root * self.response - apply(self.weighted.mT, apply(self.change.mT, self.effects))
+        return self.root * (self.response - apply(self.controls.mT, apply(self.change.mT, self.effects)))
 
     @cached_property
     def freedom(self) -> Tensor:
@@ -88,7 +84,7 @@ class Controlled:
     @cached_property
     def left_out(self) -> Tensor:
         typical = self.residual.norm(dim=1, keepdim=True) / self.freedom.clamp_min(1).sqrt()
-        return left_out(self.residual, torch.linalg.vecdot(self.basis, self.basis, dim=1), typical)
+        return left_out(self.residual, self.weight * squared_lengths(self.change, self.controls), typical)
 
     def tests(
         self, columns: Tensor, slot: Tensor, groups: Tensor, doubtful: Tensor | float = DOUBTFUL
@@ -123,23 +119,25 @@ class Controlled:
 
     def _added(self, grouped: Tensor, slot: Tensor, present: Tensor) -> Added:
         """From sums over the rows alone. `grouped` holds the columns, (d or 1, m, g, n)."""
-        vectors = torch.cat([self.basis, self.residual.unsqueeze(1)], 1).mul_(self.root.unsqueeze(1))
+        d, k, n = self.controls.shape
+        vectors = empty((d, k + 1, n), self.controls)
+        torch.mul(self.controls, self.weight.unsqueeze(1), out=vectors[:, :k])
+        vectors[:, k] = self.root * self.residual
         flat = grouped.flatten(1, 2)
-        crossed = (
-            product(vectors.flatten(0, 1), flat[0].T).unflatten(0, vectors.shape[:2])
-            if len(flat) == 1
-            else vectors @ flat.mT
-        )
-        crossed = crossed.mT.unflatten(1, grouped.shape[1:3])
-        overlap = crossed[..., :-1]
-        raw = _grams(grouped, self.root.square())
+        if len(flat) == 1:
+            crossed = product(vectors.flatten(0, 1), flat[0].T).unflatten(0, (d, k + 1))
+        else:
+            crossed = vectors @ flat.mT
+        overlap = (crossed[:, :k].mT @ self.change.mT).unflatten(1, grouped.shape[1:3])
+        against_residual = crossed[:, k].unflatten(1, grouped.shape[1:3])
+        raw = _grams(grouped, self.weight)
         is_control = present & (slot >= 0)
         # The dual vector of a control is what all the other controls leave of it.
         dual = take(self.change, slot.flatten(1).clamp_min(0).unsqueeze(1)).mT.unflatten(1, slot.shape[1:])
         dual = dual * is_control.unsqueeze(-1)
         is_new = present & ~is_control
         gram = (raw - overlap @ overlap.mT) * (is_new.unsqueeze(-1) & is_new.unsqueeze(-2)) + dual @ dual.mT
-        score = torch.where(is_control, (dual * self.effects[:, None, None]).sum(-1), crossed[..., -1])
+        score = torch.where(is_control, (dual * self.effects[:, None, None]).sum(-1), against_residual)
         squares = gram.diagonal(dim1=-2, dim2=-1)
         used = squares > SPANNED * raw.diagonal(dim1=-2, dim2=-1) * is_new
         unit = torch.where(used, squares.rsqrt(), 0.0)
@@ -154,8 +152,8 @@ class Controlled:
 
     def _robust(self, added: Added, grouped: Tensor) -> Tensor:
         """The lesser of the sandwich's and the shifts' Wald statistics."""
-        vectors = product(added.inside.flatten(1, 2), self.basis).view_as(grouped)
-        vectors.addcmul_(grouped.mul_(self.root[:, None, None]), added.outside.unsqueeze(-1))
+        vectors = product(added.inside.flatten(1, 2) @ self.change, self.controls).view_as(grouped)
+        vectors.addcmul_(grouped, added.outside.unsqueeze(-1)).mul_(self.root[:, None, None])
 
         def wald(rows: Tensor) -> Tensor:
             covariance = padded(product(rows, rows.mT), added.used)

@@ -16,6 +16,7 @@ from torchsparse_ts.core.within_runs import run_means
 from torchsparse_ts.estimation.design_fit import DesignFit
 from torchsparse_ts.linalg.checks import require_memory
 from torchsparse_ts.linalg.filters import exponential_means
+from torchsparse_ts.linalg.kernels import empty
 from torchsparse_ts.linalg.matrix import weighted_gram
 from torchsparse_ts.linalg.nested import moved
 from torchsparse_ts.linalg.rows import Rows, apply, working_numbers
@@ -153,7 +154,11 @@ class Panel:
         filled = keys > p
         places = (past.shape[1] + torch.arange(order.shape[1], device=self.device)).where(filled, -1)
         slot = torch.full(rank.shape, -1, device=self.device).scatter(1, order, places)
-        return torch.cat([past, self.columns[order].mul_(filled.unsqueeze(-1))], 1), slot
+        d, k, n = past.shape
+        controls = empty((d, k + order.shape[1], n), past)
+        controls[:, :k] = past
+        torch.mul(self.columns[order], filled.unsqueeze(-1), out=controls[:, k:])
+        return controls, slot
 
     def source_tests(self, groups: Tensor) -> Tensor:
         """F and its degrees of freedom (target, source, 3), for each source's `groups` (d, g) of columns."""

@@ -46,7 +46,7 @@ class PathModel(SeriesModel[PathResult]):
         fitter = self._fitter(self._options(x))
         search = self._search()
         data = search.cleaned(self._read(x, exog, dt), self.device, dt, closures=False)
-        process, plain = search.fitted(fitter.process, data, fitter.options)
+        process, plain = search.fitted(lambda run, found, _: fitter.process(run, found), data, fitter.options)
         return self._adopt_with_warnings(
             self._result_kind(data, process, plain, calendar_of(data), timed=dt is None)
         )

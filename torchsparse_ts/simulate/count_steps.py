@@ -7,8 +7,9 @@ import torch
 from numpy import ndarray
 from torch import Tensor
 
-from torchsparse_ts.linalg.compiler import allocating_entry_point, on_threads, ready
+from torchsparse_ts.linalg.compiler import allocating_entry_point, ready
 from torchsparse_ts.linalg.draws import MAX_COUNT, gamma, negative_binomial
+from torchsparse_ts.linalg.threads import on_threads
 
 THINNINGS = ("poisson", "binomial", "negative_binomial")
 POISSON, BINOMIAL, GEOMETRIC = range(len(THINNINGS))

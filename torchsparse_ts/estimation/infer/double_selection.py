@@ -23,8 +23,8 @@ from torchsparse_ts.estimation.linearised import Linearised, Regression
 from torchsparse_ts.estimation.objectives.score import WeightedScore, scores_of
 from torchsparse_ts.estimation.sandwich import classical_covariance, covariance
 from torchsparse_ts.estimation.select.candidates import MAX_SHARE_OF_ROWS, largest
-from torchsparse_ts.linalg.compiler import on_threads
 from torchsparse_ts.linalg.rows import apply, take
+from torchsparse_ts.linalg.threads import on_threads
 
 
 @dataclass(frozen=True, eq=False)

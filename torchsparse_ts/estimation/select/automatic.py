@@ -1,6 +1,7 @@
 """The default choice of λ and of the support, which depends on no units and needs no folds."""
 
 from dataclasses import dataclass, replace
+from functools import partial
 
 import torch
 from torch import Tensor
@@ -14,7 +15,8 @@ from torchsparse_ts.estimation.refit import refit
 from torchsparse_ts.estimation.select.candidates import Starts, candidates
 from torchsparse_ts.estimation.select.pruning import Rule, prune, ranked
 from torchsparse_ts.estimation.standardised import Standardised
-from torchsparse_ts.linalg.nested import Remainder
+from torchsparse_ts.linalg.nested import Remainder, concatenated, cut
+from torchsparse_ts.linalg.threads import side_by_side, spans_for_workers
 from torchsparse_ts.solvers.dantzig import solve
 
 # The chance that any term without an effect has a score beyond the full λ.
@@ -98,17 +100,38 @@ def select(
     """
     model = score.linearised(theta).summarised()
     keep = terms.kept
-    problem = Standardised.of(model, keep).for_many_rounds()
-    done = torch.zeros_like(theta[..., :1], dtype=torch.bool)
+    problem = Standardised.of(model, keep).for_many_rounds(terms)
+    converged = torch.ones_like(theta[..., :1], dtype=torch.bool)
     fit = problem.kept if support is None else model.regress(support)
     lam = torch.zeros_like(theta)
     seen = (keep.expand_as(theta) if support is None else support,)
-    search = _Search(score, keep, terms.positive, terms.preferred, seen, theta, fit, problem, lam, lam, ~done)
-    search = _settled(search, done, options)
+    search = _Search(
+        score, keep, terms.positive, terms.preferred, seen, theta, fit, problem, lam, lam, converged
+    )
+    parts = _shared_out(search)
+    if len(parts) == 1:
+        return _finished(search, options)
+    ends = side_by_side(partial(_finished, options=options), parts)
+    vectors = [(end.support, end.theta, end.lam, end.solution, end.converged) for end in ends]
+    support, theta, lam, solution, converged = concatenated(vectors, -1)
+    return Selection(support, theta, problem, lam, solution, converged)
+
+
+def _shared_out(search: _Search) -> list[_Search]:
+    """A part of the batch for each worker. A user's drift is never run on two threads at once."""
+    theta = search.theta
+    if not (theta.is_cpu and theta.ndim == 2 and search.score.drift.is_linear):
+        return [search]
+    spans = spans_for_workers(len(theta), search.score.features.n_rows * theta.shape[1])
+    return [cut(search, -1, span) for span in spans]
+
+
+def _finished(search: _Search, options: Options) -> Selection:
+    score = search.score
+    search = _settled(search, torch.zeros_like(search.converged), options)
     search = _confirmed(search, options)
-    fit = search.fit
-    support = fit.support | keep
-    theta = fit.theta if score.drift.is_linear else refit(score, support, search.theta * support).theta
+    support = search.fit.support | search.keep
+    theta = search.fit.theta if score.drift.is_linear else refit(score, support, search.theta * support).theta
     return Selection(support, theta, search.problem, search.lam, search.solution, search.converged)
 
 

@@ -24,7 +24,7 @@ def choose_support(
     theta = _start(score, terms, theta)
     if options.is_automatic:
         chosen = selected(score, terms, options, theta)
-        return _first_step_of(chosen, score, terms, options), chosen
+        return first_step_of(chosen, score, terms, options), chosen
     if options.lam_rule == "auto":
         chosen = selected(score, terms, options, theta)
         problem = chosen.problem
@@ -60,7 +60,7 @@ def _start(score: WeightedScore, terms: Terms, theta: Tensor) -> Tensor:
     return refit(score, terms.kept.expand_as(theta), theta).theta
 
 
-def _first_step_of(chosen: Selection, score: WeightedScore, terms: Terms, options: Options) -> FirstStep:
+def first_step_of(chosen: Selection, score: WeightedScore, terms: Terms, options: Options) -> FirstStep:
     """The Dantzig estimate at the λ that was chosen. It is for the record: the support is settled."""
     problem = chosen.problem
     bound = chosen.lam * problem.scale

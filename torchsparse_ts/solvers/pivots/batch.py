@@ -7,9 +7,10 @@ import numpy as np
 import torch
 from numpy import ndarray
 
-from torchsparse_ts.linalg.compiler import on_threads_after_trial, ready
+from torchsparse_ts.linalg.compiler import ready
 from torchsparse_ts.linalg.devices import CPU, together
 from torchsparse_ts.linalg.lanes import LANES, aligned, whole_blocks
+from torchsparse_ts.linalg.threads import on_threads_after_trial
 from torchsparse_ts.solvers.certificate import Iterate
 from torchsparse_ts.solvers.pivots import kernel
 from torchsparse_ts.solvers.pivots.vertex import FIELDS
