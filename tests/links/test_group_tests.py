@@ -6,7 +6,7 @@ import statsmodels.api as sm
 import torch
 from scipy.signal import lfilter
 
-from torchsparse_ts.links.group_tests import Controlled
+from torchsparse_ts.links.group_tests import Controlled, Groups
 
 
 def over_all_shifts(group, controls, y):
@@ -26,7 +26,7 @@ def test_a_selected_group_gets_the_least_of_three(seed):
     three = [*(fit.f_test(np.eye(5)[3:]).fvalue for fit in fits), over_all_shifts(X[:, 3:], X[:, :3], y)]
     columns = torch.from_numpy(X.T)
     regression = Controlled(torch.from_numpy(y)[None], columns[None], torch.ones(1, 225).double())
-    found = regression.tests(columns, torch.arange(5)[None], torch.tensor([[[3, 4, -1]]]))[0]
+    found = regression.tests(Groups(columns, torch.tensor([[[3, 4, -1]]])), torch.arange(5)[None])[0]
     np.testing.assert_allclose(found[0], [min(three), 2, 220], rtol=1e-6)
 
 
@@ -35,9 +35,8 @@ def test_a_group_outside_the_controls_is_no_more_significant_than_least_squares_
     y += 0.2 * X[:, 2]
     columns = torch.from_numpy(np.c_[X, X[:, 1]].T)
     regression = Controlled(torch.from_numpy(y)[None], columns[None, :2], torch.ones(1, 300).double())
-    found = regression.tests(columns, torch.tensor([[0, 1, -1, -1, -1]]), torch.tensor([[[2, 3], [4, -1]]]))[
-        0
-    ]
+    groups = Groups(columns, torch.tensor([[[2, 3], [4, -1]]]))
+    found = regression.tests(groups, torch.tensor([[0, 1, -1, -1, -1]]))[0]
     classical = sm.OLS(y, X).fit().f_test(np.eye(4)[2:]).fvalue
     assert 0 < found[0, 0] <= classical * (1 + 1e-6)
     assert found[0, 0] <= over_all_shifts(X[:, 2:], X[:, :2], y) * (1 + 1e-6)

@@ -56,21 +56,21 @@ class Sharing:
     def design(self, run: Run, links: Tensor, cov_type: str) -> SharedDesign:
         """Each of the `links` (count, 2) is a target, and a position among its lags."""
         terms = Terms.of([f"link {pair}" for pair in links.tolist()], Group.BACKGROUND) + self.terms(run)
-        require_memory(COPIES * run.values.numel() * len(terms), f"A shared fit of {len(terms):,} terms", CPU)
+        widest = len(terms) - len(links) + int(links[:, 0].bincount(minlength=1).max())
+        require_memory(COPIES * run.values.numel() * widest, f"A shared fit of {len(terms):,} terms", CPU)
         rows = slice(self.max_lag, None)
         frequency = (run.usable(self.max_lag) & ~self.lacking(run)).double()
         response = held(run.values)[rows].T
         run = run.filled()
         windows = Lags(self.max_lag).windows(run)
         n_series = len(run.series)
-        target, position = links.T
+        position = links[:, 1]
         in_window = (self.max_lag - 1 - position // n_series) * n_series + position % n_series
-        single = response.new_zeros(len(links), *response.shape)
-        single[torch.arange(len(links)), target] = windows.T[in_window]
         return SharedDesign(
             terms=terms,
             links=links,
-            lags=torch.cat([single, self.lag_features(windows, run, rows)]),
+            link_columns=windows.T[in_window],
+            lags=self.lag_features(windows, run, rows),
             covariates=self.covariates(run, rows),
             response=response,
             frequency=frequency,
@@ -108,8 +108,10 @@ class Sharing:
         return torch.cat([own, *near, own.sum(1, keepdim=True) * self.shares(run, rows)])
 
     def covariates(self, run: Run, rows: RowIndex) -> Tensor:
-        """(covariates, series, n or 1), which for counts end with ones."""
+        """(covariates, series or 1, n or 1), which for counts end with ones."""
         columns = torch.tensor(list(self.layout(run).values()), dtype=torch.long).view(-1, len(run.series))
+        if (columns == columns[:, :1]).all():
+            columns = columns[:, :1]
         values = run.covariates[rows].T[columns]
         names = list(self.layout(run))
         means = values[[names.index(name) for name in self.compared]].nanmean(1, keepdim=True)

@@ -1,7 +1,6 @@
 """A score near one θ as a weighted linear regression, and that regression's fit on a support."""
 
 from dataclasses import dataclass, replace
-from functools import cached_property
 
 import torch
 from torch import Tensor
@@ -12,6 +11,7 @@ from torchsparse_ts.linalg.nested import Matrices
 from torchsparse_ts.linalg.picked import can_pick, picked_products
 from torchsparse_ts.linalg.rows import Rows, apply, place, take
 from torchsparse_ts.linalg.small import lower_inverse
+from torchsparse_ts.linalg.threads import cached
 
 # A column is left out if the columns before it explain all but this share of its sum of squares.
 DEPENDENT = 1e-10
@@ -38,11 +38,11 @@ class WeightedRows:
     frequency: Tensor
     precision: Tensor
 
-    @cached_property
+    @cached
     def n(self) -> Tensor:
         return self.frequency.sum(-1, keepdim=True)
 
-    @cached_property
+    @cached
     def weight(self) -> Tensor:
         return self.frequency * self.precision / self.n
 
@@ -63,7 +63,7 @@ class Linearised(WeightedRows):
     resolution: Tensor | None = None  # see `Design`
     moments: Moments | None = None
 
-    @cached_property
+    @cached
     def rounding(self) -> Tensor:
         """The least mean square that a residual is taken to have."""
         return rounding(self.response, self.weight)
@@ -108,13 +108,8 @@ class Linearised(WeightedRows):
                 instruments = self.instruments.columns(index).stored_if_small()
             gram = weighted_gram(instruments or columns, self.weight)
 
-        unit = gram.diagonal(dim1=-2, dim2=-1).rsqrt().nan_to_num(0.0, 0.0)
-        units = unit.unsqueeze(-1) * unit.unsqueeze(-2)
-        used = used & (unit > 0)
-        factor = torch.linalg.cholesky_ex(padded(gram * units, used, RIDGE)).L
-        used = used & (factor.diagonal(dim1=-2, dim2=-1).square() > DEPENDENT)
         matrix = gram if instruments is None else weighted_product(instruments, self.weight, columns)
-        inverse = torch.linalg.inv_ex(padded(matrix * units, used)).inverse * units * used.unsqueeze(-1)
+        inverse, used = inverted(matrix, gram, used)
 
         if within:
             # The columns that stay take over what the others explained, which needs no pass over the data.
@@ -147,7 +142,7 @@ class Regression:
     inverse: Matrices
     coef: Tensor
 
-    @cached_property
+    @cached
     def slopes(self) -> Rows:
         return self.columns.stored_if_small()
 
@@ -170,7 +165,7 @@ class Regression:
     def support(self) -> Tensor:
         return self.spread(self.used)
 
-    @cached_property
+    @cached
     def residual(self) -> Tensor:
         return self.model.response - self.combined(self.coef.unsqueeze(-2)).squeeze(-2)
 
@@ -185,19 +180,19 @@ class Regression:
             return picked_products(self.model.slopes.read(), self.index, maps)[0]
         return self.slopes.rowwise(lambda _, chunk: maps @ chunk.mT)
 
-    @cached_property
+    @cached
     def whitening(self) -> Tensor:
         """The lower triangle (..., k, k) that makes its weighted columns orthonormal, or zero."""
         factor = torch.linalg.cholesky_ex(padded(self.gram, self.used)).L
         return lower_inverse(factor) * self.used.unsqueeze(-2)
 
-    @cached_property
+    @cached
     def mean_square(self) -> Tensor:
         if self.mean_square_from_moments is not None:
             return self.mean_square_from_moments
         return torch.maximum(self.model.mean_square(self.error), self.model.rounding)
 
-    @cached_property
+    @cached
     def mean_square_from_moments(self) -> Tensor | None:
         """The mean square as the model's moments give it, if it has any and they leave enough digits."""
         moments = self.model.moments
@@ -209,20 +204,31 @@ class Regression:
         )
         return left if (left > CANCELLED * moments.squares).all() else None
 
-    @cached_property
+    @cached
     def error(self) -> Tensor:
         """The residual, with the size of any error that it does not show."""
         if self.model.resolution is None:
             return self.residual
         return (self.residual.square() + self.model.resolution).sqrt().copysign(self.residual)
 
-    @cached_property
+    @cached
     def covariances(self) -> dict[str, Tensor]:
         return {}
 
     @property
     def degrees_of_freedom(self) -> Tensor:
         return (self.model.n - self.used.sum(-1, keepdim=True)).clamp_min(1)
+
+
+def inverted(matrix: Tensor, gram: Tensor, used: Tensor) -> tuple[Tensor, Tensor]:
+    """The inverse of `matrix` on the `used` columns that are independent of those before, and their mask."""
+    unit = gram.diagonal(dim1=-2, dim2=-1).rsqrt().nan_to_num(0.0, 0.0)
+    units = unit.unsqueeze(-1) * unit.unsqueeze(-2)
+    used = used & (unit > 0)
+    factor = torch.linalg.cholesky_ex(padded(gram * units, used, RIDGE)).L
+    used = used & (factor.diagonal(dim1=-2, dim2=-1).square() > DEPENDENT)
+    inverse = torch.linalg.inv_ex(padded(matrix * units, used)).inverse
+    return inverse * units * used.unsqueeze(-1), used
 
 
 def rounding(values: Tensor, weight: Tensor) -> Tensor:

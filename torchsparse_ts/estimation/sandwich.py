@@ -33,7 +33,7 @@ def _covariance(fit: Regression, cov_type: str) -> Tensor:
     if cov_type == "hac" or fit.model.outputs > 1:
         influence = fit.instruments.rowwise(lambda *chunk: _influence(fit, *chunk), dim=-2)
         by_time = influence.unflatten(-2, (fit.model.outputs, -1)).sum(-3)
-        return _long_run(by_time, fit.used) if cov_type == "hac" else by_time.mT @ by_time
+        return clustered_by_time(by_time, fit.used, cov_type)
 
     def outer(span: slice, chunk: Tensor) -> Tensor:
         influence = _influence(fit, span, chunk)
@@ -42,8 +42,13 @@ def _covariance(fit: Regression, cov_type: str) -> Tensor:
     return fit.instruments.total(outer)
 
 
+def clustered_by_time(influence: Tensor, used: Tensor, cov_type: str) -> Tensor:
+    """The covariance (..., k, k) from the `influence` (..., n, k) of all rows of each time together."""
+    return _long_run(influence, used) if cov_type == "hac" else influence.mT @ influence
+
+
 def _hc3_in_place(fit: Regression, wanted: Tensor) -> Tensor:
-    """A background may keep a hundred terms, beside the few that are tested."""
+    """HC3 for the `wanted` slots alone: a background may keep a hundred terms beside the few tested."""
     k = wanted.shape[-1]
     slots = wanted.char().topk(max(1, int(wanted.sum(-1).max()))).indices
     chosen = one_hot(slots, k).double()

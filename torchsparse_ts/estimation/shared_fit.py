@@ -11,14 +11,14 @@ from torchsparse_ts.core.estimates import Estimates
 from torchsparse_ts.core.fit import Fit
 from torchsparse_ts.core.terms import Group, Terms
 from torchsparse_ts.core.within_runs import from_earlier_rows, run_means
-from torchsparse_ts.estimation.linearised import Linearised, Regression
+from torchsparse_ts.estimation.linearised import Linearised
 from torchsparse_ts.estimation.newton import descended
 from torchsparse_ts.estimation.objectives.endemic import PRIOR_COUNT, Endemic
+from torchsparse_ts.estimation.pooled import PooledRegression, SeriesColumns
 from torchsparse_ts.estimation.probe import Probe
-from torchsparse_ts.estimation.sandwich import covariance, variances
 from torchsparse_ts.estimation.select.automatic import cutoff_among
 from torchsparse_ts.estimation.variances.power_law import PowerLaw
-from torchsparse_ts.linalg.rows import Rows
+from torchsparse_ts.linalg.rows import Rows, apply
 
 LONGEST_LOG_STEP = 1.0
 # θ and the law's size are fitted in turn, until a round gains less deviance than this.
@@ -28,15 +28,17 @@ WEIGHTINGS = 2
 
 @dataclass(frozen=True, eq=False)
 class SharedDesign:
-    """The `response` and `frequency` (series, n), and a matrix of that shape for each of the `terms`.
+    """The `response` and `frequency` (series, n), and the columns of the `terms`, in this order.
 
-    The terms are the `lags`, which begin with the single `links`, and then the `covariates`. A link is a
-    target and a position among its lags. Each series has a level for each `run_index` (n,). Only counts have
-    an `exposure` (series, n). If the level `leaps`, the covariates hold that leap.
+    Each of the single `links` is a target and a position among its lags, and has one of the `link_columns`
+    (count, n). The `lags` are (m, series, n), and the `covariates` (q, series or 1, n). Each series has a
+    level for each `run_index` (n,). Only counts have an `exposure` (series, n). If the level `leaps`, the
+    covariates hold that leap.
     """
 
     terms: Terms
     links: Tensor
+    link_columns: Tensor
     lags: Tensor
     covariates: Tensor
     response: Tensor
@@ -57,7 +59,7 @@ class Known(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Solved:
-    """θ, the variance's `h`, and the `model` that is linearised there, with the series end to end.
+    """θ, the variance's `h`, and the `model` that is linearised there.
 
     `levels` (series, runs) multiply the background of counts, and add to the mean of other series. The rest
     are (series, n); `reach` is the change in the mean for a unit of covariate.
@@ -66,7 +68,7 @@ class Solved:
     theta: Tensor
     h: Tensor
     levels: Tensor
-    model: Linearised
+    model: PooledRegression
     mean: Tensor
     variance: Tensor
     reach: Tensor
@@ -77,12 +79,14 @@ class Solved:
 class SharedFit(Fit):
     """Every term is kept, and errors are clustered by time. They are NaN for a term that is not identified.
 
-    The `regression` lies one step beyond θ with no bounds, so that intervals hold at a bound too.
+    The `unbounded` estimate lies one step beyond θ, so that intervals hold at a bound too. Its `covariance`
+    is (p, p).
     """
 
     design: SharedDesign
     solved: Solved
-    regression: Regression
+    unbounded: Tensor
+    covariance: Tensor
 
     @classmethod
     def of(
@@ -93,17 +97,18 @@ class SharedFit(Fit):
         A fit with no season is no start for one with it: its background may have vanished for good.
         """
         solved = _measurements(design, known) if design.exposure is None else _counts(design, near, known)
-        regression = _unbounded(design, solved)
-        stderr = regression.spread(variances(regression, design.cov_type).sqrt())
+        regression = _with_odd_levels_free(solved)
+        covariance = regression.covariance(design.cov_type)
         # A panel that never varies says nothing about its noise.
         observed = design.response[design.frequency > 0]
         identified = regression.support & (observed != observed[0]).any()
         return cls(
             design=design,
             solved=solved,
-            regression=regression,
+            unbounded=_within_reach(regression.theta, solved.theta, design),
+            covariance=covariance,
             theta=solved.theta,
-            theta_stderr=stderr.where(identified, torch.nan),
+            theta_stderr=covariance.diagonal().sqrt().where(identified, torch.nan),
             active=solved.theta != 0,
             dantzig_theta=solved.theta,
             bound=torch.zeros_like(solved.theta),
@@ -121,37 +126,33 @@ class SharedFit(Fit):
         return self.design.exposure is not None
 
     def refitted(self, index: Tensor) -> Estimates:
-        return Estimates(self.regression.theta[index], self.theta_stderr[index])
+        return Estimates(self.unbounded[index], self.theta_stderr[index])
 
     def contrasts(self, weights: Any, method: str = "double") -> tuple[Tensor, Tensor]:
-        fit = self.regression
         weights = torch.as_tensor(weights)
-        unknown = ((weights != 0) & ~fit.support).any(1)
-        slots = weights[:, fit.index].masked_fill(unknown.unsqueeze(1), torch.nan)
-        return slots @ fit.coef, slots @ covariance(fit, self.design.cov_type) @ slots.T
+        unknown = ((weights != 0) & self.theta_stderr.isnan()).any(1, keepdim=True)
+        weights = weights.masked_fill(unknown, torch.nan)
+        return weights @ self.unbounded, weights @ self.covariance @ weights.T
 
     def probe_by_series(self) -> Probe:
         """For columns that differ by series. Each series is free to move the shared terms its own way."""
         model = self.solved.model
-        shape = self.design.response.shape
-        slopes = pad(model.slopes.read()[:, len(self.design.links) :], (0, 1), value=1.0).unflatten(0, shape)
-        model = Linearised(
-            Rows((slopes,)), model.response.view(shape), self.design.frequency, model.precision.view(shape)
-        )
-        return Probe.regressing(model, torch.ones(len(slopes), slopes.shape[-1], dtype=torch.bool))
+        slopes = pad(model.slopes.shared.mT, (0, 1), value=1.0)
+        apart = Linearised(Rows((slopes,)), model.response, model.frequency, model.precision)
+        return Probe.regressing(apart, torch.ones(len(slopes), slopes.shape[-1], dtype=torch.bool))
 
     def probe(self, without: Group | None = None) -> Probe:
         """For functions of time. Each time is one row, so that correlated series do not count many times."""
         model = self.solved.model
-        reach = self.solved.reach
-        pull = model.weight.view_as(reach) * reach
-        information = (pull * reach).sum(0)
-        columns = torch.cat([model.slopes.read().T, reach.flatten()[None], model.response[None]])
-        by_time = ((columns.unflatten(1, reach.shape) * pull).sum(1) / information).nan_to_num(0.0)
+        pull = model.weight * self.solved.reach
+        information = (pull * self.solved.reach).sum(0)
         used = (information > 0).double()
-        model = Linearised(Rows((by_time[:-1].T,)), by_time[-1], used, information.where(used > 0, 1.0))
+        share = (pull / information).nan_to_num(0.0)
+        slopes = torch.cat([model.slopes.by_time(share), used[None]])
+        response = (share * model.response).sum(0)
+        by_time = Linearised(Rows((slopes.T,)), response, used, information.where(used > 0, 1.0))
         terms = self.active & torch.from_numpy(self.terms.group != without)
-        return Probe.regressing(model, pad(terms, (0, 1), value=True))
+        return Probe.regressing(by_time, pad(terms, (0, 1), value=True))
 
     def outline(self, counts: Tensor) -> Probe:
         """Of the logarithm of the mean of `counts` (n, series), with no lags."""
@@ -170,8 +171,14 @@ def _counts(design: SharedDesign, near: SharedFit | None, known: Known | None) -
     if known is not None and known.levels is not None:
         levels = known.levels
     exposure = design.exposure * levels[:, design.run_index]
-    objective = Endemic.of(
-        design.links[:, 0], design.lags, design.covariates, exposure, response, design.frequency
+    objective = Endemic(
+        design.link_columns,
+        design.links[:, 0],
+        design.lags,
+        design.covariates,
+        exposure,
+        response,
+        design.frequency,
     )
     if known is not None:
         theta = known.theta
@@ -183,20 +190,18 @@ def _counts(design: SharedDesign, near: SharedFit | None, known: Known | None) -
         earlier = dict(zip(near.terms.name, near.theta.tolist(), strict=True))
         start = response.new_tensor([earlier.get(name, 0.0) for name in design.terms.name])
         theta, h, converged = _likeliest(objective, start, near.h)
-    mean = objective.mean(theta)
-    slopes = torch.cat([design.lags[: len(design.links)].flatten(1), objective.shared_slopes(theta)])
+    mean = objective.mean(theta).view_as(response)
+    slopes = objective.slopes(theta)
     variance = PowerLaw.variance(h, mean)
-    working_response = objective.response - mean + theta @ slopes
+    working_response = response - mean + slopes.times(theta)
     return Solved(
         theta=theta,
         h=h,
         levels=levels,
-        model=Linearised(
-            Rows((slopes.T,)), working_response, objective.frequency, 1 / variance, None, len(response)
-        ),
-        mean=mean.view_as(response),
-        variance=variance.view_as(response),
-        reach=objective.background(theta).view_as(response),
+        model=PooledRegression(slopes, working_response, design.frequency, 1 / variance),
+        mean=mean,
+        variance=variance,
+        reach=objective.background(theta),
         converged=converged,
     )
 
@@ -206,8 +211,8 @@ def _likeliest(objective: Endemic, theta: Tensor, h: Tensor | None) -> tuple[Ten
     every = torch.ones_like(theta, dtype=torch.bool)
     for _ in range(MAX_ROUNDS):
         mean = objective.mean(theta)
-        h = PowerLaw.best(objective.response, mean, objective.frequency, h)
-        objective = replace(objective, size=PowerLaw.size(h, mean))
+        h = PowerLaw.best(objective.response.flatten(), mean, objective.frequency.flatten(), h)
+        objective = replace(objective, size=PowerLaw.size(h, mean).view_as(objective.response))
         before = objective.deviance(objective.loss_at(theta, mean))
         found = descended(objective, theta, every, tolerance=SETTLED**0.5)
         theta = found.theta
@@ -219,73 +224,71 @@ def _likeliest(objective: Endemic, theta: Tensor, h: Tensor | None) -> tuple[Ten
 
 def _measurements(design: SharedDesign, known: Known | None) -> Solved:
     """By weighted least squares within runs, with instruments for the lags. h is each series' variance."""
-    response = design.response
     frequency = design.frequency
-    columns = torch.cat([design.lags, design.covariates, response[None]])
-    centres = run_means(columns, frequency, design.run_index)
-    within = (columns - centres[..., design.run_index]).flatten(1).T
-    features = within[:, :-1]
-    instruments = Rows((_instruments(design, features),))
+    columns = SeriesColumns.of(design.link_columns, design.links[:, 0], design.lags, design.covariates)
+    centres = replace(columns, values=run_means(columns.values, frequency.unsqueeze(1), design.run_index))
+    within = replace(columns, values=columns.values - centres.values[..., design.run_index])
+    levels = run_means(design.response, frequency, design.run_index)
+    response = design.response - levels[:, design.run_index]
+    instruments = _instruments(design, within)
     share = frequency / frequency.sum(1, keepdim=True)
-    residual = within[:, -1].view_as(response)
+    residual = response
     for _ in range(WEIGHTINGS):
         h = (residual.square() * share).sum(1, keepdim=True)
-        precision = (1 / h).nan_to_num(0.0, 0.0).expand_as(response).flatten()
-        model = Linearised(
-            Rows((features,)), within[:, -1], frequency.flatten(), precision, instruments, len(response)
-        )
-        fit = model.regress(torch.ones(features.shape[1], dtype=torch.bool))
-        residual = fit.residual.view_as(response)
-    theta = fit.theta if known is None else known.theta
+        precision = (1 / h).nan_to_num(0.0, 0.0).expand_as(response)
+        model = PooledRegression(within, response, frequency, precision, instruments)
+        residual = model.residual
+    theta = model.theta if known is None else known.theta
     h = h.masked_fill(h == 0, 1.0) if known is None else known.h
     return Solved(
         theta=theta,
         h=h,
-        levels=centres[-1] - torch.tensordot(theta, centres[:-1], 1),
+        levels=levels - centres.times(theta),
         model=model,
-        mean=response - (within[:, -1] - features @ theta).view_as(response),
+        mean=design.response - (response - within.times(theta)),
         variance=h.expand_as(response),
         reach=torch.ones_like(response),
         converged=True,
     )
 
 
-def _instruments(design: SharedDesign, features: Tensor) -> Tensor:
+def _instruments(design: SharedDesign, columns: SeriesColumns) -> SeriesColumns:
     """Each series has a level in each run, so its lags need instruments from earlier rows."""
-    used = design.frequency.flatten() > 0
+    used = design.frequency > 0
     n_runs = int(design.run_index.max()) + 1
-    stretch = (n_runs * torch.arange(len(design.response)).unsqueeze(1) + design.run_index).flatten()
-    lags, covariates = features[used].tensor_split([len(design.lags)], 1)
+    stretch = n_runs * torch.arange(len(used)).unsqueeze(1) + design.run_index
+    n_lags = columns.values.shape[1] - len(design.covariates)
+    lags, covariates = columns.values.tensor_split([n_lags], 1)
     if design.leaps:  # A leap that stayed in the lags would swamp what their instruments say of the dynamics.
-        lags = lags - covariates @ torch.linalg.lstsq(covariates, lags, driver="gelsd").solution
-    instruments = features.clone()
-    instruments[used, : len(design.lags)] = from_earlier_rows(lags, stretch[used])
-    return instruments
+        coef = torch.linalg.lstsq((covariates * used.unsqueeze(1)).mT, lags.mT, driver="gelsd").solution
+        lags = lags - coef.mT @ covariates
+    instruments = columns.values.clone()
+    instruments[:, :n_lags].mT[used] = from_earlier_rows(lags.mT[used], stretch[used])
+    return replace(columns, values=instruments)
 
 
-def _unbounded(design: SharedDesign, solved: Solved) -> Regression:
-    fit = _with_odd_levels_free(solved).regress(torch.ones_like(solved.theta, dtype=torch.bool))
+def _within_reach(unbounded: Tensor, theta: Tensor, design: SharedDesign) -> Tensor:
+    """The background of counts is the exponential of its terms, so a long step in them means nothing."""
     if design.exposure is None:
-        return fit
-    # The background is the exponential of its terms, so a long step in them means nothing.
-    step = fit.coef - solved.theta[fit.index]
-    is_logarithm = fit.index >= len(design.lags)
-    return replace(fit, coef=fit.coef - step * (is_logarithm & (step.abs() > LONGEST_LOG_STEP)))
+        return unbounded
+    is_logarithm = torch.arange(len(theta)) >= len(theta) - len(design.covariates)
+    return theta.where(is_logarithm & ((unbounded - theta).abs() > LONGEST_LOG_STEP), unbounded)
 
 
-def _with_odd_levels_free(solved: Solved) -> Linearised:
+def _with_odd_levels_free(solved: Solved) -> PooledRegression:
     """A missed link or a poor exposure moves a series' level, which its own lags would stand in for."""
     model = solved.model
     reach = solved.reach
-    pull = model.weight.view_as(reach) * reach
+    pull = model.weight * reach
     information = (pull * reach).sum(1)
-    residual = (model.response - model.slopes.times(solved.theta)).view_as(reach)
-    z = ((pull * residual).sum(1).abs() * (model.n / information).sqrt()).nan_to_num(0.0)
+    residual = model.response - model.slopes.times(solved.theta)
+    z = ((pull * residual).sum(1).abs() / information.sqrt()).nan_to_num(0.0)
     odd = z > cutoff_among(z.new_tensor(len(reach)))
     odd[z.argmin()] = False  # One series must set the common level.
     if not odd.any():
         return model
-    columns = torch.cat([model.slopes.read().T, model.response[None]]).unflatten(1, reach.shape)
-    levels = ((columns * pull).sum(-1) / information).where(odd, 0.0)
-    columns = columns.addcmul_(levels.unsqueeze(-1), reach, value=-1).flatten(1)
-    return replace(model, slopes=Rows((columns[:-1].T,)), response=columns[-1])
+    share = (pull / information.unsqueeze(1)).where(odd.unsqueeze(1), 0.0)
+    values = model.slopes.values
+    values = values.addcmul(apply(values, share).unsqueeze(2), reach.unsqueeze(1), value=-1)
+    response = model.response - (model.response * share).sum(1, keepdim=True) * reach
+    return replace(model, slopes=replace(model.slopes, values=values), response=response)

@@ -45,7 +45,7 @@ class SharedSquares:
         is_kept = support.any(0)
         common = columns[is_kept]
         if model.moments:
-            overlap = model.moments.gram[..., is_kept, :].reshape(-1, len(common), len(columns)).mean(0)
+            overlap = model.moments.gram.reshape(-1, len(columns), len(columns))[:, is_kept].mean(0)
         else:
             overlap = product(common * model.weight.reshape(-1, slopes.n_rows).mean(0), columns.T)
         gram = overlap[:, is_kept]

@@ -2,7 +2,6 @@
 
 import math
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Protocol, cast
 
 import torch
@@ -23,6 +22,7 @@ from torchsparse_ts.linalg.rows import (
     sparse_product,
     take,
 )
+from torchsparse_ts.linalg.threads import cached
 
 # Up to this size a matrix costs no more than one working set, so each problem may have its own.
 TINY = 48
@@ -51,7 +51,7 @@ class Symmetric(Matrix, Protocol):
 class Dense:
     values: Matrices
 
-    @cached_property
+    @cached
     def scales(self) -> Tensor:
         """Factors (..., 2, p) for the rows and the columns, which bring the entries near 1."""
         return equilibrate(self.values)
@@ -70,7 +70,7 @@ class Dense:
     def whole_rows(self, rows: Tensor) -> Tensor:
         return Rows((self.values.mT,)).columns(rows).read().mT
 
-    @cached_property
+    @cached
     def _is_symmetric(self) -> bool:
         return torch.equal(self.values, self.values.mT)
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import partial
 
 import numpy as np
 import torch
@@ -13,6 +13,7 @@ from torchsparse_ts.linalg.checks import broadcast
 from torchsparse_ts.linalg.devices import CPU, free_numbers
 from torchsparse_ts.linalg.kernels import LARGE, empty, product
 from torchsparse_ts.linalg.nested import Sources
+from torchsparse_ts.linalg.threads import cached
 
 # Numbers in one chunk: large enough for efficient products, small beside any data that need chunks.
 CHUNK_ELEMENTS = 2**22
@@ -118,7 +119,7 @@ class Rows:
     def n_rows(self) -> int:
         return self.sources[0].shape[-2]
 
-    @cached_property
+    @cached
     def first(self) -> Tensor:
         """One row, which shows the batch shape, the width, the dtype and the device."""
         return self.read(slice(0, 1))
@@ -140,7 +141,7 @@ class Rows:
     def read(self, span: slice = slice(None)) -> Tensor:
         return self.build(*(part if part.shape[-2] == 1 else part[..., span, :] for part in self.sources))
 
-    @cached_property
+    @cached
     def chunk_length(self) -> int:
         widest = max(1, self.first.numel(), *(part[..., :1, :].numel() for part in self.sources))
         length = max(1, CACHED_ELEMENTS // widest, min(LEAST_ROWS, CHUNK_ELEMENTS // widest))

@@ -5,7 +5,9 @@ import time
 from collections import deque
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from typing import TypeVar
+from contextlib import nullcontext
+from functools import cached_property
+from typing import Any, TypeVar
 
 import torch
 
@@ -22,6 +24,14 @@ MOST_WORKERS = 4
 # Each worker repeats the calls of a whole batch, which pays from so many targets × rows × terms on.
 WORKER_WORK = 2**25
 _this_thread = threading.local()
+
+
+class cached(cached_property[Found]):
+    """For objects that workers use. Python 3.11 would compute a property for one object at a time."""
+
+    def __init__(self, function: Callable[[Any], Found]) -> None:
+        super().__init__(function)
+        self.lock = nullcontext()
 
 
 def is_alone() -> bool:

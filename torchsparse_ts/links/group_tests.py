@@ -6,7 +6,7 @@ any rhythm that the group and the residuals share by chance.
 """
 
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 import torch
@@ -22,7 +22,7 @@ from torchsparse_ts.linalg.nested import changed
 from torchsparse_ts.linalg.picked import squared_lengths
 from torchsparse_ts.linalg.rows import STORED_ELEMENTS, Rows, apply, take, working_numbers
 from torchsparse_ts.linalg.small import whitening
-from torchsparse_ts.linalg.threads import on_threads
+from torchsparse_ts.linalg.threads import cached, on_threads
 
 SPANNED = 1e-9  # A column of which the others leave less than this share is not tested.
 # Above this p-value the classical F stands alone. The others cost far more, and could only raise it further.
@@ -31,24 +31,44 @@ P_VALUE_WORK = 2000  # one takes as long as this many multiplications in a matri
 
 
 @dataclass(frozen=True, eq=False)
+class Groups:
+    """m groups of g `columns` (p, n), at the `index` (d or 1, m, g), in which −1 is no column."""
+
+    columns: Tensor
+    index: Tensor
+
+    @cached_property
+    def values(self) -> Tensor:
+        """(d or 1, m, g, n)."""
+        return self.columns[self.index.contiguous()]
+
+    def grams(self, weight: Tensor) -> Tensor:
+        """(d, m, g, g), under each target's `weight` (d, n). Targets share the products of small groups."""
+        g = self.index.shape[2]
+        if len(self.index) > 1 or g > len(weight) or g * self.values.numel() > STORED_ELEMENTS:
+            return weighted_gram(Rows((self.values.mT,)), weight.unsqueeze(1))
+        return product(weight, self._products.T).unflatten(1, (-1, g, g))
+
+    @cached_property
+    def _products(self) -> Tensor:
+        return (self.values[0].unsqueeze(1) * self.values[0].unsqueeze(2)).flatten(0, 2)
+
+
+@dataclass(frozen=True, eq=False)
 class Added:
     """What each of m groups of g columns adds to the controls outside it, for each of d targets.
 
-    Column j stands for the unit vector `outside`[j] × the column + `inside`[j] @ the controls' orthonormal
-    basis, weighted. Those have the `gram` (d, m, g, g), and the `score` (d, m, g) against the response.
+    A column stands for a vector of unit length: `scale` × (the weighted column if it `is_new`, plus `inside`
+    @ the controls' orthonormal basis). Those have the `gram` (d, m, g, g), and the `score` (d, m, g) against
+    the response. `coef` solves the two. The scale is 0 for a column that adds nothing.
     """
 
-    outside: Tensor
+    scale: Tensor
     inside: Tensor
-    is_control: Tensor
-    used: Tensor
+    is_new: Tensor
     gram: Tensor
     score: Tensor
-
-    def only(self, groups: Tensor) -> "Added":
-        """The `groups` (d, c) of each target."""
-        targets = torch.arange(len(groups), device=groups.device).unsqueeze(1)
-        return changed(self, lambda part, _: part[targets, groups])
+    coef: Tensor
 
 
 @dataclass(frozen=True, eq=False)
@@ -59,114 +79,122 @@ class Controlled:
     controls: Tensor
     root: Tensor
 
-    @cached_property
+    @cached
     def weight(self) -> Tensor:
         return self.root.square()
 
-    @cached_property
+    @cached
     def change(self) -> Tensor:
         """(d, k, k), a lower triangle that makes the weighted controls orthonormal or zero."""
         gram = weighted_gram(Rows((self.controls.mT,)), self.weight)
         return whitening(gram, gram.diagonal(dim1=1, dim2=2), SPANNED)[0]
 
-    @cached_property
+    @cached
     def effects(self) -> Tensor:
         return apply(self.change, apply(self.controls, self.weight * self.response))
 
-    @cached_property
+    @cached
     def residual(self) -> Tensor:
         return self.root * (self.response - apply(self.controls.mT, apply(self.change.mT, self.effects)))
 
-    @cached_property
+    @cached
     def freedom(self) -> Tensor:
         return (self.root > 0).sum(1, keepdim=True) - self.change.any(2).sum(1, keepdim=True)
 
-    @cached_property
+    @cached
     def left_out(self) -> Tensor:
         typical = self.residual.norm(dim=1, keepdim=True) / self.freedom.clamp_min(1).sqrt()
         return left_out(self.residual, self.weight * squared_lengths(self.change, self.controls), typical)
 
-    def tests(
-        self, columns: Tensor, slot: Tensor, groups: Tensor, doubtful: Tensor | float = DOUBTFUL
-    ) -> Tensor:
-        """F and its two degrees of freedom, (d, m, 3), for `groups` (d or 1, m, g) of `columns` (p, n).
+    def tests(self, groups: Groups, slot: Tensor, doubtful: Tensor | float = DOUBTFUL) -> Tensor:
+        """F and its two degrees of freedom, (d, m, 3), for each of the `groups`.
 
-        −1 is no column. One that is among the controls has its place there in `slot` (d, p), and the others
-        have −1. A classical p-value that is not below `doubtful` (d, m) stands alone.
+        A column that is among the controls has its place there in `slot` (d, p), and the others have −1. A
+        classical p-value that is not below `doubtful` (d, m) stands alone.
         """
-        grouped = columns[groups]
-        added = self._added(
-            grouped, take(slot, groups.flatten(1).clamp_min(0)).unflatten(1, groups.shape[1:]), groups >= 0
-        )
-        count = added.used.sum(-1)
-        freedom = (self.freedom - (added.used & ~added.is_control).sum(-1)).clamp_min(1)
-        shares = _solved(added.gram, added.score) * added.score
+        added = self._added(groups, slot)
+        used = added.scale > 0
+        count = used.sum(-1)
+        freedom = (self.freedom - (used & added.is_new).sum(-1)).clamp_min(1)
+        shares = added.coef * added.score
         squares = self.residual.square().sum(1, keepdim=True)
-        left = (squares - (shares * ~added.is_control).sum(-1)).clamp_min(SPANNED * squares)
+        left = (squares - (shares * added.is_new).sum(-1)).clamp_min(SPANNED * squares)
         wald = shares.sum(-1) * freedom / left
 
         needs_all = rough_p_value(wald.clamp_min(0), count.double(), freedom.double()) < doubtful
-        is_doubtful, order = needs_all.char().topk(int(needs_all.sum(1).max()))
-        targets = torch.arange(len(order), device=order.device).unsqueeze(1)
-        at_once = max(1, 4 * working_numbers(order.device) // (self.root.numel() * groups.shape[2]))
+        # Groups with a control cost more, and go together.
+        rank = needs_all * (1 + (used & ~added.is_new).any(-1))
+        is_doubtful, order = rank.topk(int(needs_all.sum(1).max()))
+        at_once = max(1, 2 * working_numbers(order.device) // (self.root.numel() * used.shape[2]))
         for start in range(0, order.shape[1], at_once):
             some = order[:, start : start + at_once]
-            own = grouped.expand(len(some), -1, -1, -1)[targets, some]
-            robust = self._robust(added.only(some), own)
+            robust = self._robust(*changed((added, groups.values), partial(_only, some)))
             robust = robust.where(is_doubtful[:, start : start + at_once].bool(), torch.inf)
             wald = wald.scatter(1, some, wald.gather(1, some).minimum(robust))
         return torch.stack([wald.clamp_min(0) / count, count, freedom], -1)
 
-    def _added(self, grouped: Tensor, slot: Tensor, present: Tensor) -> Added:
-        """From sums over the rows alone. `grouped` holds the columns, (d or 1, m, g, n)."""
+    def _added(self, groups: Groups, slot: Tensor) -> Added:
+        """From sums over the rows alone."""
+        shape = groups.index.shape[1:]
+        index = groups.index.flatten(1)
+        place = take(slot, index.clamp_min(0))
+        is_control = (index >= 0) & (place >= 0)
+        is_new = (index >= 0) & (place < 0)
+        crossed, against_residual = self._crossed(groups.values.flatten(1, 2))
+        # A new column loses its fit on the controls. A control becomes its dual vector, which is what all
+        # the other controls leave of it.
+        crossed *= -1.0 * is_new.unsqueeze(1)
+        crossed.scatter_add_(1, place.clamp_min(0).unsqueeze(1), is_control.unsqueeze(1).double())
+        inside = product(crossed.mT, self.change.mT)
+        score = torch.where(is_control, apply(inside, self.effects), against_residual).unflatten(1, shape)
+        inside, is_new, is_control = (part.unflatten(1, shape) for part in (inside, is_new, is_control))
+
+        raw = groups.grams(self.weight)
+        inner = inside @ inside.mT
+        gram = torch.where(_both(is_new), raw - inner, inner * _both(is_control))
+        squares = gram.diagonal(dim1=-2, dim2=-1)
+        used = squares > SPANNED * raw.diagonal(dim1=-2, dim2=-1) * is_new
+        scale = torch.where(used, squares.rsqrt(), 0.0)
+        gram = padded(gram.mul_(scale.unsqueeze(-1)).mul_(scale.unsqueeze(-2)), used, SPANNED)
+        score = score * scale
+        return Added(scale, inside, is_new, gram, score, _solved(gram, score))
+
+    def _crossed(self, columns: Tensor) -> tuple[Tensor, Tensor]:
+        """The weighted products of `columns` (d or 1, c, n) with the controls (d, k, c) and the residual."""
         d, k, n = self.controls.shape
         vectors = empty((d, k + 1, n), self.controls)
         torch.mul(self.controls, self.weight.unsqueeze(1), out=vectors[:, :k])
         vectors[:, k] = self.root * self.residual
-        flat = grouped.flatten(1, 2)
-        if len(flat) == 1:
-            crossed = product(vectors.flatten(0, 1), flat[0].T).unflatten(0, (d, k + 1))
+        if len(columns) == 1:
+            crossed = product(vectors.flatten(0, 1), columns[0].T).unflatten(0, (d, k + 1))
         else:
-            crossed = vectors @ flat.mT
-        overlap = (crossed[:, :k].mT @ self.change.mT).unflatten(1, grouped.shape[1:3])
-        against_residual = crossed[:, k].unflatten(1, grouped.shape[1:3])
-        raw = _grams(grouped, self.weight)
-        is_control = present & (slot >= 0)
-        # The dual vector of a control is what all the other controls leave of it.
-        dual = take(self.change, slot.flatten(1).clamp_min(0).unsqueeze(1)).mT.unflatten(1, slot.shape[1:])
-        dual = dual * is_control.unsqueeze(-1)
-        is_new = present & ~is_control
-        gram = (raw - overlap @ overlap.mT) * (is_new.unsqueeze(-1) & is_new.unsqueeze(-2)) + dual @ dual.mT
-        score = torch.where(is_control, (dual * self.effects[:, None, None]).sum(-1), against_residual)
-        squares = gram.diagonal(dim1=-2, dim2=-1)
-        used = squares > SPANNED * raw.diagonal(dim1=-2, dim2=-1) * is_new
-        unit = torch.where(used, squares.rsqrt(), 0.0)
-        return Added(
-            outside=unit * is_new,
-            inside=(dual - overlap * is_new.unsqueeze(-1)) * unit.unsqueeze(-1),
-            is_control=is_control & used,
-            used=used,
-            gram=padded(gram * unit.unsqueeze(-1) * unit.unsqueeze(-2), used, SPANNED),
-            score=score * unit,
-        )
+            crossed = vectors @ columns.mT
+        return crossed[:, :k], crossed[:, k]
 
-    def _robust(self, added: Added, grouped: Tensor) -> Tensor:
-        """The lesser of the sandwich's and the shifts' Wald statistics."""
-        vectors = product(added.inside.flatten(1, 2) @ self.change, self.controls).view_as(grouped)
-        vectors.addcmul_(grouped, added.outside.unsqueeze(-1)).mul_(self.root[:, None, None])
+    def _robust(self, added: Added, columns: Tensor) -> Tensor:
+        """The lesser of the sandwich's and the shifts' Wald statistics, for `columns` (d, m, g, n)."""
+        scale = added.scale.unsqueeze(-1)
+        on_controls = (added.inside * scale).flatten(1, 2) @ self.change
+        vectors = product(on_controls, self.controls).view_as(columns)
+        vectors.addcmul_(columns, scale * added.is_new.unsqueeze(-1)).mul_(self.root[:, None, None])
 
         def wald(rows: Tensor) -> Tensor:
-            covariance = padded(product(rows, rows.mT), added.used)
+            covariance = padded(product(rows, rows.mT), added.scale > 0)
             return (_solved(covariance, added.score) * added.score).sum(-1).nan_to_num(torch.inf)
 
         # By Parseval's identity, the covariance over all shifts is a sum over frequencies.
-        in_fit = _solved(added.gram, added.score) * added.is_control
         waves = self._transformed(vectors)
-        on_parts = in_fit.unsqueeze(-2) @ torch.view_as_real(waves).flatten(-2)
-        without_group = torch.view_as_complex(on_parts.unflatten(-1, (-1, 2))).add_(self._residual_waves)
-        waves = torch.view_as_real(waves.mul_(without_group)).flatten(-2)
+        waves = torch.view_as_real(waves.mul_(self._waves_without(added, waves))).flatten(-2)
         n_products = self._n_shifts * (self.root > 0).sum(1, keepdim=True)
         return (wald(waves) * n_products / 2).minimum(wald(vectors.mul_(self.left_out[:, None, None])))
+
+    def _waves_without(self, added: Added, waves: Tensor) -> Tensor:
+        """The transform of the residual of a fit without each group, whose vectors have these `waves`."""
+        in_fit = added.coef * ~added.is_new
+        if in_fit.is_cpu and not in_fit.any():
+            return self._residual_waves
+        parts = in_fit.unsqueeze(-2) @ torch.view_as_real(waves).flatten(-2)
+        return torch.view_as_complex(parts.unflatten(-1, (-1, 2))).add_(self._residual_waves)
 
     @property
     def _n_shifts(self) -> int:
@@ -175,18 +203,19 @@ class Controlled:
     def _transformed(self, vectors: Tensor) -> Tensor:
         return torch.fft.rfft(vectors, self._n_shifts)
 
-    @cached_property
+    @cached
     def _residual_waves(self) -> Tensor:
         return self._transformed(self.residual)[:, None, None]
 
 
-def _grams(grouped: Tensor, weight: Tensor) -> Tensor:
-    """Of each group under each target's weights. Targets that share small groups share their products."""
-    g = grouped.shape[2]
-    if len(grouped) > 1 or g > len(weight) or g * grouped.numel() > STORED_ELEMENTS:
-        return weighted_gram(Rows((grouped.mT,)), weight.unsqueeze(1))
-    products = grouped[0].unsqueeze(1) * grouped[0].unsqueeze(2)
-    return product(weight, products.flatten(0, 2).T).unflatten(1, (-1, g, g))
+def _only(groups: Tensor, values: Tensor, _: int) -> Tensor:
+    """Of `values` (d or 1, m, ...), the `groups` (d, c) of each target."""
+    first = values.shape[1] * torch.arange(len(values), device=groups.device).unsqueeze(1)
+    return values.flatten(0, 1).index_select(0, (first + groups).flatten()).unflatten(0, groups.shape)
+
+
+def _both(mask: Tensor) -> Tensor:
+    return mask.unsqueeze(-1) & mask.unsqueeze(-2)
 
 
 def p_values(tests: Tensor) -> np.ndarray:

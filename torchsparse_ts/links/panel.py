@@ -1,6 +1,6 @@
 """The regressions behind the tests of links: each series on its own past and on selected others."""
 
-from collections.abc import Iterator
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -15,13 +15,15 @@ from torchsparse_ts.core.terms import Group
 from torchsparse_ts.core.within_runs import run_means
 from torchsparse_ts.estimation.design_fit import DesignFit
 from torchsparse_ts.linalg.checks import require_memory
+from torchsparse_ts.linalg.devices import CPU
 from torchsparse_ts.linalg.filters import exponential_means
 from torchsparse_ts.linalg.kernels import empty
 from torchsparse_ts.linalg.matrix import weighted_gram
 from torchsparse_ts.linalg.nested import moved
 from torchsparse_ts.linalg.rows import Rows, apply, working_numbers
 from torchsparse_ts.linalg.small import whitening
-from torchsparse_ts.links.group_tests import DOUBTFUL, SPANNED, Controlled
+from torchsparse_ts.linalg.threads import Found, Part, side_by_side
+from torchsparse_ts.links.group_tests import DOUBTFUL, SPANNED, Controlled, Groups
 from torchsparse_ts.links.own_past import echoes, running_means, slow_waves
 
 # A row's weight follows a running mean of the residuals' size, which this share of their mean keeps from
@@ -128,22 +130,32 @@ class Panel:
     def parts(self) -> list[tuple[slice, Tensor]]:
         """Spans of so few targets that their regressions stay in cache, each with its `own_past`."""
         width = self.means.shape[1] + len(self.waves) + int((self.own | self.selected).sum(1).max())
-        step = max(1, 4 * working_numbers(self.device) // (max(1, width) * self.responses.shape[1]))
+        step = max(
+            1,
+            4 * working_numbers(self.device) // (max(1, width) * self.responses.shape[1]),
+        )
         spans = [slice(start, start + step) for start in range(0, len(self.responses), step)]
-        return [(span, self._own_past(span)) for span in spans]
+        return list(zip(spans, self.mapped(self._own_past, spans), strict=True))
 
-    def regressions(self, selected: Tensor) -> Iterator[tuple[slice, Controlled, Tensor]]:
-        """On the own past and the `selected` (d, p) columns; and each column's place there, or −1."""
-        for span, past in self.parts:
+    def regressed(self, selected: Tensor, work: Callable[[slice, Controlled, Tensor], Tensor]) -> Tensor:
+        """`work` on each part's regressions on the own past and the `selected` (d, p) columns, joined.
+
+        It is given the span of targets, their regressions, and each column's place in those, or −1.
+        """
+
+        def on_part(part: tuple[slice, Tensor]) -> Tensor:
+            span, past = part
             # Of dependent columns the first stays, so no other series takes the place of the own past.
             controls, slot = self.beside(past, 2 * self.own[span] + (selected[span] | self.own[span]))
             root = self.weights[span].sqrt()
             residual = Controlled(self.responses[span], controls, root).residual
-            yield (
-                span,
-                Controlled(self.responses[span], controls, root / _recent_size(residual, root > 0)),
-                slot,
-            )
+            root = root / _recent_size(residual, root > 0)
+            return work(span, Controlled(self.responses[span], controls, root), slot)
+
+        return torch.cat(self.mapped(on_part, self.parts)).cpu()
+
+    def mapped(self, work: Callable[[Part], Found], parts: list[Part]) -> list[Found]:
+        return side_by_side(work, parts) if self.device == CPU else list(map(work, parts))
 
     def beside(self, past: Tensor, rank: Tensor) -> tuple[Tensor, Tensor]:
         """The `past` and then the columns of positive `rank` (d, p), highest first; and their places."""
@@ -162,21 +174,18 @@ class Panel:
 
     def source_tests(self, groups: Tensor) -> Tensor:
         """F and its degrees of freedom (target, source, 3), for each source's `groups` (d, g) of columns."""
-        groups = groups.to(self.device)
+        sources = Groups(self.columns, groups[None].to(self.device))
         doubtful = DOUBTFUL * (1 - torch.eye(len(groups), device=self.device))
-        found = [
-            fit.tests(self.columns, slot, groups[None], doubtful[span])
-            for span, fit, slot in self.regressions(self.selected)
-        ]
-        return torch.cat(found).cpu()
+        return self.regressed(self.selected, lambda span, fit, slot: fit.tests(sources, slot, doubtful[span]))
 
     def term_tests(self, wanted: Tensor) -> Tensor:
         """The same (count, 3) for each column that `wanted` (d, p) marks, alone."""
+        if not wanted.any():
+            return torch.zeros(0, 3, dtype=torch.float64)
         wanted = wanted.to(self.device)
-        found = [self.responses.new_zeros(0, 3)]
-        for span, fit, slot in self.regressions(self.selected) if wanted.any() else ():
-            found.append(single_tests(fit, self.columns, slot, wanted[span]))
-        return torch.cat(found).cpu()
+        return self.regressed(
+            self.selected, lambda span, fit, slot: single_tests(fit, self.columns, slot, wanted[span])
+        )
 
     def _own_past(self, span: slice) -> Tensor:
         """(targets, k, n): a constant, any slow waves, the running means and the echoes."""
@@ -207,7 +216,7 @@ def single_tests(fit: Controlled, columns: Tensor, slot: Tensor, wanted: Tensor)
     """(count, 3): the test of each column that `wanted` (d, p) marks, in the order of that mask."""
     order = wanted.char().argsort(dim=1, descending=True, stable=True)[:, : max(1, int(wanted.sum(1).max()))]
     filled = wanted.gather(1, order)
-    return fit.tests(columns, slot, order.where(filled, -1).unsqueeze(-1))[filled]
+    return fit.tests(Groups(columns, order.where(filled, -1).unsqueeze(-1)), slot)[filled]
 
 
 def _recent_size(residual: Tensor, used: Tensor) -> Tensor:

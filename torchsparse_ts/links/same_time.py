@@ -69,7 +69,7 @@ def causal_order(near: list[list[int]], cost: Cost) -> list[Parents]:
     the order of the user's columns plays no part.
     """
     explained = [cost(series, frozenset()) - cost(series, frozenset(own)) for series, own in enumerate(near)]
-    start = np.argsort(explained).tolist()
+    start = np.argsort(np.round(np.divide(explained, TIED)), stable=True).tolist()
     found = [_improved(order, near, cost) for order in (start, start[::-1])]
     return min(found, key=lambda parents: _total(parents, cost))
 

@@ -66,13 +66,12 @@ class SharedResult(LagResult):
         """Of the covariates that differ by series and in time."""
         require_alpha(alpha)
         design = self.estimate.design
-        terms = design.terms[np.arange(len(design.terms)) >= len(design.lags)]
+        terms = design.terms[np.arange(len(design.terms)) >= len(design.links) + len(design.lags)]
         given = np.flatnonzero(terms.group == Group.EXOG)
         found = Effects(*torch.zeros(3, 0))
         if len(given):
-            found = two_way_effects(
-                design.response, design.covariates[given], design.frequency, design.exposure
-            )
+            covariates = design.covariates[given].expand(-1, *design.response.shape)
+            found = two_way_effects(design.response, covariates, design.frequency, design.exposure)
         estimate, stderr, freedom = (part.numpy() for part in found)
         margin = stats.t.isf(alpha / 2, freedom) * stderr
         columns = {

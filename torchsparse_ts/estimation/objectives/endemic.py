@@ -9,6 +9,7 @@ from torch.nn.functional import pad
 
 from torchsparse_ts.core.design import Bounds
 from torchsparse_ts.estimation.objectives.objective import Objective
+from torchsparse_ts.estimation.pooled import SeriesColumns
 from torchsparse_ts.linalg.matrix import weighted_gram
 from torchsparse_ts.linalg.rows import Rows
 
@@ -17,7 +18,7 @@ PRIOR_COUNT = 0.5  # spread over all rows and put down to the background, which 
 LEAST_MEAN = 1e-6
 
 
-def count_loss(response: Tensor, mean: Tensor, size: Tensor) -> Tensor:
+def count_loss(response: Tensor, mean: Tensor, size: Tensor | float) -> Tensor:
     """What depends on the mean in minus the negative binomial's log probability."""
     return (size + response) * (mean / size).log1p() - torch.xlogy(response, mean)
 
@@ -26,9 +27,9 @@ def count_loss(response: Tensor, mean: Tensor, size: Tensor) -> Tensor:
 class Endemic(Objective):
     """Negative binomial regression with mean aᵀx + exposure × exp(bᵀz), where θ = (a, b) and a ≥ 0.
 
-    The series lie end to end in n rows. x begins with the `links` (count, times), each of which acts on one
-    of its `targets` (count,) alone, and goes on with the `lags` (m, n). The `covariates` z are (q, n), and
-    end with ones. The law has the `size` (n,).
+    Rows are (series, n). x begins with the `links` (count, n), each of which acts on one of its `targets`
+    (count,) alone, and goes on with the `lags` (m, series, n). The `covariates` z are (q, series or 1, n),
+    and end with ones. The law has the `size`, which at first is 1.
     """
 
     links: Tensor
@@ -38,40 +39,20 @@ class Endemic(Objective):
     exposure: Tensor
     response: Tensor
     frequency: Tensor
-    size: Tensor
-    bounds: Bounds
+    size: Tensor | float = 1.0
 
-    @classmethod
-    def of(
-        cls,
-        targets: Tensor,
-        lags: Tensor,
-        covariates: Tensor,
-        exposure: Tensor,
-        response: Tensor,
-        frequency: Tensor,
-    ) -> "Endemic":
-        """From rows (..., series, times), whose `lags` begin with the links. The law is geometric."""
-        upper = lags.new_full((len(lags) + len(covariates),), torch.inf)
+    @cached_property
+    def bounds(self) -> Bounds:  # type: ignore[override]
+        upper = self.lags.new_full((len(self.links) + len(self.lags) + len(self.covariates),), torch.inf)
         lower = -upper
-        lower[: len(lags)] = 0.0
-        return cls(
-            links=lags[torch.arange(len(targets)), targets],
-            targets=targets,
-            lags=lags[len(targets) :].flatten(1),
-            covariates=covariates.flatten(1),
-            exposure=exposure.flatten(),
-            response=response.flatten(),
-            frequency=frequency.flatten(),
-            size=lags.new_ones(1),
-            bounds=(lower, upper),
-        )
+        lower[: -len(self.covariates)] = 0.0
+        return lower, upper
 
     def start(self) -> Tensor:
         """Lags and background explain half of the counts each."""
-        half = (self.frequency @ self.response).clamp_min(1) / 2
-        on_lags = (half / len(self.lags) / (self.lags @ self.frequency)).nan_to_num(0.0, 0.0)
-        level = (half / (self.frequency @ self.exposure)).log()
+        half = (self.frequency * self.response).sum().clamp_min(1) / 2
+        on_lags = (half / len(self.lags) / torch.tensordot(self.lags, self.frequency)).nan_to_num(0.0, 0.0)
+        level = (half / (self.frequency * self.exposure).sum()).log()
         others = pad(level[None], (len(self.covariates) - 1, 0))
         return torch.cat([on_lags.new_zeros(len(self.links)), on_lags.clamp_max(1), others])
 
@@ -79,53 +60,41 @@ class Endemic(Objective):
         return self.exposure * self._log_background(theta).exp()
 
     def mean(self, theta: Tensor) -> Tensor:
+        """With the series end to end."""
         least = LEAST_MEAN * self.response.mean().clamp_min(LEAST_MEAN)
         on_links, on_lags, _ = theta.split([len(self.links), len(self.lags), len(self.covariates)])
-        mean = on_lags @ self.lags + self.background(theta)
-        self._by_series(mean).index_add_(0, self.targets, on_links.unsqueeze(1) * self.links)
-        return mean.clamp_min(least)
+        mean = torch.tensordot(on_lags, self.lags, 1) + self.background(theta)
+        mean.index_add_(0, self.targets, on_links.unsqueeze(1) * self.links)
+        return mean.clamp_min(least).flatten()
 
-    def shared_slopes(self, theta: Tensor) -> Tensor:
-        """∂mean/∂θ, (m + q, n), of all terms but the links."""
-        return torch.cat([self.lags, self.covariates * self.background(theta)])
+    def slopes(self, theta: Tensor) -> SeriesColumns:
+        """∂mean/∂θ."""
+        columns = SeriesColumns.of(self.links, self.targets, self.lags, self.covariates)
+        columns.values[:, -len(self.covariates) :] *= self.background(theta).unsqueeze(1)
+        return columns
 
     def loss_at(self, theta: Tensor, mean: Tensor) -> Tensor:
-        loss = self.frequency @ count_loss(self.response, mean, self.size)
-        return (loss - self._prior @ self._log_background(theta))[None]
+        losses = self.frequency * count_loss(self.response, mean.view_as(self.response), self.size)
+        return (losses.sum() - (self._prior * self._log_background(theta)).sum())[None]
 
     def normal_equations(self, theta: Tensor, mean: Tensor, index: Tensor) -> tuple[Tensor, Tensor]:
+        mean = mean.view_as(self.response)
         weight = self.frequency / (mean + mean.square() / self.size)
-        # With the residual as a last column, one matrix of products holds the score too.
-        shared = torch.cat([self.shared_slopes(theta), (self.response - mean)[None]])
-        weighted_links = self.links * self._by_series(weight)[self.targets]
-        among_links = weighted_links @ self.links.T * (self.targets == self.targets.unsqueeze(1))
-        crossed = shared.new_empty(len(self.links), len(shared))
-        for target in self.targets.unique():
-            own = self.targets == target
-            crossed[own] = weighted_links[own] @ self._by_series(shared)[:, target].T
-        products = torch.cat(
-            [
-                torch.cat([among_links, crossed], 1),
-                torch.cat([crossed.T, weighted_gram(Rows((shared.T,)), weight)], 1),
-            ]
-        )
-        information = products[:-1, :-1]
-        score = products[:-1, -1]
+        slopes = self.slopes(theta)
+        information = slopes.products(weight)
+        score = slopes.cross(weight * (self.response - mean))
         q = len(self.covariates)
         information[-q:, -q:] += self._prior_information
-        score[-q:] += self.covariates @ self._prior
+        score[-q:] += torch.tensordot(self.covariates, self._prior)
         return information[index][:, index], score[index]
-
-    def _by_series(self, values: Tensor) -> Tensor:
-        return values.unflatten(-1, (-1, self.links.shape[1]))
 
     @cached_property
     def _prior(self) -> Tensor:
-        return PRIOR_COUNT * self.frequency / self.frequency.sum()
+        return PRIOR_COUNT * self.frequency.sum_to_size(self.covariates.shape[1:]) / self.frequency.sum()
 
     @cached_property
     def _prior_information(self) -> Tensor:
-        return self.covariates * self._prior @ self.covariates.T
+        return weighted_gram(Rows((self.covariates.flatten(1).T,)), self._prior.flatten())
 
     def _log_background(self, theta: Tensor) -> Tensor:
-        return theta[-len(self.covariates) :] @ self.covariates
+        return torch.tensordot(theta[-len(self.covariates) :], self.covariates, 1)
