@@ -4,10 +4,10 @@ from collections.abc import Iterable
 
 import numpy as np
 import torch
-from scipy.fft import next_fast_len
 from torch import Tensor
 
 from torchsparse_ts.blocks.closed_slots import ClosedSlots
+from torchsparse_ts.linalg.filters import lagged_products
 
 LEAST_CYCLES = 4
 # The value must be this rare in the other slots, or it is merely common, as zero is among rare counts.
@@ -47,9 +47,7 @@ def recurrences(hits: Tensor) -> Tensor:
     """For each row of 1, 0 and NaN: the shortest period with which its ones mostly recur, or 0 if none."""
     n = hits.shape[1]
     longest = min(LONGEST_PERIOD, n // LEAST_CYCLES)
-    length = next_fast_len(n + longest, real=True)
-    waves = torch.fft.rfft((hits - hits.nanmean(1, keepdim=True)).nan_to_num_(0.0), length)
-    products = torch.fft.irfft(waves * waves.conj(), length)[:, : longest + 1]
+    products = lagged_products((hits - hits.nanmean(1, keepdim=True)).nan_to_num_(0.0), longest)
     overlap = 1 - torch.arange(longest + 1, device=hits.device) / n
     correlation = (products / (products[:, :1] * overlap)).nan_to_num(0.0)
     # One long stretch correlates with itself at every short lag, so a period must come after a trough.

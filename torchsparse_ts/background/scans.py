@@ -10,13 +10,14 @@ from scipy.fft import next_fast_len
 from torch import Tensor
 
 from torchsparse_ts.estimation.probe import Probe
+from torchsparse_ts.linalg.kernels import rfft
 from torchsparse_ts.linalg.rows import CHUNK_ELEMENTS
 
 MAX_CELLS_PER_ROW = 8
 # A level must last this many rows, and this share of the record. Anything shorter is a burst.
 LEAST_ROWS, LEAST_SHARE = 10, 0.02
 LEAST_CYCLES = 4  # fewer may be a slow wander
-OVERSAMPLING = 2  # a peak between two frequencies then shows four fifths of its height
+OVERSAMPLING, LEAST_SHOWN = 2, 0.8  # A peak between two frequencies then shows this share of its height.
 # The scans only propose, so single precision will do, down to this share of a column.
 RESOLVED = 1e-5
 
@@ -79,11 +80,12 @@ def wave_gains(probe: Probe, grid: Grid) -> Tensor:
     size = grid.n_fourier
 
     def transform(values: Tensor) -> Tensor:
-        return torch.fft.rfft(grid.summed(values).float(), size)
+        return rfft(grid.summed(values).float(), size)
 
     def spanned(duals: Tensor) -> Tensor:
         waves = transform(duals)
-        return torch.stack([(waves * waves.conj()).sum(1), waves.square_().sum(1)], 1)
+        sizes = torch.view_as_real(waves).square().sum(1).sum(-1)
+        return torch.stack([sizes, waves.square_().sum(1)], 1)
 
     half = torch.fft.fft(grid.summed(probe.weight).float(), size // 2)
     in_fit = _over_all_terms(probe, "waves", spanned)

@@ -8,7 +8,7 @@ import torch
 from scipy.optimize import minimize_scalar
 
 from torchsparse_ts.background.evidence import Evidence, threshold
-from torchsparse_ts.background.scans import LEAST_CYCLES, wave_gains
+from torchsparse_ts.background.scans import LEAST_CYCLES, LEAST_SHOWN, wave_gains
 from torchsparse_ts.background.setting import Offer, Setting
 from torchsparse_ts.background.slot_levels import slot_levels
 from torchsparse_ts.blocks.background import Background
@@ -85,11 +85,10 @@ def periods(
     for period in sorted(calendar | {each.period for each in known}):
         yield period, threshold(max(1, len(calendar))), FIRST_HARMONICS
     least_cost = threshold(setting.grid.n_fourier)
-    for frequency, level in _peaks(probe, setting, known, least_cost):
+    share_cost = LEAST_SHARE * len(setting.position) / 2 if setting.dates is not None else 0.0
+    for frequency, level in _peaks(probe, setting, known, least_cost, share_cost):
         # Only the residuals of a fit with lags should have a flat spectrum.
-        cost = least_cost * (level if has_lags else 1)
-        if setting.dates is not None:
-            cost = max(cost, LEAST_SHARE * len(setting.position) / 2)
+        cost = max(least_cost * (level if has_lags else 1), share_cost)
         multiples = range(1, MAX_MULTIPLE + 1)
         # The record cannot tell periods apart that differ by under half a cycle in all.
         alike = [
@@ -130,10 +129,13 @@ def season_offers(
         yield offer if period in setting.calendar else replace(offer, excused=setting.own_lags)
 
 
-def _peaks(probe: Probe, setting: Setting, known: list[Season], cost: float) -> Iterator[tuple[float, float]]:
+def _peaks(
+    probe: Probe, setting: Setting, known: list[Season], cost: float, share_cost: float
+) -> Iterator[tuple[float, float]]:
     """The highest peak of any target and of all together: its cycles a step, and the level near it.
 
-    A season is a line in the spectrum. Slow noise or a cycle that drifts raises its neighbours too.
+    A season is a line in the spectrum. Slow noise or a cycle that drifts raises its neighbours too. A
+    peak must be worth nearly the `cost` alone, and the `share_cost` if all its harmonics were as high.
     """
     gains = wave_gains(probe, setting.grid)
     grid = setting.grid
@@ -153,6 +155,10 @@ def _peaks(probe: Probe, setting: Setting, known: list[Season], cost: float) -> 
         heights = probe.ratio(gains[:, peak, None].double())[:, 0].cpu().numpy()
         evidence = Evidence(heights, np.full(len(heights), 2))
         if evidence.strength(probe.dependence) <= cost - 2 * WHOLE_DISCOUNT:
+            continue
+        harmonics = min(MAX_HARMONICS, MAX_MULTIPLE / (2 * max(peak, 1) * spacing))
+        at_most = replace(evidence, gain=heights * harmonics / LEAST_SHOWN)
+        if at_most.strength(probe.dependence) <= share_cost - WHOLE_DISCOUNT:
             continue
         strongest = np.argsort(-heights, stable=True)[:TIMING_TARGETS]
         strong = probe.only(torch.from_numpy(strongest[heights[strongest] >= heights.max() / 4]))

@@ -230,7 +230,9 @@ class _State:
     def variance(self, score: WeightedScore) -> _Variance:
         theta = shift_intercept(self.theta, -self.origin)
         mean = score.mean(self.theta)
-        pilot = Pilot(self.design, self.family, theta, mean, self.support, self.options.solver)
+        is_centred = self.design.has_intercept and not self.design.terms.positive[..., -1].any()
+        centred = (self.score.features, self.origin) if is_centred else None
+        pilot = Pilot(self.design, self.family, theta, mean, self.support, self.options.solver, centred)
         h = self.model.fit(pilot)
         rows = self.model.at(pilot, h, self.design.features, mean)
         return _Variance(pilot, h, rows, self.model.follows_mean(pilot, h))

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from torchsparse_ts.linalg.checks import broadcast
+from torchsparse_ts.linalg.dots import can_dot, dots
 from torchsparse_ts.linalg.matrix import Dense, is_worth_storing, padded, weighted_gram, weighted_product
 from torchsparse_ts.linalg.nested import Matrices
 from torchsparse_ts.linalg.picked import can_pick, picked_products
@@ -102,6 +103,8 @@ class Linearised(WeightedRows):
                 columns = within.slopes.columns(slots)
         elif self.moments:
             gram = Dense(self.moments.gram).block(index, index)
+        elif self._is_in_place(index):
+            gram = weighted_gram(self.slopes, self.weight, index)
         else:
             columns = columns.stored_if_small()
             if self.instruments is not None:
@@ -121,12 +124,29 @@ class Linearised(WeightedRows):
         elif self.moments:
             coef = apply(inverse, take(self.moments.cross, index))
         else:
-            coef = apply(inverse, (instruments or columns).cross(self.weight * self.response))
+            coef = apply(inverse, self._cross(index, instruments or columns, self.response))
         fit = Regression(self, index, used, columns, instruments, gram, inverse, coef)
         if within or fit.mean_square_from_moments is not None:
             return fit
         # One refinement wins back the digits that the normal equations lose.
-        return replace(fit, coef=coef + apply(inverse, fit.instruments.cross(self.weight * fit.residual)))
+        return replace(
+            fit, coef=coef + apply(inverse, self._cross(index, instruments or columns, fit.residual))
+        )
+
+    def _is_in_place(self, index: Tensor) -> bool:
+        """Whether compiled code can read the columns at `index` with no copy of them."""
+        matrix = self.slopes.sources[0]
+        return (
+            self.instruments is None
+            and can_pick(self.slopes, index)
+            and can_dot(matrix, matrix, index.shape[-1])
+        )
+
+    def _cross(self, index: Tensor, instruments: Rows, values: Tensor) -> Tensor:
+        """ZᵀWv, where the `instruments` Z are those of the terms at `index`."""
+        if self._is_in_place(index):
+            return dots(self.slopes.read(), self.weight, values.contiguous().unsqueeze(-2).mT, index)[..., 0]
+        return instruments.cross(self.weight * values)
 
 
 @dataclass(frozen=True, eq=False)
@@ -212,7 +232,7 @@ class Regression:
         return (self.residual.square() + self.model.resolution).sqrt().copysign(self.residual)
 
     @cached
-    def covariances(self) -> dict[str, Tensor]:
+    def covariances(self) -> dict[str | bytes, Tensor]:
         return {}
 
     @property

@@ -7,7 +7,6 @@ from functools import cached_property
 from typing import Any, NamedTuple
 
 import torch
-from scipy.fft import next_fast_len
 from torch import Tensor
 from torch.nn.functional import pad
 
@@ -19,6 +18,7 @@ from torchsparse_ts.estimation.linearised import Linearised
 from torchsparse_ts.estimation.objectives.score import scores_of
 from torchsparse_ts.estimation.sandwich import bartlett_window
 from torchsparse_ts.estimation.separable import Separation
+from torchsparse_ts.linalg.filters import lagged_products
 from torchsparse_ts.linalg.kernels import product
 from torchsparse_ts.linalg.matrix import weighted_gram
 from torchsparse_ts.linalg.nested import Matrices, moved
@@ -41,7 +41,7 @@ class Dependence(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Directions:
-    """For each of d targets, k weighted columns that are orthonormal or zero.
+    """For each of d targets, an orthonormal basis of some of its weighted terms. Spare vectors are zero.
 
     `duals` (d, k, n) holds them times the root of the weights once more, so that a product with a plain
     column gives its coordinates. `sums` keeps what scans have found, which later directions do not change.
@@ -207,9 +207,7 @@ class Probe:
         # Bartlett's window, on the products of the two autocorrelations.
         n = fitted.shape[1]
         reach = min(n - 1, round(2 * n ** (1 / 3)))
-        length = next_fast_len(n + reach, real=True)
-        waves = torch.fft.rfft(both, length)
-        shared = torch.fft.irfft(waves * waves.conj(), length)[..., 1 : reach + 1].prod(0)
+        shared = lagged_products(both, reach)[..., 1:].prod(0)
         serial = 1 + 2 * shared @ bartlett_window(
             torch.arange(1, reach + 1, device=self.device).double(), reach + 1
         )

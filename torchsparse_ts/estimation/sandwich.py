@@ -22,10 +22,15 @@ def covariance(fit: Regression, cov_type: str = "hc3", wanted: Tensor | None = N
 
     If only the slots in the mask `wanted` matter, the entries of others may be zero.
     """
-    if cov_type not in fit.covariances:
-        if cov_type == "hc3" and fit.model.outputs == 1 and fit.reads_in_place:
-            return _hc3_in_place(fit, fit.used if wanted is None else wanted)
-        fit.covariances[cov_type] = _covariance(fit, cov_type)
+    if cov_type in fit.covariances:
+        return fit.covariances[cov_type]
+    in_place = cov_type == "hc3" and fit.model.outputs == 1 and fit.reads_in_place
+    if in_place and wanted is not None:
+        key = wanted.numpy().tobytes()
+        if key not in fit.covariances:
+            fit.covariances[key] = _hc3_in_place(fit, wanted)
+        return fit.covariances[key]
+    fit.covariances[cov_type] = _hc3_in_place(fit, fit.used) if in_place else _covariance(fit, cov_type)
     return fit.covariances[cov_type]
 
 

@@ -14,6 +14,7 @@ from torch.nn.functional import pad
 from torchsparse_ts.core.design import Design
 from torchsparse_ts.core.drift import UserDrift
 from torchsparse_ts.core.run import Run
+from torchsparse_ts.linalg.filters import lagged_products
 from torchsparse_ts.linalg.rows import Rows
 
 # A window is this many times as long as the fastest series takes to lose half of its autocorrelation.
@@ -41,8 +42,8 @@ class OverWindow:
 def window_length(states: Tensor) -> int:
     """In steps, for a path (T, series). It is even, since windows overlap by half."""
     centred = states - states.mean(0)
-    products = torch.fft.irfft(torch.fft.rfft(centred, 2 * len(states), 0).abs().square(), dim=0)
-    remembered = (products[: len(states)] > products[0] / 2).cumprod(0).sum(0)
+    products = lagged_products(centred.T, len(states) - 1).T
+    remembered = (products > products[0] / 2).cumprod(0).sum(0)
     memory = remembered.masked_fill(remembered == 0, len(states)).min()  # A constant series has no say.
     return max(LEAST_LENGTH, MEMORIES * int(memory))
 

@@ -1,9 +1,20 @@
-"""Recursions along time, without a step for each row."""
+"""Sums and recursions along time, without a step for each row."""
 
+import torch
+from scipy.fft import next_fast_len
 from torch import Tensor
 from torch.nn.functional import pad
 
+from torchsparse_ts.linalg.kernels import rfft
+
 NEGLIGIBLE = 1e-17  # a weight below rounding
+
+
+def lagged_products(values: Tensor, longest: int) -> Tensor:
+    """Σₜ xₜ xₜ₊ₖ for k from 0 to `longest`, along the last dimension."""
+    length = next_fast_len(values.shape[-1] + longest + 1, real=True)
+    waves = rfft(values, length)
+    return torch.fft.irfft(waves * waves.conj(), length)[..., : longest + 1]
 
 
 def exponential_means(values: Tensor, rate: float) -> Tensor:

@@ -5,22 +5,28 @@ from collections.abc import Sequence
 
 import numpy as np
 import torch
+from scipy import fft
 from torch import Tensor
 
+from torchsparse_ts.linalg.dots import can_dot, dots
 from torchsparse_ts.linalg.flat import flat_product
 from torchsparse_ts.linalg.threads import is_alone
 
 # NumPy multiplies a vector by a matrix of fewer numbers without starting threads, which would fight torch's.
 ONE_THREAD = 9000
 LARGE = 2**19  # numbers; from here on, memory costs more than calls
+DOTS_WORK = 2**21  # multiplications, from which `dots` repays its call
 FEW_ROWS, BEYOND_CACHE = 64, 2**17  # the left rows and right numbers for which `flat_product` beats BLAS
 
 
 def product(left: Tensor, right: Tensor) -> Tensor:
-    """`left @ right`, without a gradient. Of XᵀX, NumPy computes one triangle."""
+    """`left @ right`, without a gradient. Of XᵀX, a CPU computes one triangle."""
     left = left.detach()
     right = right.detach()
     rows = left.shape[-2]
+    fewer = min(rows, right.shape[-1])
+    if fewer > 1 and fewer * max(left.numel(), right.numel()) >= DOTS_WORK and can_dot(left.mT, right, fewer):
+        return _by_dots(left.mT, right)
     numbers = right.shape[-2:].numel()
     flat = left.ndim == right.ndim == 2 and 1 < rows <= FEW_ROWS and numbers > BEYOND_CACHE
     in_numpy = is_alone() or (rows == 1 and numbers < ONE_THREAD)
@@ -32,10 +38,24 @@ def product(left: Tensor, right: Tensor) -> Tensor:
     return left @ right
 
 
+def _by_dots(left: Tensor, right: Tensor) -> Tensor:
+    one = left.new_ones(1)
+    if left.is_set_to(right):
+        return dots(left, one, None)
+    return dots(left, one, right) if left.shape[-1] <= right.shape[-1] else dots(right, one, left).mT
+
+
 def _suits_blas(matrix: Tensor) -> bool:
     rows, columns = matrix.shape[-2:]
     by_row, by_column = matrix.stride()[-2:]
     return (by_column == 1 and by_row >= columns) or (by_row == 1 and by_column >= rows)
+
+
+def rfft(values: Tensor, length: int) -> Tensor:
+    """Along the last dimension, padded to `length`. SciPy keeps its plans, and asks for huge pages."""
+    if not values.is_cpu:
+        return torch.fft.rfft(values, length)
+    return torch.from_numpy(fft.rfft(values.detach().numpy(), length, workers=torch.get_num_threads()))
 
 
 def empty(shape: Sequence[int], like: Tensor) -> Tensor:

@@ -6,14 +6,18 @@ with narrower registers, LLVM splits each block.
 """
 
 import math
+from functools import partial, reduce
 from typing import Any
 
 import numpy as np
+import torch
 from llvmlite import ir
 from numba import types
 from numba.extending import intrinsic, models, register_jitable, register_model
 
 LANES = 8
+# Narrower registers cannot hold a tile of sums, and BLAS is then faster.
+HAS_WIDE_REGISTERS = torch.backends.cpu.get_cpu_capability() == "AVX512"
 _VECTOR = ir.VectorType(ir.DoubleType(), LANES)
 
 
@@ -74,3 +78,14 @@ def plus_times(_: Any, total: Any, weight: Any, block: Any) -> Any:
         )
 
     return _BLOCK(total, weight if weight == _BLOCK else types.float64, block), emit
+
+
+@intrinsic
+def summed(_: Any, block: Any) -> Any:
+    """The sum of a block's numbers."""
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        numbers = [builder.extract_element(arguments[0], ir.IntType(32)(lane)) for lane in range(LANES)]
+        return reduce(partial(builder.fadd, flags=["reassoc", "nsz"]), numbers)
+
+    return types.float64(block), emit

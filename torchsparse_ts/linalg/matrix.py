@@ -9,6 +9,7 @@ from torch import Tensor
 
 from torchsparse_ts.linalg import tiles
 from torchsparse_ts.linalg.checks import broadcast
+from torchsparse_ts.linalg.dots import can_dot, dots
 from torchsparse_ts.linalg.equilibration import equilibrate
 from torchsparse_ts.linalg.kernels import product
 from torchsparse_ts.linalg.nested import Matrices
@@ -154,16 +155,22 @@ def level_products(matrix: Matrix, theta: Tensor, dual: Tensor) -> tuple[Tensor,
 
 def weighted_gram(rows: Rows, weight: Tensor, columns: Tensor | None = None) -> Tensor:
     """XᵀWX, of some `columns` (..., k) or of all. Equal weights made by `expand` cost nothing."""
+    p = rows.n_columns
     chosen = rows if columns is None else rows.columns(columns)
     even = weight.stride(-1) == 0
     if columns is None and not even and _differ_only_in_gaps(rows, weight):
-        return _less_gaps(rows.read(), weight)
+        return _less_gaps(rows, torch.atleast_2d(weight)).view(*weight.shape[:-1], p, p)
     n_problems = max(rows.batch.numel(), weight.shape[:-1].numel())
-    if tiles.suits(weight, rows.n_columns if columns is None else columns.shape[-1], n_problems):
+    width = p if columns is None else columns.shape[-1]
+    if tiles.suits(weight, width, n_problems) or can_dot(rows.sources[0], rows.sources[0], width):
         weights = weight.new_ones(1).expand(rows.n_rows) if even else weight
-        total = rows.total(
-            lambda span, chunk: tiles.tiled_gram(chunk, weights[..., span], columns), copies=False
-        )
+
+        def compiled(span: slice, chunk: Tensor) -> Tensor:
+            if can_dot(chunk, chunk, width):
+                return dots(chunk, weights[..., span], None, columns)
+            return tiles.tiled_gram(chunk, weights[..., span], columns)
+
+        total = rows.total(compiled, copies=False)
     else:
         chosen = chosen if even else chosen.map(torch.mul, weight.sqrt().unsqueeze(-1))
         total = chosen.total(lambda _, chunk: product(chunk.mT, chunk), copies=False)
@@ -172,20 +179,23 @@ def weighted_gram(rows: Rows, weight: Tensor, columns: Tensor | None = None) -> 
 
 def _differ_only_in_gaps(rows: Rows, weight: Tensor) -> bool:
     """Whether problems share a large matrix, and each weighs all its rows alike, bar a minority left out."""
-    if rows.batch or weight.ndim != 2 or not (rows.is_stored and weight.is_cpu and rows.n_columns > NARROW):
+    if rows.batch or weight.ndim > 2 or not (rows.is_stored and weight.is_cpu and rows.n_columns > NARROW):
         return False
-    is_even = (weight == weight.amax(1, keepdim=True)) | (weight == 0)
-    return len(weight) > 1 and bool(is_even.all()) and 2 * int(weight.count_nonzero()) > weight.numel()
+    is_even = (weight == weight.amax(-1, keepdim=True)) | (weight == 0)
+    return bool(is_even.all()) and 2 * int(weight.count_nonzero()) > weight.numel()
 
 
-def _less_gaps(matrix: Tensor, weight: Tensor) -> Tensor:
-    whole = product(matrix.T, matrix)
-    left_out = (matrix[own == 0] for own in weight)
-    return torch.stack([whole - product(rows.T, rows) for rows in left_out]) * weight.amax(1).view(-1, 1, 1)
+def _less_gaps(rows: Rows, weight: Tensor) -> Tensor:
+    matrix = rows.read()
+    left_out = (matrix.T.index_select(1, (own == 0).nonzero()[:, 0]) for own in weight)
+    grams = torch.stack([rows.products - product(columns, columns.T) for columns in left_out])
+    return grams.mul_(weight.amax(1).view(-1, 1, 1))
 
 
 def weighted_product(left: Rows, weight: Tensor, right: Rows) -> Tensor:
     """LᵀWR, of shape (..., m, k)."""
+    if left.is_stored and right.is_stored and can_dot(right.read(), left.read(), right.n_columns):
+        return dots(right.read(), weight, left.read()).mT
     weighted = right.map(torch.mul, weight.unsqueeze(-1))
 
     # Both are read together, so the one that needs smaller chunks sets their size.

@@ -138,6 +138,11 @@ class Rows:
             self.sources[0].is_contiguous() or self.sources[0].mT.is_contiguous()
         )
 
+    @cached
+    def products(self) -> Tensor:
+        """XᵀX, of a stored matrix. Fits of other responses, or with other gaps, start from it."""
+        return product(self.sources[0].mT, self.sources[0])
+
     def read(self, span: slice = slice(None)) -> Tensor:
         return self.build(*(part if part.shape[-2] == 1 else part[..., span, :] for part in self.sources))
 

@@ -1,4 +1,7 @@
-"""A compiled XᵀWX of a few columns. It picks and weights them in cache, where torch would make two copies."""
+"""A compiled XᵀWX of a few columns of a matrix that is short, or is stored by rows.
+
+It picks and weights them in cache, where torch would make two copies.
+"""
 
 from math import sqrt
 
@@ -9,12 +12,19 @@ from torch import Tensor
 
 from torchsparse_ts.linalg.checks import broadcast
 from torchsparse_ts.linalg.compiler import compiled, entry_point, ready
-from torchsparse_ts.linalg.lanes import LANES, aligned, load, plus_times, store, whole_blocks, zero
+from torchsparse_ts.linalg.lanes import (
+    HAS_WIDE_REGISTERS,
+    LANES,
+    aligned,
+    load,
+    plus_times,
+    store,
+    whole_blocks,
+    zero,
+)
 from torchsparse_ts.linalg.threads import on_threads
 
 MAX_COLUMNS = 256  # BLAS is as fast for more
-# Narrower registers cannot hold a tile, and BLAS is then faster.
-HAS_WIDE_REGISTERS = torch.backends.cpu.get_cpu_capability() == "AVX512"
 STRIPE_ELEMENTS, LEAST_STRIPE = 2**12, 64  # the numbers, or else rows, that are packed at a time
 SIGNATURE = "(f8[:, :, :], i8[:], f8[:, :], i8[:, :], f8[:, ::1], f8[:, ::1], f8[:, :, ::1])"
 
@@ -75,22 +85,15 @@ def add_stripes(
 
 @compiled
 def _pack(rows: ndarray, weight: ndarray, index: ndarray, packed: ndarray) -> None:
-    """Copy the columns, reading along whichever way they lie in memory, and weight each row."""
-    if rows.strides[0] < rows.strides[1]:
-        for j in range(len(index)):
-            column = rows[:, index[j]]
-            for i in range(len(rows)):
-                packed[i, j] = column[i]
-    else:
-        # Leading columns that are in order and side by side go in whole blocks.
-        run = 0
-        while run < len(index) and index[run] == run and rows.strides[1] == rows.itemsize:
-            run += 1
-        for i in range(len(rows)):
-            for j in range(0, run if run >= LANES else 0, LANES):
-                store(packed[i], min(j, run - LANES), load(rows[i], min(j, run - LANES)))
-            for j in range(run if run >= LANES else 0, len(index)):
-                packed[i, j] = rows[i, index[j]]
+    """Copy the columns, and weight each row. Leading columns that are in order go in whole blocks."""
+    run = 0
+    while run < len(index) and index[run] == run and rows.strides[1] == rows.itemsize:
+        run += 1
+    for i in range(len(rows)):
+        for j in range(0, run if run >= LANES else 0, LANES):
+            store(packed[i], min(j, run - LANES), load(rows[i], min(j, run - LANES)))
+        for j in range(run if run >= LANES else 0, len(index)):
+            packed[i, j] = rows[i, index[j]]
     for i in range(len(rows)):
         if weight[i] != 1:
             for j in range(0, len(index), LANES):

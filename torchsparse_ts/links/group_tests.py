@@ -16,8 +16,8 @@ from torch import Tensor
 
 from torchsparse_ts.estimation.sandwich import left_out
 from torchsparse_ts.estimation.select.groups import rough_p_value
-from torchsparse_ts.linalg.kernels import empty, product
-from torchsparse_ts.linalg.matrix import padded, weighted_gram
+from torchsparse_ts.linalg.kernels import product, rfft
+from torchsparse_ts.linalg.matrix import padded, weighted_gram, weighted_product
 from torchsparse_ts.linalg.nested import changed
 from torchsparse_ts.linalg.picked import squared_lengths
 from torchsparse_ts.linalg.rows import STORED_ELEMENTS, Rows, apply, take, working_numbers
@@ -140,7 +140,9 @@ class Controlled:
         place = take(slot, index.clamp_min(0))
         is_control = (index >= 0) & (place >= 0)
         is_new = (index >= 0) & (place < 0)
-        crossed, against_residual = self._crossed(groups.values.flatten(1, 2))
+        columns = Rows((groups.values.flatten(1, 2).squeeze(0).mT,))
+        crossed = weighted_product(columns, self.weight, Rows((self.controls.mT,))).mT
+        against_residual = columns.cross(self.root * self.residual)
         # A new column loses its fit on the controls. A control becomes its dual vector, which is what all
         # the other controls leave of it.
         crossed *= -1.0 * is_new.unsqueeze(1)
@@ -158,18 +160,6 @@ class Controlled:
         gram = padded(gram.mul_(scale.unsqueeze(-1)).mul_(scale.unsqueeze(-2)), used, SPANNED)
         score = score * scale
         return Added(scale, inside, is_new, gram, score, _solved(gram, score))
-
-    def _crossed(self, columns: Tensor) -> tuple[Tensor, Tensor]:
-        """The weighted products of `columns` (d or 1, c, n) with the controls (d, k, c) and the residual."""
-        d, k, n = self.controls.shape
-        vectors = empty((d, k + 1, n), self.controls)
-        torch.mul(self.controls, self.weight.unsqueeze(1), out=vectors[:, :k])
-        vectors[:, k] = self.root * self.residual
-        if len(columns) == 1:
-            crossed = product(vectors.flatten(0, 1), columns[0].T).unflatten(0, (d, k + 1))
-        else:
-            crossed = vectors @ columns.mT
-        return crossed[:, :k], crossed[:, k]
 
     def _robust(self, added: Added, columns: Tensor) -> Tensor:
         """The lesser of the sandwich's and the shifts' Wald statistics, for `columns` (d, m, g, n)."""
@@ -201,7 +191,7 @@ class Controlled:
         return next_fast_len(self.root.shape[1], real=True)
 
     def _transformed(self, vectors: Tensor) -> Tensor:
-        return torch.fft.rfft(vectors, self._n_shifts)
+        return rfft(vectors, self._n_shifts)
 
     @cached
     def _residual_waves(self) -> Tensor:

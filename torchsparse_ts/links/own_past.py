@@ -5,11 +5,11 @@ series stands in for it, and looks like a cause.
 """
 
 import torch
-from scipy.fft import next_fast_len
 from torch import Tensor
 
 from torchsparse_ts.core.run import Run
 from torchsparse_ts.core.within_runs import recent_means
+from torchsparse_ts.linalg.filters import lagged_products
 from torchsparse_ts.linalg.rows import take
 
 SPANS = (2, 4, 8, 24, 72)  # of the running means, in steps
@@ -52,10 +52,8 @@ def echoes(residual: Tensor, age: Tensor) -> Tensor:
     """
     n = residual.shape[1]
     longest = min(LONGEST_ECHO, int(age.max()) // 4)
-    length = next_fast_len(n + longest + 1, real=True)
-    waves = torch.fft.rfft(residual, length)
-    products = torch.fft.irfft(waves * waves.conj(), length)
-    t = (products[:, 1 : longest + 1] / products[:, :1] * n**0.5).abs().nan_to_num(0.0)
+    products = lagged_products(residual, longest)
+    t = (products[:, 1:] / products[:, :1] * n**0.5).abs().nan_to_num(0.0)
     count = min(int((t > ECHO_T).sum(1).max()), MAX_ECHOES, n // ROWS_PER_ECHO)
     sizes, lags = t.topk(count)
     lags = 1 + lags.unsqueeze(-1)

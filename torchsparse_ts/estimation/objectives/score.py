@@ -96,7 +96,7 @@ class WeightedScore(Objective, WeightedRows):
 
     def weighted(self, variance: Tensor, theta: Tensor) -> "WeightedScore":
         """Ψₙ: the score whose rows have weight 1 / `variance` at θ."""
-        unit = self.drift.unit_variance(self.mean(theta))
+        unit = 1.0 if self.drift.is_linear else self.drift.unit_variance(self.mean(theta))
         unit = unit if self.spread is None else unit * self.spread
         return replace(self, precision=self.precision * unit / variance, spread=None)
 

@@ -11,7 +11,7 @@ from torchsparse_ts.core.design import shift_intercept
 from torchsparse_ts.core.drift import UserDrift
 from torchsparse_ts.estimation.newton import descended
 from torchsparse_ts.estimation.objectives.log_variance import LogVariance
-from torchsparse_ts.estimation.objectives.score import WeightedScore, scores_of
+from torchsparse_ts.estimation.objectives.score import WeightedScore
 from torchsparse_ts.estimation.options import Options
 from torchsparse_ts.estimation.refit import refit
 from torchsparse_ts.estimation.select.automatic import select
@@ -123,10 +123,9 @@ class LinearOnSupport(VarianceModel):
     name = "linear"
 
     def fit(self, pilot: Pilot) -> Tensor:
-        design = pilot.regression_of(pilot.squares)
-        score, _, origin = scores_of(design)
+        score, _, origin = pilot.regression_of(pilot.squares)
         return shift_intercept(
-            refit(score, pad(pilot.columns, (0, 1), value=True), design.theta_init).theta, -origin
+            score.linearised(origin).regress(pad(pilot.columns, (0, 1), value=True)).theta, -origin
         )
 
     def at(self, pilot: Pilot, h: Tensor, features: Rows, mean: Tensor) -> Tensor:
@@ -140,14 +139,13 @@ class SparseLogLinear(VarianceModel):
 
     def fit(self, pilot: Pilot) -> Tensor:
         squares = pilot.squares / pilot.level
-        design = pilot.regression_of((squares + LOG_OFFSET).log())
-        score, _, origin = scores_of(design)
-        start = design.theta_init.expand(*design.batch, -1)
-        kept = design.terms.kept
-        options = Options(solver=pilot.solver)
-        fit = score.linearised(start).regress(select(score, design.terms, options, start).support)
+        score, terms, origin = pilot.regression_of((squares + LOG_OFFSET).log())
+        start = squares.new_zeros(len(terms)).expand(*squares.shape[:-1], -1)
+        fit = score.linearised(start).regress(
+            select(score, terms, Options(solver=pilot.solver), start).support
+        )
         h = descended(LogVariance(fit, squares), fit.coef, fit.used, tolerance=GAMMA_TOLERANCE).theta
-        return shift_intercept(fit.spread(h) + kept * pilot.level.log(), -origin)
+        return shift_intercept(fit.spread(h) + terms.kept * pilot.level.log(), -origin)
 
     def at(self, pilot: Pilot, h: Tensor, features: Rows, mean: Tensor) -> Tensor:
         # An exponential would feed on itself in a simulation, so it stops at the largest square seen.

@@ -11,7 +11,9 @@ from torchsparse_ts.core.family import Family
 from torchsparse_ts.core.terms import Terms
 from torchsparse_ts.estimation.designs import design_of
 from torchsparse_ts.estimation.linearised import rounding
+from torchsparse_ts.estimation.objectives.score import WeightedScore, scores_of
 from torchsparse_ts.estimation.options import Options
+from torchsparse_ts.linalg.rows import Rows
 
 # Shares of the mean squared residual and of the mean fitted value. A variance fitted near zero would
 # give a few rows all the weight.
@@ -28,6 +30,8 @@ class Pilot:
     mean: Tensor
     support: Tensor
     solver: str
+    # The columns as a linear fit has centred them, with their `origin`, if it still holds them.
+    centred: tuple[Rows, Tensor] | None = None
 
     @cached_property
     def share(self) -> Tensor:
@@ -100,8 +104,14 @@ class Pilot:
     def floored(self, variance: Tensor) -> Tensor:
         return torch.maximum(variance, VARIANCE_FLOOR * self.level)
 
-    def regression_of(self, response: Tensor) -> Design:
-        """A linear design for another response on the same rows."""
+    def regression_of(self, response: Tensor) -> tuple[WeightedScore, Terms, Tensor]:
+        """A linear score for another response on the same rows, its terms, and the origin of its columns."""
         features = self.design.features
         columns = Terms.of([""] * features.n_columns, device=response.device)
-        return design_of(features, response, columns, Options(), frequency=self.design.frequency)
+        design = design_of(features, response, columns, Options(), frequency=self.design.frequency)
+        if self.centred is None:
+            score, _, origin = scores_of(design)
+        else:
+            centred, origin = self.centred
+            score = WeightedScore(design.drift, centred, response, design.frequency, design.precision)
+        return score, design.terms, origin
