@@ -37,3 +37,12 @@ def outside_data():
         return pd.read_csv(path, index_col=0)
 
     return read
+
+
+@pytest.fixture
+def threads(request):
+    """torch runs on as many threads as the test's parameter says."""
+    before = torch.get_num_threads()
+    torch.set_num_threads(request.param)
+    yield request.param
+    torch.set_num_threads(before)

@@ -7,6 +7,8 @@ from torch import Tensor
 
 from torchsparse_ts.estimation.probe import Probe
 from torchsparse_ts.linalg.devices import nanmedian
+from torchsparse_ts.linalg.lu import solved
+from torchsparse_ts.linalg.rows import apply
 
 RIDGE = 1e-3  # of a slot's information, since the fit already holds the sum of all slots
 STANDOUT = 3.5  # the t of a slot, such as Christmas, that differs from all the rest
@@ -21,11 +23,11 @@ def slot_levels(probe: Probe, cycle: Hashable, slot: Tensor, count: int) -> Tens
         return values.new_zeros(*values.shape[:-1], count).index_add_(-1, slot, values)
 
     unit = summed(probe.weight).rsqrt().nan_to_num(0.0, 0.0)
-    score = (summed(probe.weighted_residual) * unit).unsqueeze(-1)
+    score = summed(probe.weighted_residual) * unit
     overlap = torch.cat([span.scanned(cycle, summed) for span in probe.spans], 1) * unit.unsqueeze(1)
     # The information of the slots is I − overlapᵀ overlap, which Woodbury's identity inverts.
     inner = (1 + RIDGE) * torch.eye(overlap.shape[1], device=probe.device) - overlap @ overlap.mT
-    effects = (score + overlap.mT @ torch.linalg.solve(inner, overlap @ score))[..., 0]
+    effects = score + apply(overlap.mT, solved(inner, apply(overlap, score)))
     return _shrunk(effects, unit > 0) * unit
 
 

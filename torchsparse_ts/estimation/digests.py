@@ -3,6 +3,7 @@
 import torch
 from torch import Tensor
 
+from torchsparse_ts.linalg.lu import solved
 from torchsparse_ts.linalg.matrix import padded
 
 
@@ -18,10 +19,7 @@ def wald(estimate: Tensor, covariances: Tensor, freedom: Tensor) -> Tensor:
     """
     used = ~estimate.isnan().unsqueeze(-2)
     values = estimate.nan_to_num(0.0).unsqueeze(-2)
-    solved = torch.linalg.solve_ex(
-        padded(covariances, used), values.expand_as(covariances[..., 0]).unsqueeze(-1)
-    )
-    statistics = (values * solved.result.squeeze(-1)).sum(-1)
+    statistics = (values * solved(padded(covariances, used), values)).sum(-1)
     count = used.sum((-2, -1))
     weaker = statistics[..., 0].nan_to_num(torch.inf).minimum(statistics[..., 1])
     return torch.stack([weaker.clamp_min(0) / count, count, freedom], -1)

@@ -218,15 +218,6 @@ class _State:
         support, theta, converged = redone(again, work, given, (self.support, self.theta, ~again))
         return replace(self, support=support, theta=theta, converged=self.converged & converged)
 
-    def without_filled_rows(self, just_selected: Tensor | bool = True) -> "_State":
-        """Select again without the rows in which a selected term was filled in: others made up for it."""
-        whole = self.design
-        if whole.gaps is None:
-            return self
-        state = self.on_complete_rows(whole)
-        has_fewer_rows = (state.design.frequency != whole.frequency).any(-1, keepdim=True)
-        return state.selected_again(has_fewer_rows & just_selected, state.score)
-
     def variance(self, score: WeightedScore) -> _Variance:
         theta = shift_intercept(self.theta, -self.origin)
         mean = score.mean(self.theta)
@@ -246,13 +237,20 @@ class _State:
 def _selection(state: _State, folds: Tensor) -> tuple[_State, FirstStep]:
     first, chosen = choose_support(state.score, state.design.terms, state.options, state.theta, folds)
     state = replace(state, support=chosen.support, theta=chosen.theta, converged=chosen.converged)
-    return state.without_filled_rows(), first
+    whole = state.design
+    if whole.gaps is None:
+        return state, first
+    # Other terms make up for a selected one where it was filled in, so select again without those rows.
+    state = state.on_complete_rows(whole)
+    has_fewer_rows = (state.design.frequency != whole.frequency).any(-1, keepdim=True)
+    return state.selected_again(has_fewer_rows, state.score), first
 
 
 def _continued(state: _State, earlier: Earlier) -> tuple[_State, FirstStep]:
     """`_selection` from the support of an `earlier` fit, for the targets whose terms have changed since."""
     terms = state.design.terms
     again = ~earlier.stands
+    state = replace(state, support=earlier.support).on_complete_rows(state.design)
 
     def work(score: WeightedScore, terms: Terms, theta: Tensor, support: Tensor) -> tuple[Tensor, ...]:
         chosen = selected(score, terms, state.options, theta, support)
@@ -264,7 +262,7 @@ def _continued(state: _State, earlier: Earlier) -> tuple[_State, FirstStep]:
     if again.any():
         found = redone(again, work, (state.score, terms, state.theta, earlier.support), found)
     support, theta, dantzig_theta, bound, converged = found
-    state = replace(state, support=support, theta=theta, converged=converged).without_filled_rows(again)
+    state = replace(state, support=support, theta=theta, converged=converged)
     return state, FirstStep(dantzig_theta, bound, converged)
 
 

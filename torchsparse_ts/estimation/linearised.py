@@ -7,6 +7,7 @@ from torch import Tensor
 
 from torchsparse_ts.linalg.checks import broadcast
 from torchsparse_ts.linalg.dots import can_dot, dots
+from torchsparse_ts.linalg.lu import inverse_of
 from torchsparse_ts.linalg.matrix import Dense, is_worth_storing, padded, weighted_gram, weighted_product
 from torchsparse_ts.linalg.nested import Matrices
 from torchsparse_ts.linalg.picked import can_pick, picked_products
@@ -247,7 +248,7 @@ def inverted(matrix: Tensor, gram: Tensor, used: Tensor) -> tuple[Tensor, Tensor
     used = used & (unit > 0)
     factor = torch.linalg.cholesky_ex(padded(gram * units, used, RIDGE)).L
     used = used & (factor.diagonal(dim1=-2, dim2=-1).square() > DEPENDENT)
-    inverse = torch.linalg.inv_ex(padded(matrix * units, used)).inverse
+    inverse = inverse_of(padded(matrix * units, used))
     return inverse * units * used.unsqueeze(-1), used
 
 

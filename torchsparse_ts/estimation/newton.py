@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from torchsparse_ts.estimation.objectives.objective import Objective
+from torchsparse_ts.linalg.lu import inverse_of, solved
 from torchsparse_ts.linalg.matrix import padded
 from torchsparse_ts.linalg.rows import apply, place, take
 
@@ -70,7 +71,7 @@ def descended(
         matrix = hessian + torch.diag_embed(ridge + dampings * largest)
         gradient = score - ridge * take(theta, index)
         used = filled.bool() & (size > 0) & ~_held_at_bound(objective, theta, index, gradient)
-        step = _solved(matrix, used, gradient)
+        step = _step(matrix, used, gradient)
 
         # Damping shortens a step, so only a step with little of it can show a root.
         gain = (gradient * step).sum(-1, keepdim=True) * (1 + dampings / BOLD)
@@ -100,12 +101,12 @@ def descended(
     return Descent(theta, deviances[-1].nan_to_num(torch.inf, torch.inf), settled)
 
 
-def _solved(matrix: Tensor, used: Tensor, gradient: Tensor) -> Tensor:
+def _step(matrix: Tensor, used: Tensor, gradient: Tensor) -> Tensor:
     """The step in the `used` slots."""
     matrix = padded(matrix, used)
     unit = matrix.diagonal(dim1=-2, dim2=-1).rsqrt()
     matrix = matrix * unit.unsqueeze(-1) * unit.unsqueeze(-2)
-    step = torch.linalg.solve_ex(matrix, (gradient * used * unit).unsqueeze(-1)).result.squeeze(-1)
+    step = solved(matrix, gradient * used * unit)
     return (step * unit).nan_to_num(0.0, 0.0, 0.0)
 
 
@@ -120,7 +121,7 @@ def _step_within(
             break
         used = used & ~crossing
         stopped = clipped * ~used
-        step = stopped + _solved(matrix, used, gradient - apply(matrix, stopped))
+        step = stopped + _step(matrix, used, gradient - apply(matrix, stopped))
     return step
 
 
@@ -149,7 +150,7 @@ def _ridge(theta: Tensor, index: Tensor, hessian: Tensor, dispersion: Tensor, sh
     size = hessian.diagonal(dim1=-2, dim2=-1)
     unit = size.rsqrt().nan_to_num(0.0, 0.0)
     correlation = padded(hessian * unit.unsqueeze(-1) * unit.unsqueeze(-2), size > 0, LEAST_LEFT)
-    size = size / torch.linalg.inv_ex(correlation).inverse.diagonal(dim1=-2, dim2=-1)
+    size = size / inverse_of(correlation).diagonal(dim1=-2, dim2=-1)
     squares = place(take(theta, index).square() * size / dispersion, index, theta.shape[-1])
     members = shrunk.sum(-1)
     mean_t = (apply(shrunk, squares) / members.clamp_min(1)).sqrt()

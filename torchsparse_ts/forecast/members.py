@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from torchsparse_ts.estimation.linearised import DEPENDENT
-from torchsparse_ts.linalg.small import whitening
+from torchsparse_ts.linalg.small import lower_inverse, whitening
 
 PRIOR_SPREADS = torch.logspace(-3, 0.5, 15, dtype=torch.float64)  # of lag 1
 
@@ -111,7 +111,7 @@ class Samples:
         """One least-squares fit for all series, which are in units of their standard deviations."""
         response, lags = (part.flatten(0, 1) for part in self.left)
         gram = lags.T @ lags + torch.eye(lags.shape[1])
-        root = torch.linalg.inv(torch.linalg.cholesky(gram))
+        root = lower_inverse(torch.linalg.cholesky(gram))
         coef = root.T @ root @ (lags.T @ response)
         leverage = (lags @ root.T).square().sum(1).view_as(self.used)
         return Member(coef.T.expand(len(self.used), -1), self.leverage + leverage)

@@ -50,7 +50,7 @@ def ready(dispatcher: Any, signature: str) -> Any:
     if numba.config.DISABLE_JIT:
         raise RuntimeError("torchsparse_ts runs compiled code, which NUMBA_DISABLE_JIT forbids. Unset it.")
     with _one_at_a_time:
-        if not dispatcher.signatures:
+        if not dispatcher.overloads:
             with install_listener("numba:compile", _Notice(dispatcher)):
                 dispatcher.compile(signature)
             dispatcher.disable_compile()

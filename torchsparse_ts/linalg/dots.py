@@ -65,7 +65,7 @@ def dots(left: Tensor, weight: Tensor, right: Tensor | None, columns: Tensor | N
         [problem, of_left[problem], of_weight[problem], of_right[problem], edges[span], edges[span + 1]], 1
     )
     out = np.zeros((len(tasks), m + -m % TILE, k + -k % TILE))
-    length = min(STRIPE_ELEMENTS // m, LONGEST_STRIPE, n) // LANES * LANES
+    length = min(STRIPE_ELEMENTS // m, LONGEST_STRIPE, n // n_spans) // LANES * LANES
 
     def work(some: slice) -> None:
         stripe = aligned(out.shape[1], length + LANES)  # The spare block spreads its rows over the cache.

@@ -3,6 +3,7 @@
 import torch
 from torch import Tensor
 
+from torchsparse_ts.linalg.lu import solved
 from torchsparse_ts.linalg.matrix import padded
 
 TIED = 1e-10  # the share of the best gain that a smaller support may lose
@@ -33,9 +34,7 @@ def non_negative_solve(matrix: Tensor, b: Tensor) -> Tensor:
     codes = torch.arange(2 ** b.shape[-1], device=b.device)
     used = (codes.unsqueeze(1) >> torch.arange(b.shape[-1], device=b.device)) % 2 == 1
     used = used[used.sum(1).argsort(stable=True)]
-    h = torch.linalg.solve_ex(padded(matrix.unsqueeze(-3), used), (b.unsqueeze(-2) * used).unsqueeze(-1))[0][
-        ..., 0
-    ]
+    h = solved(padded(matrix.unsqueeze(-3), used), b.unsqueeze(-2) * used)
     gain = 2 * (h * b.unsqueeze(-2)).sum(-1) - (h * (h @ matrix)).sum(-1)
     gain = gain.masked_fill(~((h >= 0) & h.isfinite()).all(-1), -1.0)
     good = gain >= (1 - TIED) * gain.amax(-1, keepdim=True)

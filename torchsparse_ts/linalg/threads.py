@@ -6,10 +6,11 @@ from collections import deque
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import nullcontext
-from functools import cached_property
+from functools import cache, cached_property
 from typing import Any, TypeVar
 
 import torch
+from threadpoolctl import ThreadpoolController
 
 Part = TypeVar("Part")
 Found = TypeVar("Found")
@@ -65,21 +66,23 @@ def side_by_side(work: Callable[[Part], Found], parts: Sequence[Part]) -> list[F
         with torch.inference_mode(is_inference), torch.set_grad_enabled(has_gradients):
             return work(part)
 
-    pool = ThreadPoolExecutor(n_workers, initializer=_become_worker, initargs=(threads // n_workers, threads))
+    pool = ThreadPoolExecutor(n_workers, initializer=_become_worker, initargs=(threads // n_workers,))
     try:
         return list(pool.map(in_callers_mode, parts))
     finally:
         pool.shutdown(wait=False, cancel_futures=True)  # After Ctrl-C, nobody waits for the rest.
 
 
-def _become_worker(own_threads: int, usual_threads: int) -> None:
+def _become_worker(threads: int) -> None:
     _this_thread.is_worker = True
-    torch.get_num_threads()  # torch sets a thread up on first use, which would undo the next line.
-    torch.set_num_threads(own_threads)
-    # That also set the number for threads yet to start. Only another thread can put it back.
-    restorer = threading.Thread(target=torch.set_num_threads, args=(usual_threads,))
-    restorer.start()
-    restorer.join()
+    torch.get_num_threads()  # torch sets a thread up on first use, which would undo the limit.
+    _open_mp().limit(limits=threads)
+
+
+@cache
+def _open_mp() -> ThreadpoolController:
+    """The runtimes whose limit holds for one thread alone. `torch.set_num_threads` would change all."""
+    return ThreadpoolController().select(prefix=["libgomp", "libiomp", "libomp"])
 
 
 def on_threads(work: Callable[[slice], None], count: int, work_each: int) -> None:

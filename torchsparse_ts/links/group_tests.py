@@ -17,6 +17,7 @@ from torch import Tensor
 from torchsparse_ts.estimation.sandwich import left_out
 from torchsparse_ts.estimation.select.groups import rough_p_value
 from torchsparse_ts.linalg.kernels import product, rfft
+from torchsparse_ts.linalg.lu import solved
 from torchsparse_ts.linalg.matrix import padded, weighted_gram, weighted_product
 from torchsparse_ts.linalg.nested import changed
 from torchsparse_ts.linalg.picked import squared_lengths
@@ -70,6 +71,10 @@ class Added:
     score: Tensor
     coef: Tensor
 
+    @property
+    def has_control(self) -> Tensor:
+        return ((self.scale > 0) & ~self.is_new).any(-1)
+
 
 @dataclass(frozen=True, eq=False)
 class Controlled:
@@ -122,8 +127,7 @@ class Controlled:
         wald = shares.sum(-1) * freedom / left
 
         needs_all = rough_p_value(wald.clamp_min(0), count.double(), freedom.double()) < doubtful
-        # Groups with a control cost more, and go together.
-        rank = needs_all * (1 + (used & ~added.is_new).any(-1))
+        rank = needs_all * (1 + added.has_control)
         is_doubtful, order = rank.topk(int(needs_all.sum(1).max()))
         at_once = max(1, 2 * working_numbers(order.device) // (self.root.numel() * used.shape[2]))
         for start in range(0, order.shape[1], at_once):
@@ -159,7 +163,7 @@ class Controlled:
         scale = torch.where(used, squares.rsqrt(), 0.0)
         gram = padded(gram.mul_(scale.unsqueeze(-1)).mul_(scale.unsqueeze(-2)), used, SPANNED)
         score = score * scale
-        return Added(scale, inside, is_new, gram, score, _solved(gram, score))
+        return Added(scale, inside, is_new, gram, score, solved(gram, score))
 
     def _robust(self, added: Added, columns: Tensor) -> Tensor:
         """The lesser of the sandwich's and the shifts' Wald statistics, for `columns` (d, m, g, n)."""
@@ -170,21 +174,21 @@ class Controlled:
 
         def wald(rows: Tensor) -> Tensor:
             covariance = padded(product(rows, rows.mT), added.scale > 0)
-            return (_solved(covariance, added.score) * added.score).sum(-1).nan_to_num(torch.inf)
+            return (solved(covariance, added.score) * added.score).sum(-1).nan_to_num(torch.inf)
 
         # By Parseval's identity, the covariance over all shifts is a sum over frequencies.
-        waves = self._transformed(vectors)
-        waves = torch.view_as_real(waves.mul_(self._waves_without(added, waves))).flatten(-2)
+        waves = torch.view_as_real(self._times_residual(self._transformed(vectors), added)).flatten(-2)
         n_products = self._n_shifts * (self.root > 0).sum(1, keepdim=True)
         return (wald(waves) * n_products / 2).minimum(wald(vectors.mul_(self.left_out[:, None, None])))
 
-    def _waves_without(self, added: Added, waves: Tensor) -> Tensor:
-        """The transform of the residual of a fit without each group, whose vectors have these `waves`."""
+    def _times_residual(self, waves: Tensor, added: Added) -> Tensor:
+        """Each group's `waves` times the residual's of a fit without it. Groups in the fit come first."""
         in_fit = added.coef * ~added.is_new
-        if in_fit.is_cpu and not in_fit.any():
-            return self._residual_waves
-        parts = in_fit.unsqueeze(-2) @ torch.view_as_real(waves).flatten(-2)
-        return torch.view_as_complex(parts.unflatten(-1, (-1, 2))).add_(self._residual_waves)
+        held, others = waves.tensor_split([int(added.has_control.sum(1).max())], 1)
+        fitted = (held * in_fit[:, : held.shape[1], :, None]).sum(2, keepdim=True)
+        held *= fitted + self._residual_waves
+        others *= self._residual_waves
+        return waves
 
     @property
     def _n_shifts(self) -> int:
@@ -217,9 +221,3 @@ def p_values(tests: Tensor) -> np.ndarray:
 
     on_threads(work, len(found), P_VALUE_WORK * found[:1].size)
     return found
-
-
-def _solved(matrix: Tensor, vector: Tensor) -> Tensor:
-    if vector.shape[-1] == 1:  # LAPACK would be called once for each number.
-        return vector / matrix[..., 0]
-    return torch.linalg.solve_ex(matrix, vector.unsqueeze(-1)).result.squeeze(-1)

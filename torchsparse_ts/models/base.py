@@ -13,6 +13,7 @@ from sklearn.utils.validation import check_is_fitted
 from torchsparse_ts.data.tables import listed
 from torchsparse_ts.estimation.options import Options
 from torchsparse_ts.linalg.devices import choose_device
+from torchsparse_ts.linalg.lu import solved
 from torchsparse_ts.models.estimator import Estimator
 from torchsparse_ts.report.summary import Summary
 from torchsparse_ts.results.result import Result
@@ -91,8 +92,9 @@ class TwoStepModel(Estimator, Generic[AnyResult]):
                 "The rows of weights are linearly dependent; leave out those that repeat others."
             )
         gap = estimate - estimate.new_tensor(value)
-        solved, singular = torch.linalg.solve_ex(covariance, gap.unsqueeze(-1))
-        statistic = (gap * solved[..., 0]).sum(-1).masked_fill(singular != 0, torch.nan).reshape(-1).numpy()
+        statistic = (
+            (gap * solved(covariance, gap)).sum(-1).nan_to_num(torch.nan, torch.nan).reshape(-1).numpy()
+        )
         columns = {"statistic": statistic, "df": len(rows), "p_value": stats.chi2.sf(statistic, len(rows))}
         table = pd.DataFrame(columns, targets)
         return table.iloc[0].rename(None) if targets is None else table

@@ -4,6 +4,7 @@ import torch
 from torch import Tensor
 
 from torchsparse_ts.estimation.objectives.score import WeightedScore
+from torchsparse_ts.linalg.lu import inverse_of
 from torchsparse_ts.linalg.matrix import padded
 from torchsparse_ts.linalg.rows import CHUNK_ELEMENTS, place
 
@@ -35,6 +36,6 @@ def unidentified(score: WeightedScore, theta: Tensor, support: Tensor) -> Tensor
         return (deviance < CURVED) & (deviance > 1 / CURVED)
 
     used = holds(torch.diag_embed(filled.to(theta.dtype)))
-    inverse = torch.linalg.inv_ex(padded(gram * unit.unsqueeze(-1) * unit.unsqueeze(-2), used, RIDGE)).inverse
+    inverse = inverse_of(padded(gram * unit.unsqueeze(-1) * unit.unsqueeze(-2), used, RIDGE))
     together = inverse * inverse.diagonal(dim1=-2, dim2=-1).rsqrt().unsqueeze(-1) * used.unsqueeze(-2)
     return place(filled.bool() & ~(used & holds(together)), index, theta.shape[-1])

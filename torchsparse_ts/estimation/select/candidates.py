@@ -5,6 +5,7 @@ from torch import Tensor
 
 from torchsparse_ts.estimation.linearised import DEPENDENT
 from torchsparse_ts.estimation.standardised import Standardised
+from torchsparse_ts.linalg.lu import inverse_of
 from torchsparse_ts.linalg.matrix import padded
 from torchsparse_ts.linalg.nested import Remainder, changed
 from torchsparse_ts.linalg.rows import apply, place, take
@@ -76,7 +77,7 @@ def _beside(
     filled, index = selected.to(torch.int8).topk(width)
     columns = problem.correlations(index).movedim(0, -2) * filled.unsqueeze(-1)
     used = filled.bool()
-    inverse = torch.linalg.inv_ex(padded(take(columns, index.unsqueeze(-2)), used)).inverse
+    inverse = inverse_of(padded(take(columns, index.unsqueeze(-2)), used))
     projection = inverse @ columns
     score = problem.b - apply(projection.mT, take(problem.b, index))
     left = 1 - torch.linalg.vecdot(projection, columns, dim=-2)

@@ -16,6 +16,7 @@ from torchsparse_ts.estimation.options import Options
 from torchsparse_ts.estimation.select.automatic import Selection, cutoff_among, select, strict_cutoff
 from torchsparse_ts.estimation.select.groups import group_wald
 from torchsparse_ts.estimation.standardised import Standardised
+from torchsparse_ts.linalg.lu import inverse_of
 from torchsparse_ts.linalg.matrix import padded
 from torchsparse_ts.linalg.rows import apply, place, take
 from torchsparse_ts.solvers.dantzig import solve
@@ -129,7 +130,7 @@ def _ranks(score: WeightedScore, terms: Terms, model: _Model) -> Tensor:
     size = gram.diagonal(dim1=-2, dim2=-1).sqrt()
     used = filled.bool() & (size > 0)
     correlation = (gram / size.unsqueeze(-1) / size.unsqueeze(-2)).nan_to_num(0.0)
-    inverse = torch.linalg.inv_ex(padded(correlation, used, RIDGE)).inverse
+    inverse = inverse_of(padded(correlation, used, RIDGE))
     wald, _ = group_wald(take(model.theta, index) * size, inverse, take(terms.leader, index), used)
     wald = place(wald, index, p)
     # The first term of each group stands for it.

@@ -10,6 +10,7 @@ from torchsparse_ts.estimation.newton import LOSS_ROUNDING
 from torchsparse_ts.estimation.objectives.score import WeightedScore
 from torchsparse_ts.estimation.refit import refit
 from torchsparse_ts.estimation.standardised import Standardised, reciprocal
+from torchsparse_ts.linalg.lu import inverse_of
 from torchsparse_ts.linalg.matrix import Reduced, padded
 from torchsparse_ts.linalg.rows import apply, take
 from torchsparse_ts.solvers.certificate import Solution
@@ -174,7 +175,7 @@ def _relinearised(
     kept = constraint.problem.kept
     inverse_scale = reciprocal(constraint.problem.scale)
     kept_rows = curvature.rows(kept.index)
-    inverse = torch.linalg.inv_ex(padded(take(kept_rows, kept.index.unsqueeze(-2)), kept.used)).inverse
+    inverse = inverse_of(padded(take(kept_rows, kept.index.unsqueeze(-2)), kept.used))
     inverse = inverse * kept.used.unsqueeze(-1)
     projection = inverse @ kept_rows
     b = constraint.score(theta) + curvature.times(theta.unsqueeze(-2)).squeeze(-2)

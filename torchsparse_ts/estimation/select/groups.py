@@ -3,6 +3,7 @@
 import torch
 from torch import Tensor
 
+from torchsparse_ts.linalg.lu import solved
 from torchsparse_ts.linalg.matrix import padded
 from torchsparse_ts.linalg.rows import apply
 
@@ -15,7 +16,7 @@ def group_wald(coef: Tensor, covariance: Tensor, leader: Tensor, used: Tensor) -
     together = (leader.unsqueeze(-1) == leader.unsqueeze(-2)) & used.unsqueeze(-2)
     within = padded(covariance * together, used)
     coef = coef * used
-    shares = coef * torch.linalg.solve_ex(within, coef.unsqueeze(-1)).result.squeeze(-1)
+    shares = coef * solved(within, coef)
     return apply(together.to(coef.dtype), shares.nan_to_num(0.0)), together.sum(-1)
 
 

@@ -12,6 +12,7 @@ import torch
 from torch import Tensor
 
 from torchsparse_ts.linalg.equilibration import positive
+from torchsparse_ts.linalg.lu import inverse_of
 from torchsparse_ts.linalg.matrix import Dense, padded
 from torchsparse_ts.solvers.admm import iteration
 from torchsparse_ts.solvers.admm.iteration import MAX_RESIDENT, RESTART_EVERY, State
@@ -103,7 +104,7 @@ def _vertex(matrices: Tensor, state: State) -> Tensor:
     used = torch.arange(width, device=b.device) < size
     index = pair.abs().topk(width).indices
     block = padded(Dense(matrices[:, None]).block(index[1], index[0]), used)
-    inverse = torch.linalg.inv_ex(block).inverse
+    inverse = inverse_of(block)
     signs = pair.sign()
     targets = torch.stack([cost * signs[0], b - lam * signs[1]]).gather(-1, index).mul_(used).unsqueeze(-2)
     found = torch.stack([targets[1] @ inverse.mT, targets[0] @ inverse]).squeeze(-2)
