@@ -132,7 +132,7 @@ class Panel:
         width = self.means.shape[1] + len(self.waves) + int((self.own | self.selected).sum(1).max())
         step = max(
             1,
-            4 * working_numbers(self.device) // (max(1, width) * self.responses.shape[1]),
+            4 * working_numbers(self.device) // (max(1, width) * max(self.columns.shape)),
         )
         spans = [slice(start, start + step) for start in range(0, len(self.responses), step)]
         return list(zip(spans, self.mapped(self._own_past, spans), strict=True))
