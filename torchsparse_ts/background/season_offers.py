@@ -5,7 +5,9 @@ from dataclasses import replace
 
 import numpy as np
 import torch
+from scipy.fft import next_fast_len
 from scipy.optimize import minimize_scalar
+from torch import Tensor
 
 from torchsparse_ts.background.evidence import Evidence, threshold
 from torchsparse_ts.background.scans import LEAST_CYCLES, LEAST_SHOWN, wave_gains
@@ -15,6 +17,7 @@ from torchsparse_ts.blocks.background import Background
 from torchsparse_ts.blocks.cycle import Cycle, slots_of
 from torchsparse_ts.blocks.season import Season
 from torchsparse_ts.estimation.probe import Probe
+from torchsparse_ts.linalg.kernels import empty, rfft
 
 LEAST_CALENDAR_CYCLES = 1.75  # two, less the rows that serve as history
 # A season is looked for in its first few harmonics, and then gets as many as it needs, each at this −log p.
@@ -164,8 +167,7 @@ def _peaks(
         strong = probe.only(torch.from_numpy(strongest[heights[strongest] >= heights.max() / 4]))
 
         def loss(offset: float, strong: Probe = strong, peak: int = peak) -> float:
-            angle = torch.from_numpy(2 * np.pi * (peak + offset) * spacing * setting.position)
-            return -float(strong.effects(torch.stack([angle.cos(), angle.sin()])).square().nansum())
+            return -float(strong.effects(_wave((peak + offset) * spacing, setting)).square().nansum())
 
         bounds = -1, min(1, 0.5 / spacing - peak)
         frequency = (peak + minimize_scalar(loss, bounds=bounds, options={"xatol": 1e-4}).x) * spacing
@@ -174,10 +176,23 @@ def _peaks(
 
 def _level_around(probe: Probe, setting: Setting, frequency: float) -> float:
     """How much higher than white noise the spectrum of the residuals is near a line, once that is fitted."""
-    angle = torch.from_numpy(2 * np.pi * frequency * setting.position)
-    rest = probe.absorbing(torch.stack([angle.cos(), angle.sin()]))
+    rest = probe.absorbing(_wave(frequency, setting))
     grid = setting.grid
-    power = torch.fft.rfft(grid.summed(rest.residual)).abs().square().mean(0) / rest.freedom.mean()
-    power = power.cpu()
-    nearest = (torch.arange(1, len(power)) - frequency * grid.span).abs().argsort()[1 : 1 + NEIGHBOURS] + 1
-    return max(1.0, float(power[nearest].mean()) / (1 + NEIGHBOURS**-0.5))
+    length = next_fast_len(grid.size, real=True)
+    waves = rfft(grid.summed(rest.residual), length)
+    centre = frequency * length * grid.width
+    around = torch.arange(
+        max(1, int(centre) - NEIGHBOURS - 1), min(waves.shape[1], int(centre) + NEIGHBOURS + 2)
+    )
+    nearest = around[(around - centre).abs().argsort()[1 : 1 + NEIGHBOURS]]
+    power = waves[:, nearest.to(waves.device)].abs().square().mean() / rest.freedom.mean()
+    return max(1.0, float(power) / (1 + NEIGHBOURS**-0.5))
+
+
+def _wave(frequency: float, setting: Setting) -> Tensor:
+    """The cosine and the sine, (2, n)."""
+    angle = torch.from_numpy(2 * np.pi * frequency * setting.position)
+    wave = empty((2, len(angle)), angle)
+    torch.cos(angle, out=wave[0])
+    torch.sin(angle, out=wave[1])
+    return wave

@@ -244,7 +244,7 @@ class Combined(LagProcess):
 
     def for_paths(self, n_paths: int, generator: torch.Generator) -> "Combined":
         draws = torch.randn(*self.root.shape[:2], n_paths, generator=generator, dtype=torch.float32)
-        on_lags, on_carried = (self.root @ draws.double()).transpose(0, 1).tensor_split([self.memory])
+        on_lags, on_carried = (self.root @ draws.to(self.root)).transpose(0, 1).tensor_split([self.memory])
         return replace(self, errors=(on_lags.flip(0), on_carried))
 
     def _bounded(self, mean: Tensor, inside: Tensor) -> Tensor:

@@ -15,6 +15,7 @@ from torchsparse_ts.core.run import Run
 from torchsparse_ts.estimation.design_fit import DesignFit
 from torchsparse_ts.estimation.measurement_noise import noise_share
 from torchsparse_ts.forecast.paths import Process, is_plain
+from torchsparse_ts.linalg.devices import CPU
 from torchsparse_ts.linalg.draws import matrix_root
 from torchsparse_ts.linalg.power import unit
 
@@ -105,7 +106,7 @@ class DiffusionProcess(Process):
     def blurred(self, values: Tensor, generator: torch.Generator) -> Tensor:
         if not self.increments.noisy:
             return values
-        return values + self.error * torch.empty_like(values).normal_(generator=generator)
+        return values + self.error * _normal_like(values, generator)
 
     def step(
         self, past: Tensor, run: Run, now: Tensor, generator: torch.Generator | None
@@ -137,7 +138,7 @@ class DiffusionProcess(Process):
                 spread = (
                     step * (1 - self.error_share) * fit.variance_at(features, drift).reshape(width, -1).T
                 ).sqrt()
-                moved += spread * (torch.empty_like(states).normal_(generator=generator) @ self.mixing.T)
+                moved += spread * (_normal_like(states, generator) @ self.mixing.T)
             at_end = self.mean_at(increments.features(moved, end), run_index)[0]
             states = moved + step * (at_end - drift).reshape(width, -1).T / 2
         return states
@@ -157,3 +158,7 @@ def reversion_rates(fit: DesignFit, increments: Increments, run: Run) -> np.ndar
         for series, nudge in enumerate(nudges.diag())
     ]
     return (torch.stack(changes) / nudges).nan_to_num(0.0, 0.0, 0.0).numpy()
+
+
+def _normal_like(values: Tensor, generator: torch.Generator) -> Tensor:
+    return torch.empty_like(values, device=CPU).normal_(generator=generator).to(values.device)

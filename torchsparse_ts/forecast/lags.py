@@ -96,7 +96,7 @@ class LagProcess(Process):
         self, past: Tensor, run: Run, now: Tensor, generator: torch.Generator | None
     ) -> tuple[Tensor, Tensor]:
         if self.ceiling is not None:
-            seen = run.values[now.unsqueeze(1) + torch.arange(-self.memory, 0)]
+            seen = run.values[now.unsqueeze(1) + torch.arange(-self.memory, 0, device=now.device)]
             past = past.minimum(self.ceiling.fmax(seen))
         mean, features = self.expected(past.flatten(1), run, now)
         drawn = (

@@ -3,12 +3,13 @@
 from dataclasses import dataclass, replace
 from functools import cached_property
 
-import numpy as np
 import torch
 from torch import Tensor
 
 from torchsparse_ts.core.family import Family
 from torchsparse_ts.forecast import volatility
+from torchsparse_ts.linalg.devices import CPU
+from torchsparse_ts.linalg.rows import take
 
 RANKED_ROWS = 1000  # at least; they measure a correlation to 0.03
 
@@ -40,8 +41,10 @@ class Noise:
             part.expand_as(response)[..., rows] for part in (response, mean, variance)
         )
         jitter = torch.rand(response.shape, dtype=mean.dtype, generator=torch.Generator().manual_seed(0))
-        uniform = family.uniform(response, mean, variance, jitter).masked_fill(mean.isnan(), torch.nan)
-        return cls(family, _complete(uniform.T).argsort(0).argsort(0).double(), True)
+        uniform = family.uniform(response, mean, variance, jitter.to(mean.device)).masked_fill(
+            mean.isnan(), torch.nan
+        )
+        return cls(family, _complete(uniform.T).argsort(dim=0, stable=True).argsort(0).double(), True)
 
     def steadied(self) -> "Noise":
         """With the slow changes of its size taken out, so that `after` can put in the present one."""
@@ -63,21 +66,22 @@ class Noise:
         return replace(self, size=volatility.sizes(shocks, self.usual, self.rates)[:, -1])
 
     @cached_property
-    def _by_series(self) -> np.ndarray:
-        return self.rows.T.contiguous().numpy()
+    def _by_series(self) -> Tensor:
+        return self.rows.T.contiguous()
 
     def added(self, mean: Tensor, variance: Tensor, generator: torch.Generator) -> Tensor:
         """A draw for each of `mean` (..., paths), whose paths come run by run."""
         if self.rows.numel() == 1:
-            return self.family.sample(mean, variance, generator)
+            return self.family.sample(mean.cpu(), variance.cpu(), generator).to(mean.device)
         times = torch.randint(len(self.rows), mean.shape[-1:], generator=generator)
-        drawn = torch.from_numpy(self._by_series.take(times.numpy(), 1))
+        drawn = take(self._by_series, times.to(mean.device))
         if self.size is not None:
             drawn.unflatten(1, (len(self.size), -1)).mul_(self.size.T.unsqueeze(2))
         drawn = drawn.view_as(mean)
         if not self.ranks:
             return self.family.nearest(drawn.mul_(variance.sqrt()).add_(mean))
-        uniform = (drawn + torch.empty_like(mean).uniform_(generator=generator)) / len(self.rows)
+        jitter = torch.empty_like(mean, device=CPU).uniform_(generator=generator)
+        uniform = (drawn + jitter.to(mean.device)) / len(self.rows)
         return self.family.quantile(uniform, mean, variance.expand_as(mean))
 
 
@@ -85,5 +89,5 @@ def _complete(rows: Tensor) -> Tensor:
     """A series that lacks a row repeats its own, so that no other loses that row."""
     rows = rows[~rows.isnan().all(1)]
     own = rows.isnan().char().argsort(dim=0, stable=True)
-    turn = torch.arange(len(rows)).unsqueeze(1) % (~rows.isnan()).sum(0).clamp_min(1)
+    turn = torch.arange(len(rows), device=rows.device).unsqueeze(1) % (~rows.isnan()).sum(0).clamp_min(1)
     return rows.where(~rows.isnan(), rows.gather(0, own.gather(0, turn)))

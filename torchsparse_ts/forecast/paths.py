@@ -13,13 +13,17 @@ from torchsparse_ts.core.design import lacks_any
 from torchsparse_ts.core.family import Family
 from torchsparse_ts.core.run import Run
 from torchsparse_ts.core.terms import Group
+from torchsparse_ts.estimation.batches import room_on
 from torchsparse_ts.estimation.design_fit import DesignFit
 from torchsparse_ts.forecast.origins import Origins
 from torchsparse_ts.linalg.checks import require_few_steps, require_memory, require_positive_integers
+from torchsparse_ts.linalg.devices import CPU
 from torchsparse_ts.linalg.kernels import empty
+from torchsparse_ts.linalg.nested import moved
 from torchsparse_ts.linalg.rows import Rows
 
 N_PATHS = 2000  # puts about 50 paths beyond each end of a 95% interval
+GPU_CELLS = 2**14  # paths × series. A step of fewer would not repay its launches.
 DOUBT = 0.1  # the chance that a jump in the last row is a new level
 
 
@@ -118,15 +122,28 @@ class Process:
         raise NotImplementedError
 
     def paths(self, origins: Origins, n_paths: int, generator: torch.Generator) -> tuple[Tensor, Tensor]:
-        """Each run's futures (n_paths, runs, steps, series), and their mean. Late gaps are drawn too."""
-        run = origins.run
+        """Each run's futures (n_paths, runs, steps, series), and their mean. Late gaps are drawn too.
+
+        Random numbers come from the host, so that a seed gives the same paths on any device.
+        """
+        rows = origins.rows_to_draw(self.memory).T
+        cells = rows.shape[1] * n_paths * len(origins.run.series)
+        device = self.fit.work_device
+        pays = cells >= GPU_CELLS and cells * len(rows) <= room_on(device)
+        process, run, rows = moved((self, origins.run, rows), device if pays else CPU)
+        paths, means = process._continued(run, rows, origins.steps, n_paths, generator)
+        return paths.cpu(), means.cpu()
+
+    def _continued(
+        self, run: Run, rows: Tensor, steps: int, n_paths: int, generator: torch.Generator
+    ) -> tuple[Tensor, Tensor]:
+        """`paths` through the `rows` (n, runs), which begin with a history and end with the `steps`."""
         memory = self.memory
-        rows = origins.rows_to_draw(memory).T
         known = run.values[rows].unsqueeze(2)
         means = known.clone()
         # In memory time comes first and the paths last, so that each step works along whole blocks.
         paths = empty((len(rows), len(run.series), rows.shape[1], n_paths), known).movedim(1, -1)
-        history = slice(None, -origins.steps)
+        history = slice(None, -steps)
         paths[history] = self.blurred(known[history].expand_as(paths[history]), generator)
         drawing = self.for_paths(rows.shape[1] * n_paths, generator)
         for now in range(memory, len(rows)):
@@ -140,13 +157,13 @@ class Process:
                 is_open = run.closed[rows[now]].isnan().unsqueeze(1)
                 paths[now] = paths[now].where(is_open, paths[now - 1])
                 means[now] = means[now].where(is_open, means[now - 1])
-        paths = paths[-origins.steps :]
+        paths = paths[-steps:]
         if not (is_finite := paths.sum((1, 2, 3)).isfinite()).all():
             first = int(is_finite.char().argmin()) + 1
             raise ValueError(
                 f"Simulated paths explode at step {first}: the fit is not stationary. Ask for fewer steps."
             )
-        return self.blurred(paths, generator).transpose(0, 2), means[-origins.steps :, :, 0].transpose(0, 1)
+        return self.blurred(paths, generator).transpose(0, 2), means[-steps:, :, 0].transpose(0, 1)
 
     def _next(
         self, past: Tensor, run: Run, now: Tensor, generator: torch.Generator | None

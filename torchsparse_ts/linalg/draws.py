@@ -4,6 +4,8 @@ import torch
 from scipy import special
 from torch import Tensor
 
+from torchsparse_ts.linalg.devices import CPU, together
+
 # Beyond 2⁵³ a float64 no longer counts in ones, and only an explosive process gets there.
 MAX_COUNT = 2.0**53
 MAX_GPU_RATE = 2.0**30  # CUDA's Poisson counts stop at 2³². Here their law has long been normal.
@@ -21,7 +23,7 @@ def negative_binomial(mean: Tensor, size: Tensor | None, generator: torch.Genera
 
 
 def negative_binomial_quantile(share: Tensor, mean: Tensor, size: Tensor) -> Tensor:
-    """On the CPU. Small counts add up their probabilities, and larger ones follow a gamma law."""
+    """Small counts add up their probabilities. Larger ones follow a gamma law, whose quantiles SciPy has."""
     shape = mean.shape
     share, mean, size = (part.flatten() for part in (share, mean, size))
     mass = (-size * (mean / size).log1p()).exp()
@@ -38,7 +40,8 @@ def negative_binomial_quantile(share: Tensor, mean: Tensor, size: Tensor) -> Ten
         state = state[:, more]
     large = torch.cat([at, (mean >= SUMMED_MEAN).nonzero()[:, 0]])
     scale = 1 + mean[large] / size[large]
-    found = scale * torch.from_numpy(special.gammaincinv((mean[large] / scale).numpy(), share[large].numpy()))
+    on_host = together(CPU, mean[large] / scale, share[large])
+    found = scale * scale.new_tensor(special.gammaincinv(*(part.numpy() for part in on_host)))
     counts[large] = found.round().maximum(counts[large])
     return counts.view(shape)
 
