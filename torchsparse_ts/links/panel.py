@@ -65,9 +65,11 @@ class Panel:
         terms = fit.terms
         numbers = design.features.n_rows * design.features.n_columns
         require_memory(2 * numbers, f"Tests of links among {design.features.n_columns:,} terms", device)
-        columns = design.features.read().T
-        # Less any offset and the trapezoid rule's correction, the response is an ordinary regression's.
-        responses = design.response - fit.fitted.mean + design.mean(design.features, fit.theta)
+        columns = _centred(design.features)
+        responses = design.response
+        if design.offset is not None or design.end_features is not None:
+            # Less any offset and the trapezoid rule's correction, the response is an ordinary regression's.
+            responses = responses - fit.fitted.mean + design.mean(design.features, fit.theta)
         selected = fit.active[:, :-1]
         own = torch.as_tensor(terms.source[:-1] == np.arange(len(responses))[:, None], device=device)
         if ROWS_PER_OWN_LAG * own.sum(1).max() > fit.n_rows.min():
@@ -75,7 +77,7 @@ class Panel:
         weights = design.frequency * design.precision * design.duration / fit.variance**fit.power
         return cls(
             responses=responses.nan_to_num(0.0),
-            columns=(columns - columns.mean(1, keepdim=True)).contiguous(),
+            columns=columns,
             selected=selected,
             own=own,
             is_link=torch.as_tensor(terms.group[:-1] < Group.EXOG, device=device),
@@ -99,7 +101,7 @@ class Panel:
                     run.run_index
                 ],
             )
-        columns = Lags(max_lag).features(run).read().T
+        columns = _centred(Lags(max_lag).features(run))
         is_link = torch.arange(len(columns)) < d * max_lag
         has_covariates = len(fit.terms) > len(columns)
         selected = (
@@ -107,7 +109,7 @@ class Panel:
         )
         panel = cls(
             responses=run.values[max_lag:].T,
-            columns=(columns - columns.mean(1, keepdim=True)).contiguous(),
+            columns=columns,
             selected=selected & ~is_link,
             own=is_link & (torch.arange(len(columns)) % d == torch.arange(d).unsqueeze(1)),
             is_link=is_link,
@@ -210,6 +212,14 @@ class Panel:
         change, _ = whitening(gram, gram.diagonal(dim1=1, dim2=2), SPANNED)
         explained = apply(change, centred @ waves.T).square().sum(1)
         return explained * n > WANDERING * max(1, len(self.waves)) * (centred.square().sum(1) - explained)
+
+
+def _centred(features: Rows) -> Tensor:
+    """The columns (p, n), less their means."""
+    columns = empty((features.n_columns, features.n_rows), features.first)
+    for span, chunk in features.chunks():
+        columns[:, span] = chunk.T
+    return columns.sub_(columns.mean(1, keepdim=True))
 
 
 def single_tests(fit: Controlled, columns: Tensor, slot: Tensor, wanted: Tensor) -> Tensor:

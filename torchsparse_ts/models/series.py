@@ -136,7 +136,7 @@ class SeriesModel(TwoStepModel[AnyResult]):
         values = result.data.given.values
         number = position_of(series, values.columns, "panel")
         return pd.DataFrame(
-            {"value": values.iloc[:, number], "background": result.background.regressed(number)[0]}
+            {"value": values.iloc[:, number], "background": result.background.regressed([number])[0][:, 0]}
         )
 
     def edges(self, alpha: float = 0.05, fdr: float | None = 0.05, method: str = "double") -> pd.DataFrame:

@@ -60,44 +60,55 @@ class SeriesBackground:
         ]
         return [piece for piece in [*factors, *(merged[key] for key in sorted(merged))] if piece.series.any()]
 
-    def regressed(self, series: int) -> tuple[np.ndarray, dict[int, np.ndarray]]:
-        """A series' level apart from its links, by least squares on the data; and each piece's coefficients.
+    def regressed(self, alike: list[int]) -> tuple[np.ndarray, dict[int, np.ndarray]]:
+        """The levels (T, series) apart from the links, by least squares; and each piece's coefficients.
 
-        The model's own coefficients say what is added at a step, before the lags pass it on.
+        The series are `alike` in their pieces and their gaps. The model's own coefficients would say what is
+        added at a step, before the lags pass it on.
         """
-        values = self.run.values[:, series].numpy()
-        known = ~np.isnan(values)
-        own = {number: piece.columns for number, piece in enumerate(self.pieces) if piece.series[series]}
+        values = self.run.values.numpy()[:, alike]
+        known = ~np.isnan(values[:, 0])
+        own = {number: piece.columns for number, piece in enumerate(self.pieces) if piece.series[alike[0]]}
         named = self.run.covariates.numpy()[:, self.run.covariate_terms.group == Group.DETERMINISTIC]
-        whole = np.column_stack([values, *own.values(), named])
+        whole = np.vstack([np.nan_to_num(part.T) for part in (values, *own.values(), named)])
         runs = self.run.run_index * self.process.background.run_levels
-        means = run_means(torch.from_numpy(np.nan_to_num(whole.T)), torch.from_numpy(known).double(), runs)
-        means = means.numpy().T[runs]
-        within = whole - means
+        means = run_means(torch.from_numpy(whole), torch.from_numpy(known).double(), runs).numpy()
+        whole -= means if means.shape[1] == 1 else means[:, runs]
+        responses, columns = np.split(whole, [len(alike)])
         # Normal equations, on columns of unit length, since a wide panel has thousands of these fits.
-        rows = within[known]
-        gram = rows.T @ rows
-        unit = 1 / np.sqrt(gram.diagonal()[1:]).clip(1e-150)
-        coef = unit * np.linalg.lstsq(gram[1:, 1:] * np.outer(unit, unit), unit * gram[1:, 0], DEPENDENT)[0]
-        ends = np.cumsum([columns.shape[1] for columns in own.values()], dtype=int)
-        return means[:, 0] + within[:, 1:] @ coef, dict(zip(own, np.split(coef, ends), strict=False))
+        rows = columns * known
+        gram = rows @ rows.T
+        unit = 1 / np.sqrt(gram.diagonal()[:, None]).clip(1e-150)
+        coef = unit * np.linalg.lstsq(gram * unit * unit.T, unit * (rows @ responses.T), DEPENDENT)[0]
+        ends = np.cumsum([piece.shape[1] for piece in own.values()], dtype=int)
+        levels = means[: len(alike), runs].T + columns.T @ coef
+        return levels, dict(zip(own, np.split(coef, ends), strict=False))
+
+    def _alike(self) -> list[list[int]]:
+        """The series that have any piece, in groups with the same pieces and the same gaps."""
+        groups: dict[bytes, list[int]] = {}
+        patterns = np.vstack([*(piece.series for piece in self.pieces), self.run.values.isnan().numpy()]).T
+        for series, pattern in enumerate(patterns):
+            if pattern[: len(self.pieces)].any():
+                groups.setdefault(pattern.tobytes(), []).append(series)
+        return list(groups.values())
 
     @cached_property
     def findings(self) -> Findings:
         """A size is the median over the series that have the thing."""
         names = self.table.columns
         sizes = [list[float]() for _ in self.pieces]
-        for series in np.flatnonzero(np.any([piece.series for piece in self.pieces], 0)).tolist():
-            for number, coef in self.regressed(series)[1].items():
-                sizes[number].append(self._size(self.pieces[number], coef, series))
+        for alike in self._alike():
+            for number, coef in self.regressed(alike)[1].items():
+                sizes[number] += self._sizes(self.pieces[number], coef, alike)
         found = [
             (self._described(piece, float(np.median(own))), names[piece.series])
             for piece, own in zip(self.pieces, sizes, strict=True)
         ]
         for shape in dict.fromkeys((each.period, len(each.slots)) for each in self.closures):
-            alike = [each for each in self.closures if (each.period, len(each.slots)) == shape]
-            closure = alike[0].described(self.run.position.numpy(), self._scale)
-            found.append((closure, names[[each.series for each in alike]]))
+            similar = [each for each in self.closures if (each.period, len(each.slots)) == shape]
+            closure = similar[0].described(self.run.position.numpy(), self._scale)
+            found.append((closure, names[[each.series for each in similar]]))
         if self.process.background.run_levels:
             spread = self.table.groupby(self.run.run_index.numpy()).mean().std().median()
             found.append((described_levels(spread), names))
@@ -110,10 +121,11 @@ class SeriesBackground:
 
         return TimeScale(label, self.calendar)
 
-    def _size(self, piece: Piece, coef: np.ndarray, series: int) -> float:
+    def _sizes(self, piece: Piece, coef: np.ndarray, alike: list[int]) -> list[float]:
         if piece.block is None:
-            return float((piece.columns @ coef).var() / np.nanvar(self.table.iloc[:, series].to_numpy()))
-        return piece.block.size(piece.columns, coef)
+            variances = np.nanvar(self.run.values.numpy()[:, alike], 0)
+            return list(piece.columns.var() * coef[0] ** 2 / variances)
+        return [piece.block.size(piece.columns, own) for own in coef.T]
 
     def _described(self, piece: Piece, size: float) -> Finding:
         return described_factor(size) if piece.block is None else piece.block.described(size, self._scale)
