@@ -41,6 +41,11 @@ def main(argv: list[str] | None = None) -> None:
             partial(lasso, values, 1, args.series),
             1,
         ),
+        ("the network with granger()", "LassoCV, row by row"): (
+            lambda: ts.INAR(1).fit(counts).granger(),
+            partial(lasso, values, 1, args.series),
+            1,
+        ),
         ("the network with its edges", "LassoCV, row by row"): (
             lambda: ts.INAR(1).fit(counts).edges(),
             partial(lasso, values, 1, args.series),

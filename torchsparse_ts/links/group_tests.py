@@ -19,7 +19,7 @@ from torchsparse_ts.estimation.select.groups import rough_p_value
 from torchsparse_ts.linalg.kernels import product, rfft
 from torchsparse_ts.linalg.lu import solved
 from torchsparse_ts.linalg.matrix import padded, weighted_gram, weighted_product
-from torchsparse_ts.linalg.nested import changed
+from torchsparse_ts.linalg.nested import Matrices, changed, cut
 from torchsparse_ts.linalg.picked import squared_lengths
 from torchsparse_ts.linalg.rows import STORED_ELEMENTS, Rows, apply, take, working_numbers
 from torchsparse_ts.linalg.small import whitening
@@ -77,6 +77,43 @@ class Added:
 
 
 @dataclass(frozen=True, eq=False)
+class Residuals:
+    """What the two robust statistics need of `Controlled`. `waves` is the residual's Fourier transform."""
+
+    controls: Matrices
+    change: Matrices
+    root: Tensor
+    left_out: Tensor
+    waves: Tensor
+
+    def wald(self, added: Added, columns: Tensor) -> Tensor:
+        """The lesser of the sandwich's and the shifts' Wald statistics, for `columns` (d, m, g, n)."""
+        scale = added.scale.unsqueeze(-1)
+        on_controls = (added.inside * scale).flatten(1, 2) @ self.change
+        vectors = product(on_controls, self.controls).view_as(columns)
+        vectors.addcmul_(columns, scale * added.is_new.unsqueeze(-1)).mul_(self.root[:, None, None])
+
+        def given(rows: Tensor) -> Tensor:
+            covariance = padded(product(rows, rows.mT), added.scale > 0)
+            return (solved(covariance, added.score) * added.score).sum(-1).nan_to_num(torch.inf)
+
+        # By Parseval's identity, the covariance over all shifts is a sum over frequencies.
+        n_shifts = _n_shifts(vectors)
+        waves = torch.view_as_real(self._times_residual(rfft(vectors, n_shifts), added)).flatten(-2)
+        over_shifts = given(waves) * n_shifts * (self.root > 0).sum(1, keepdim=True) / 2
+        return over_shifts.minimum(given(vectors.mul_(self.left_out[:, None, None])))
+
+    def _times_residual(self, waves: Tensor, added: Added) -> Tensor:
+        """Each group's `waves` times the residual's of a fit without it. Groups in the fit come first."""
+        residual = self.waves[:, None, None]
+        held, others = waves.tensor_split([int(added.has_control.sum(1).max())], 1)
+        in_fit = (added.coef * ~added.is_new)[:, : held.shape[1], :, None]
+        held *= residual + (held * in_fit).sum(2, keepdim=True)
+        others *= residual
+        return waves
+
+
+@dataclass(frozen=True, eq=False)
 class Controlled:
     """Regressions of `response` (d, n) on `controls` (d, k, n), with each row multiplied by `root` (d, n)."""
 
@@ -127,15 +164,30 @@ class Controlled:
         wald = shares.sum(-1) * freedom / left
 
         needs_all = rough_p_value(wald.clamp_min(0), count.double(), freedom.double()) < doubtful
-        rank = needs_all * (1 + added.has_control)
-        is_doubtful, order = rank.topk(int(needs_all.sum(1).max()))
-        at_once = max(1, 2 * working_numbers(order.device) // (self.root.numel() * used.shape[2]))
-        for start in range(0, order.shape[1], at_once):
-            some = order[:, start : start + at_once]
-            robust = self._robust(*changed((added, groups.values), partial(_only, some)))
-            robust = robust.where(is_doubtful[:, start : start + at_once].bool(), torch.inf)
-            wald = wald.scatter(1, some, wald.gather(1, some).minimum(robust))
+        if needs_all.any():
+            wald = wald.minimum(self._robust(added, groups, needs_all))
         return torch.stack([wald.clamp_min(0) / count, count, freedom], -1)
+
+    def _robust(self, added: Added, groups: Groups, wanted: Tensor) -> Tensor:
+        """(d, m): the robust statistics of the `wanted` groups, and infinity for the others."""
+        # The targets that want most come first, so that each round leaves out those that are done.
+        counts, targets = wanted.sum(1).sort(descending=True, stable=True)
+        n_wanted = counts.tolist()
+        order = (wanted * (1 + added.has_control))[targets].topk(n_wanted[0]).indices
+        residuals = Residuals(
+            self.controls, self.change, self.root, self.left_out, rfft(self.residual, _n_shifts(self.root))
+        )
+        if len(targets) > 1:
+            residuals = changed(residuals, lambda part, _: part.index_select(0, targets))
+        found = torch.full_like(added.score[..., 0], torch.inf)
+        at_once = max(1, 2 * working_numbers(order.device) // (self.root.numel() * added.score.shape[2]))
+        for start in range(0, n_wanted[0], at_once):
+            left = slice(sum(count > start for count in n_wanted))
+            pairs = targets[left, None], order[left, start : start + at_once]
+            found[pairs] = cut(residuals, -1, left).wald(
+                *changed((added, groups.values), partial(_only, *pairs))
+            )
+        return found.where(wanted, torch.inf)
 
     def _added(self, groups: Groups, slot: Tensor) -> Added:
         """From sums over the rows alone."""
@@ -165,47 +217,15 @@ class Controlled:
         score = score * scale
         return Added(scale, inside, is_new, gram, score, solved(gram, score))
 
-    def _robust(self, added: Added, columns: Tensor) -> Tensor:
-        """The lesser of the sandwich's and the shifts' Wald statistics, for `columns` (d, m, g, n)."""
-        scale = added.scale.unsqueeze(-1)
-        on_controls = (added.inside * scale).flatten(1, 2) @ self.change
-        vectors = product(on_controls, self.controls).view_as(columns)
-        vectors.addcmul_(columns, scale * added.is_new.unsqueeze(-1)).mul_(self.root[:, None, None])
 
-        def wald(rows: Tensor) -> Tensor:
-            covariance = padded(product(rows, rows.mT), added.scale > 0)
-            return (solved(covariance, added.score) * added.score).sum(-1).nan_to_num(torch.inf)
-
-        # By Parseval's identity, the covariance over all shifts is a sum over frequencies.
-        waves = torch.view_as_real(self._times_residual(self._transformed(vectors), added)).flatten(-2)
-        n_products = self._n_shifts * (self.root > 0).sum(1, keepdim=True)
-        return (wald(waves) * n_products / 2).minimum(wald(vectors.mul_(self.left_out[:, None, None])))
-
-    def _times_residual(self, waves: Tensor, added: Added) -> Tensor:
-        """Each group's `waves` times the residual's of a fit without it. Groups in the fit come first."""
-        in_fit = added.coef * ~added.is_new
-        held, others = waves.tensor_split([int(added.has_control.sum(1).max())], 1)
-        fitted = (held * in_fit[:, : held.shape[1], :, None]).sum(2, keepdim=True)
-        held *= fitted + self._residual_waves
-        others *= self._residual_waves
-        return waves
-
-    @property
-    def _n_shifts(self) -> int:
-        return next_fast_len(self.root.shape[1], real=True)
-
-    def _transformed(self, vectors: Tensor) -> Tensor:
-        return rfft(vectors, self._n_shifts)
-
-    @cached
-    def _residual_waves(self) -> Tensor:
-        return self._transformed(self.residual)[:, None, None]
+def _n_shifts(rows: Tensor) -> int:
+    return next_fast_len(rows.shape[-1], real=True)
 
 
-def _only(groups: Tensor, values: Tensor, _: int) -> Tensor:
-    """Of `values` (d or 1, m, ...), the `groups` (d, c) of each target."""
-    first = values.shape[1] * torch.arange(len(values), device=groups.device).unsqueeze(1)
-    return values.flatten(0, 1).index_select(0, (first + groups).flatten()).unflatten(0, groups.shape)
+def _only(targets: Tensor, groups: Tensor, values: Tensor, _: int) -> Tensor:
+    """Of `values` (d or 1, m, ...), the `groups` (t, c) of the `targets` (t, 1)."""
+    places = groups + values.shape[1] * targets if len(values) > 1 else groups
+    return values.flatten(0, 1).index_select(0, places.flatten()).unflatten(0, groups.shape)
 
 
 def _both(mask: Tensor) -> Tensor:
