@@ -11,7 +11,7 @@ from torch import Tensor
 
 from torchsparse_ts.estimation.probe import Probe
 from torchsparse_ts.linalg.kernels import rfft
-from torchsparse_ts.linalg.rows import CHUNK_ELEMENTS
+from torchsparse_ts.linalg.rows import working_numbers
 
 MAX_CELLS_PER_ROW = 8
 # A level must last this many rows, and this share of the record. Anything shorter is a burst.
@@ -102,7 +102,7 @@ def wave_gains(probe: Probe, grid: Grid) -> Tensor:
 
 def _over_all_terms(probe: Probe, name: str, scan: Callable[[Tensor], Tensor]) -> Tensor:
     """The sum of a `scan` of duals, a few at a time, since a record may be long."""
-    at_once = max(1, CHUNK_ELEMENTS // probe.root.shape[1])
+    at_once = max(1, working_numbers(probe.device) // probe.root.shape[1])
 
     def in_parts(duals: Tensor) -> Tensor:
         return reduce(torch.add, map(scan, duals.split(at_once, 1)))

@@ -9,8 +9,12 @@ from torchsparse_ts.linalg.filters import exponential_means
 def run_means(values: Tensor, frequency: Tensor, run_index: Tensor, more: float = 0.0) -> Tensor:
     """Of rows (..., n), as (..., runs), with `more` added to each sum. An empty run gets the mean of all."""
 
+    n_runs = int(run_index.max()) + 1
+
     def by_run(rows: Tensor) -> Tensor:
-        return rows.new_zeros(*rows.shape[:-1], int(run_index.max()) + 1).index_add_(-1, run_index, rows)
+        if n_runs == 1:
+            return rows.sum(-1, keepdim=True)
+        return rows.new_zeros(*rows.shape[:-1], n_runs).index_add_(-1, run_index, rows)
 
     sums = by_run(values * frequency)
     sizes = by_run(frequency)

@@ -48,7 +48,7 @@ def in_parts(work: Callable[..., Found], design: Design, *extra: Any, copies: in
 
 
 def by_common_rows(work: Callable[..., Found], design: Design, *extra: Any) -> Found:
-    """`work(design, *extra)`. Targets with the commonest rows go apart, so that they share a Gram matrix."""
+    """`work(design, *extra)`, apart for the many targets that have the same gaps and so one Gram matrix."""
     frequency = design.frequency
     has_own_rows = frequency.ndim == 2 and len(design.batch) == 1 and not design.features.batch
     # On a GPU, a second round of launches costs more than the products that it would save.

@@ -10,7 +10,7 @@ from torchsparse_ts.linalg.dots import can_dot, dots
 from torchsparse_ts.linalg.lu import inverse_of
 from torchsparse_ts.linalg.matrix import Dense, is_worth_storing, padded, weighted_gram, weighted_product
 from torchsparse_ts.linalg.nested import Matrices
-from torchsparse_ts.linalg.picked import can_pick, picked_products
+from torchsparse_ts.linalg.picked import can_pick, picked_products, whitened
 from torchsparse_ts.linalg.rows import Rows, apply, place, take
 from torchsparse_ts.linalg.small import lower_inverse
 from torchsparse_ts.linalg.threads import cached
@@ -198,8 +198,17 @@ class Regression:
     def combined(self, maps: Tensor) -> Tensor:
         """(..., m, n): the combinations `maps` (..., m, k) of its columns."""
         if self.reads_in_place:
-            return picked_products(self.model.slopes.read(), self.index, maps)[0]
+            return picked_products(self.model.slopes.read(), self.index, maps)
         return self.slopes.rowwise(lambda _, chunk: maps @ chunk.mT)
+
+    def basis(self) -> Tensor:
+        """(..., k, n): the combinations of its columns that `whitening` gives."""
+        if self.reads_in_place:
+            start = self.index.new_zeros(1)
+            return whitened(
+                self.model.slopes.read(), self.index, self.whitening, start, self.index.shape[-1]
+            )[0]
+        return self.combined(self.whitening)
 
     @cached
     def whitening(self) -> Tensor:

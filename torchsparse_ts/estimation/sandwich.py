@@ -4,12 +4,11 @@ import math
 
 import torch
 from torch import Tensor
-from torch.nn.functional import one_hot
 
 from torchsparse_ts.estimation.linearised import Regression
 from torchsparse_ts.linalg.matrix import weighted_gram
-from torchsparse_ts.linalg.picked import picked_products
-from torchsparse_ts.linalg.rows import Rows
+from torchsparse_ts.linalg.picked import whitened
+from torchsparse_ts.linalg.rows import Rows, take
 
 COV_TYPES = ("hc3", "hac")
 FULL_LEVERAGE = 1 - 1e-8
@@ -55,11 +54,15 @@ def clustered_by_time(influence: Tensor, used: Tensor, cov_type: str) -> Tensor:
 def _hc3_in_place(fit: Regression, wanted: Tensor) -> Tensor:
     """HC3 for the `wanted` slots alone: a background may keep a hundred terms beside the few tested."""
     k = wanted.shape[-1]
-    slots = wanted.char().topk(max(1, int(wanted.sum(-1).max()))).indices
-    chosen = one_hot(slots, k).double()
-    pull, squares = picked_products(fit.model.slopes.read(), fit.index, chosen @ fit.inverse, fit.whitening)
+    slots = torch.arange(k)
+    # A slot's pull is made of the orthonormal columns from its own on, so the earlier ones need not be kept.
+    first = slots.where(wanted, k).amin(-1, keepdim=True)
+    count = int((slots.where(fit.used, 0).amax(-1, keepdim=True) + 1 - first).max().clamp_min(1))
+    start = first.clamp_max(k - count)
+    basis, squares = whitened(fit.model.slopes.read(), fit.index, fit.whitening, start, count)
     weight = _row_scales(fit, slice(None), squares).square_()
-    return chosen.mT @ weighted_gram(Rows((pull.mT,)), weight) @ chosen
+    maps = take(fit.whitening.mT, (start + slots[:count]).unsqueeze(-2)) * wanted.unsqueeze(-1)
+    return maps @ weighted_gram(Rows((basis.mT,)), weight) @ maps.mT
 
 
 def classical_covariance(fit: Regression) -> Tensor:

@@ -70,7 +70,7 @@ def free_numbers(device: torch.device) -> int:
     """How many more float64 numbers a GPU can hold; elsewhere, a modest allowance."""
     if device.type != GPU:
         return HOST_ALLOWANCE
-    held = torch.cuda.memory_stats_as_nested_dict(device)  # ten times as fast as `memory_allocated`
+    held = torch.cuda.memory_stats_as_nested_dict(device)  # `memory_allocated` would flatten all of it
     cached = (
         held["reserved_bytes"]["all"]["current"] - held["allocated_bytes"]["all"]["current"] if held else 0
     )

@@ -133,4 +133,4 @@ def redone(
 
 def cut(value: Held, dim: int, span: slice) -> Held:
     """The problems in a `span` of the batch's `dim`, which is negative."""
-    return along(value, dim, lambda tensor, axis: tensor[(..., span, *[slice(None)] * (-1 - axis))])
+    return along(value, dim, lambda tensor, axis: tensor.movedim(axis, 0)[span].movedim(0, axis))

@@ -18,7 +18,7 @@ TILE_DEPTH, TILE_ROWS = 4, 2 * LANES
 STRIPE = 5 * TILE_ROWS  # rows that are gathered at a time; an odd multiple spreads them over the cache
 LEAST_NUMBERS = 2**15  # With fewer to pick, a copy costs less than the call.
 SIGNATURE = (
-    "(f8[:, :, :], i8[:], i8[:, ::1], i8[::1], f8[:, :, ::1], i8,"
+    "(f8[:, :, :], i8[:], i8[:, ::1], i8[::1], f8[:, :, ::1], i8, i8[::1],"
     " f8[:, ::1], f8[:, :, ::1], f8[:, ::1], i8[::1])"
 )
 
@@ -31,44 +31,50 @@ def can_pick(rows: Rows, index: Tensor) -> bool:
     return is_by_column and is_large and matrix.is_cpu
 
 
-def picked_products(
-    X: Tensor, index: Tensor, maps: Tensor, lower: Tensor | None = None
-) -> tuple[Tensor, Tensor]:
-    """`maps` Zᵀ (..., m, n), and the column sums of (`lower` Zᵀ)², (..., n). Neither has a gradient.
+def picked_products(X: Tensor, index: Tensor, maps: Tensor) -> Tensor:
+    """`maps` Zᵀ (..., m, n), where Z is the columns `index` (..., k) of X (..., n, p). It has no gradient."""
+    return _products(X, index, maps, index.new_zeros(1), maps.shape[-2], is_lower=False)[0]
 
-    Z is the columns `index` (..., k) of X (..., n, p), and `lower` (..., k, k) is a lower triangle.
-    """
-    n, p = X.shape[-2:]
-    count, k = maps.shape[-2:]
-    batch = broadcast(X.shape[:-2], index.shape[:-1], maps.shape[:-2])
-    blocks = [maps] if lower is None else [lower, maps]
-    blocks = [pad(part, (0, 0, 0, -part.shape[-2] % TILE_DEPTH)).expand(*batch, -1, k) for part in blocks]
-    stacked = torch.cat(blocks, -2).detach().reshape(batch.numel(), -1, k).contiguous()
-    # A problem stops at its last column that matters, so it does not pay for the widest.
-    widths = (stacked.any(1) * torch.arange(1, k + 1)).amax(1).numpy()
-    owner = torch.arange(X.shape[:-2].numel()).view(X.shape[:-2]).expand(batch).flatten().numpy()
-    picked = index.expand(*batch, k).reshape(-1, k).contiguous().numpy()
-    columns = X.detach().mT.reshape(-1, p, n).numpy()
-    squares = empty((len(stacked), n), maps)
-    lines = empty((len(stacked), count, n), maps)
-    first = stacked.shape[1] - blocks[-1].shape[-2]
 
-    def work(span: slice) -> None:
-        own = owner[span], picked[span], widths[span], stacked[span].numpy()
-        ready(_each_problem, SIGNATURE)(
-            columns, *own, first, squares[span].numpy(), lines[span].numpy(), aligned(k, STRIPE), np.arange(k)
-        )
-
-    on_threads(work, len(stacked), n * stacked[0].numel())
-    return lines.view(*batch, count, n), squares.view(*batch, n)
+def whitened(X: Tensor, index: Tensor, lower: Tensor, start: Tensor, count: int) -> tuple[Tensor, Tensor]:
+    """For a `lower` triangle: `count` rows from `start` (..., 1) on, and the sum of all rows' squares."""
+    return _products(X, index, lower, start, count, is_lower=True)
 
 
 def squared_lengths(lower: Tensor, columns: Tensor) -> Tensor:
     """The sums of squares (..., n) down `lower` @ `columns`, for a lower triangle and columns (..., k, n)."""
     every = torch.arange(columns.shape[-2], device=columns.device).expand(columns.shape[:-1])
     if can_pick(Rows((columns.mT,)), every):
-        return picked_products(columns.mT, every, lower[..., :1, :], lower)[1]
+        return whitened(columns.mT, every, lower, every.new_zeros(1), 0)[1]
     return (lower @ columns).square_().sum(-2)
+
+
+def _products(
+    X: Tensor, index: Tensor, maps: Tensor, start: Tensor, count: int, is_lower: bool
+) -> tuple[Tensor, Tensor]:
+    n, p = X.shape[-2:]
+    depth, k = maps.shape[-2:]
+    batch = broadcast(X.shape[:-2], index.shape[:-1], maps.shape[:-2])
+    maps = pad(maps.detach(), (0, 0, 0, -depth % TILE_DEPTH))
+    maps = maps.expand(*batch, -1, k).reshape(batch.numel(), -1, k).contiguous()
+    # A problem stops at its last column that matters, so it does not pay for the widest.
+    widths = (maps.any(1) * torch.arange(1, k + 1)).amax(1).numpy()
+    owner = torch.arange(X.shape[:-2].numel()).view(X.shape[:-2]).expand(batch).flatten().numpy()
+    picked = index.expand(*batch, k).reshape(-1, k).contiguous().numpy()
+    starts = start.expand(*batch, 1).flatten().contiguous().numpy()
+    columns = X.detach().mT.reshape(-1, p, n).numpy()
+    squares = empty((len(maps), n), maps)
+    lines = empty((len(maps), count, n), maps)
+    n_lower = maps.shape[1] * is_lower
+
+    def work(span: slice) -> None:
+        own = owner[span], picked[span], widths[span], maps[span].numpy(), n_lower, starts[span]
+        ready(_each_problem, SIGNATURE)(
+            columns, *own, squares[span].numpy(), lines[span].numpy(), aligned(k, STRIPE), np.arange(k)
+        )
+
+    on_threads(work, len(maps), n * maps[0].numel())
+    return lines.view(*batch, count, n), squares.view(*batch, n)
 
 
 @entry_point
@@ -78,7 +84,8 @@ def _each_problem(
     index: ndarray,
     widths: ndarray,
     maps: ndarray,
-    first: int,
+    n_lower: int,
+    starts: ndarray,
     squares: ndarray,
     lines: ndarray,
     stripe: ndarray,
@@ -94,9 +101,8 @@ def _each_problem(
                 for block in range(0, STRIPE, LANES):
                     store(stripe[j], block, load(column, i + block))
             slots = in_order[: widths[problem]]
-            combine_columns(
-                stripe, slots, maps[problem], 0, first, squares[problem, i:], lines[problem, :, i:]
-            )
+            found = squares[problem, i:], lines[problem, :, i:]
+            combine_columns(stripe, slots, maps[problem], 0, n_lower, starts[problem], *found)
 
 
 @compiled
@@ -105,23 +111,25 @@ def combine_columns(
     index: ndarray,
     maps: ndarray,
     skipped: int,
-    first: int,
+    n_lower: int,
+    start: int,
     squares: ndarray,
     lines: ndarray,
 ) -> None:
     """Apply the rows of `maps`, but the `skipped` first, to `columns`[`index`], which hold whole tiles.
 
-    The rows before `first` form a lower triangle, and the squares of their results sum to `squares`.
-    The results of later rows fill the `lines`.
+    The first `n_lower` rows form a lower triangle, and the squares of their results sum to `squares`. The
+    results of the rows from `start` on fill the `lines`.
     """
-    count = len(lines)
+    stop = start + len(lines)
     for i in range(0, columns.shape[1], TILE_ROWS):
         near = far = zero()
-        for row in range(skipped, first + count, TILE_DEPTH):
-            if len(index) <= row < first:
-                continue
+        for row in range(skipped, max(n_lower, stop), TILE_DEPTH):
+            width = len(index)
+            if row < n_lower:
+                width = min(row + TILE_DEPTH, width) if row < width else 0
             a = b = c = d = e = f = g = h = zero()
-            for j in range(min(row + TILE_DEPTH, len(index)) if row < first else len(index)):
+            for j in range(width):
                 column = columns[np.uint64(index[j])]
                 x = load(column, i)
                 y = load(column, i + LANES)
@@ -134,11 +142,11 @@ def combine_columns(
                 g = plus_times(g, maps[row + 3, j], x)
                 h = plus_times(h, maps[row + 3, j], y)
             for offset, (x, y) in enumerate(((a, b), (c, d), (e, f), (g, h))):
-                if row < first:
+                if row < n_lower:
                     near = plus_times(near, x, x)
                     far = plus_times(far, y, y)
-                elif row + offset < first + count:
-                    store(lines[row + offset - first], i, x)
-                    store(lines[row + offset - first], i + LANES, y)
+                if start <= row + offset < stop:
+                    store(lines[row + offset - start], i, x)
+                    store(lines[row + offset - start], i + LANES, y)
         store(squares, i, near)
         store(squares, i + LANES, far)

@@ -89,7 +89,7 @@ def refit_each(
         base = _join(gram, index, maps, base, column)
     # These rows of `maps` are the same in every refit, and so is their part of the leverage.
     common = base - base % TILE_DEPTH
-    combine_columns(data, index[:common], maps, 0 * common, common, lines[-1], lines[:0])
+    combine_columns(data, index[:common], maps, 0 * common, common, common, lines[-1], lines[:0])
     for refit, group in enumerate(groups):
         k = base
         for column in group:
@@ -102,7 +102,7 @@ def refit_each(
         g = len(group)
         first = -(-k // TILE_DEPTH) * TILE_DEPTH
         _set_rows(gram, shifts, index[:k], group, maps, first, estimate[refit])
-        combine_columns(data, index[: k + 1], maps, common, first, lines[0], lines[1 : g + 2])
+        combine_columns(data, index[: k + 1], maps, common, first, first, lines[0], lines[1 : g + 2])
         freedom[refit] = max(n - k, 1.0)
         _covariances(lines, thin, n, freedom[refit], rounding, covariances[refit])
 
