@@ -75,9 +75,9 @@ class _Search:
     def lam_from(self, fit: Regression) -> Tensor:
         return strict_cutoff(self.problem) * self.problem.score_spread(fit)
 
-    def pruned(self, fit: Regression, cutoff: Tensor, options: Options) -> Regression:
+    def pruned(self, fit: Regression, cutoff: Tensor, options: Options, roughly: bool = False) -> Regression:
         rule = Rule(self.keep, self.positive, self.preferred, cutoff.expand_as(self.theta))
-        return prune(fit, rule, options.cov_type)
+        return prune(fit, rule, options.cov_type, roughly)
 
     def refitted(self, support: Tensor, fit: Regression | None = None) -> "_Search":
         """At `support`, whose `fit` may be known. A nonlinear drift is linearised anew."""
@@ -154,7 +154,7 @@ def _settled(search: _Search, done: Tensor, options: Options) -> _Search:
         lenient = -torch.special.ndtri((CHANCE_TERMS / 2 / problem.n_candidates).clamp_max(0.5))
         cutoff = torch.where(done | (solution.abs() > 0), CONFIRMED, lenient.clamp_min(CONFIRMED))
         fit = search.fit.model.regress(ranked(torch.where(done, before, offered) | search.keep, search.keep))
-        fit = search.pruned(fit, cutoff, options)
+        fit = search.pruned(fit, cutoff, options, roughly=True)
         support = torch.where(done, before, fit.support | search.keep)
         search = replace(search, lam=lam, solution=search.solution.where(done, solution), starts=starts)
         recurs = (support == torch.stack(search.seen)).all(-1, keepdim=True)

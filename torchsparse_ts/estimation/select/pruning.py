@@ -39,10 +39,11 @@ class Rule:
         return replace(slots, kept=slots.kept | ~fit.used)
 
 
-def prune(fit: Regression, rule: Rule, cov_type: str) -> Regression:
+def prune(fit: Regression, rule: Rule, cov_type: str, roughly: bool = False) -> Regression:
     """Drop the weakest term or group of `fit` until each passes its cutoff.
 
     t uses the larger of the classical and the sandwich error, and keeps its sign for `positive` terms.
+    Pruning `roughly` takes the sandwich from the first residuals, and does not look again.
     """
     while True:
         # A term that fails with the classical error fails anyway. Those go first, with no pass over the data.
@@ -55,6 +56,8 @@ def prune(fit: Regression, rule: Rule, cov_type: str) -> Regression:
             dropped = _failing_group(fit, slots, slots.leader, cov_type)
         if not dropped.any():
             return fit
+        if roughly:
+            return _without(dropped, fit, rule)
         if rest := Remainder.of(dropped.any(-1, keepdim=True).to(fit.used.device)):
             # The problems that dropped nothing are done, and the others go on without them.
             some, its_rule, its_dropped = rest.take((fit, rule, dropped))
