@@ -5,7 +5,7 @@ It needs the library's own dependencies alone, and runs from a checkout that is 
 
 import argparse
 from collections.abc import Callable
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
@@ -22,7 +22,7 @@ CPU = torch.device("cpu")
 DEPTH = 0.2  # of λmax: where the rows' true supports are found
 TOLERANCE = 1e-4  # of a figure's difference between the devices, relative to the largest figure
 WARM_UP = 0.1  # of the size; enough for the routes that the full size takes
-SEASON = 52
+SEASON, STEPS = 52, 12
 # From data on the host to figures that both devices must give.
 Work = Callable[[torch.device], Any]
 
@@ -63,6 +63,12 @@ def seasonal_network(size: float, generator: Generator) -> Work:
     return lambda device: ts.Autoregression(1, device=device).fit(panel).granger()["p_value"]
 
 
+def forecast(size: float, generator: Generator) -> Work:
+    panel = seasonal_panel(2.0, size, generator)
+    model = cache(lambda device: ts.Autoregression(1, device=device).fit(panel))
+    return lambda device: model(device).forecast(STEPS)["upper"]
+
+
 def drifts(size: float, generator: Generator) -> Work:
     rng = np.random.default_rng(generator.initial_seed())
     drawn = [drift_designs.expar(rng) for _ in range(scaled(200, size))]
@@ -88,6 +94,7 @@ WORKLOADS: dict[str, Callable[[float, Generator], Work]] = {
     "path": path,
     "network": network,
     "seasonal-network": seasonal_network,
+    "forecast": forecast,
     "drifts": drifts,
     "components": components,
     "paper-table": paper_table,

@@ -140,3 +140,16 @@ def test_a_diffusion_treats_a_code_as_a_gap(model, generator):
     expected = model.fit(path, dt=0.2).coef_
     np.testing.assert_array_equal(model.fit(np.nan_to_num(path, nan=-9999), dt=0.2).coef_, expected)
     assert model.outliers_["time"].tolist() == [300]
+
+
+@pytest.mark.parametrize("code", [1e7, 99999999.0, 1e12])
+def test_a_covariates_code_in_rows_with_no_response_changes_nothing(rng, code):
+    z = rng.normal(size=2000)
+    x = lfilter([1], [1, -0.5], rng.normal(size=(2000, 2)) + 0.5 * z[:, None], axis=0)
+    x[1900:] = np.nan
+    coded = np.where(np.isnan(x[:, 0]), code, z)
+    found, expected = (ts.Autoregression(20).fit(x, exog) for exog in (coded, z))
+    assert np.abs(expected.exog_coef_).max() > 0.4
+    np.testing.assert_allclose(found.exog_coef_, expected.exog_coef_, rtol=1e-6)
+    np.testing.assert_allclose(found.coef_, expected.coef_, rtol=1e-6)
+    np.testing.assert_allclose(found.granger()["statistic"], expected.granger()["statistic"], rtol=1e-4)

@@ -32,4 +32,4 @@ def test_estimates_and_clustered_errors(rng, targets):
     scores = np.zeros((TIMES, X.shape[1]))
     np.add.at(scores, np.nonzero(used)[1], expected.model.exog * left_out[:, None])
     influence = scores @ expected.normalized_cov_params
-    np.testing.assert_allclose(fit.covariance("hc3"), influence.T @ influence)
+    np.testing.assert_allclose(fit.covariance(fit.theta, "hc3"), influence.T @ influence)

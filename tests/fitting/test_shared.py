@@ -6,6 +6,7 @@ import pytest
 import statsmodels.api as sm
 import torch
 from scipy import optimize, stats
+from scipy.signal import lfilter
 
 import torchsparse_ts as ts
 from experiments.two_step.districts import LINKS, NEIGHBOURS, SERIES, SHARED, WEEKS, network
@@ -238,3 +239,17 @@ def test_a_panel_of_zeros_gives_no_errors():
     assert model.conf_int(terms="log background").isna().all(axis=None)
     with pytest.raises(ValueError, match="alpha must be between"):
         model.conf_int("log background")
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_a_leap_of_every_series_leaves_the_own_lag(seed):
+    noise = np.random.default_rng(seed).normal(size=(400, 5))
+    panel = lfilter([1], [1, -0.4], noise, axis=0) + 30 * (np.arange(400) > 200)[:, None]
+    assert ts.Autoregression(2, shared=True).fit(panel).shared_coef_.iloc[0] == pytest.approx(0.4, abs=0.12)
+
+
+@pytest.mark.parametrize("level", [0.0, 3.5])
+def test_a_long_constant_panel_has_no_background(level):
+    model = ts.Autoregression(2, shared=True).fit(np.full((400, 5), level))
+    assert model.background_.empty
+    np.testing.assert_allclose(model.forecast(2)["mean"], level, atol=1e-4)  # A count's mean stays above 0.

@@ -157,7 +157,7 @@ def _peaks(
     for peak in {int(gains.amax(0).argmax()), int(gains.sum(0).argmax())}:
         heights = probe.ratio(gains[:, peak, None].double())[:, 0].cpu().numpy()
         evidence = Evidence(heights, np.full(len(heights), 2))
-        if evidence.strength(probe.dependence) <= cost - 2 * WHOLE_DISCOUNT:
+        if not evidence.strength(probe.dependence) > cost - 2 * WHOLE_DISCOUNT:
             continue
         harmonics = min(MAX_HARMONICS, MAX_MULTIPLE / (2 * max(peak, 1) * spacing))
         at_most = replace(evidence, gain=heights * harmonics / LEAST_SHOWN)

@@ -21,14 +21,14 @@ LEAST_COMPLETE = 0.5
 class Earlier:
     """What a fit to the same responses found: its `support` and its first step, each (..., p).
 
-    Where it `stands` (..., 1), nothing is selected again. Elsewhere selection starts from that support.
+    A target that `is_settled` (..., 1) keeps that support. Others start their selection from it.
     """
 
     support: Tensor
     dantzig_theta: Tensor
     bound: Tensor
     converged: Tensor
-    stands: Tensor
+    is_settled: Tensor
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,8 +41,8 @@ class Design:
     ----------
     features : Rows (..., n, d)
     response, frequency, precision : Tensor (..., n)
-        A row stands for `frequency` observations, each with the weight `precision`. Rows that are left out
-        must still hold finite numbers.
+        A row is_settled for `frequency` observations, each with the weight `precision`. Rows that are left
+        out must still hold finite numbers.
     duration : Tensor (..., n or 1)
         The length of a diffusion's step, else 1. The response has variance σ² / duration.
     theta_init : Tensor (..., p)
@@ -112,6 +112,12 @@ class Design:
 def shift_intercept(theta: Tensor, origin: Tensor) -> Tensor:
     """θ for columns measured from `origin`; with −origin, the way back."""
     return theta + pad((origin * theta).sum(-1, keepdim=True), (theta.shape[-1] - 1, 0))
+
+
+def column_means(features: Rows, frequency: Tensor) -> Tensor:
+    """Over the rows that any fit uses. The others may hold anything, such as a code for a missing value."""
+    used = frequency.reshape(-1, features.n_rows).any(0).double()
+    return features.cross(used / used.sum())
 
 
 def lacks_any(features: Rows, columns: Tensor) -> Tensor:

@@ -249,7 +249,7 @@ def _selection(state: _State, folds: Tensor) -> tuple[_State, FirstStep]:
 def _continued(state: _State, earlier: Earlier) -> tuple[_State, FirstStep]:
     """`_selection` from the support of an `earlier` fit, for the targets whose terms have changed since."""
     terms = state.design.terms
-    again = ~earlier.stands
+    again = ~earlier.is_settled
     state = replace(state, support=earlier.support).on_complete_rows(state.design)
 
     def work(score: WeightedScore, terms: Terms, theta: Tensor, support: Tensor) -> tuple[Tensor, ...]:

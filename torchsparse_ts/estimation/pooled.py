@@ -38,6 +38,7 @@ class SeriesColumns:
         values[targets, slot] = links
         for part, block in zip(values[:, width:].split(sizes, 1), shared, strict=True):
             part.copy_(block.transpose(0, 1))
+        # A spare slot holds zeros, so it may name any term.
         term = torch.arange(count - width, count + sum(sizes)).repeat(d, 1)
         term[targets, slot] = torch.arange(count)
         return cls(values, term, sum(sizes))
@@ -61,10 +62,10 @@ class SeriesColumns:
     def by_time(self, weight: Tensor) -> Tensor:
         """(p, n): each term's sum over the series, with a `weight` (series, n)."""
         width = self.values.shape[1] - self.n_shared
-        links = self._by_term(self.values[:, :width] * weight.unsqueeze(1))
+        sums = self._by_term(self.values[:, :width] * weight.unsqueeze(1))
         for columns, own in zip(self.shared, weight, strict=True):
-            links[-self.n_shared :].addcmul_(columns, own)
-        return links
+            sums[-self.n_shared :].addcmul_(columns, own)
+        return sums
 
     def products(self, weight: Tensor, right: "SeriesColumns | None" = None) -> Tensor:
         """XᵀWX, or XᵀW times the `right` columns of the same terms: (p, p)."""
@@ -84,7 +85,7 @@ class SeriesColumns:
 class PooledRegression:
     """Weighted least squares, or with `instruments`. The rest are (series, n), as in `Linearised`.
 
-    Of dependent terms the last stays, which may be an intercept, and then the first. Others get zeros.
+    A term that earlier ones span gets a zero. The last term, which may be an intercept, counts as the first.
     """
 
     slopes: SeriesColumns
@@ -102,6 +103,7 @@ class PooledRegression:
         gram = self._instruments.products(self.weight)
         matrix = gram if self.instruments is None else self.instruments.products(self.weight, self.slopes)
         every = torch.ones(len(gram), dtype=torch.bool)
+        # The last term moves to the front, and back again.
         inverse, _ = inverted(matrix.roll((1, 1), (0, 1)), gram.roll((1, 1), (0, 1)), every)
         return inverse.roll((-1, -1), (0, 1))
 
@@ -119,15 +121,16 @@ class PooledRegression:
     def residual(self) -> Tensor:
         return self.response - self.slopes.times(self.theta)
 
-    def covariance(self, cov_type: str) -> Tensor:
-        """Of θ, with HC3 residuals, clustered by time."""
+    def covariance(self, theta: Tensor, cov_type: str) -> Tensor:
+        """From the HC3 residuals at `theta`, clustered by time."""
+        residual = self.response - self.slopes.times(theta)
         term = self.slopes.term
         pull = product(self.inverse[term.unsqueeze(2), term.unsqueeze(1)], self._instruments.values)
         leverage = pull.mul_(self.slopes.values).sum(1) * self.precision
         share = self.weight / self.frequency.sum()
         least = rounding(self.response.flatten(), share.flatten())
-        mean_square = (share * self.residual.square()).sum().maximum(least)
-        residual = left_out(self.residual, leverage, (mean_square / self.precision).sqrt())
+        mean_square = (share * residual.square()).sum().maximum(least)
+        residual = left_out(residual, leverage, (mean_square / self.precision).sqrt())
         scores = self._instruments.by_time(torch.where(self.weight > 0, self.weight * residual, 0.0))
         return clustered_by_time((self.inverse @ scores).T, self.support, cov_type)
 

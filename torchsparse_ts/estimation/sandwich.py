@@ -55,9 +55,11 @@ def _hc3_in_place(fit: Regression, wanted: Tensor) -> Tensor:
     """HC3 for the `wanted` slots alone: a background may keep a hundred terms beside the few tested."""
     k = wanted.shape[-1]
     slots = torch.arange(k)
-    # A slot's pull is made of the orthonormal columns from its own on, so the earlier ones need not be kept.
+    # A coefficient depends only on the orthonormal columns from its own slot on. So each problem needs those
+    # from its first wanted slot to its last used one, and all take as many as the widest.
     first = slots.where(wanted, k).amin(-1, keepdim=True)
-    count = int((slots.where(fit.used, 0).amax(-1, keepdim=True) + 1 - first).max().clamp_min(1))
+    last = slots.where(fit.used, 0).amax(-1, keepdim=True)
+    count = max(1, int((last - first).max()) + 1)
     start = first.clamp_max(k - count)
     basis, squares = whitened(fit.model.slopes.read(), fit.index, fit.whitening, start, count)
     weight = _row_scales(fit, slice(None), squares).square_()

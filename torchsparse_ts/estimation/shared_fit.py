@@ -79,13 +79,13 @@ class Solved:
 class SharedFit(Fit):
     """Every term is kept, and errors are clustered by time. They are NaN for a term that is not identified.
 
-    The `unbounded` estimate lies one step beyond θ, so that intervals hold at a bound too. Its `covariance`
-    is (p, p).
+    The `estimate` lies one step beyond θ with no bounds, so that intervals hold at a bound too. Its
+    `covariance` is (p, p).
     """
 
     design: SharedDesign
     solved: Solved
-    unbounded: Tensor
+    estimate: Tensor
     covariance: Tensor
 
     @classmethod
@@ -98,14 +98,15 @@ class SharedFit(Fit):
         """
         solved = _measurements(design, known) if design.exposure is None else _counts(design, near, known)
         regression = _with_odd_levels_free(solved)
-        covariance = regression.covariance(design.cov_type)
+        estimate = _without_long_steps(regression.theta, solved.theta, design)
+        covariance = regression.covariance(estimate, design.cov_type)
         # A panel that never varies says nothing about its noise.
         observed = design.response[design.frequency > 0]
         identified = regression.support & (observed != observed[0]).any()
         return cls(
             design=design,
             solved=solved,
-            unbounded=_within_reach(regression.theta, solved.theta, design),
+            estimate=estimate,
             covariance=covariance,
             theta=solved.theta,
             theta_stderr=covariance.diagonal().sqrt().where(identified, torch.nan),
@@ -126,13 +127,13 @@ class SharedFit(Fit):
         return self.design.exposure is not None
 
     def refitted(self, index: Tensor) -> Estimates:
-        return Estimates(self.unbounded[index], self.theta_stderr[index])
+        return Estimates(self.estimate[index], self.theta_stderr[index])
 
     def contrasts(self, weights: Any, method: str = "double") -> tuple[Tensor, Tensor]:
         weights = torch.as_tensor(weights)
         unknown = ((weights != 0) & self.theta_stderr.isnan()).any(1, keepdim=True)
         weights = weights.masked_fill(unknown, torch.nan)
-        return weights @ self.unbounded, weights @ self.covariance @ weights.T
+        return weights @ self.estimate, weights @ self.covariance @ weights.T
 
     def probe_by_series(self) -> Probe:
         """For columns that differ by series. Each series is free to move the shared terms its own way."""
@@ -267,7 +268,7 @@ def _instruments(design: SharedDesign, columns: SeriesColumns) -> SeriesColumns:
     return replace(columns, values=instruments)
 
 
-def _within_reach(unbounded: Tensor, theta: Tensor, design: SharedDesign) -> Tensor:
+def _without_long_steps(unbounded: Tensor, theta: Tensor, design: SharedDesign) -> Tensor:
     """The background of counts is the exponential of its terms, so a long step in them means nothing."""
     if design.exposure is None:
         return unbounded

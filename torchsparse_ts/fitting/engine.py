@@ -82,7 +82,8 @@ def fitted(design: Design, family: Family, options: Options) -> DesignFit:
 def continuing(earlier: DesignFit, before: Background, now: Background) -> Engine:
     """A stand-in for `fitted` that goes on from an `earlier` fit of a linear drift to the same responses.
 
-    That had the background `before`. Only the targets whose terms differ `now` select again.
+    That had the background `before`. A target selects again only if the one `now` changes the terms that it
+    keeps, or takes away one that it had selected.
     """
     place_of = {term: place for place, term in enumerate(before.identities(earlier.terms))}
 
@@ -90,7 +91,7 @@ def continuing(earlier: DesignFit, before: Background, now: Background) -> Engin
         places = torch.tensor([place_of.get(term, -1) for term in now.identities(design.terms)])
 
         def carried(values: Tensor) -> Tensor:
-            """In the new places of their terms, with zeros for new terms."""
+            """In the new places of their terms. A new term's place, −1, is that of an added zero."""
             return pad(values.nan_to_num(0), (0, 1))[..., places]
 
         kept = design.terms.kept
@@ -102,7 +103,7 @@ def continuing(earlier: DesignFit, before: Background, now: Background) -> Engin
             dantzig_theta=carried(earlier.dantzig_theta),
             bound=carried(earlier.bound),
             converged=earlier.converged.unsqueeze(-1),
-            stands=keeps_the_same & has_all_terms,
+            is_settled=keeps_the_same & has_all_terms,
         )
         fit = fitted(replace(design, theta_init=carried(earlier.theta), earlier=found), family, options)
         return replace(fit, design=replace(design, frequency=fit.design.frequency))

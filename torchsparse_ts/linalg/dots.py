@@ -34,7 +34,7 @@ SIGNATURE = (
 def can_dot(left: Tensor, right: Tensor, n_columns: int) -> bool:
     """Whether `dots` serves for so many columns of `left`."""
     is_plain = all(side.is_cpu and side.dtype == torch.float64 for side in (left, right))
-    is_by_column = left.stride(-2) == right.stride(-2) == 1 and right.numel() > 0
+    is_by_column = left.stride(-2) == right.stride(-2) == 1 and left.numel() * right.numel() > 0
     is_tall = left.shape[-2] >= LEAST_ROWS and 0 < n_columns <= MOST_COLUMNS
     return HAS_WIDE_REGISTERS and is_plain and is_by_column and is_tall
 

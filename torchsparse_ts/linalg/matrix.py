@@ -33,6 +33,7 @@ COLUMNS_PER_PROBLEM = 512
 MAX_STORED = 2**26
 OWN_COLUMNS = 128  # Beyond these, a product for each problem's weights costs more than the passes.
 ROWS_PER_COLUMN = 8  # With so many, the passes over the rows that a solve makes cost more than the matrix.
+LEAST_LEFT = 1e-2  # of a column's squares, once those in gaps are subtracted
 
 
 class Matrix(Protocol):
@@ -186,10 +187,19 @@ def _differ_only_in_gaps(rows: Rows, weight: Tensor) -> bool:
 
 
 def _less_gaps(rows: Rows, weight: Tensor) -> Tensor:
-    matrix = rows.read()
-    left_out = (matrix.T.index_select(1, (own == 0).nonzero()[:, 0]) for own in weight)
-    grams = torch.stack([rows.products - product(columns, columns.T) for columns in left_out])
-    return grams.mul_(weight.amax(1).view(-1, 1, 1))
+    columns = rows.read().T
+    whole = rows.products
+
+    def gram_of(chosen: Tensor) -> Tensor:
+        part = columns.index_select(1, chosen.nonzero()[:, 0])
+        return product(part, part.T)
+
+    def without_gaps(used: Tensor) -> Tensor:
+        gram = whole - gram_of(~used)
+        keeps_digits = (gram.diagonal() >= LEAST_LEFT * whole.diagonal()).all()
+        return gram if keeps_digits else gram_of(used)
+
+    return torch.stack([without_gaps(own > 0) for own in weight]).mul_(weight.amax(1).view(-1, 1, 1))
 
 
 def weighted_product(left: Rows, weight: Tensor, right: Rows) -> Tensor:

@@ -93,15 +93,17 @@ class Residuals:
         vectors = product(on_controls, self.controls).view_as(columns)
         vectors.addcmul_(columns, scale * added.is_new.unsqueeze(-1)).mul_(self.root[:, None, None])
 
-        def given(rows: Tensor) -> Tensor:
+        def statistic(rows: Tensor) -> Tensor:
+            """With the products of these `rows` as the score's covariance."""
             covariance = padded(product(rows, rows.mT), added.scale > 0)
             return (solved(covariance, added.score) * added.score).sum(-1).nan_to_num(torch.inf)
 
-        # By Parseval's identity, the covariance over all shifts is a sum over frequencies.
+        # By Parseval's identity, the covariance over all shifts is a sum over frequencies, divided by
+        # the numbers of shifts and of rows. A real transform holds half of the frequencies.
         n_shifts = _n_shifts(vectors)
         waves = torch.view_as_real(self._times_residual(rfft(vectors, n_shifts), added)).flatten(-2)
-        over_shifts = given(waves) * n_shifts * (self.root > 0).sum(1, keepdim=True) / 2
-        return over_shifts.minimum(given(vectors.mul_(self.left_out[:, None, None])))
+        over_shifts = statistic(waves) * n_shifts * (self.root > 0).sum(1, keepdim=True) / 2
+        return over_shifts.minimum(statistic(vectors.mul_(self.left_out[:, None, None])))
 
     def _times_residual(self, waves: Tensor, added: Added) -> Tensor:
         """Each group's `waves` times the residual's of a fit without it. Groups in the fit come first."""
@@ -173,6 +175,7 @@ class Controlled:
         # The targets that want most come first, so that each round leaves out those that are done.
         counts, targets = wanted.sum(1).sort(descending=True, stable=True)
         n_wanted = counts.tolist()
+        # Within a target, the groups with a control come first, as `Residuals` expects.
         order = (wanted * (1 + added.has_control))[targets].topk(n_wanted[0]).indices
         residuals = Residuals(
             self.controls, self.change, self.root, self.left_out, rfft(self.residual, _n_shifts(self.root))

@@ -10,6 +10,7 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from torchsparse_ts.blocks.lags import Lags
+from torchsparse_ts.core.design import column_means
 from torchsparse_ts.core.run import Run
 from torchsparse_ts.core.terms import Group
 from torchsparse_ts.core.within_runs import run_means
@@ -65,7 +66,7 @@ class Panel:
         terms = fit.terms
         numbers = design.features.n_rows * design.features.n_columns
         require_memory(2 * numbers, f"Tests of links among {design.features.n_columns:,} terms", device)
-        columns = _centred(design.features)
+        columns = _centred(design.features, design.frequency)
         responses = design.response
         if design.offset is not None or design.end_features is not None:
             # Less any offset and the trapezoid rule's correction, the response is an ordinary regression's.
@@ -101,7 +102,7 @@ class Panel:
                     run.run_index
                 ],
             )
-        columns = _centred(Lags(max_lag).features(run))
+        columns = _centred(Lags(max_lag).features(run), usable)
         is_link = torch.arange(len(columns)) < d * max_lag
         has_covariates = len(fit.terms) > len(columns)
         selected = (
@@ -214,12 +215,12 @@ class Panel:
         return explained * n > WANDERING * max(1, len(self.waves)) * (centred.square().sum(1) - explained)
 
 
-def _centred(features: Rows) -> Tensor:
+def _centred(features: Rows, frequency: Tensor) -> Tensor:
     """The columns (p, n), less their means."""
     columns = empty((features.n_columns, features.n_rows), features.first)
     for span, chunk in features.chunks():
         columns[:, span] = chunk.T
-    return columns.sub_(columns.mean(1, keepdim=True))
+    return columns.sub_(column_means(Rows((columns.T,)), frequency).unsqueeze(1))
 
 
 def single_tests(fit: Controlled, columns: Tensor, slot: Tensor, wanted: Tensor) -> Tensor:

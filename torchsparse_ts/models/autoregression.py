@@ -28,7 +28,7 @@ class Autoregression(LagModel):
     basis : callable, optional
         φ, from lags (n, max_lag × series) to terms (n, q); for example `Polynomial(3)`.
     shared : bool
-        DesignFit one set of coefficients for all series of a panel: on their own lags, their neighbours'
+        Fit one set of coefficients for all series of a panel: on their own lags, their neighbours'
         mean, the mean of all, and the covariates. `coef_` then holds the sparse links on top, and the
         variance is constant for each series.
     neighbours : DataFrame, array (target, source) or dict of lists, optional

@@ -17,7 +17,7 @@ class INAR(LagModel):
     max_lag : int
         The longest candidate lag. Be generous: only the lags that matter are kept.
     shared : bool
-        DesignFit one set of coefficients for all series of a panel: on their own lags, their neighbours'
+        Fit one set of coefficients for all series of a panel: on their own lags, their neighbours'
         mean, the total, and the covariates. `coef_` then holds the sparse links on top, and the variance is
         that of one negative binomial law.
     neighbours : DataFrame, array (target, source) or dict of lists, optional

@@ -8,7 +8,7 @@ from torch import Tensor
 from torch.func import vjp, vmap
 from torch.nn.functional import pad
 
-from torchsparse_ts.core.design import Bounds, Design, with_intercept
+from torchsparse_ts.core.design import Bounds, Design, column_means, with_intercept
 from torchsparse_ts.core.drift import TINY, Drift
 from torchsparse_ts.estimation.linearised import Linearised, WeightedRows, rounding
 from torchsparse_ts.estimation.objectives.objective import Objective
@@ -153,7 +153,7 @@ def scores_of(design: Design) -> tuple[WeightedScore, WeightedScore, Tensor]:
     instruments = design.instruments
     origin = torch.zeros_like(design.theta_init)
     if design.has_intercept:
-        means = features.total(lambda _, chunk: chunk.sum(-2)) / features.n_rows
+        means = column_means(features, design.frequency)
         means = means * ~design.terms.positive[..., -1].any()
         origin = pad(means, (0, 1))
         features = features.map(with_intercept, means.unsqueeze(-2))

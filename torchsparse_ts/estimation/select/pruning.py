@@ -43,7 +43,8 @@ def prune(fit: Regression, rule: Rule, cov_type: str, roughly: bool = False) -> 
     """Drop the weakest term or group of `fit` until each passes its cutoff.
 
     t uses the larger of the classical and the sandwich error, and keeps its sign for `positive` terms.
-    Pruning `roughly` takes the sandwich from the first residuals, and does not look again.
+    After a round of drops the sandwich is taken from the new residuals, and the rest are tested once more.
+    Pruning `roughly` stops after one round.
     """
     while True:
         # A term that fails with the classical error fails anyway. Those go first, with no pass over the data.
