@@ -16,6 +16,7 @@ from experiments.scoreboard.trials import Plan
 from experiments.two_step.background import filtered
 
 STEPS = 12
+REPEATS = 3  # of the timings that compare threads; the shortest counts
 SIMULATED_ROWS = 10**5
 THREADED, SHOCKED = ("fred", "retail"), "fred"
 SIMULATORS: dict[str, Callable[[int], object]] = {
@@ -32,6 +33,9 @@ def many_runs(rng: np.random.Generator) -> list[pd.Series]:
 
 
 def measured(name: str, table: Any, max_lag: int) -> dict[str, float]:
+    def tested() -> pd.DataFrame:
+        return ts.Autoregression(max_lag).fit(table).granger()
+
     row = {}
     with common.one_thread():
         row["fit"], model = common.timed(partial(ts.Autoregression(max_lag).fit, table))
@@ -41,9 +45,9 @@ def measured(name: str, table: Any, max_lag: int) -> dict[str, float]:
                 partial(model.impulse_response, table.columns[0], STEPS)
             )
         if name in THREADED:
-            row["with granger"] = row["fit"] + common.timed(model.granger)[0]
+            row["with granger"], _ = common.timed(tested, REPEATS)
     if name in THREADED:
-        row["the same on all threads"], _ = common.timed(lambda: model.fit(table).granger())
+        row["the same on all threads"], _ = common.timed(tested, REPEATS)
     return row
 
 

@@ -121,8 +121,8 @@ def test_the_solver_benchmark_times_both_sides_and_refuses_answers_that_differ(r
 def test_the_fit_benchmark_gives_the_peer_every_target(run, monkeypatch):
     shapes = []
     monkeypatch.setattr(fits.LassoCV, "fit", lambda _, X, y: shapes.append(X.shape))
-    assert len(run(fits, "fits", *TINY, "--series", 4, "--repeats", 1)) == 4
-    assert shapes == [(1000, 4)] * 12
+    assert len(run(fits, "fits", *TINY, "--series", 4, "--repeats", 1)) == 5
+    assert shapes == [(1000, 4)] * 16
 
 
 def test_granger(run):

@@ -33,7 +33,7 @@ COLUMNS_PER_PROBLEM = 512
 MAX_STORED = 2**26
 OWN_COLUMNS = 128  # Beyond these, a product for each problem's weights costs more than the passes.
 ROWS_PER_COLUMN = 8  # With so many, the passes over the rows that a solve makes cost more than the matrix.
-LEAST_LEFT = 1e-2  # of a column's squares, once those in gaps are subtracted
+LEAST_LEFT = 1e-2  # of a column's squares, once those in gaps are subtracted; less would have lost digits
 
 
 class Matrix(Protocol):
@@ -194,12 +194,13 @@ def _less_gaps(rows: Rows, weight: Tensor) -> Tensor:
         part = columns.index_select(1, chosen.nonzero()[:, 0])
         return product(part, part.T)
 
-    def without_gaps(used: Tensor) -> Tensor:
-        gram = whole - gram_of(~used)
-        keeps_digits = (gram.diagonal() >= LEAST_LEFT * whole.diagonal()).all()
-        return gram if keeps_digits else gram_of(used)
-
-    return torch.stack([without_gaps(own > 0) for own in weight]).mul_(weight.amax(1).view(-1, 1, 1))
+    grams = whole.repeat(len(weight), 1, 1)
+    is_gap = weight == 0
+    for problem in is_gap.any(1).nonzero()[:, 0].tolist():
+        grams[problem] -= gram_of(is_gap[problem])
+        if (grams[problem].diagonal() < LEAST_LEFT * whole.diagonal()).any():
+            grams[problem] = gram_of(~is_gap[problem])
+    return grams.mul_(weight.amax(1).view(-1, 1, 1))
 
 
 def weighted_product(left: Rows, weight: Tensor, right: Rows) -> Tensor:

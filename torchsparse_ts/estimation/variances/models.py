@@ -17,6 +17,7 @@ from torchsparse_ts.estimation.refit import refit
 from torchsparse_ts.estimation.select.automatic import select
 from torchsparse_ts.estimation.variances.pilot import VARIANCE_FLOOR, Pilot
 from torchsparse_ts.estimation.variances.smoother import KernelSmoother
+from torchsparse_ts.linalg.matrix import weighted_gram
 from torchsparse_ts.linalg.rows import Rows, apply
 from torchsparse_ts.linalg.small import non_negative_solve
 
@@ -102,12 +103,16 @@ class Quadratic(VarianceModel):
     def _rising(self, pilot: Pilot) -> Tensor:
         height, typical = pilot.height(pilot.mean, torch.ones_like(pilot.level) if self.from_bottom else None)
         relative = height / typical
-        basis = torch.stack([torch.ones_like(relative), relative, relative.square()], -2)
+        # With the squares as a last column, one matrix of products holds both sides of the equations.
+        columns = torch.stack(
+            torch.broadcast_tensors(relative.new_ones(1), relative, relative.square(), pilot.squares), -2
+        )
         variance = pilot.level
         for _ in range(1 + REWEIGHTINGS):
-            weighted = basis * (pilot.design.frequency * (pilot.level / variance).square()).unsqueeze(-2)
-            h = non_negative_solve(weighted @ basis.mT, apply(weighted, pilot.squares))
-            variance = pilot.floored(apply(basis.mT, h))
+            weight = pilot.design.frequency * (pilot.level / variance).square_()
+            products = weighted_gram(Rows((columns.mT,)), weight)
+            h = non_negative_solve(products[..., :3, :3], products[..., :3, 3])
+            variance = pilot.floored(apply(columns[..., :3, :].mT, h))
         return h / typical ** torch.arange(3, device=h.device)
 
     def at(self, pilot: Pilot, h: Tensor, features: Rows, mean: Tensor) -> Tensor:
