@@ -1,5 +1,6 @@
 """A compiled LᵀWR of tall matrices that are stored by columns. It reads R in place, which BLAS does not."""
 
+import math
 from typing import Any
 
 import numpy as np
@@ -7,7 +8,6 @@ import torch
 from numpy import ndarray
 from torch import Tensor
 
-from torchsparse_ts.linalg.checks import broadcast
 from torchsparse_ts.linalg.compiler import compiled, entry_point, ready
 from torchsparse_ts.linalg.lanes import (
     HAS_WIDE_REGISTERS,
@@ -45,32 +45,31 @@ def dots(left: Tensor, weight: Tensor, right: Tensor | None, columns: Tensor | N
     The matrices are (..., n, any), and `weight` is (..., n or 1). With no `right`, R is L.
     """
     n = left.shape[-2]
-    index = torch.arange(left.shape[-1]) if columns is None else columns
-    other, other_index = (left, index) if right is None else (right, torch.arange(right.shape[-1]))
-    batch = broadcast(left.shape[:-2], other.shape[:-2], weight.shape[:-1], index.shape[:-1])
-    m = index.shape[-1]
-    k = other_index.shape[-1]
-    lefts, of_left = _by_problem(left.mT, 2, batch)
-    rights, of_right = _by_problem(other.mT, 2, batch)
-    weights, of_weight = _by_problem(weight.expand(*weight.shape[:-1], n).contiguous(), 1, batch)
-    picked, other_picked = (
-        part.expand(*batch, -1).reshape(-1, part.shape[-1]).numpy() for part in (index, other_index)
-    )
+    lefts, of_left = _listed(left.mT, 2)
+    rights, of_right = (lefts, of_left) if right is None else _listed(right.mT, 2)
+    weights, of_weight = _listed(weight.expand(*weight.shape[:-1], n).contiguous(), 1)
+    left_index, of_index = _listed(torch.arange(left.shape[-1]) if columns is None else columns, 1)
+    right_index = left_index if right is None else np.tile(np.arange(right.shape[-1]), (len(left_index), 1))
+    batch = np.broadcast(of_index, of_left, of_weight, of_right).shape[:-1]
+    m = left_index.shape[1]
+    k = right_index.shape[1]
 
-    # With fewer problems than threads, each is cut into spans of rows.
-    n_spans = max(1, min(torch.get_num_threads() // batch.numel(), n // LEAST_ROWS, n * m * k // PART_WORK))
-    edges = np.arange(n_spans + 1) * n // n_spans
-    problem, span = np.divmod(np.arange(batch.numel() * n_spans), n_spans)
-    tasks = np.stack(
-        [problem, of_left[problem], of_weight[problem], of_right[problem], edges[span], edges[span + 1]], 1
+    # With fewer problems than threads, each is cut into spans of rows. A task names its data and its span.
+    n_spans = max(
+        1, min(torch.get_num_threads() // math.prod(batch), n // LEAST_ROWS, n * m * k // PART_WORK)
     )
+    edges = np.arange(n_spans + 1) * n // n_spans
+    tasks = np.empty((*batch, n_spans, 6), np.int64)
+    for field, values in enumerate((of_index, of_left, of_weight, of_right, edges[:-1], edges[1:])):
+        tasks[..., field] = values
+    tasks = tasks.reshape(-1, 6)
     out = np.zeros((len(tasks), m + -m % TILE, k + -k % TILE))
     length = min(STRIPE_ELEMENTS // m, LONGEST_STRIPE, n // n_spans) // LANES * LANES
 
     def work(some: slice) -> None:
         stripe = aligned(out.shape[1], length + LANES)  # The spare block spreads its rows over the cache.
         ready(_each_task, SIGNATURE)(
-            lefts, picked, weights, rights, other_picked, tasks[some], right is None, stripe, out[some]
+            lefts, left_index, weights, rights, right_index, tasks[some], right is None, stripe, out[some]
         )
 
     on_threads(work, len(tasks), n * m * k // n_spans)
@@ -78,11 +77,11 @@ def dots(left: Tensor, weight: Tensor, right: Tensor | None, columns: Tensor | N
     return torch.from_numpy(np.ascontiguousarray(total[:, :m, :k])).view(*batch, m, k)
 
 
-def _by_problem(values: Tensor, own_dims: int, batch: torch.Size) -> tuple[ndarray, ndarray]:
-    """With one leading dimension; and for each problem of the `batch`, its place along that."""
-    own = values.shape[:-own_dims]
-    place = np.broadcast_to(np.arange(own.numel()).reshape(own), batch).ravel()
-    return values.detach().reshape(-1, *values.shape[-own_dims:]).numpy(), place
+def _listed(values: Tensor, own_dims: int) -> tuple[ndarray, ndarray]:
+    """With one leading dimension; and each problem's place along that, (..., 1)."""
+    array = values.detach().numpy()
+    listed = array.reshape(-1, *array.shape[-own_dims:])
+    return listed, np.arange(len(listed)).reshape(*array.shape[:-own_dims], 1)
 
 
 @entry_point
@@ -100,7 +99,7 @@ def _each_task(
     m = left_index.shape[1]
     k = right_index.shape[1]
     for number in range(len(tasks)):
-        problem, of_left, of_weight, of_right, first, last = tasks[number]
+        of_index, of_left, of_weight, of_right, first, last = tasks[number]
         sums = out[number]
         for start in range(first, last, stripe.shape[1] - LANES):
             stop = min(start + stripe.shape[1] - LANES, last)
@@ -108,7 +107,7 @@ def _each_task(
             length = whole_blocks(stop - start)
             begin = stop - length
             for i in range(m):
-                column = lefts[of_left, left_index[problem, i]]
+                column = lefts[of_left, left_index[of_index, i]]
                 for t in range(0, length, LANES):
                     weight = load(weights[of_weight], begin + t)
                     store(stripe[i], t, plus_times(zero(), weight, load(column, begin + t)))
@@ -117,7 +116,7 @@ def _each_task(
             columns = rights[of_right, :, begin:]
             for j in range(0, k, TILE):
                 for i in range(0, j + 1 if is_symmetric else m, TILE):
-                    _add_tile(stripe[i:], columns, right_index[problem, j:], length, sums[i:, j:])
+                    _add_tile(stripe[i:], columns, right_index[of_index, j:], length, sums[i:, j:])
         for i in range(m if is_symmetric else 0):
             for j in range(i):
                 sums[i, j] = sums[j, i]
