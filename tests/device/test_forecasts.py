@@ -56,7 +56,7 @@ CASES = {
 @pytest.mark.parametrize("name", CASES)
 def test_a_seed_gives_the_cpus_forecast(name, gpu, rng, monkeypatch):
     kind, arguments, options, make = CASES[name]
-    model = kind(*arguments, device=gpu, **options).fit(make(rng))
+    model = kind(*arguments, device="cpu", **options).fit(make(rng))
     combining = [{}] if name == "diffusion" else [{"combine": True}, {"combine": False}]
     expected = [model.forecast(3, n_paths=40, **each) for each in combining]
 
@@ -69,6 +69,7 @@ def test_a_seed_gives_the_cpus_forecast(name, gpu, rng, monkeypatch):
 
     monkeypatch.setattr(paths.Process, "_continued", noting)
     monkeypatch.setattr(paths, "GPU_CELLS", 0)
+    monkeypatch.setattr(ts.Fit, "work_device", gpu)  # `test_fits.py` tests the fits themselves.
     for each, on_host in zip(combining, expected, strict=True):
         pd.testing.assert_frame_equal(model.forecast(3, n_paths=40, **each), on_host)
     assert set(places) == {gpu.type}
