@@ -41,7 +41,7 @@ class Design:
     ----------
     features : Rows (..., n, d)
     response, frequency, precision : Tensor (..., n)
-        A row is_settled for `frequency` observations, each with the weight `precision`. Rows that are left
+        A row stands for `frequency` observations, each with the weight `precision`. Rows that are left
         out must still hold finite numbers.
     duration : Tensor (..., n or 1)
         The length of a diffusion's step, else 1. The response has variance σ² / duration.
@@ -115,7 +115,7 @@ def shift_intercept(theta: Tensor, origin: Tensor) -> Tensor:
 
 
 def column_means(features: Rows, frequency: Tensor) -> Tensor:
-    """Over the rows that any fit uses. The others may hold anything, such as a code for a missing value."""
+    """Each column's mean over the rows that any fit uses. The others may hold a code for a missing value."""
     used = frequency.reshape(-1, features.n_rows).any(0).double()
     return features.cross(used / used.sum())
 

@@ -11,7 +11,7 @@ from torch import Tensor
 from torch.nn.functional import normalize
 
 from torchsparse_ts.links import same_time
-from torchsparse_ts.links.group_tests import SPANNED, Controlled
+from torchsparse_ts.links.group_tests import SPANNED
 from torchsparse_ts.links.panel import Panel
 from torchsparse_ts.links.same_time import Parents
 
@@ -33,8 +33,9 @@ class _Partialled:
 
 @dataclass(frozen=True, eq=False)
 class Explanations:
-    """The `panel`'s last columns are its responses. A series' parents are among those `near` it.
+    """Regressions of each series on lagged links and on a set of same-time parents, scored by a BIC.
 
+    The `panel`'s last columns are its responses. A series' parents are among those `near` it.
     `offered` (d, p) marks the links that each series may select. The search for an order is a long chain of
     small regressions, which a GPU would only slow, so they run on the host.
     """
@@ -75,8 +76,8 @@ class Explanations:
     def _partialled(self, part: tuple[slice, Tensor]) -> list[_Partialled]:
         panel = self.panel
         span, past = part
-        controls, _ = panel.beside(past, panel.own[span] | panel.selected[span])
-        fit = Controlled(panel.responses[span], controls, panel.used[span])
+        fit = panel.unweighted(span, past)
+        controls = fit.controls
         found = []
         for number, target in enumerate(range(len(self.near))[span]):
             index = self._candidates(target, self.near[target])

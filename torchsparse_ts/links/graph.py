@@ -102,14 +102,7 @@ def _with_bends(panel: Panel, n_lags: int) -> Panel:
 
 def _offered(panel: Panel, solver: str) -> ndarray:
     """(d, p): the links that the Dantzig selector finds for each series, beside its own past."""
-    responses = [
-        Controlled(
-            panel.responses[span],
-            panel.beside(past, panel.own[span] | panel.selected[span])[0],
-            panel.used[span],
-        ).residual
-        for span, past in panel.parts
-    ]
+    responses = [panel.unweighted(*part).residual for part in panel.parts]
     links = panel.columns[panel.is_link]
     terms = replace(Terms.of([""] * len(links), device=panel.device), kept=panel.own[:, : len(links)])
     options = Options(variance="constant", solver=solver)

@@ -78,7 +78,10 @@ class Added:
 
 @dataclass(frozen=True, eq=False)
 class Residuals:
-    """What the two robust statistics need of `Controlled`. `waves` is the residual's Fourier transform."""
+    """A regression's residuals, as the robust tests use them, with the controls that they are net of.
+
+    `left_out` holds the leave-one-out residuals, and `waves` the Fourier transform of the ordinary ones.
+    """
 
     controls: Matrices
     change: Matrices

@@ -157,6 +157,11 @@ class Panel:
 
         return torch.cat(self.mapped(on_part, self.parts)).cpu()
 
+    def unweighted(self, span: slice, past: Tensor) -> Controlled:
+        """Ordinary least squares of a part's targets on their own past and their selected columns."""
+        controls, _ = self.beside(past, self.own[span] | self.selected[span])
+        return Controlled(self.responses[span], controls, self.used[span])
+
     def mapped(self, work: Callable[[Part], Found], parts: list[Part]) -> list[Found]:
         return side_by_side(work, parts) if self.device == CPU else list(map(work, parts))
 
