@@ -1,4 +1,4 @@
-"""Fits of every kind that a file can hold. `format_1/` has each as it was first saved, with its answers."""
+"""Fits of every kind that a file can hold. `format_1/` and `format_2/` have them as they were saved then."""
 
 import numpy as np
 import pandas as pd
@@ -156,7 +156,57 @@ def rounded_with_covariate(rng):
     return ts.Hawkes(4, deterministic=[30]).fit(times, exog=exog)
 
 
-CASES = {
+def bent(lags, theta):
+    return theta[0] + theta[1] * (theta[2] * lags[:, 0]).tanh() + theta[3] * lags[:, 1]
+
+
+def closed_sundays(rng):
+    days = pd.date_range("2021-03-01", periods=200)
+    sales = pd.Series(50 + 5 * background.filtered([0.6], (200,), rng), days)
+    return ts.Autoregression(2).fit(sales.mask(days.day_of_week == 6, 0.0))
+
+
+def paydays(rng):
+    """A level for each day of the month."""
+    days = pd.date_range("2019-01-01", periods=730)
+    return ts.Autoregression(1).fit(pd.Series(6 * days.day.isin([1, 15]) + rng.normal(size=730), days))
+
+
+def outage(rng):
+    times, marks = rng.uniform(0, 400, 1600), rng.integers(2, size=1600)
+    seen = (marks == 0) | (times < 150) | (times > 180)
+    return ts.Hawkes(2).fit(times[seen], marks[seen])
+
+
+def undriven(rng):
+    """A rotation that no noise drives, which is fitted in its weak form."""
+    times = 0.05 * np.arange(1500)
+    path = np.column_stack([np.cos(times), np.sin(times)]) + 0.02 * rng.normal(size=(1500, 2))
+    return ts.OrnsteinUhlenbeck().fit(path, dt=0.05)
+
+
+def own_drift_with_season(rng):
+    x = 3 * np.sin(2 * np.pi * np.arange(300) / 25) + background.filtered([0.5], (300,), rng)
+    return ts.Autoregression(2, bent, [0.0, 0.5, 0.5, 0.0], keep=[0, 1, 2]).fit(x)
+
+
+def coupled_with_season(rng):
+    path = background.filtered([0.5], (300, 3), rng) + 3 * np.sin(2 * np.pi * np.arange(300) / 20)[:, None]
+    return ts.Diffusion(ring, [0.0, 0.0]).fit(path, dt=0.5)
+
+
+def lagged_covariate(rng):
+    dose = rng.normal(size=200)
+    x = background.filtered([0.4], (200,), rng) + 2 * np.roll(dose, 2)
+    return ts.Autoregression(3).fit(pd.Series(x), pd.DataFrame({"dose": dose}))
+
+
+def logistic(rng):
+    X = pd.DataFrame(rng.normal(size=(200, 3)), columns=list("uvw"))
+    return ts.TwoStepRegressor("logistic").fit(X, (2 * X["v"] > rng.logistic(size=200)).astype(int))
+
+
+FIRST_CASES = {
     "seasonal-counts": seasonal_counts,
     "factor": factor,
     "runs": runs,
@@ -193,7 +243,23 @@ CASES = {
     "common-input": common_input,
     "rounded-with-covariate": rounded_with_covariate,
 }
-FUNCTIONS = {"vector": {"drift": ring}}
+CASES = FIRST_CASES | {
+    "closed-sundays": closed_sundays,
+    "paydays": paydays,
+    "outage": outage,
+    "undriven": undriven,
+    "own-drift": own_drift_with_season,
+    "coupled-with-season": coupled_with_season,
+    "lagged-covariate": lagged_covariate,
+    "logistic": logistic,
+    "splines": lambda rng: ts.Autoregression(1, basis=ts.Splines()).fit(
+        np.abs(background.filtered([0.8], (300,), rng))
+    ),
+    "exponential": lambda rng: ts.Autoregression(1, "exponential").fit(
+        rng.poisson(np.exp(1 + np.sin(2 * np.pi * TIME / 12)))
+    ),
+}
+FUNCTIONS = {"vector": {"drift": ring}, "coupled-with-season": {"drift": ring}, "own-drift": {"drift": bent}}
 
 
 def answers(model):

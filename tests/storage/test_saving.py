@@ -13,10 +13,15 @@ from sklearn.exceptions import NotFittedError
 
 import torchsparse_ts as ts
 from tests.estimators import fitted
-from tests.storage.saved_cases import CASES, FUNCTIONS, answers, covariates, predictions, ring
+from tests.storage.saved_cases import CASES, FIRST_CASES, FUNCTIONS, answers, covariates, predictions, ring
 
 pytestmark = pytest.mark.filterwarnings("ignore::torchsparse_ts.NonStationaryWarning")
-FORMAT_1 = Path(__file__).parent / "format_1"
+FORMAT_1, FORMAT_2 = (Path(__file__).parent / folder for folder in ("format_1", "format_2"))
+STORED = [
+    pytest.param(folder, name, id=f"{folder.name}-{name}")
+    for folder, cases in ((FORMAT_1, FIRST_CASES), (FORMAT_2, CASES))
+    for name in cases
+]
 
 
 def forecast(model):
@@ -40,25 +45,25 @@ def test_a_loaded_model_is_the_saved_one(name, rng, tmp_path, monkeypatch):
     assert repr(ts.load(tmp_path / "again", **FUNCTIONS.get(name, {})).summary()) == repr(model.summary())
 
 
-@pytest.mark.parametrize("name", CASES)
-def test_files_of_format_1_open(name):
-    model = ts.load(FORMAT_1 / f"{name}.npz", **FUNCTIONS.get(name, {}))
+@pytest.mark.parametrize(("folder", "name"), STORED)
+def test_stored_files_open(folder, name):
+    model = ts.load(folder / f"{name}.npz", **FUNCTIONS.get(name, {}))
     for kind, table in answers(model).items():
         if kind == "summary":  # The refits behind its other columns may improve.
             table = table.filter(["coef", "variance"])
         found = pd.read_csv(io.StringIO(table.to_csv()))
         expected = pd.read_csv(
-            io.StringIO(json.loads((FORMAT_1 / "answers.json").read_text("utf-8"))[name][kind])
+            io.StringIO(json.loads((folder / "answers.json").read_text("utf-8"))[name][kind])
         )
         pd.testing.assert_frame_equal(found, expected[found.columns], rtol=1e-6, atol=1e-9)
     if hasattr(model, "forecast"):
         assert np.isfinite(forecast(model)).all(axis=None)
 
 
-@pytest.mark.parametrize("name", CASES)
-def test_files_of_format_1_predict_as_they_did(name):
-    model = ts.load(FORMAT_1 / f"{name}.npz", **FUNCTIONS.get(name, {}))
-    with np.load(FORMAT_1 / "predictions.npz") as pinned:
+@pytest.mark.parametrize(("folder", "name"), STORED)
+def test_stored_files_predict_as_they_did(folder, name):
+    model = ts.load(folder / f"{name}.npz", **FUNCTIONS.get(name, {}))
+    with np.load(folder / "predictions.npz") as pinned:
         for kind, found in predictions(model).items():
             expected = pinned[f"{name}: {kind}"]
             if kind == "forecast times":
@@ -77,11 +82,11 @@ def test_rows_of_unknown_time_and_later_settings(rng, tmp_path):
         np.testing.assert_array_equal(loaded.predict(rows), model.predict(rows))
 
 
-@pytest.mark.parametrize("name", CASES)
-def test_loading_follows_no_rule_that_may_change(name, tmp_path, monkeypatch):
-    """Format 1, and the same model saved again, open with every rule of a fit out of reach."""
+@pytest.mark.parametrize(("folder", "name"), STORED)
+def test_loading_follows_no_rule_that_may_change(folder, name, tmp_path, monkeypatch):
+    """A stored file, and the same model saved again, open with every rule of a fit out of reach."""
     functions = FUNCTIONS.get(name, {})
-    expected = ts.load(FORMAT_1 / f"{name}.npz", **functions)
+    expected = ts.load(folder / f"{name}.npz", **functions)
     expected.save(tmp_path / "again")
     with monkeypatch.context() as patch, warnings.catch_warnings(action="error"):
         for rule in ("data.series.clock_of", "core.run._filled", "blocks.increments.Increments.of"):
@@ -90,7 +95,7 @@ def test_loading_follows_no_rule_that_may_change(name, tmp_path, monkeypatch):
         patch.setattr("torchsparse_ts.core.family.Counts.least_mean", None)
         patch.setattr("torchsparse_ts.estimation.shared_fit.PRIOR_COUNT", 50.0)
         patch.setattr("torchsparse_ts.blocks.deterministic.SMOOTH_HARMONICS", 1)
-        loaded = [ts.load(path, **functions) for path in (FORMAT_1 / f"{name}.npz", tmp_path / "again")]
+        loaded = [ts.load(path, **functions) for path in (folder / f"{name}.npz", tmp_path / "again")]
     for model in loaded:
         for kind, values in predictions(expected).items():
             np.testing.assert_array_equal(predictions(model)[kind], values, err_msg=kind)
