@@ -11,11 +11,11 @@ from tests.reference import standardised_dantzig
 
 @pytest.mark.parametrize("term", [0, 1, 20])
 def test_double_selection_equals_numpy_highs_and_statsmodels(term, solver, generator):
-    sample = designs.heteroskedastic(1, generator, n=200, p=30, rho=0.7)
+    sample = designs.heteroskedastic(1, generator, n=200, p=60, rho=0.7)
     fit = ts.two_step(sample.features[0], sample.response[0], variance="constant", solver=solver)
     X, y = sample.features[0].numpy(), sample.response[0].numpy()
-    others, column = np.delete(np.arange(30), term), X[:, term] / X[:, term].std()
-    rate = np.sqrt(np.log(30) / 200)
+    others, column = np.delete(np.arange(60), term), X[:, term] / X[:, term].std()
+    rate = np.sqrt(np.log(60) / 200)
     _, first = standardised_dantzig(X[:, others], column, rate)
     _, second = standardised_dantzig(X[:, others], column, rate * np.std(column - X[:, others] @ first))
     controls = sorted({*np.flatnonzero(fit.support), *others[second != 0]} - {term})
@@ -48,10 +48,11 @@ def test_contrasts_with_the_papers_method_equal_statsmodels(generator):
     np.testing.assert_allclose(covariance, expected.cov_params(weights[:, fit.active].numpy()))
 
 
-def test_a_unit_contrast_is_the_terms_own_estimate(generator):
-    sample = designs.heteroskedastic(2, generator, n=200, p=15, rho=0.7)
+@pytest.mark.parametrize("p", [15, 45, 80])
+def test_a_unit_contrast_is_the_terms_own_estimate(p, generator):
+    sample = designs.heteroskedastic(2, generator, n=200, p=p, rho=0.7)
     fit = ts.two_step(sample.features, sample.response)
-    estimate, covariance = fit.contrasts(torch.eye(15)[1])
+    estimate, covariance = fit.contrasts(torch.eye(p)[1])
     torch.testing.assert_close(estimate, fit.estimates([1]).estimate)
     torch.testing.assert_close(covariance[..., 0].sqrt(), fit.estimates([1]).stderr)
 

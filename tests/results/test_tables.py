@@ -102,6 +102,7 @@ def test_a_table_is_computed_once(monkeypatch):
     model = fitted("inar")
     first = model.edges(), model.granger()
     monkeypatch.setattr(fit_module, "refit_each_group", None)
+    monkeypatch.setattr(fit_module, "on_all_columns", None)
     assert first[0].equals(model.edges())
     assert first[1].equals(model.granger())
     assert len(model.summary(alpha=0.1).table) == len(first[0]) + 2
@@ -118,6 +119,7 @@ def test_the_compiled_refits_equal_those_in_torch(model, seed, monkeypatch):
         designs.network(8, generator)[None] * 0.9, 0.3, 150 + seed, generator=generator
     ).numpy()
     counts[:, 6], counts[:, 7], counts[40, 0] = counts[:, 5], np.arange(len(counts)) == 70, np.nan
+    monkeypatch.setattr(fit_module, "share_of_all_columns", lambda *_: torch.zeros(1))
     compiled = model.fit(counts).conf_int(), model.granger()
     monkeypatch.setattr(double_selection.Local, "suits_compiled", False)
     for found, expected in zip(compiled, (model.fit(counts).conf_int(), model.granger()), strict=True):

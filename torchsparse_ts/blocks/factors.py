@@ -24,7 +24,10 @@ def factor_terms(loadings: Tensor | None, max_lag: int, positive: bool = False) 
     is_sum = torch.zeros(0, dtype=torch.bool) if loadings is None else (loadings >= 0).all(0)
     names = [f"factor {factor + 1} lag {lag + 1}" for lag in range(max_lag) for factor in range(len(is_sum))]
     kept = torch.arange(len(names)) < KEPT_LAGS * len(is_sum)
-    return replace(Terms.of(names, Group.BACKGROUND), kept=kept, positive=is_sum.repeat(max_lag) & positive)
+    terms = Terms.of(names, Group.BACKGROUND)
+    return replace(
+        terms, kept=kept, positive=is_sum.repeat(max_lag) & positive, derived=torch.ones_like(kept)
+    )
 
 
 def factor_columns(lags: Tensor, loadings: Tensor) -> Tensor:

@@ -81,6 +81,7 @@ class Increments:
             frequency=frequency_of(usable),
             duration=duration.squeeze(0),
             gaps=gaps,
+            has_feedback=True,
             end_features=self.features(states[1:], self.along(start, end, 1.0)) if self.trapezoid else None,
         )
         return (

@@ -59,6 +59,7 @@ class Lags:
             positive_intercept=bounded,
             frequency=frequency,
             gaps=gaps,
+            has_feedback=True,
         )
 
     def features(self, run: Run) -> Rows:

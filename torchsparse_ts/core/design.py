@@ -59,6 +59,8 @@ class Design:
         The variance of an error that the residuals do not show, such as a numerical one. It adds to theirs.
     earlier : Earlier, optional
         A fit of a linear drift to go on from. Its θ is `theta_init`.
+    has_feedback : bool
+        Whether the rows are in time order, with earlier responses among their features.
     """
 
     drift: Drift
@@ -76,6 +78,7 @@ class Design:
     bounds: Bounds | None = None
     resolution: Tensor | None = None
     earlier: Earlier | None = None
+    has_feedback: bool = False
 
     @property
     def has_intercept(self) -> bool:

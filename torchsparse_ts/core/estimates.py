@@ -18,13 +18,15 @@ class Estimates:
     """Asymptotically normal estimates. Both are NaN for a term that the data cannot identify.
 
     A series' rate of reversion to its mean is not normal if it is slow beside the `record`'s length. Its t
-    then leans below zero, by up to `t_bias`, and intervals invert the test that allows for that.
+    then leans below zero, by up to `t_bias`, and intervals invert the test that allows for that. The estimate
+    may have been raised by `correction` standard errors already, which then count towards it.
     """
 
     estimate: Tensor
     stderr: Tensor
     t_bias: Tensor | float = 0.0
     record: float = 0.0
+    correction: Tensor | float = 0.0
 
     def conf_int(self, alpha: float = 0.05) -> tuple[Tensor, Tensor]:
         require_alpha(alpha)
@@ -41,7 +43,9 @@ class Estimates:
     def p_value(self) -> Tensor:
         """Two-sided, for a true value of zero."""
         t = torch.where(self.estimate == 0, 0.0, self.estimate / self.stderr)
-        return torch.special.erfc((t + self.t_bias).abs() / (1 - NARROWING * self.t_bias) / 2**0.5)
+        return torch.special.erfc(
+            (t + self._shift(self.t_bias)).abs() / (1 - NARROWING * self.t_bias) / 2**0.5
+        )
 
     def to(self, dtype: torch.dtype) -> "Estimates":
         return replace(self, estimate=self.estimate.to(dtype), stderr=self.stderr.to(dtype))
@@ -50,7 +54,10 @@ class Estimates:
         return self.t_bias / (1 + (-rate * self.record).clamp_min(0) / FADING).sqrt()
 
     def _bound(self, t_bias: Tensor | float, z: Tensor) -> Tensor:
-        return self.estimate + self.stderr * (t_bias + z * (1 - NARROWING * t_bias))
+        return self.estimate + self.stderr * (self._shift(t_bias) + z * (1 - NARROWING * t_bias))
+
+    def _shift(self, t_bias: Tensor | float) -> Tensor:
+        return (torch.zeros_like(self.stderr) + t_bias - self.correction).clamp_min(0)
 
 
 def require_alpha(alpha: float) -> None:

@@ -88,15 +88,20 @@ class Fit:
         terms : integers (m,) or (..., m), optional
             Positions in `coef`, by default all. Position p is a ready drift's intercept.
         method : {"double", "paper"}
-            Double selection holds where selection misses. The paper's method trusts the support.
+            "double" holds where selection misses a term: it is a regression on all columns, or double
+            selection where they are too many. The paper's method trusts the support.
         """
         terms = range(self.coef.shape[-1]) if terms is None else terms
         index = torch.atleast_1d(torch.as_tensor(terms, dtype=torch.long, device=self.theta.device))
         if ((index < 0) | (index >= self.theta.shape[-1])).any():
             raise ValueError(f"terms must be positions from 0 to {self.theta.shape[-1] - 1}.")
         if is_papers(method) or not index.shape[-1]:
-            return Estimates(take(self.theta, index), take(self.theta_stderr, index)).to(self.dtype)
+            return self.as_fitted(index).to(self.dtype)
         return self.refitted(index).to(self.dtype)
+
+    def as_fitted(self, index: Tensor) -> Estimates:
+        """The second step's own estimates of the terms at `index` (..., m)."""
+        return Estimates(take(self.theta, index), take(self.theta_stderr, index))
 
     def refitted(self, index: Tensor) -> Estimates:
         """Of the terms at `index` (..., m), each from a refit that does not trust the support."""

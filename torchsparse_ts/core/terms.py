@@ -49,6 +49,8 @@ class Terms:
         Kept terms that the user did not ask for, which a last revision of the support may drop.
     preferred : Tensor (..., p)
         Terms that stay when the data cannot tell them from a stand-in: a target's own past.
+    derived : Tensor (..., p)
+        Terms whose columns are combinations of the others, as a factor's lags are of the series' lags.
     """
 
     name: np.ndarray
@@ -61,6 +63,7 @@ class Terms:
     positive: Tensor
     tentative: Tensor
     preferred: Tensor
+    derived: Tensor
 
     @classmethod
     def of(
@@ -89,6 +92,7 @@ class Terms:
             positive=mask(positive),
             tentative=mask(False),
             preferred=mask(False),
+            derived=mask(False),
         )
 
     def __len__(self) -> int:

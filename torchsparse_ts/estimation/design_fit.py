@@ -2,12 +2,13 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import torch
 from scipy import special
 from torch import Tensor
+from torch.nn.functional import pad
 
 from torchsparse_ts.core.design import Design
 from torchsparse_ts.core.estimates import Estimates
@@ -15,22 +16,23 @@ from torchsparse_ts.core.family import Family
 from torchsparse_ts.core.fit import Fit, is_papers
 from torchsparse_ts.core.terms import Group, Terms
 from torchsparse_ts.estimation.designs import by_output
-from torchsparse_ts.estimation.digests import estimate_and_error
+from torchsparse_ts.estimation.digests import estimate_and_variance
 from torchsparse_ts.estimation.infer.double_selection import (
+    Local,
     SecondStep,
-    estimate_contrasts,
     group_statistics,
     refit_each_group,
+    refitted_contrasts,
 )
+from torchsparse_ts.estimation.infer.intervals import averaged, on_all_columns, share_of_all_columns
 from torchsparse_ts.estimation.infer.likelihood_ratio import input_statistics
+from torchsparse_ts.estimation.profile import OneSidedEstimates, Profile
 from torchsparse_ts.estimation.separable import Separation
 from torchsparse_ts.estimation.variances.models import VarianceModel
 from torchsparse_ts.estimation.variances.pilot import Pilot
 from torchsparse_ts.linalg.autograd import with_autograd
 from torchsparse_ts.linalg.nested import moved
 from torchsparse_ts.linalg.rows import Rows, place, take
-
-MAX_INFLATION = 5.0  # of a term's error, by its neighbours
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -78,16 +80,27 @@ class DesignFit(Fit):
 
     @with_autograd
     def refitted(self, index: Tensor) -> Estimates:
-        if separation := Separation.of(self.design):
-            estimate, stderr = self._estimates_by_output(separation, index)
-        else:
-            estimate, stderr = self._digested(index.unsqueeze(-1), _estimates).unbind(-1)
+        separation = Separation.of(self.design)
+        found = self._estimates_by_output(separation, index) if separation else self._estimates(index)
         # The linearisation behind a refit says nothing of a parameter that the data do not identify.
-        unidentified = take(self.theta_stderr.isnan(), index)
-        estimate = estimate.masked_fill(unidentified, torch.nan)
-        stderr = stderr.masked_fill(unidentified, torch.nan)
-        t_bias = self.t_bias * take(self.design.terms.own, index).double() if self.record else 0.0
-        return Estimates(estimate, stderr * self.widening, t_bias, self.record)
+        unidentified = take(self.theta_stderr.isnan(), index).unsqueeze(-1)
+        estimate, variance, correction = found.masked_fill(unidentified, torch.nan).unbind(-1)
+        stderr = variance.sqrt() * self.widening
+        if not self.record:
+            return self._with_infinite_terms(Estimates(estimate, stderr), index)
+        t_bias = self.t_bias * take(self.design.terms.own, index).double()
+        return Estimates(
+            estimate, stderr, t_bias, self.record, (correction / stderr).nan_to_num(0.0).clamp_min(0)
+        )
+
+    def as_fitted(self, index: Tensor) -> Estimates:
+        return self._with_infinite_terms(super().as_fitted(index), index)
+
+    def _with_infinite_terms(self, found: Estimates, index: Tensor) -> Estimates:
+        unbounded = self.theta_stderr.isinf()
+        if not (self.design.drift.saturates and take(unbounded, index).any()):
+            return found
+        return OneSidedEstimates.of(found, Profile.of(self.design, self.theta, self.active), unbounded, index)
 
     @with_autograd
     def group_tests(self, groups: Tensor) -> tuple[Tensor, Tensor]:
@@ -102,11 +115,29 @@ class DesignFit(Fit):
         weights = torch.atleast_2d(torch.as_tensor(weights, dtype=torch.float64, device=self.theta.device))
         if weights.ndim != 2 or weights.shape[1] not in (self.coef.shape[-1], self.theta.shape[-1]):
             raise ValueError(f"weights must be (q, {self.coef.shape[-1]}); got {tuple(weights.shape)}.")
-        weights = torch.nn.functional.pad(weights, (0, self.theta.shape[-1] - weights.shape[1]))
-        found = estimate_contrasts(*self._at_work(weights), "paper" if is_papers(method) else method)
-        estimate, covariance = (part.to(self.theta.device) for part in found)
+        weights = pad(weights, (0, self.theta.shape[-1] - weights.shape[1]))
+        design, step, weights = self._at_work(weights)
+        refit = partial(refitted_contrasts, design, step, weights, is_papers(method))
+        found = (
+            refit()
+            if is_papers(method)
+            else averaged(
+                self._share.to(weights.device), partial(on_all_columns, design, step, weights), refit
+            )
+        )
+        found = found.to(self.theta.device)
+        estimate, covariance = found[..., 0], found[..., 1:]
         covariance = (covariance.flatten(-2) * self.widening**2).view_as(covariance)
         return estimate.to(self.dtype), covariance.to(self.dtype)
+
+    def stand_ins(self, term: int) -> list[int]:
+        """The columns that best predict that of a `term`, strongest first, if all targets share them."""
+        has_own_columns = self.design.drift.outputs > 1 or (self.batch and not self.design.drift.is_linear)
+        if has_own_columns:
+            return []
+        design, step, terms = self._at_work(torch.tensor([term]))
+        near = Local(design, step).neighbours(terms)[..., term, :].flatten()
+        return near[near >= 0].tolist()
 
     def by_output(self) -> "DesignFit":
         """For means, variances and residuals: a vector drift's fit as a batch of targets."""
@@ -196,18 +227,30 @@ class DesignFit(Fit):
             self._refits[key] = digest(*self._at_work(groups)).to(self.theta.device)
         return self._refits[key]
 
-    def _estimates_by_output(self, separation: Separation, index: Tensor) -> tuple[Tensor, Tensor]:
-        parts = self.separated(separation)
+    @cached_property
+    def _share(self) -> Tensor:
+        design, step, _ = self._at_work(self.theta)
+        return share_of_all_columns(design, step).to(self.theta.device)
+
+    @cached_property
+    def _on_all_columns(self) -> Tensor:
+        design, step, _ = self._at_work(self.theta)
+        return on_all_columns(design, step).to(self.theta.device)
+
+    def _estimates(self, index: Tensor) -> Tensor:
+        """(..., m, 3): the estimate, variance and correction for feedback of the terms at `index`."""
+        return averaged(
+            self._share,
+            lambda: take(self._on_all_columns.mT, index.unsqueeze(-2)).mT,
+            lambda: self._digested(index, _each_refitted),
+        )
+
+    def _estimates_by_output(self, separation: Separation, index: Tensor) -> Tensor:
         asked = separation.split(torch.zeros_like(self.active).index_fill(0, index, True))
         slots = asked.char().topk(max(1, int(asked.sum(1).max()))).indices
-        found = parts._digested(slots.unsqueeze(-1), _estimates).movedim(-1, 0)
-        estimate, stderr = (
-            separation.joined(place(part, slots, asked.shape[1])).masked_fill(
-                separation.output < 0, torch.nan
-            )[index]
-            for part in found
-        )
-        return estimate, stderr
+        found = self.separated(separation)._estimates(slots).unbind(-1)
+        joined = torch.stack([separation.joined(place(part, slots, asked.shape[1])) for part in found], -1)
+        return joined.masked_fill(separation.output.unsqueeze(1) < 0, torch.nan)[index]
 
     def _at_work(self, asked: Tensor) -> tuple[Design, SecondStep, Tensor]:
         device = self.work_device
@@ -215,10 +258,6 @@ class DesignFit(Fit):
         return moved(self.design, device), moved(step, device), asked.to(device)
 
 
-def _estimates(design: Design, fit: SecondStep, groups: Tensor) -> Tensor:
-    """Each term's estimate and error. Its neighbours are left out if they all but determine it."""
-    found = refit_each_group(design, fit, groups, estimate_and_error)
-    # A twin, or the series that add up to a factor, would leave only rounding to estimate from.
-    no_neighbours = groups.new_full((len(design.terms), 1), -1)
-    alone = refit_each_group(design, fit, groups, estimate_and_error, no_neighbours)
-    return found.where(found[..., 1:] <= MAX_INFLATION * alone[..., 1:], alone)
+def _each_refitted(design: Design, fit: SecondStep, index: Tensor) -> Tensor:
+    """Each term's estimate and variance by double selection, and its correction for feedback, which is 0."""
+    return pad(refit_each_group(design, fit, index.unsqueeze(-1), estimate_and_variance), (0, 1))

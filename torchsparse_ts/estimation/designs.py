@@ -34,6 +34,7 @@ def design_of(
     duration: Tensor | None = None,
     end_features: Rows | None = None,
     gaps: Rows | None = None,
+    has_feedback: bool = False,
 ) -> Design:
     """The design with the user's drift, kept terms and self-weights, for features named by `columns`."""
     drift: Drift
@@ -65,6 +66,7 @@ def design_of(
         end_features=end_features,
         gaps=gaps,
         bounds=bounds,
+        has_feedback=has_feedback,
     )
     _require_room(design)
     return _end_to_end(design) if drift.outputs > 1 else design
@@ -96,6 +98,7 @@ def by_output(design: Design) -> Design:
         theta_init=design.theta_init.unsqueeze(-2),
         end_features=design.end_features and once(design.end_features),
         resolution=None if design.resolution is None else design.resolution.unflatten(-1, (outputs, n)),
+        has_feedback=design.has_feedback,
     )
 
 

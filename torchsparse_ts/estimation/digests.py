@@ -7,9 +7,9 @@ from torchsparse_ts.linalg.lu import solved
 from torchsparse_ts.linalg.matrix import padded
 
 
-def estimate_and_error(estimate: Tensor, covariances: Tensor, _: Tensor) -> Tensor:
-    """Of a group of one."""
-    return torch.cat([estimate, covariances[..., 0, 0, :].sqrt() + 0 * estimate], -1)
+def estimate_and_variance(estimate: Tensor, covariances: Tensor, _: Tensor) -> Tensor:
+    """The estimate of a single term and its sandwich variance, which is NaN wherever the estimate is."""
+    return torch.cat([estimate, covariances[..., 0, 0, :] + 0 * estimate], -1)
 
 
 def wald(estimate: Tensor, covariances: Tensor, freedom: Tensor) -> Tensor:

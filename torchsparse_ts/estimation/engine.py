@@ -17,6 +17,7 @@ from torchsparse_ts.estimation.infer.identification import unidentified
 from torchsparse_ts.estimation.linearised import Regression
 from torchsparse_ts.estimation.objectives.score import WeightedScore, scores_of
 from torchsparse_ts.estimation.options import Options
+from torchsparse_ts.estimation.profile import Profile
 from torchsparse_ts.estimation.refit import Refit, refit, refit_non_negative
 from torchsparse_ts.estimation.select.automatic import CONFIRMED, cutoff_among
 from torchsparse_ts.estimation.select.cross_validation import fold_labels
@@ -147,9 +148,12 @@ def _both_steps(
     if design.drift.is_curved:
         weighted = state.score.weighted(variance.rows**power, final.theta)
         stderr = stderr.masked_fill(unidentified(weighted, final.theta, active), torch.nan)
+    theta = shift_intercept(final.theta, -state.origin)
+    if design.drift.saturates:
+        stderr = stderr.masked_fill(Profile.of(state.design, theta, active).unbounded(), torch.inf)
     stage_done()
     return _Steps(
-        theta=torch.where(finite, shift_intercept(final.theta, -state.origin), torch.nan),
+        theta=torch.where(finite, theta, torch.nan),
         stderr=torch.where(finite, stderr, torch.nan),
         active=active,
         dantzig_theta=shift_intercept(first.theta, -state.origin),

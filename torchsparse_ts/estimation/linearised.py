@@ -73,6 +73,12 @@ class Linearised(WeightedRows):
     def mean_square(self, values: Tensor) -> Tensor:
         return weighted_squares(values, self.weight)
 
+    def with_resolution(self, residual: Tensor) -> Tensor:
+        """The `residual`, enlarged by any error that it does not show."""
+        if self.resolution is None:
+            return residual
+        return (residual.square() + self.resolution).sqrt().copysign(residual)
+
     def summarised(self) -> "Linearised":
         """With its `moments`, if they are worth storing."""
         n_problems = broadcast(self.slopes.batch, self.weight.shape[:-1], self.response.shape[:-1]).numel()
@@ -85,15 +91,12 @@ class Linearised(WeightedRows):
     def regress(self, rank: Tensor, within: "Regression | None" = None) -> "Regression":
         """Fit on the columns whose `rank` (..., p) is positive, or true.
 
-        Of dependent columns, those of highest rank stay; among equals, the intercept and then the first.
-        A fit `within` whose support they lie lends its columns, products and coefficients.
+        Of dependent columns, those stay that come first `by_priority`. A fit `within` whose support they lie
+        lends its columns, products and coefficients.
         """
-        p = rank.shape[-1]
-        order = torch.arange(p, 0, -1, device=rank.device).roll(-1)
         # On a GPU, spare slots cost less than asking how many are needed.
         width = within.index.shape[-1] if within and not rank.is_cpu else int(rank.count_nonzero(-1).max())
-        keys, index = order.add(rank, alpha=p).topk(max(1, width))
-        used = keys > p
+        index, used = by_priority(rank, max(1, width))
         within = within if self.instruments is None else None
         columns = self.slopes.columns(index)
         instruments = None
@@ -236,10 +239,7 @@ class Regression:
 
     @cached
     def error(self) -> Tensor:
-        """The residual, with the size of any error that it does not show."""
-        if self.model.resolution is None:
-            return self.residual
-        return (self.residual.square() + self.model.resolution).sqrt().copysign(self.residual)
+        return self.model.with_resolution(self.residual)
 
     @cached
     def covariances(self) -> dict[str | bytes, Tensor]:
@@ -248,6 +248,17 @@ class Regression:
     @property
     def degrees_of_freedom(self) -> Tensor:
         return (self.model.n - self.used.sum(-1, keepdim=True)).clamp_min(1)
+
+
+def by_priority(rank: Tensor, count: int) -> tuple[Tensor, Tensor]:
+    """The `count` columns of highest `rank` (..., p), and whether their rank is positive.
+
+    Among equals the intercept comes first, and then the others in their order.
+    """
+    p = rank.shape[-1]
+    order = torch.arange(p, 0, -1, device=rank.device).roll(-1)
+    keys, index = order.add(rank, alpha=p).topk(count)
+    return index, keys > p
 
 
 def inverted(matrix: Tensor, gram: Tensor, used: Tensor) -> tuple[Tensor, Tensor]:

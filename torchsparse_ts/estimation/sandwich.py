@@ -105,9 +105,9 @@ def _row_scales(fit: Regression, span: slice, distance: Tensor) -> Tensor:
 def _long_run(influence: Tensor, used: Tensor) -> Tensor:
     """Bartlett's estimate after prewhitening each term by an AR(1), as in Andrews and Monahan (1992)."""
     n = influence.shape[-2]
-    rho = _autocorrelation(influence).unsqueeze(-2)
+    rho = autocorrelation(influence).unsqueeze(-2)
     whitened = influence - rho * torch.nn.functional.pad(influence, (0, 0, 1, -1))
-    left = _autocorrelation(whitened)
+    left = autocorrelation(whitened)
     dependence = ((2 * left / (1 - left**2)).square() * used).amax(-1, keepdim=True)
     bandwidth = 1 + BARTLETT * (dependence * n) ** (1 / 3)
     size = 2 ** math.ceil(math.log2(2 * n))
@@ -120,6 +120,6 @@ def _long_run(influence: Tensor, used: Tensor) -> Tensor:
     return recoloured.mT @ smoothed[..., :n, :] * (1 + absorbed / n)
 
 
-def _autocorrelation(series: Tensor) -> Tensor:
+def autocorrelation(series: Tensor) -> Tensor:
     ratio = (series[..., 1:, :] * series[..., :-1, :]).sum(-2) / series.square().sum(-2)
     return ratio.nan_to_num(0.0).clamp(-MAX_AUTOCORRELATION, MAX_AUTOCORRELATION)

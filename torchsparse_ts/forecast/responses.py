@@ -59,9 +59,12 @@ def projections(
     kept[0], kept[1 + memory * count :][: len(known)] = True, known
     if shock < count:
         kept[1 + shock] = True
-    return design_of(
-        features, ahead.flatten(0, 1), replace(terms, kept=kept), options, frequency=frequency_of(usable)
-    )
+    n_factor_terms = memory * process.background.n_factors
+    derived = torch.zeros_like(kept)
+    derived[1 + earlier.n_columns - n_factor_terms :][:n_factor_terms] = True
+    terms = replace(terms, kept=kept, derived=derived)
+    frequency = frequency_of(usable)
+    return design_of(features, ahead.flatten(0, 1), terms, options, frequency=frequency, has_feedback=True)
 
 
 def variance_shares(process: LagProcess, run: Run, steps: int) -> Tensor:

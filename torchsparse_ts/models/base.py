@@ -67,7 +67,8 @@ class TwoStepModel(Estimator, Generic[AnyResult]):
         terms : names or positions from `terms_`, optional
             By default every term, in the order of `coef_.ravel()`, then covariates, then the intercept.
         method : {"double", "paper"}
-            Double selection holds even where selection misses, and costs one refit for each term.
+            "double" holds even where selection misses a term. It is one regression on all columns where
+            rows are plenty, and double selection where they are not.
             The paper's interval assumes exact selection, and is zero for an unselected term.
         """
         return self._fitted().asked_for(terms, alpha, method)[["lower", "upper"]]

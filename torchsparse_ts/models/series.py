@@ -156,7 +156,11 @@ class SeriesModel(TwoStepModel[AnyResult]):
         table = table.join(result.selected(alpha, method).reset_index(drop=True))[
             terms.group[term] == Group.LINK
         ]
-        checked = np.maximum(table["p_value"], result.link_p_values[target, term][table.index])
+        # The table cannot tell a series from its twin, though a link from one of the two may be certain.
+        from_twin = result.twins[terms.source[term][table.index]].any(1)
+        checked = np.maximum(
+            table["p_value"].mask(from_twin, 0.0), result.link_p_values[target, term][table.index]
+        )
         return with_false_discoveries_controlled(table, terms.n_main * len(series), fdr, checked)
 
     def granger(self, fdr: float = 0.05) -> pd.DataFrame:

@@ -10,18 +10,27 @@ from torch import Tensor
 from torchsparse_ts.core.estimates import Estimates
 from torchsparse_ts.core.fit import Fit
 from torchsparse_ts.core.terms import Group, Terms
+from torchsparse_ts.estimation.design_fit import DesignFit
 from torchsparse_ts.report.summary import Summary
 
 Facts = dict[str, object]
 INTERVAL_NOTES = {
-    "double": "coef is the sparse model's value. The other columns come from one refit of the term, with the "
-    "selected terms and those that predict it, so {level:g}% intervals hold where selection missed a term.",
+    "double": "coef is the sparse model's value. The other columns come from a regression that also holds "
+    "the terms that were not selected, so {level:g}% intervals hold where selection missed one.",
     "paper": "Intervals ({level:g}%) and p-values are the paper's: they assume that selection was exact.",
 }
 OUTSIDE_NOTE = (
     "Terms that were left out matter jointly. In {count:,} of these rows coef carries their effect too, and "
     "so lies outside the interval, which holds them fixed."
 )
+
+INFINITE_NOTE = (
+    "An infinite estimate belongs to a term whose rows all lie at one end of the response's range. Its coef "
+    "is large enough to predict that, and its interval has one bound."
+)
+# The summary names a selected term whose standard error the other columns multiply by this much.
+CONFOUNDED = 3.0
+MOST_NAMED = 3
 
 
 class Contrasts(NamedTuple):
@@ -104,7 +113,29 @@ class Result:
             notes.append("An intercept that is not shown is held at its bound, zero.")
         if count := int(((table["coef"] < table["lower"]) | (table["coef"] > table["upper"])).sum()):
             notes.append(OUTSIDE_NOTE.format(count=count))
+        if np.isinf(table["estimate"]).any():
+            notes.append(INFINITE_NOTE)
+        if isinstance(fit, DesignFit):
+            notes.append(self._confounded(fit, method))
         return Summary(title, facts, table, tuple(filter(None, notes)))
+
+    def _confounded(self, fit: DesignFit, method: str) -> str:
+        """A note on the selected terms that other columns could replace."""
+        cells = np.flatnonzero(self.listed)
+        stderr = self._table(cells, 0.05, method)["stderr"].to_numpy()
+        cells = cells[stderr > CONFOUNDED * fit.theta_stderr.numpy().flat[cells]]
+        terms = pd.unique(cells % len(self.terms))
+        terms = terms[self.terms.group[terms] != Group.INTERCEPT]
+        names = self.terms.name
+        pairs = [
+            f"{names[term]} from {' and '.join(names[others[:2]])}"
+            for term in terms[:MOST_NAMED]
+            if (others := fit.stand_ins(int(term)))
+        ]
+        more = f", and so for {len(terms) - len(pairs):,} more terms" if len(terms) > len(pairs) else ""
+        return (
+            f"The data can hardly tell {'; '.join(pairs)}{more}. Their intervals are wide." if pairs else ""
+        )
 
     def selected(self, alpha: float, method: str) -> pd.DataFrame:
         """The terms of the support: the sparse model's `coef`, and all of a refit by `method`."""

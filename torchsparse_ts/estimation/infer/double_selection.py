@@ -18,7 +18,7 @@ from torchsparse_ts.estimation.batches import in_parts, room_on
 from torchsparse_ts.estimation.designs import WORKING_COLUMNS
 from torchsparse_ts.estimation.digests import wald
 from torchsparse_ts.estimation.infer.many_refits import refit_groups
-from torchsparse_ts.estimation.infer.neighbours import neighbours
+from torchsparse_ts.estimation.infer.neighbours import NeighbourSearch
 from torchsparse_ts.estimation.linearised import Linearised, Regression
 from torchsparse_ts.estimation.objectives.score import WeightedScore, scores_of
 from torchsparse_ts.estimation.sandwich import classical_covariance, covariance
@@ -49,17 +49,12 @@ def contrast_covariance(fit: Regression, origin: Tensor, cov_type: str) -> Tenso
     return change @ covariance(fit, cov_type) @ change.mT
 
 
-def refit_each_group(
-    design: Design, fit: SecondStep, groups: Tensor, digest: Digest, table: Tensor | None = None
-) -> Tensor:
-    """The `digest` of a refit for each group of terms in `groups` (..., m, g), where −1 is no term.
-
-    The `table` of their neighbours may be known.
-    """
+def refit_each_group(design: Design, fit: SecondStep, groups: Tensor, digest: Digest) -> Tensor:
+    """The `digest` of a refit for each group of terms in `groups` (..., m, g), where −1 is no term."""
     m, g = groups.shape[-2:]
     terms = groups[groups >= 0].unique()
     shared = design.drift.is_linear and design.features.batch.numel() == 1
-    table = Local(design, fit).neighbours(terms) if shared and table is None else table
+    table = Local(design, fit).neighbours(terms) if shared else None
 
     def work(design: Design, fit: SecondStep, flat: Tensor) -> Tensor:
         local = Local(design, fit)
@@ -79,45 +74,52 @@ def group_statistics(design: Design, fit: SecondStep, groups: Tensor) -> Tensor:
     return refit_each_group(design, fit, groups, wald)
 
 
-def estimate_contrasts(
-    design: Design, fit: SecondStep, weights: Tensor, method: str
-) -> tuple[Tensor, Tensor]:
-    """Estimates of `weights` @ θ (Theorem 2.9) and their covariance, from one refit for all rows."""
+def refitted_contrasts(design: Design, fit: SecondStep, weights: Tensor, trusts_support: bool) -> Tensor:
+    """Estimates of `weights` (q, p) times θ beside their covariance, (..., q, 1 + q), from one refit.
+
+    If it `trusts_support`, that is the second step itself, as in Theorem 2.9.
+    """
     involved = weights.any(0)
 
-    def work(design: Design, fit: SecondStep) -> tuple[Tensor, Tensor]:
+    def work(design: Design, fit: SecondStep) -> Tensor:
         local = Local(design, fit)
-        rank = fit.active
-        rows = weights * fit.active.unsqueeze(-2)
-        if method == "double":
-            if ((involved | fit.active).sum(-1, keepdim=True) >= local.model.n).any():
-                raise ValueError("These combinations involve as many terms as there are rows; use fewer.")
-            terms = involved.nonzero().squeeze(-1)
-            near = None
-            if not (involved | fit.active).all():
-                near = local.neighbours(terms)[..., terms, :]
-            rank = local.rank(involved, near)
-            rows = weights
-        estimate, spread = local.contrasts(local.model.regress(rank), rows)
-        return estimate, spread.flatten(-2)
+        if trusts_support:
+            return local.contrasts(local.whole.regress(fit.active), weights * fit.active.unsqueeze(-2))
+        if ((involved | fit.active).sum(-1, keepdim=True) >= local.model.n).any():
+            raise ValueError("These combinations involve as many terms as there are rows; use fewer.")
+        terms = involved.nonzero().squeeze(-1)
+        near = None if (involved | fit.active).all() else local.neighbours(terms)[..., terms, :]
+        return local.contrasts(local.model.regress(local.rank(involved, near)), weights)
 
-    estimate, spread = in_parts(work, design, fit)
-    return estimate, spread.unflatten(-1, (len(weights), len(weights)))
+    return in_parts(lambda *part: work(*part).flatten(-2), design, fit).unflatten(-1, (len(weights), -1))
 
 
 class Local:
-    """The second step's score, linearised at its estimate."""
+    """The second step's score, linearised at its estimate.
+
+    Refits leave the `held` terms at their fitted values. A factor's lags are sums of the series' lags, so a
+    refit that freed both would have only rounding to tell them apart by.
+    """
 
     def __init__(self, design: Design, fit: SecondStep) -> None:
         self.design = design
         self.fit = fit
-        self.keep = design.terms.kept
+        self.held = design.terms.derived & design.has_intercept  # A user's drift need not span them.
+        self.keep = design.terms.kept & ~self.held
+        self.kept_by_all = self.keep.reshape(-1, len(design.terms)).all(0)
         _, self.score, self.origin = scores_of(design)
         self.theta = shift_intercept(fit.theta, self.origin)
 
     @cached_property
-    def model(self) -> Linearised:
+    def whole(self) -> Linearised:
         return self.score.weighted(self.fit.weighting, self.theta).linearised(self.theta)
+
+    @cached_property
+    def model(self) -> Linearised:
+        """The regression of what the `held` terms leave."""
+        return replace(
+            self.whole, response=self.whole.response - self.whole.slopes.times(self.theta * self.held)
+        )
 
     @cached_property
     def room(self) -> Tensor:
@@ -125,21 +127,27 @@ class Local:
         kept = self.keep.sum(-1, keepdim=True)
         return kept + (MAX_SHARE_OF_ROWS * (self.model.n - kept)).floor()
 
-    def neighbours(self, terms: Tensor) -> Tensor:
-        """They take no account of the variance, so that one search serves all targets of a linear drift."""
+    @cached_property
+    def columns(self) -> Linearised:
+        """The slopes without the variance's weights, which all targets of a linear drift share."""
         design = self.design
-        keep = self.keep.reshape(-1, len(self.design.terms)).all(0)
         frequency = design.frequency.reshape(-1, design.features.n_rows).amax(0)
         precision = design.precision
         if design.features.batch.numel() == 1:
             precision = precision.reshape(-1, precision.shape[-1]).mean(0)
         score = WeightedScore(design.drift, self.score.features, frequency, frequency, precision)
-        columns = replace(score.linearised(self.theta), response=frequency)
-        return neighbours(columns, keep, self.origin, terms, self.fit.solver)
+        return replace(score.linearised(self.theta), response=frequency)
+
+    def neighbours(self, terms: Tensor) -> Tensor:
+        solver = self.fit.solver
+        search = NeighbourSearch(
+            self.columns, self.kept_by_all, self.held, self.origin, solver, self.design.has_feedback
+        )
+        return search.of_terms(terms)
 
     def rank(self, wanted: Tensor, near: Tensor | None) -> Tensor:
         """Who stays if columns are dependent: kept terms, then selected, wanted and `near` (..., g, most)."""
-        rank = 2 * wanted + 4 * self.fit.active + 8 * self.keep
+        rank = (2 * wanted + 4 * self.fit.active + 8 * self.keep) * ~self.held
         if near is None:
             return rank
         strength = torch.arange(near.shape[-1], 0, -1, device=near.device).expand_as(near) * (near >= 0)
@@ -147,13 +155,13 @@ class Local:
         sizes.scatter_reduce_(-1, near.clamp_min(0).flatten(-2), strength.flatten(-2), "amax")
         return rank + largest(sizes * (rank == 0), self.room - (rank > 0).sum(-1, keepdim=True))
 
-    def contrasts(self, regression: Regression, weights: Tensor) -> tuple[Tensor, Tensor]:
+    def contrasts(self, regression: Regression, weights: Tensor) -> Tensor:
+        """The estimates of `weights` (..., q, p) times θ in a refit, beside their covariance."""
         on_slots = take(weights, regression.index.unsqueeze(-2))
         estimate = apply(on_slots @ _uncentring(regression, self.origin), regression.coef)
         spread = on_slots @ contrast_covariance(regression, self.origin, self.fit.cov_type) @ on_slots.mT
-        unidentified = ((weights != 0) & ~regression.support.unsqueeze(-2)).any(-1)
-        spread = spread.masked_fill(unidentified.unsqueeze(-1), torch.nan)
-        return estimate.masked_fill(unidentified, torch.nan), spread
+        unidentified = ((weights != 0) & ~regression.support.unsqueeze(-2)).any(-1, keepdim=True)
+        return torch.cat([estimate.unsqueeze(-1), spread], -1).masked_fill(unidentified, torch.nan)
 
     def refitted(self, groups: Tensor, table: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """The arguments of a `Digest`."""
@@ -163,7 +171,8 @@ class Local:
         own = one_hot(terms, table.shape[-2]).masked_fill_(absent, 0)
         near = take(table.mT, terms.unsqueeze(-2)).mT.masked_fill(absent, -1)
         regression = self.model.regress(self.rank(own.any(-2), near))
-        estimate, robust = self.contrasts(regression, own.double())
+        found = self.contrasts(regression, own.double())
+        estimate, robust = found[..., 0], found[..., 1:]
         slots = take(own, regression.index.unsqueeze(-2)).double()
         freedom = regression.degrees_of_freedom
         covariances = torch.stack([robust, slots @ classical_covariance(regression) @ slots.mT], -3)
@@ -184,7 +193,7 @@ class Local:
 
     def compiled(self, groups: Tensor, table: Tensor, digest: Digest) -> Tensor:
         """`digest(*self.refitted(groups, table))`, one problem at a time."""
-        model = self.model
+        model = self.whole
         batch = self.design.batch
         m, g = groups.shape[-2:]
         residual = model.response - model.slopes.times(self.theta)

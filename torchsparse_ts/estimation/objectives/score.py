@@ -16,6 +16,7 @@ from torchsparse_ts.linalg.matrix import weighted_gram
 from torchsparse_ts.linalg.rows import STORED_ELEMENTS, Rows
 
 PERFECT = 1e-6  # a total loss
+SATURATED = 1e-6  # a row's variance, as a share of the mean one
 
 
 @dataclass(frozen=True, eq=False)
@@ -86,8 +87,9 @@ class WeightedScore(Objective, WeightedRows):
         return self.n * loss.log()
 
     def has_settled(self, loss: Tensor, at_root: Tensor, in_valley: Tensor) -> Tensor:
-        # A drift that saturates has a valley only towards infinity, as for classes that a plane separates.
-        return at_root & (self.n * loss >= PERFECT) if self.drift.saturates else at_root | in_valley
+        # A plane that separates the classes gives a perfect fit at infinity, of which no term means anything.
+        is_degenerate = self.drift.saturates & (self.n * loss < PERFECT)
+        return (at_root | in_valley) & ~is_degenerate
 
     @cached_property
     def least_loss(self) -> Tensor:
@@ -98,7 +100,16 @@ class WeightedScore(Objective, WeightedRows):
         """Ψₙ: the score whose rows have weight 1 / `variance` at θ."""
         unit = 1.0 if self.drift.is_linear else self.drift.unit_variance(self.mean(theta))
         unit = unit if self.spread is None else unit * self.spread
-        return replace(self, precision=self.precision * unit / variance, spread=None)
+        precision = unit / variance
+        if self.drift.saturates:
+            # A saturated row's variance is only a floor, which would take away all of its weight.
+            precision = precision.where(~self.is_saturated(theta), precision.mean(-1, keepdim=True))
+        return replace(self, precision=self.precision * precision, spread=None)
+
+    def is_saturated(self, theta: Tensor) -> Tensor:
+        """Whether each row's mean lies at the end of its range, for all purposes."""
+        variance = self.drift.unit_variance(self.mean(theta))
+        return variance < SATURATED * variance.mean(-1, keepdim=True)
 
     def balanced(self) -> "WeightedScore":
         """Until a vector drift's outputs have their variances, their spreads keep units from mattering."""

@@ -11,7 +11,9 @@ from torchsparse_ts.estimation.linearised import Regression
 from torchsparse_ts.estimation.newton import ROUGH
 from torchsparse_ts.estimation.objectives.score import WeightedScore
 from torchsparse_ts.estimation.options import Options
+from torchsparse_ts.estimation.profile import Profile
 from torchsparse_ts.estimation.refit import refit
+from torchsparse_ts.estimation.sandwich import classical_covariance
 from torchsparse_ts.estimation.select.candidates import Starts, candidates
 from torchsparse_ts.estimation.select.pruning import Rule, prune, ranked
 from torchsparse_ts.estimation.standardised import Standardised
@@ -77,7 +79,20 @@ class _Search:
 
     def pruned(self, fit: Regression, cutoff: Tensor, options: Options, roughly: bool = False) -> Regression:
         rule = Rule(self.keep, self.positive, self.preferred, cutoff.expand_as(self.theta))
-        return prune(fit, rule, options.cov_type, roughly)
+        pruned = prune(fit, rule, options.cov_type, roughly)
+        if self.score.drift.saturates and (needed := self._needed(fit, pruned)).any():
+            return prune(fit, replace(rule, kept=self.keep | needed), options.cov_type, roughly)
+        return pruned
+
+    def _needed(self, fit: Regression, pruned: Regression) -> Tensor:
+        """The fitted terms that were dropped for a tiny t, though their likelihood ratio is strong."""
+        t = fit.coef / classical_covariance(fit).diagonal(dim1=-2, dim2=-1).sqrt()
+        fitted = self.theta != 0
+        doubted = fitted & fit.spread(t.abs() < CONFIRMED) & ~pruned.support
+        if not doubted.any():
+            return doubted
+        cost = Profile(self.score, self.theta, fitted | self.keep).cost(doubted, 0 * self.theta)
+        return cost > strict_cutoff(self.problem).square()
 
     def refitted(self, support: Tensor, fit: Regression | None = None) -> "_Search":
         """At `support`, whose `fit` may be known. A nonlinear drift is linearised anew."""

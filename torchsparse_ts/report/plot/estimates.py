@@ -51,7 +51,9 @@ def coefficients(table: Any, ax: "Axes | None" = None) -> "Axes":
     ax = axes_of(ax, height=min(1.2 + 0.25 * len(table), 10))
     rows = np.arange(len(table))
     ax.axvline(0, color=MUTED, linewidth=0.8)
-    ax.hlines(rows, table["lower"], table["upper"], color=POSITIVE)
+    bounds = table[["lower", "upper"]].to_numpy()
+    reach = 1.5 * np.abs(bounds[np.isfinite(bounds)]).max(initial=0.0)  # where an unbounded interval is cut
+    ax.hlines(rows, *bounds.clip(-reach, reach).T, color=POSITIVE)
     ax.plot(table["estimate"], rows, "o", color=POSITIVE, markersize=4)
     labels = [f"{row[-1]} → {row[0]}" if isinstance(row, tuple) else row for row in table.index]
     label_ticks(ax.yaxis, labels)
