@@ -153,3 +153,37 @@ def test_a_covariates_code_in_rows_with_no_response_changes_nothing(rng, code):
     np.testing.assert_allclose(found.exog_coef_, expected.exog_coef_, rtol=1e-6)
     np.testing.assert_allclose(found.coef_, expected.coef_, rtol=1e-6)
     np.testing.assert_allclose(found.granger()["statistic"], expected.granger()["statistic"], rtol=1e-4)
+
+
+def test_a_seasonal_dip_that_grows_with_the_series_stays(rng):
+    quarter = np.arange(80)
+    earnings = np.exp(0.04 * quarter + 0.01 * rng.normal(size=80)) * (1 - quarter / 250 * (quarter % 4 == 3))
+    for length in range(72, 81):
+        table = pd.Series(earnings[:length], pd.date_range("1960", periods=length, freq="QS"))
+        assert ts.Autoregression(5).fit(table).outliers_.empty
+
+
+def test_a_yearly_dip_in_daily_data_stays(rng):
+    days = pd.date_range("2019-03-01", periods=1000)
+    sales = pd.Series(100 + lfilter([1], [1, -0.6], rng.normal(size=1000)), days)
+    assert ts.Autoregression(7).fit(sales - 30 * ((days.month == 12) & (days.day == 25))).outliers_.empty
+    assert len(ts.Autoregression(7).fit(sales - 30 * (days == "2020-12-25")).outliers_) == 1
+
+
+def test_the_last_value_of_a_hyperinflation_stays_and_is_forecast_from():
+    prices = np.exp(
+        np.r_[0.05 * np.arange(70), 3.5 + 0.9 * np.arange(10)] + 0.01 * np.sin(np.arange(80) ** 2)
+    )
+    model = ts.Autoregression(2).fit(prices)
+    assert model.outliers_.empty
+    assert model.forecast(1)["mean"].item() > 0.7 * prices[-1]
+
+
+def test_a_doubtful_spike_has_no_weight_but_stays(series):
+    series.iloc[230:] += 9
+    series.iloc[250] += 14
+    model = ts.Autoregression(5, deterministic=None).fit(series)
+    assert model.outliers_.empty
+    assert model.summary().facts["Spikes"].startswith("1 ")
+    assert np.isnan(model.residuals().loc[series.index[250]])
+    assert model.decompose()["value"].iloc[250] == series.iloc[250]

@@ -1,11 +1,12 @@
 """Cells that were recorded wrongly, as against shocks that really happened.
 
 After an error at time t, a series' own autoregression leaves residuals in the pattern (1, −φ₁, −φ₂, …). A
-real shock is carried forward, and leaves (1, 0, 0, …).
+real shock is carried forward, and leaves (1, 0, 0, …). Real series break such patterns too, so a cell
+is deleted only if it also dwarfs every move around it and at the same time of the neighbouring seasons.
 """
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -16,7 +17,6 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from torchsparse_ts.background.codes import coded_cells
-from torchsparse_ts.core.family import WHOLE
 from torchsparse_ts.core.run import held
 from torchsparse_ts.linalg.devices import quantile
 
@@ -28,10 +28,12 @@ GROSS = 3.5  # times the next spike, where they cannot be told apart
 EXPLAINING = 3.5  # standard deviations of a covariate in the same row
 MAX_ORDER, LEAST_ROWS, FITTED_ROWS = 4, 30, 20_000
 COUNT_SPREAD = 0.5  # that of the root of a Poisson count
+# An error lies this many times further from its neighbours than any move within so many rows.
+DWARFS, NEARBY_ROWS = 3.0, 60
 
 
 class WrongCells(NamedTuple):
-    """Where the wild cells are, what each should have been, and whether it is a real shock and no error."""
+    """Where the wild cells are, what each should have been, and whether it may be real, and so stays."""
 
     row: ndarray
     column: ndarray
@@ -39,11 +41,13 @@ class WrongCells(NamedTuple):
     is_real: ndarray
 
 
-def wild_cells(values: ndarray, covariates: ndarray, age: ndarray, device: torch.device) -> WrongCells:
-    """Of `values` (T, series). `age` (T,) counts the rows since a run began.
+def wild_cells(
+    values: ndarray, covariates: ndarray, age: ndarray, periods: Iterable[float], device: torch.device
+) -> WrongCells:
+    """The codes and spikes in `values` (T, series), whose calendar has these `periods`.
 
-    A spike that other series share is real. Yet if it leaves no trace, it would hide their lags as an error
-    does.
+    `age` (T,) counts the rows since a run began. A spike may be real if other series share it, or if its own
+    makes moves of nearly its size. Yet it leaves no trace, and would hide the lags as an error does.
     """
     codes = coded_cells(values, covariates)
     cells = []
@@ -55,32 +59,54 @@ def wild_cells(values: ndarray, covariates: ndarray, age: ndarray, device: torch
         deviation = np.abs(covariates - np.nanmean(covariates, 0)) if covariates.size else covariates
         is_explained = (deviation > EXPLAINING * np.sqrt(np.nanmean(np.square(deviation), 0))).any(1)
         spikes = _spikes(torch.as_tensor(values, device=device), age)
-        cells += [cell for cell in spikes if not is_explained[cell[0]]]
+        cells += [
+            (row, column, expected, is_shared or not _dwarfs_all_moves(values[:, column], age, row, periods))
+            for row, column, expected, is_shared in spikes
+            if not is_explained[row]
+        ]
     row, column, expected, is_real = np.array(sorted(cells)).reshape(-1, 4).T
     return WrongCells(row.astype(int), column.astype(int), expected, is_real.astype(bool))
 
 
+def _dwarfs_all_moves(series: ndarray, age: ndarray, row: int, periods: Iterable[float]) -> bool:
+    """Whether the cell in `row` lies far beyond its neighbours, by the changes near it and a season away."""
+    rows = np.flatnonzero(~np.isnan(series))
+    run = np.cumsum(age == 0)[rows]
+    changes = np.abs(np.diff(series[rows]))
+    in_run = np.diff(run) == 0
+    is_own = (rows[:-1] == row) | (rows[1:] == row)
+    distance = np.abs(rows[1:] - row)
+    is_near = np.any([np.abs(distance - period) <= NEARBY_ROWS for period in (0, *periods)], 0)
+    own = changes[in_run & is_own]
+    return bool(own.size and own.min() > DWARFS * changes[in_run & is_near & ~is_own].max(initial=0.0))
+
+
 def _spikes(values: Tensor, age: ndarray) -> Iterator[tuple[int, int, float, bool]]:
-    """The fields of `WrongCells`, cell by cell. Counts are judged by their roots, whose noise is even."""
-    whole = values.round().clamp_min_(0)
-    is_count = ~((values - whole).abs_() > WHOLE).any(0)
-    values = whole.sqrt_().where(is_count, values)
-    least_spread = COUNT_SPREAD * is_count.double()
+    """The row, series and expected value of each spike, and whether other series share it.
+
+    Series that are never negative are judged by their roots, since their noise tends to grow with them.
+    """
+    is_positive = ~(values < 0).any(0)
+    steps = values.diff(dim=0).abs_()
+    # One count, in whatever unit the series has.
+    least_step = steps.where(steps > 0, torch.inf).amin(0).nan_to_num(0.0, 0.0)
+    least_spread = COUNT_SPREAD * least_step.sqrt() * is_positive
+    values = values.sqrt().where(is_positive, values)
     filled = held(values).T.contiguous()
     smooth = _running_median(filled)
     # Differences show the noise even where a series is so smooth that it is its own running median.
     reach = SUSPECT * (_spread(filled.diff()) / np.sqrt(2)).maximum(least_spread).unsqueeze(1)
     is_far = ((filled - smooth).abs_() > reach) & (reach > 0)
     suspects = is_far.any(1).nonzero()[:, 0]
-    parts = filled, smooth.where(is_far, filled), ~values.isnan().T, least_spread, is_count
-    x, tamed, known, least, are_counts = (part[suspects].cpu().numpy() for part in parts)
+    parts = filled, smooth.where(is_far, filled), ~values.isnan().T, least_spread, is_positive
+    x, tamed, known, least, are_roots = (part[suspects].cpu().numpy() for part in parts)
     found = [_largest_spikes(x[own], tamed[own], known[own], age, least[own]) for own in range(len(x))]
     n_large = Counter(row for spikes in found for row, t, _, _ in spikes if t > LARGE)
     for number, series in enumerate(suspects.tolist()):
         for row, size in _isolated(found[number]):
             if known[number, row]:
                 expected = x[number, row] - size
-                yield row, series, max(expected, 0) ** 2 if are_counts[number] else expected, n_large[row] > 1
+                yield row, series, max(expected, 0) ** 2 if are_roots[number] else expected, n_large[row] > 1
 
 
 def _running_median(series: Tensor) -> Tensor:

@@ -46,7 +46,7 @@ def time_in_words(time: Any) -> str:
 
 @dataclass(frozen=True)
 class Finding:
-    """A row of `background_`, and its `line` in the summary."""
+    """A row of `background_`, and its `line` in the summary. The `size` is `measured_in` one series."""
 
     kind: str
     size: float
@@ -54,6 +54,7 @@ class Finding:
     period: float | None = None
     harmonics: int | None = None
     time: Any = None
+    measured_in: Any = None
 
 
 @dataclass(frozen=True)

@@ -28,6 +28,9 @@ class Family:
     discrete: ClassVar[bool] = False
     lower: Any = 0.0
     upper: float = math.inf
+    # Whether a variance may be modelled from the `lower` end up. If not, it is modelled as a measurement's,
+    # so that the fit is the same in a unit in which the values are not whole.
+    has_origin: bool = True
 
     @property
     def is_whole(self) -> Tensor | bool:
@@ -93,11 +96,13 @@ class Gaussian(Family):
         return self.nearest(mean + variance.sqrt() * torch.special.ndtri(share))
 
 
+@dataclass(frozen=True)
 class Counts(Family):
     """Negative binomial, or Poisson where the fitted variance is no more than the mean."""
 
     name = "counts"
     discrete = True
+    has_origin: bool = True
 
     def variance(self, mean: Tensor, fitted: Tensor) -> Tensor:
         return mean + mean.square() / self._size(mean, fitted)
@@ -167,6 +172,7 @@ class Mixed(Family):
     name = "counts and Gaussian-like"
     counts: Tensor
     others: Gaussian
+    has_origin: bool = True
 
     @property
     def lower(self) -> Tensor:  # type: ignore[override]
@@ -206,8 +212,11 @@ class Mixed(Family):
         return self._each("uniform", value, mean, variance, jitter)
 
 
-def family_of(response: Tensor, drift: Drift) -> Family:
-    """Counts or 0/1 where the response (..., n) is such, else Gaussian-like within the drift's range."""
+def family_of(response: Tensor, drift: Drift, positive: bool = False) -> Family:
+    """Counts or 0/1 where the response (..., n) is such, else Gaussian-like within the drift's range.
+
+    Only a model that is made for counts, with `positive` terms or such a drift, relies on their origin.
+    """
     change = response.diff().square().mean(-1, keepdim=True)
     whole = (response - response.round().clamp_min(0)).abs().amax(
         -1, keepdim=True
@@ -217,4 +226,7 @@ def family_of(response: Tensor, drift: Drift) -> Family:
         return Binary() if whole.all() else measured
     counts = whole & (change >= LEAST_DISPERSION * response.mean(-1, keepdim=True))
     counts = counts.all() if drift.outputs > 1 else counts
-    return Counts() if counts.all() else Mixed(counts, measured) if counts.any() else measured
+    has_origin = positive or drift.lower == 0
+    if counts.all():
+        return Counts(has_origin)
+    return Mixed(counts, measured, has_origin) if counts.any() else measured

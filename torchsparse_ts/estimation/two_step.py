@@ -107,7 +107,10 @@ def two_step(
     columns = Terms.of([f"x{j}" for j in range(rows.n_columns)], positive=positive, device=features.device)
     design = design_of(rows, response.double().expand(*batch, -1), columns, options)
     return replace(
-        fit_design(design, family_of(design.response, design.drift), options), dtype=response.dtype
+        fit_design(
+            design, family_of(design.response, design.drift, bool(design.terms.positive.any())), options
+        ),
+        dtype=response.dtype,
     )
 
 

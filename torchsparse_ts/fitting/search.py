@@ -80,7 +80,7 @@ class Search:
                 if not (is_conventional(each.value) or (each.value and each.value in codes))
             ]
             data = CleanedData.of(given, replace(layout, closures=found), dt) if found else data
-        if self.outliers and len((wrong := _wild_cells(data.run, device)).row):
+        if self.outliers and len((wrong := _wild_cells(data, device)).row):
             data = CleanedData.of(given, data.layout, dt, wrong)
         return replace(data, cleans=self.outliers).filled_with(data.run.guesses())
 
@@ -118,9 +118,10 @@ class Search:
         return process, plain
 
 
-def _wild_cells(run: Run, device: torch.device) -> WrongCells:
+def _wild_cells(data: CleanedData, device: torch.device) -> WrongCells:
+    run = data.run
     exog = run.covariates[:, torch.from_numpy(run.covariate_terms.group == Group.EXOG)].numpy()
-    return wild_cells(run.observed.numpy(), exog, run.age.numpy(), device)
+    return wild_cells(run.observed.numpy(), exog, run.age.numpy(), calendar_of(data), device)
 
 
 def _dates(clock: Clock) -> Dates | None:

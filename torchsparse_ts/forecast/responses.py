@@ -2,15 +2,20 @@
 
 from dataclasses import replace
 
+import numpy as np
 import torch
 from torch import Tensor
+from torch.nn.functional import normalize
 
+from torchsparse_ts.blocks.background import columns_at
 from torchsparse_ts.blocks.lags import Lags
+from torchsparse_ts.blocks.season import Periodic
 from torchsparse_ts.core.design import Design
 from torchsparse_ts.core.run import MIN_ROWS, Run, frequency_of, held
 from torchsparse_ts.core.terms import Group, Terms
 from torchsparse_ts.core.within_runs import earlier_means
 from torchsparse_ts.estimation.designs import design_of
+from torchsparse_ts.estimation.linearised import DEPENDENT
 from torchsparse_ts.estimation.options import Options
 from torchsparse_ts.forecast.lags import LagProcess
 from torchsparse_ts.linalg.checks import require_memory
@@ -82,26 +87,37 @@ def variance_shares(process: LagProcess, run: Run, steps: int) -> Tensor:
 
 
 def _dense(process: LagProcess, run: Run) -> tuple[Tensor, Tensor]:
-    """A VAR (target, lags × source) and its noise: the fit, and a ridge of its residuals on every lag.
+    """A VAR (target, lags × source) and its noise: the fit, and a ridge of what it leaves on every lag.
 
     The penalty is terms² / rows, so a small system gets least squares, and a wide one stays near the fit.
+    The VAR has the covariates and the seasons. It has no shift or trend that the fit found, since a crisis
+    that passes for one is just what connectedness is to measure.
     """
-    residuals = torch.atleast_2d(process.fit.residuals()).T
-    filled = run.filled()
-    used = ~residuals.isnan().all(1)
-    residuals = residuals.nan_to_num(0.0)
+    is_missing = torch.atleast_2d(process.fit.residuals()).T.isnan()
+    used = ~is_missing.all(1)
+    require_memory(4 * is_missing.numel() * process.memory, "A dense VAR", CPU)
+    run = run.filled()
     lags = Lags(process.memory)
-    require_memory(4 * residuals.numel() * process.memory, "A dense VAR", CPU)
-    columns = lags.after(lags.windows(filled), filled.covariates[process.rows]).read()[used]
-    columns = columns - columns.mean(0)
-    residuals = residuals[used]
-    spread = columns.std(0)
-    n, p = columns.shape
-    columns = (columns / spread).nan_to_num(0.0, 0.0, 0.0)
-    size = process.memory * len(run.series)
-    change = torch.linalg.solve(columns.T @ columns + p**2 / n * torch.eye(p), columns.T @ residuals)
-    residuals = residuals - columns @ change
+    past = lags.after(lags.windows(run), run.covariates[process.rows, :0]).read()
     coef = torch.from_numpy(process.feedback()).transpose(0, 1).flatten(1)
-    return coef + (change / spread.unsqueeze(1)).nan_to_num(0.0, 0.0, 0.0)[
-        :size
-    ].T, residuals.T @ residuals / n
+    rest = run.values[process.rows] - past @ coef.T
+
+    seasons = columns_at(process.background.of_kind(Periodic), run.position.numpy())
+    given = run.covariates.numpy()[:, run.covariate_terms.group != Group.BACKGROUND]
+    controls = torch.from_numpy(np.column_stack([given, *seasons]))[process.rows][used]
+    past, rest = (_beside(controls, part[used]) for part in (past, rest))
+    rest = rest.masked_fill(is_missing[used], 0.0)
+
+    n, p = past.shape
+    spread = past.std(0)
+    past = (past / spread).nan_to_num(0.0, 0.0, 0.0)
+    change = torch.linalg.solve(past.T @ past + p**2 / n * torch.eye(p), past.T @ rest)
+    noise = rest - past @ change
+    return coef + (change / spread.unsqueeze(1)).nan_to_num(0.0, 0.0, 0.0).T, noise.T @ noise / n
+
+
+def _beside(controls: Tensor, values: Tensor) -> Tensor:
+    """What a constant and the `controls` (n, c) leave of the `values` (n, m)."""
+    values = values - values.mean(0)
+    controls = normalize(controls - controls.mean(0), dim=0)
+    return values - controls @ (torch.linalg.pinv(controls, rtol=DEPENDENT) @ values)

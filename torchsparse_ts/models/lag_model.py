@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from torchsparse_ts.blocks.lags import Lags
+from torchsparse_ts.blocks.season import Periodic
 from torchsparse_ts.blocks.shared_lags import Sharing
 from torchsparse_ts.core.family import Gaussian
 from torchsparse_ts.data.network import flat_covariates
@@ -138,12 +139,12 @@ class LagModel(SeriesModel[LagResult]):
         """The share of each target's forecast error variance, `steps` ahead, that each source's shocks make.
 
         Shocks are generalised, so the order of the series does not matter, and each row is scaled to sum to 1
-        (Diebold and Yilmaz, 2012). The VAR behind it has every lag, shrunk towards the sparse fit.
+        (Diebold and Yilmaz, 2012). The VAR behind it has the seasons, and every lag shrunk towards the
+        sparse fit.
         """
         result = self._fitted()
-        # A crisis that the fit takes for a shift is just what this table is meant to measure.
         series = result.series
-        process = result.plain
+        process = result.process if result.process.background.of_kind(Periodic) else result.plain
         require_positive_integers(steps=steps)
         require_few_steps(steps)
         if len(series) < 2 or not is_plain(process.fit):

@@ -1,7 +1,8 @@
 """What a fit found beside its links, in the data's own terms."""
 
-from dataclasses import dataclass
-from functools import cached_property
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -20,7 +21,7 @@ from torchsparse_ts.data.tables import listed
 from torchsparse_ts.estimation.linearised import DEPENDENT
 from torchsparse_ts.forecast.paths import Process
 
-COLUMNS = ["kind", "period", "harmonics", "time", "size", "series"]
+COLUMNS = ["kind", "period", "harmonics", "time", "size", "series", "measured_in"]
 MAX_LINES = 6  # of one kind, in a summary
 # Each thing that was found, with the series that have it.
 Findings = list[tuple[Finding, pd.Index]]
@@ -60,7 +61,9 @@ class SeriesBackground:
         ]
         return [piece for piece in [*factors, *(merged[key] for key in sorted(merged))] if piece.series.any()]
 
-    def regressed(self, alike: list[int]) -> tuple[np.ndarray, dict[int, np.ndarray]]:
+    def regressed(
+        self, alike: list[int], with_factors: bool = True
+    ) -> tuple[np.ndarray, dict[int, np.ndarray]]:
         """The levels (T, series) apart from the links, by least squares; and each piece's coefficients.
 
         The series are `alike` in their pieces and their gaps. The model's own coefficients would say what is
@@ -68,7 +71,11 @@ class SeriesBackground:
         """
         values = self.run.values.numpy()[:, alike]
         known = ~np.isnan(values[:, 0])
-        own = {number: piece.columns for number, piece in enumerate(self.pieces) if piece.series[alike[0]]}
+        own = {
+            number: piece.columns
+            for number, piece in enumerate(self.pieces)
+            if piece.series[alike[0]] and (with_factors or piece.block)
+        }
         named = self.run.covariates.numpy()[:, self.run.covariate_terms.group == Group.DETERMINISTIC]
         whole = np.vstack([np.nan_to_num(part.T) for part in (values, *own.values(), named)])
         runs = self.run.run_index * self.process.background.run_levels
@@ -95,14 +102,18 @@ class SeriesBackground:
 
     @cached_property
     def findings(self) -> Findings:
-        """A size is the median over the series that have the thing."""
+        """Series may have different units, so each size is that of one of them."""
         names = self.table.columns
-        sizes = [list[float]() for _ in self.pieces]
+        sizes: list[dict[int, float]] = [{} for _ in self.pieces]
         for alike in self._alike():
-            for number, coef in self.regressed(alike)[1].items():
-                sizes[number] += self._sizes(self.pieces[number], coef, alike)
+            # A factor holds the seasons and trends of its series, so theirs are measured without it.
+            coefs = self.regressed(alike, with_factors=False)[1]
+            if self.process.background.n_factors:
+                coefs = self.regressed(alike)[1] | coefs
+            for number, coef in coefs.items():
+                sizes[number] |= zip(alike, self._sizes(self.pieces[number], coef, alike), strict=True)
         found = [
-            (self._described(piece, float(np.median(own))), names[piece.series])
+            (self._of_middle_series(own, partial(self._described, piece)), names[piece.series])
             for piece, own in zip(self.pieces, sizes, strict=True)
         ]
         for shape in dict.fromkeys((each.period, len(each.slots)) for each in self.closures):
@@ -110,9 +121,14 @@ class SeriesBackground:
             closure = similar[0].described(self.run.position.numpy(), self._scale)
             found.append((closure, names[[each.series for each in similar]]))
         if self.process.background.run_levels:
-            spread = self.table.groupby(self.run.run_index.numpy()).mean().std().median()
-            found.append((described_levels(spread), names))
+            spreads = self.table.groupby(self.run.run_index.numpy()).mean().std()
+            found.append((self._of_middle_series(dict(enumerate(spreads)), described_levels), names))
         return found
+
+    def _of_middle_series(self, sizes: dict[int, float], described: Callable[[float], Finding]) -> Finding:
+        """The finding with the median of the series' `sizes`, and the name of the series that has it."""
+        series = sorted(sizes, key=sizes.__getitem__)[(len(sizes) - 1) // 2]
+        return replace(described(float(sizes[series])), measured_in=self.table.columns[series])
 
     @property
     def _scale(self) -> TimeScale:
@@ -149,16 +165,17 @@ def background_facts(findings: Findings, n_series: int) -> dict[str, object]:
         for number, position in enumerate(sorted(widest), 1):
             finding, series = alike[position]
             title = f"{kind.capitalize()} {number}" if len(alike) > 1 else kind.capitalize()
-            facts[title] = finding.line + _where(series, n_series)
+            facts[title] = finding.line + _where(series, finding.measured_in, n_series)
         if len(alike) > MAX_LINES:
             facts[f"Other {kind}s"] = f"{len(alike) - MAX_LINES:,}, listed in background_"
     return facts
 
 
-def _where(series: pd.Index, n_series: int) -> str:
+def _where(series: pd.Index, measured_in: Any, n_series: int) -> str:
     if n_series == 1:
         return ""
-    if len(series) <= 2:
-        return f", in {listed(series)}"
     some = "all" if len(series) == n_series else f"{len(series):,} of"
-    return f", in {some} {n_series:,} series"
+    found = listed(series) if len(series) <= 2 else f"{some} {n_series:,} series"
+    if measured_in is None or len(series) == 1:
+        return f", in {found}"
+    return f" in '{measured_in}'; found in {found}"

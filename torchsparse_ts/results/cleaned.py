@@ -1,6 +1,7 @@
 """The data of a series model: as given, without their recording errors, and as tensors."""
 
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from itertools import count, repeat
 from typing import Any
 
@@ -40,7 +41,7 @@ class Layout:
 
 @dataclass(frozen=True, eq=False)
 class CleanedData:
-    """The data as `given`; `clean` of their `wrong` cells; and the `run` of the latter."""
+    """The data as `given`; `clean` of their `wrong` cells, as they are fitted; and the `run` of those."""
 
     given: Runs
     clean: Runs
@@ -58,10 +59,14 @@ class CleanedData:
         wrong: WrongCells = NO_WRONG_CELLS,
         cleans: bool = False,
     ) -> "CleanedData":
-        mask = np.zeros(given.values.shape, dtype=bool)
-        mask[wrong.row, wrong.column] = True
-        clean = given.without(mask) if mask.any() else given
+        clean = _without(given, wrong.row, wrong.column)
         return cls(given, clean, wrong, layout, as_run(clean, layout, dt), cleans)
+
+    @cached_property
+    def history(self) -> Runs:
+        """What forecasts go on from: the data without their errors, but with the spikes that may be real."""
+        is_error = ~self.wrong.is_real
+        return _without(self.given, self.wrong.row[is_error], self.wrong.column[is_error])
 
     def without_codes(self, other: Runs) -> Runs:
         """Other data, with gaps where they hold a code."""
@@ -77,7 +82,7 @@ class CleanedData:
 
         No later row can tell such an error from the start of a new level.
         """
-        row, column, expected, _ = self.wrong
+        row, column, expected, _ = (part[~self.wrong.is_real] for part in self.wrong)
         values = self.given.values.to_numpy()[row, column]
         last_rows = np.append(self.given.starts[1:], len(self.given.values)) - 1
         jumps = np.zeros((len(last_rows), self.given.values.shape[1]))
@@ -98,6 +103,12 @@ class CleanedData:
         return times.assign(
             series=table.columns[column], value=table.to_numpy()[row, column], expected=expected
         )
+
+
+def _without(data: Runs, rows: np.ndarray, columns: np.ndarray) -> Runs:
+    mask = np.zeros(data.values.shape, dtype=bool)
+    mask[rows, columns] = True
+    return data.without(mask) if mask.any() else data
 
 
 def as_run(

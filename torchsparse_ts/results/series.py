@@ -90,7 +90,7 @@ class SeriesResult(Result):
         if not is_real.all():
             facts["Recording errors"] = f"{(~is_real).sum():,} left out, and listed in outliers_"
         if is_real.any():
-            facts["Shared shocks"] = f"{is_real.sum():,} cells left no trace, and have no weight in the fit"
+            facts["Spikes"] = f"{is_real.sum():,} stay in the data, but have no weight in the fit"
         return facts
 
     def attributes(self) -> dict[str, Any]:
@@ -177,7 +177,7 @@ class SeriesResult(Result):
         """A table of what follows each run of `history`, or of the fitted data."""
         count = len(steps) if isinstance(steps, pd.Index) else steps
         require_room(count, n_paths, len(self.series))
-        runs = self.data.clean if history is None else self._like_fit(history, "history")
+        runs = self.data.history if history is None else self._like_fit(history, "history")
         run_indices = list(range(len(runs.parts))) if history is None else self._run_indices(runs)
         process = self._process_for(run_indices)
         if request.combine:

@@ -35,6 +35,7 @@ def stored_fit(fit: DesignFit) -> Stored:
         "error type": whole.cov_type,
         "widening": whole.widening,
         "family": _stored_family(whole.family),
+        "family has origin": whole.family.has_origin,
         "least mean": fit.least_mean,
         "variance model": whole.variance_name,
         "rows": whole.design.frequency,
@@ -48,6 +49,8 @@ def recalling(stored: Stored) -> Engine:
 
     def recalled(design: Design, family: Family, options: Options) -> DesignFit:
         family = restored_family(stored["family"], design) if "family" in stored else family
+        if isinstance(family, Counts | Mixed):
+            family = replace(family, has_origin=stored.get("family has origin", True))
         variance = "constant" if stored["variance model"] == "constant" else options.variance
         model = as_variance_model(variance, options.h_init, design, family)
         if isinstance(model, BestOfTwo):

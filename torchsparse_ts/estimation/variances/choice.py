@@ -30,7 +30,7 @@ RISING, SPARSE = models.Quadratic(from_bottom=True), models.SparseLogLinear()
 
 
 class BestOfTwo(VarianceModel):
-    """Quadratic for counts. For other responses, that or sparse: whichever has the lower BIC.
+    """Quadratic in a model of counts. Elsewhere, that or sparse: whichever has the lower BIC.
 
     Neither depends on the data's origin. h holds both, in that order, and the loser's part is zero.
     """
@@ -87,4 +87,5 @@ def as_variance_model(variance: Any, h_init: Any, design: Design, family: Family
         return NAMED[variance]
     if family.upper == 1:
         return models.Constant()
-    return RISING if isinstance(family.lower, float) and family.lower == 0 else BestOfTwo()
+    is_bounded = family.has_origin and isinstance(family.lower, float) and family.lower == 0
+    return RISING if is_bounded else BestOfTwo()

@@ -59,8 +59,8 @@ class Pilot:
 
     @cached_property
     def bounded(self) -> Tensor:
-        """Whether the family has a least value, which is then zero, (..., 1)."""
-        return torch.zeros_like(self.level) == self.family.lower
+        """Whether variances count from the family's least value, which is then zero, (..., 1)."""
+        return (torch.zeros_like(self.level) == self.family.lower) & self.family.has_origin
 
     @cached_property
     def bottom(self) -> Tensor:
