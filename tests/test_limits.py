@@ -3,7 +3,10 @@
 import subprocess
 import sys
 
+import numpy as np
 import pytest
+
+import torchsparse_ts as ts
 
 PROGRAM = """
 import resource, signal
@@ -45,3 +48,9 @@ def test_each_limit_is_named_under_a_cap_on_memory_and_time():
     assert done.returncode == 0, done.stderr
     for message, cause in zip(done.stdout.splitlines(), REFUSALS.values(), strict=True):
         assert cause in message
+
+
+def test_records_of_over_two_to_the_sixteen_rows(rng):
+    panel = rng.normal(size=(66_000, 10)) + rng.normal(size=(66_000, 1)) * (np.arange(10) < 4)
+    assert ts.SparsePCA().fit(panel).components_[0] == pytest.approx(0.5 * (np.arange(10) < 4), abs=0.01)
+    assert not ts.Autoregression(1).fit(panel).support_.any()

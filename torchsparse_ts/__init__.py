@@ -23,7 +23,7 @@ from torchsparse_ts.solvers.dantzig import dantzig, dantzig_path
 from torchsparse_ts.studies.backtest import backtest
 from torchsparse_ts.studies.monte_carlo import monte_carlo
 
-__version__ = "0.6.0"
+__version__ = "0.7.0"
 __all__ = [
     "INAR",
     "Autoregression",

@@ -27,7 +27,7 @@ def main(argv: list[str] | None = None) -> None:
         lags = np.hstack([panel[max_lag - lag : -lag] for lag in range(1, max_lag + 1)])
         with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
             for target in panel[max_lag:, :n_targets].T:
-                LassoCV().fit(lags, target)
+                LassoCV(eps=1e-2).fit(lags, target)  # The best λ lies on this shorter path.
 
     # Ours, the peer, and how often the peer is timed.
     races: dict[tuple[str, str], tuple[Callable[[], object], Callable[[], object], int]] = {

@@ -36,10 +36,12 @@ def ours(contest: Contest) -> np.ndarray:
     return ts.Autoregression(max_lag).fit(past).forecast(len(contest.future), LEVEL).to_numpy().T
 
 
-def auto_ets(contest: Contest) -> np.ndarray:
-    from statsforecast.models import AutoETS
+def peer(contest: Contest) -> np.ndarray:
+    """statsforecast's AutoETS. Hours have a day and a week, which it cannot hold, so they get MSTL."""
+    from statsforecast.models import MSTL, AutoETS
 
-    model = AutoETS(season_length=KINDS[contest.kind][0])
+    period = KINDS[contest.kind][0]
+    model = MSTL([period, 7 * period]) if contest.kind == "hourly" else AutoETS(season_length=period)
     found = model.forecast(contest.past, len(contest.future), level=[95])
     return np.array([found["mean"], found["lo-95"], found["hi-95"]])
 
@@ -88,7 +90,7 @@ def other_trials(plan: Plan) -> Iterator[Trial]:
 
 
 def _trials(cases: Iterator[tuple[str, list[Contest]]], plan: Plan) -> Iterator[Trial]:
-    methods = {OURS: ours} | ({"AutoETS": auto_ets} if installed("statsforecast") else {})
+    methods = {OURS: ours} | ({"statsforecast": peer} if installed("statsforecast") else {})
     for case, listed in cases:
         for number, contest in enumerate(listed[: FULL_SERIES if plan.full else QUICK_SERIES]):
             for name, method in methods.items():

@@ -1,4 +1,4 @@
-"""Regressions between persistent series, and the rate of mean reversion of a random walk."""
+"""Regressions between persistent series, and the rates of mean reversion of one or many."""
 
 import warnings
 from typing import Any
@@ -20,6 +20,7 @@ DESIGNS = {
     "independent": (0.0, 0.0, 0.3, False),
     "independent, sorted": (0.0, 0.0, 0.3, True),
 }
+RINGS = ((40, 2000), (20, 200), (100, 1000))  # series and rows
 
 
 def persistent(rho: float, shape: tuple[int, ...], generator: Generator) -> np.ndarray:
@@ -59,6 +60,18 @@ def reversion(size: int, generator: Generator, rate: float) -> dict[str, Any]:
     return common.stacked(run() for _ in range(size))
 
 
+def own_rates(size: int, generator: Generator, series: int, rows: int) -> dict[str, Any]:
+    """The coverage of the rates in a ring of series that each keep nine tenths of their last value."""
+    drift = 0.5 * np.roll(np.eye(series), 1, 1) - np.eye(series)
+
+    def run() -> dict[str, float]:
+        path = ts.simulate.ornstein_uhlenbeck(drift, rows, 0.1, generator=generator)
+        own = ts.OrnsteinUhlenbeck().fit(path, dt=0.1).conf_int()[: series**2 : series + 1]
+        return {"coverage": np.mean((own["lower"] <= -1) & (own["upper"] >= -1))}
+
+    return common.stacked(run() for _ in range(size))
+
+
 def main(argv: list[str] | None = None) -> None:
     args = common.parser(__doc__, replications=300).parse_args(argv)
     rows = {
@@ -66,6 +79,10 @@ def main(argv: list[str] | None = None) -> None:
     }
     for rate in (0.0, 0.01, 0.04):
         rows[f"rate {rate}"] = common.means(common.replicate(reversion, "spurious", args, rate=rate))
+    args.replications = max(1, args.replications // 30)  # Each holds dozens of intervals.
+    for series, length in RINGS:
+        found = common.replicate(own_rates, "spurious", args, series=series, rows=length)
+        rows[f"{series} series, {length} rows"] = common.means(found)
     common.report(pd.DataFrame(rows).T.round(3), "spurious", args)
 
 

@@ -142,3 +142,20 @@ def test_extreme_units_are_refused(panel, unit):
             fit(panel * unit)
     panel.iloc[9, 0] = 1e99
     assert ts.Autoregression(1).fit(panel).outliers_["value"].tolist() == [1e99]
+
+
+def test_a_record_batch_is_read_like_a_table(panel):
+    table = pa.Table.from_pandas(panel.rename_axis("day").reset_index())
+    found, expected = (ts.Autoregression(2).fit(each) for each in (table.to_batches()[0], table))
+    assert found.coef_.shape == (2, panel.shape[1], panel.shape[1])
+    pd.testing.assert_frame_equal(found.forecast(2), expected.forecast(2))
+
+
+def test_a_map_over_time_is_no_set_of_runs(rng):
+    axes = {"time": pd.date_range("2020", periods=60), "lat": [10, 20], "lon": [1, 2, 3]}
+    field = xr.DataArray(rng.normal(size=(60, 2, 3)), axes)
+    with pytest.raises(ValueError, match=r"\.stack\(series=\['lat', 'lon'\]\)"):
+        ts.Autoregression(1).fit(field)
+    model = ts.Autoregression(1).fit(field.stack(series=["lat", "lon"]))
+    assert model.coef_.shape == (1, 6, 6)
+    assert len(model.forecast(2)) == 12

@@ -141,3 +141,24 @@ def test_covariates_that_match_only_some_rows_are_counted(series):
 def test_every_hundredth_row_number_is_no_month(series):
     model = ts.Autoregression(2).fit(series[:150].set_axis(200_001 + 100 * np.arange(150)))
     assert model.forecast(1).index.tolist() == [215_001]
+
+
+@pytest.mark.parametrize(("first", "step"), [("1950", "MS"), ("1850", "YS"), ("1700", "QS"), ("1680", "YS")])
+def test_long_records_in_nanoseconds(first, step, rng, tmp_path):
+    dates = pd.date_range(first, "2020", freq=step, unit="us")
+    values = rng.normal(size=len(dates))
+    coarse, fine = (
+        ts.Autoregression(2).fit(pd.Series(values, pd.DatetimeIndex(dates.as_unit(unit), freq=None)))
+        for unit in ("us", "ns")
+    )
+    fine.save(tmp_path / "model")
+    for model in (fine, ts.load(tmp_path / "model")):
+        np.testing.assert_array_equal(model.forecast(3), coarse.forecast(3))
+        assert list(model.forecast(3).index) == list(coarse.forecast(3).index)
+
+
+@pytest.mark.parametrize("form", ["%Y %b", "%Y %B", "%B %Y", "%b-%Y", "%Y-%b"])
+def test_months_by_name(form, rng):
+    months = pd.date_range("1960", periods=40, freq="MS")
+    forecast = ts.Autoregression(1).fit(pd.Series(rng.normal(size=40), months.strftime(form))).forecast(1)
+    assert forecast.index[0] == pd.Timestamp("1963-05")

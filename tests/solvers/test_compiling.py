@@ -6,6 +6,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import numba
 import pytest
 
 import torchsparse_ts as ts
@@ -60,3 +61,28 @@ def test_the_checksum_covers_a_constant_imported_from_another_folder(monkeypatch
     before, read = code_cache.checksum(source), Path.read_bytes
     monkeypatch.setattr(Path, "read_bytes", lambda path: read(path) + b"#" * (path.name == "linearised.py"))
     assert code_cache.checksum(source) != before
+
+
+def _doubled(x):
+    return 2 * x
+
+
+@pytest.mark.parametrize("fault", ["empty index", "empty code", "full disk"])
+def test_a_damaged_or_full_cache_only_costs_time(fault, tmp_path, monkeypatch):
+    monkeypatch.setattr(numba.config, "CACHE_DIR", str(tmp_path))
+
+    def call():
+        dispatcher = numba.njit(_doubled)
+        dispatcher._cache = code_cache.CodeCache(_doubled)
+        return dispatcher(21), sum(dispatcher.stats.cache_hits.values())
+
+    def refuse(*_):
+        raise OSError("No space left on device")
+
+    if fault == "full disk":
+        monkeypatch.setattr(numba.core.caching.IndexDataCacheFile, "_open_for_write", refuse)
+    assert call() == (42, 0)
+    for path in tmp_path.rglob("*.nbi" if fault == "empty index" else "*.nbc"):
+        path.write_bytes(b"")
+    assert call() == (42, 0)
+    assert call() == (42, int(fault != "full disk"))

@@ -37,7 +37,9 @@ def test_a_loaded_model_is_the_saved_one(name, rng, tmp_path, monkeypatch):
     loaded = ts.load(tmp_path / "model", **FUNCTIONS.get(name, {}))
     assert (repr(loaded), repr(loaded.summary())) == (repr(model), repr(model.summary()))
     for kind, table in answers(model).items():
-        pd.testing.assert_frame_equal(answers(loaded)[kind], table, check_exact=True)
+        pd.testing.assert_frame_equal(
+            answers(loaded)[kind], table, rtol=1e-12, atol=0
+        )  # BLAS rounds by alignment
     assert vars(loaded).keys() == vars(model).keys()
     if hasattr(model, "forecast"):
         pd.testing.assert_frame_equal(forecast(loaded), forecast(model), check_exact=True)
@@ -169,3 +171,14 @@ def test_levels_may_be_intervals(rng, tmp_path):
     marks = ts.Hawkes(1).fit(np.sort(rng.uniform(0, 100, 100)), exog["dose"])
     marks.save(tmp_path / "marks")
     pd.testing.assert_index_equal(ts.load(tmp_path / "marks").marks_, marks.marks_)
+
+
+@pytest.mark.parametrize(
+    "as_keep", [np.array, list, pd.Index, lambda names: names[0], lambda names: names.astype("T")]
+)
+def test_terms_may_be_kept_by_numpys_strings(as_keep, rng, tmp_path):
+    X = pd.DataFrame(rng.normal(size=(50, 3)), columns=list("uvw"))
+    model = ts.TwoStepRegressor(keep=as_keep(np.array(["v", "w"]))).fit(X, rng.normal(size=50))
+    model.save(tmp_path / "model")
+    pd.testing.assert_frame_equal(ts.load(tmp_path / "model").summary().table, model.summary().table)
+    assert model.support_[1]

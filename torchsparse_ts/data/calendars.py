@@ -1,4 +1,4 @@
-"""Times as people write them: 20191231, 201912, 202053, 1990Q1, 1990M01, 2020-W53, 31.12.2019 and 09:30."""
+"""Times as people write them: 20191231, 201912, 202053, 1990Q1, 1960 Jan, 2020-W53, 31.12.2019 and 09:30."""
 
 import numpy as np
 import pandas as pd
@@ -8,7 +8,8 @@ FIRST_YEAR, LAST_YEAR = 1700, 2200
 LEAST_CODES = 5
 DATE_FORMATS = (
     *("%d/%m/%Y", "%m/%d/%Y", "%d-%m-%Y", "%m-%d-%Y", "%d.%m.%Y"),
-    *("%d %b %Y", "%d-%b-%Y", "%b %d, %Y", "%b %Y"),
+    *("%d %b %Y", "%d-%b-%Y", "%b %d, %Y", "%b %Y", "%Y %b", "%Y-%b", "%b-%Y"),
+    *("%d %B %Y", "%B %d, %Y", "%B %Y", "%Y %B"),
 )
 TIME_FORMATS = ("", " %H:%M", " %H:%M:%S")
 
@@ -43,7 +44,7 @@ def from_text(index: pd.Index, name: str) -> pd.Index | None:
     forms = [form for form in forms if pd.to_datetime(text[:1], format=form, errors="coerce").notna()[0]]
     readings = {form: pd.to_datetime(text, format=form, errors="coerce") for form in forms}
     readings = {form: dates for form, dates in readings.items() if not dates.hasnans}
-    if len(readings) > 1:
+    if len({tuple(dates.asi8) for dates in readings.values()}) > 1:
         raise ValueError(
             f"{name} has {index[0]!r}, which is not an unambiguous date: {' and '.join(readings)} both fit. "
             "Convert it with pd.to_datetime(..., format=...)."
@@ -60,6 +61,8 @@ def _periods(index: pd.Index, year: np.ndarray, part: np.ndarray, kind: str, nam
         text = years.astype(str) + "-" + (parts * (3 if kind == "Q" else 1)).astype(str)
         form = "%Y-%m"
     days = pd.to_datetime(text, format=form, errors="coerce")
+    if kind == "W":  # pandas 2 runs on into the next year.
+        days = days.where(days.strftime("%G") == years.astype(str))
     if days.hasnans:
         unit = {"W": "ISO week", "M": "month", "Q": "quarter"}[kind]
         raise ValueError(

@@ -84,6 +84,11 @@ class Clock:
         )
 
     @property
+    def is_fixed(self) -> bool:
+        """Whether a step is a fixed duration. A day follows the wall clock, whatever pandas 2 says."""
+        return isinstance(self.step, pd.offsets.Tick) and not isinstance(self.step, pd.offsets.Day)
+
+    @property
     def is_weekdays(self) -> bool:
         return isinstance(self.step, pd.offsets.BusinessDay)
 
@@ -115,7 +120,7 @@ class Clock:
         """How many steps each time lies after the origin."""
         if not isinstance(self.step, pd.offsets.BaseOffset):
             return np.asarray((index - self.origin) / self.step, dtype=float)
-        if isinstance(self.step, pd.offsets.Tick) and isinstance(index, pd.DatetimeIndex):
+        if self.is_fixed and isinstance(index, pd.DatetimeIndex):
             # Daily habits follow the wall clock, also when it changes.
             return np.asarray((on_wall(index) - on_wall(self.origin)) / pd.Timedelta(self.step), dtype=float)
         return self._counted(index)
@@ -133,14 +138,9 @@ class Clock:
     def _calendar(self, first: Any, last: Any = None, periods: int | None = None) -> pd.Index:
         if isinstance(first, pd.Period):
             return pd.period_range(first, last, periods, self.step, self.name)
-        if first.tz is None or isinstance(self.step, pd.offsets.Tick):
-            return pd.date_range(
-                first,
-                last and last.tz_convert(first.tz) if first.tz else last,
-                periods,
-                self.step,
-                name=self.name,
-            )
+        if first.tz is None or self.is_fixed:
+            last = last and last.tz_convert(first.tz) if first.tz else last
+            return pd.date_range(first, last, periods, self.step, name=self.name)
         days = pd.date_range(on_wall(first), last and on_wall(last), periods, self.step, name=self.name)
         return zoned(days, first.tz)
 
@@ -152,14 +152,19 @@ class Clock:
     def _holds(self, index: pd.Index) -> bool:
         if is_dated(index) != isinstance(self.step, pd.offsets.BaseOffset):
             return False
-        if len(index) > 1 and on_wall(index[-1]) > on_wall(index[0]) + self.step * int(
-            len(index) / (1 - MAX_EMPTY_SHARE)
-        ):
+        first, last = (on_wall(end) for end in _far_reaching(index[[0, -1]]))
+        if len(index) > 1 and last > first + self.step * int(len(index) / (1 - MAX_EMPTY_SHARE)):
             return False
         if index.dtype.kind == "f":
             places = np.asarray((index - index[0]) / self.step)
             return bool(np.abs(places - places.round()).max() < 0.05 and np.diff(places.round()).all())
         return bool(index.isin(self._between(index[0], index[-1])).all())
+
+
+def _far_reaching(times: pd.Index) -> pd.Index:
+    """Dates in microseconds, if that loses nothing. Nanoseconds span 292 years, and end in the year 2262."""
+    is_whole = isinstance(times, pd.DatetimeIndex) and times.unit == "ns" and not (times.asi8 % 1000).any()
+    return times.as_unit("us") if is_whole else times
 
 
 def on_wall(times: Any) -> Any:
@@ -173,7 +178,7 @@ def zoned(wall: pd.DatetimeIndex, zone: Any) -> pd.DatetimeIndex:
 
 
 def instants(times: pd.Index) -> pd.Index:
-    return times.to_timestamp() if isinstance(times, pd.PeriodIndex) else times
+    return _far_reaching(times.to_timestamp() if isinstance(times, pd.PeriodIndex) else times)
 
 
 def _kind(index: pd.Index) -> str:

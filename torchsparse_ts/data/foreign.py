@@ -12,6 +12,8 @@ def as_pandas(data: Any) -> Any:
         return data
     if type(data).__module__.startswith("xarray."):
         return _from_xarray(data)
+    if type(data).__module__.startswith("pyarrow.") and type(data).__name__ == "RecordBatch":
+        return data.to_pandas()  # narwhals reads only Arrow's tables.
     wrapped = nw.from_native(data, pass_through=True, allow_series=True)
     if isinstance(wrapped, nw.LazyFrame):
         wrapped = wrapped.collect()
@@ -39,12 +41,23 @@ def numpy_backed(index: pd.Index) -> pd.Index:
 
 
 def _from_xarray(array: Any) -> Any:
-    """Dimensions are (run, time, series), as for any array, unless dates show which is the time."""
+    """Dimensions are (run, time, series), as for any array, unless dates show which is the time.
+
+    Time is then followed by the series, or lies between runs and series. If it comes first of three, the
+    other two may be a map as well as runs and series, so that is refused.
+    """
     if hasattr(array, "data_vars"):
         array = array.to_dataarray("series").transpose(..., "series")
     order = list(array.dims)
     dated = [name for name in order if array[name].dtype.kind == "M"]
     if len(dated) == 1 and array.ndim > 1:
+        if array.ndim > 2 and order[0] == dated[0]:
+            time, *others = order
+            raise ValueError(
+                f"The array has {others} beside its time. For a series at each of their points, pass "
+                f".stack(series={others}). If {others[0]!r} counts independent runs, put it first with "
+                f".transpose({others[0]!r}, {time!r}, ...)."
+            )
         order.remove(dated[0])
         order.insert(-1, dated[0])
     array = array.transpose(*order)

@@ -6,6 +6,7 @@ import pandas as pd
 from torchsparse_ts.data.clock import instants, on_wall
 
 YEAR, LEAST_MONTH = 365.25, 28  # days
+DAY = 86_400  # seconds
 SAMPLED_ROWS = 500
 
 
@@ -14,7 +15,7 @@ def calendar_periods(index: pd.Index, position: np.ndarray) -> dict[float, str]:
     if not isinstance(index, pd.DatetimeIndex | pd.PeriodIndex) or len(index) < 2:
         return {}
     times = on_wall(instants(index))
-    steps_a_day = (position[-1] - position[0]) / ((times[-1] - times[0]) / pd.Timedelta(days=1))
+    steps_a_day = (position[-1] - position[0]) / ((times[-1] - times[0]).total_seconds() / DAY)
     if steps_a_day * LEAST_MONTH <= 1:
         periods = {"year": 12 / round(12 / YEAR / steps_a_day)}
     else:

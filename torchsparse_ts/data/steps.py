@@ -1,5 +1,6 @@
 """The steps that a sorted index may have, likeliest first."""
 
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -11,9 +12,15 @@ LONGEST_HOLIDAY = pd.Timedelta(days=7)
 FULL_WEEKS = 3  # a day of the week that is absent for so long is not a working day
 
 
-def candidate_steps(index: pd.Index) -> list[Any]:
-    if isinstance(index, pd.PeriodIndex) or getattr(index, "freq", None) is not None:
-        return [pd.Timedelta(index.freq) if isinstance(index, pd.TimedeltaIndex) else index.freq]
+def candidate_steps(index: pd.Index) -> Iterator[Any]:
+    """The index's own step, if it names one, and then those that its times suggest."""
+    if getattr(index, "freq", None) is not None:
+        yield pd.Timedelta(index.freq) if isinstance(index, pd.TimedeltaIndex) else index.freq
+    if not isinstance(index, pd.PeriodIndex):
+        yield from _suggested_steps(index)
+
+
+def _suggested_steps(index: pd.Index) -> list[Any]:
     if len(index) < 2:
         return [pd.offsets.Day() if isinstance(index, pd.DatetimeIndex) else 1]
     if index.dtype.kind == "f":

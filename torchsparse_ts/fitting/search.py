@@ -133,7 +133,7 @@ def _dates(clock: Clock) -> Dates | None:
         return Dates(origin, 5 / 7, weekdays=True)
     if clock.step == pd.offsets.Day():
         return Dates(origin, 1.0, weekdays=False)
-    if isinstance(clock.step, pd.offsets.Tick):
+    if clock.is_fixed:
         return Dates(origin, pd.Timedelta(days=1) / pd.Timedelta(clock.step), weekdays=False)
     return None
 

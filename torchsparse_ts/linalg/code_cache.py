@@ -2,8 +2,11 @@
 
 import re
 import zlib
+from contextlib import suppress
 from functools import cache
 from pathlib import Path
+from pickle import UnpicklingError
+from typing import Any
 
 from numba.core.caching import CompileResultCacheImpl, FunctionCache
 
@@ -22,6 +25,19 @@ class CodeCache(FunctionCache):
     """numba's cache, in `NUMBA_CACHE_DIR` or else in the user's cache folder."""
 
     _impl_class = _OutsideThePackage
+
+    def load_overload(self, *key: Any) -> Any:
+        """The cached code, or None if it must be compiled. A crash can leave a file empty or cut short."""
+        try:
+            return super().load_overload(*key)
+        except Exception:  # Unpickling can fail in any way.
+            with suppress(OSError):
+                self.flush()
+            return None
+
+    def save_overload(self, *code: Any) -> None:
+        with suppress(OSError, EOFError, UnpicklingError):  # A full or read-only cache only costs time.
+            super().save_overload(*code)
 
 
 def checksum(source: Path) -> int:

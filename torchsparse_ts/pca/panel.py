@@ -59,7 +59,7 @@ class PreparedPanel:
         """
         power = _power(scores)
         others = (self._spectrum - power).clamp(min=0) / max(self.p - 1, 1)
-        return (others * power) @ self._multiplicity / self.n**4
+        return (others * power) @ self._multiplicity / float(self.n) ** 4
 
     def effective_rows(self, directions: Tensor, scores: Tensor) -> Tensor:
         """How many independent rows (...) would correlate scores (..., n) with noise as much as these do.

@@ -1,5 +1,6 @@
 """What the simulators share: their parameters as tensors, and their checks."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -15,6 +16,14 @@ BURN_IN = 500
 def device_of(values: Any, generator: torch.Generator | None) -> torch.device:
     """The generator's, since it cannot move; else that of the main parameter."""
     return generator.device if generator else values.device if isinstance(values, Tensor) else CPU
+
+
+def as_shape(batch: int | Sequence[int]) -> tuple[int, ...]:
+    """The shape of a batch of paths, which a single number counts."""
+    shape = tuple(np.atleast_1d(batch).tolist())
+    if not all(isinstance(length, int) and length >= 0 for length in shape):
+        raise ValueError(f"batch must be a number of paths, or a tuple of such numbers; got {batch!r}.")
+    return shape
 
 
 def as_parameter(values: Any, device: torch.device, name: str) -> Tensor:

@@ -8,7 +8,14 @@ from torch import Tensor
 
 from torchsparse_ts.linalg.checks import require_positive_integers
 from torchsparse_ts.linalg.following import Following
-from torchsparse_ts.simulate.arguments import BURN_IN, as_parameter, device_of, gaussian_noise, require_finite
+from torchsparse_ts.simulate.arguments import (
+    BURN_IN,
+    as_parameter,
+    as_shape,
+    device_of,
+    gaussian_noise,
+    require_finite,
+)
 
 
 def autoregression(
@@ -18,7 +25,7 @@ def autoregression(
     n: int,
     *,
     noise: float | Callable[[Tensor], Tensor] = 1.0,
-    batch: tuple[int, ...] = (),
+    batch: int | tuple[int, ...] = (),
     burn_in: int = BURN_IN,
     generator: torch.Generator | None = None,
 ) -> Tensor:
@@ -33,7 +40,7 @@ def autoregression(
     max_lag, n : int
     noise : float or callable
         The standard deviation σ, or `noise(lags[m, max_lag]) -> [m]`.
-    batch : tuple of int
+    batch : int or tuple of int
         Leading dimensions: independent replications.
     burn_in : int
         Steps dropped from the start.
@@ -43,6 +50,7 @@ def autoregression(
     -------
     Tensor (*batch, n), in float64
     """
+    batch = as_shape(batch)
     require_positive_integers(max_lag=max_lag, n=n)
     theta = as_parameter(theta, device_of(theta, generator), "theta")
     path = gaussian_noise((torch.Size(batch).numel(), max_lag + burn_in + n), burn_in + n, theta, generator)

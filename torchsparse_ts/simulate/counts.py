@@ -7,7 +7,7 @@ from torch import Tensor
 
 from torchsparse_ts.linalg.checks import require_few_steps, require_memory, require_positive_integers
 from torchsparse_ts.linalg.draws import MAX_COUNT
-from torchsparse_ts.simulate.arguments import BURN_IN, as_parameter, device_of
+from torchsparse_ts.simulate.arguments import BURN_IN, as_parameter, as_shape, device_of
 from torchsparse_ts.simulate.count_steps import THINNINGS, Offspring, fill
 
 
@@ -18,7 +18,7 @@ def inar(
     *,
     thinning: str = "poisson",
     size: float | None = None,
-    batch: tuple[int, ...] = (),
+    batch: int | tuple[int, ...] = (),
     burn_in: int = BURN_IN,
     generator: torch.Generator | None = None,
 ) -> Tensor:
@@ -36,7 +36,7 @@ def inar(
     size : float, optional
         Multiply each Poisson mean m by a Gamma variable of mean 1 and this shape. With Poisson
         thinning, counts are then negative binomial with variance m + m² / size.
-    batch : tuple of int
+    batch : int or tuple of int
         Leading dimensions: independent replications.
     burn_in : int
         Steps dropped from the start.
@@ -46,6 +46,7 @@ def inar(
     -------
     Tensor (*batch, n) or (*batch, n, target), in float64
     """
+    batch = as_shape(batch)
     require_positive_integers(n=n)
     device = device_of(coef, generator)
     coef = as_parameter(coef, device, "coef")

@@ -10,6 +10,7 @@ from torchsparse_ts.linalg.checks import require_positive_integers
 from torchsparse_ts.linalg.following import Following
 from torchsparse_ts.simulate.arguments import (
     as_parameter,
+    as_shape,
     device_of,
     gaussian_noise,
     require_finite,
@@ -28,7 +29,7 @@ def euler_maruyama(
     *,
     noise: Any = 1.0,
     substeps: int = SUBSTEPS,
-    batch: tuple[int, ...] = (),
+    batch: int | tuple[int, ...] = (),
     generator: torch.Generator | None = None,
 ) -> Tensor:
     """Simulate dX = S(X, t) dt + σ(X, t) dW, with an independent Brownian motion for each series.
@@ -47,7 +48,7 @@ def euler_maruyama(
         σ, or `noise(x, t)`.
     substeps : int
         Euler steps from one row to the next.
-    batch : tuple of int
+    batch : int or tuple of int
         Leading dimensions: independent replications.
     generator : torch.Generator, optional
 
@@ -55,6 +56,7 @@ def euler_maruyama(
     -------
     Tensor (*batch, n) or (*batch, n, series), in float64
     """
+    batch = as_shape(batch)
     require_positive_integers(n=n, substeps=substeps)
     start = as_parameter(start, device_of(start, generator), "start")
     path = gaussian_noise((n, *batch, *start.shape), n * substeps, start, generator)

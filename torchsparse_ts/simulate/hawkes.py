@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from torchsparse_ts.simulate.arguments import as_parameter, device_of
+from torchsparse_ts.simulate.arguments import as_parameter, as_shape, device_of
 
 # Only a limit ends an explosive process. This many events take about 2 GB while they are drawn.
 MAX_EVENTS = 20_000_000
@@ -37,7 +37,7 @@ def hawkes(
     *,
     decay: Any = 1.0,
     blocks: Any = None,
-    batch: tuple[int, ...] = (),
+    batch: int | tuple[int, ...] = (),
     max_events: int = MAX_EVENTS,
     generator: torch.Generator | None = None,
 ) -> tuple[Tensor, Tensor]:
@@ -54,7 +54,7 @@ def hawkes(
     blocks : array (n_blocks + 1,), optional
         The edges of a stepped kernel, as in `Hawkes.blocks_`, in place of `decay`. `branching` then
         holds each block's integral: (n_blocks,) or (n_blocks, target, source).
-    batch : tuple of int
+    batch : int or tuple of int
         Leading dimensions: independent replications.
     max_events : int
         More events than this, in all, raise an error.
@@ -65,6 +65,7 @@ def hawkes(
     times, marks : Tensor (*batch, events)
         In time order. Shorter replications are padded with NaN and −1.
     """
+    batch = as_shape(batch)
     device = device_of(branching, generator)
     baseline = as_parameter(baseline, device, "baseline")
     decay = as_parameter(decay, device, "decay")

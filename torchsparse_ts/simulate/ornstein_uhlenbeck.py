@@ -10,6 +10,7 @@ from torchsparse_ts.linalg.checks import require_memory, require_positive_intege
 from torchsparse_ts.linalg.draws import matrix_root, units_of
 from torchsparse_ts.simulate.arguments import (
     as_parameter,
+    as_shape,
     device_of,
     gaussian_noise,
     require_finite,
@@ -29,7 +30,7 @@ def ornstein_uhlenbeck(
     mean: Any = 0.0,
     covariance: Any = 1.0,
     start: Any = None,
-    batch: tuple[int, ...] = (),
+    batch: int | tuple[int, ...] = (),
     generator: torch.Generator | None = None,
 ) -> Tensor:
     """Simulate dY = A (Y − μ) dt + dW, where W has covariance Σ per unit of time, with no step error.
@@ -47,7 +48,7 @@ def ornstein_uhlenbeck(
         Σ. A number multiplies the identity.
     start : float or array (series,), optional
         The first row. By default it is drawn from the stationary law.
-    batch : tuple of int
+    batch : int or tuple of int
         Leading dimensions: independent replications.
     generator : torch.Generator, optional
 
@@ -55,6 +56,7 @@ def ornstein_uhlenbeck(
     -------
     Tensor (*batch, n, series), in float64; (*batch, n) if `coef` is a number
     """
+    batch = as_shape(batch)
     require_positive_integers(n=n)
     device = device_of(coef, generator)
     coef = as_parameter(coef, device, "coef")

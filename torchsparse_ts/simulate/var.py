@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from torchsparse_ts.linalg.checks import require_few_steps, require_memory
-from torchsparse_ts.simulate.arguments import device_of
+from torchsparse_ts.simulate.arguments import as_shape, device_of
 
 WEIBULL_SHAPE = 0.5  # The paper's heavy-tailed innovations.
 # An eigenvalue of A below this changes no covariance in float64, so its eigenvector is never drawn.
@@ -19,7 +19,7 @@ def spiked_var(
     n: int,
     *,
     innovations: str = "gaussian",
-    batch: tuple[int, ...] = (),
+    batch: int | tuple[int, ...] = (),
     generator: torch.Generator | None = None,
 ) -> Tensor:
     """Simulate Xₜ = A Xₜ₋₁ + εₜ with A = Σⱼ νʲ pⱼ pⱼᵀ (equation 2.1 and section 6.1).
@@ -37,7 +37,7 @@ def spiked_var(
         The number of rows.
     innovations : {"gaussian", "weibull"}
         Independent with unit variance. "weibull" is two-sided with shape 0.5.
-    batch : tuple of int
+    batch : int or tuple of int
         The shape of a batch of independent paths.
     generator : torch.Generator, optional
 
@@ -45,6 +45,7 @@ def spiked_var(
     -------
     Tensor, shape (*batch, n, p), float64
     """
+    batch = as_shape(batch)
     device = device_of(leading, generator)
     leading = torch.as_tensor(leading, dtype=torch.float64, device=device)
     _check(leading, nu, n, innovations)

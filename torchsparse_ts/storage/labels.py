@@ -4,7 +4,6 @@ import datetime
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
-from zoneinfo import ZoneInfo
 
 import numpy as np
 import pandas as pd
@@ -97,7 +96,7 @@ BUILDERS: dict[str, Callable[..., Any]] = {
     "index": lambda values, dtype, name: pd.Index(values, dtype=dtype, name=name, tupleize_cols=False),
     "fixed zone": _fixed_zone,
     "local zone": tz.tzlocal,
-    "zone": ZoneInfo,
+    "zone": lambda name: pd.DatetimeTZDtype(tz=name).tz,
     "offset": _offset,
     "weekday": relativedelta.weekday,
     "frequency": pd.tseries.frequencies.to_offset,

@@ -21,7 +21,7 @@ def plain(value: Any, arrays: dict[str, np.ndarray]) -> Any:
         return number if np.isfinite(number) else {"kind": "float", "of": str(number)}
     if isinstance(value, list | range | set):
         return [plain(item, arrays) for item in value]
-    if isinstance(value, np.ndarray) and value.dtype.kind != "O":
+    if isinstance(value, np.ndarray) and not value.dtype.hasobject:
         arrays[name := f"array{len(arrays)}"] = value
         return {"kind": "array", "of": name}
     kind, parts = _parts(value)
