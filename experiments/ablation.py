@@ -48,10 +48,9 @@ RULES: dict[str, tuple[str, Any]] = {
     "running means": ("links.own_past.SPANS", ()),
     "slow waves": ("links.panel.WANDERING", math.inf),
     "bursts of noise": ("links.panel._recent_size", lambda *_: 1.0),
-    "Kendall's bias": ("forecast.combined._lost_persistence", lambda *_: 0.0),
-    "steep slopes last": ("forecast.smoothing.STEEP", math.inf),
-    "smoothing where errors build up": ("forecast.blended.FAR_WEIGHT", 0.5),
-    "the present noise": ("forecast.volatility.RATES", ()),
+    "the long-run term of the weights": ("forecast.record.LEARNING", 0.0),
+    "the sparse member's optimism": ("forecast.record.OPTIMISM", 0.0),
+    "clipping past errors": ("forecast.bands.OUTLIER", math.inf),
 }
 CONTESTS, PANELS, WALKS = 12, 2, 20
 SECONDS = 120

@@ -80,13 +80,24 @@ def contests(plan: Plan) -> Iterator[tuple[str, list[Contest]]]:
         yield "M4 hourly", [Contest("hourly", *np.split(each, [-HOURLY_HORIZON])) for each in columns]
 
 
+def hospital(table: pd.DataFrame) -> Figures:
+    """The last year of 767 monthly counts, fitted as one panel."""
+    values = table.to_numpy(float)
+    past = table[:-12].set_axis(pd.date_range("2000", periods=len(table) - 12, freq="MS"))
+    mean = ts.Autoregression(13).fit(past).forecast(12, n_paths=1)["mean"].to_numpy().reshape(12, -1)
+    scale = np.abs(values[12:-12] - values[:-24]).mean(0)
+    return {"MASE": (np.abs(mean - values[-12:]).mean(0) / scale).mean()}
+
+
 def trials(plan: Plan) -> Iterator[Trial]:
     return _trials(contests(plan), plan)
 
 
 def other_trials(plan: Plan) -> Iterator[Trial]:
-    """The first M competition, which played no part in the design."""
-    return _trials(_by_kind("M1", ("monthly", "quarterly", "yearly"), plan.seed), plan)
+    """The first M competition, which played no part in the design; and a hospital's panel."""
+    yield from _trials(_by_kind("M1", ("monthly", "quarterly", "yearly"), plan.seed), plan)
+    if plan.has("hospital_monthly.csv"):
+        yield Trial("hospital", partial(hospital, plan.table("hospital_monthly")))
 
 
 def _trials(cases: Iterator[tuple[str, list[Contest]]], plan: Plan) -> Iterator[Trial]:

@@ -22,9 +22,11 @@ def test_a_shop_that_closes_on_sundays_sells_nothing_then(form, rng, tmp_path):
     model = (ts.INAR if form == "counts" else ts.Autoregression)(3)
     model.fit(sales.to_numpy() if form == "array" else sales, exog).save(tmp_path / "model")
     future = None if exog is None else np.arange(7) == 2
-    table = ts.load(tmp_path / "model").forecast(7, exog=future).to_numpy()
-    assert table[2].tolist() == [0, 0, 0]
-    np.testing.assert_allclose(np.delete(table[:, 0], 2), 1000, atol=6)
+    # Some members of the combination follow the last days, by a part of the noise of 20.
+    for combine, tolerance in ((False, 6), (True, 15)):
+        table = ts.load(tmp_path / "model").forecast(7, exog=future, combine=combine).to_numpy()
+        assert table[2].tolist() == [0, 0, 0]
+        np.testing.assert_allclose(np.delete(table[:, 0], 2), 1000, atol=tolerance)
     assert model.outliers_.empty
     assert model.background_[["kind", "period", "size"]].to_numpy().tolist() == [["closure", 7, 1]]
     assert ts.SparsePCA().fit(np.column_stack([sales, sales + rng.normal(size=len(sales))])).outliers_.empty

@@ -36,7 +36,7 @@ def test_a_shared_season_makes_no_links(rng):
     assert "every 52 steps" in model.summary().facts["Season"]
     expected = 10 + 5 * np.sin(2 * np.pi * np.arange(520, 572) / 52)
     np.testing.assert_allclose(
-        model.forecast(52, n_paths=10)["mean"].unstack().mean(axis=1), expected, atol=0.5
+        model.forecast(52, n_paths=10, combine=False)["mean"].unstack().mean(axis=1), expected, atol=0.5
     )
 
 

@@ -18,7 +18,9 @@ def test_the_origin_of_sunspots_changes_no_answer(shift):
     sunspots = ts.datasets.load_sunspots()
     plain, shifted = (ts.Autoregression(12).fit(sunspots + added) for added in (0, shift))
     np.testing.assert_allclose(shifted.coef_, plain.coef_, rtol=1e-3)
-    np.testing.assert_allclose(shifted.forecast(3) - shift, plain.forecast(3), atol=0.1)
+    np.testing.assert_allclose(
+        shifted.forecast(3, combine=False) - shift, plain.forecast(3, combine=False), atol=0.1
+    )
 
 
 @pytest.mark.parametrize(

@@ -6,6 +6,7 @@ import pytest
 
 import torchsparse_ts as ts
 from torchsparse_ts.forecast import paths
+from torchsparse_ts.forecast.forecaster import Forecaster
 
 pytestmark = pytest.mark.cuda
 DAYS = pd.date_range("2020", periods=400)
@@ -67,7 +68,14 @@ def test_a_seed_gives_the_cpus_forecast(name, gpu, rng, monkeypatch):
         places.append(run.values.device.type)
         return continued(self, run, *others)
 
+    def noting_combined(self, origins, *others):
+        places.append(origins.run.values.device.type)
+        return combined(self, origins, *others)
+
+    combined = Forecaster.paths
     monkeypatch.setattr(paths.Process, "_continued", noting)
+    monkeypatch.setattr(Forecaster, "paths", noting_combined)
+    vars(model._result).pop("_combinations", None)  # The members are fitted on the GPU too.
     monkeypatch.setattr(paths, "GPU_CELLS", 0)
     monkeypatch.setattr(ts.Fit, "work_device", gpu)  # `test_fits.py` tests the fits themselves.
     for each, on_host in zip(combining, expected, strict=True):

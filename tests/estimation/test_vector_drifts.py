@@ -70,7 +70,7 @@ def test_an_autoregression_shares_theta_and_not_its_variances(rng):
     assert model.coef_ == pytest.approx([0.5, 0.3, 0], abs=0.03)
     np.testing.assert_allclose(model.predict(x.numpy())[200:], ring(x[199:-1], model.coef_))
     np.testing.assert_allclose(model.residuals().std(), scale, rtol=0.1)
-    band = model.forecast(1)
+    band = model.forecast(1, combine=False)
     np.testing.assert_allclose((band["upper"] - band["lower"]) / 3.92, scale, rtol=0.15)
     assert model.summary().table.index.tolist() == ["theta[0]", "theta[1]"]
     with pytest.raises(ValueError, match="returns 2 values a row, but there are 4 series"):

@@ -5,44 +5,13 @@ import pandas as pd
 import pytest
 import torch
 from matplotlib.figure import Figure
-from scipy import optimize, stats
+from scipy import stats
 from statsmodels.tsa.api import VAR
 
 import torchsparse_ts as ts
 from experiments.two_step import combination
 from experiments.two_step.background import filtered
-from torchsparse_ts.forecast import members, stacking
 from torchsparse_ts.report.forecast import ranked_probability_score
-
-
-def test_a_ridge_member_is_the_posterior_mean_and_knows_its_held_out_errors(rng, monkeypatch):
-    monkeypatch.setattr(members, "PRIOR_SPREADS", torch.tensor([0.05], dtype=torch.float64))
-    lags, carried = rng.normal(size=(200, 3)), np.column_stack([rng.normal(size=200), np.ones(200)])
-    y, X = lags @ [0.2, 0.1, 0] + carried @ [1, 2] + rng.normal(size=200), np.hstack([lags, carried])
-    samples = members.Samples(*(torch.from_numpy(part)[None] for part in (y, lags, carried, np.ones(200))))
-    member, root = samples.ridge(torch.ones(3).double())
-    noise = np.linalg.lstsq(X, y)[1].item() / 195
-    inverse = np.linalg.inv(X.T @ X + np.diag([noise / 0.05**2] * 3 + [0, 0]))
-    found = np.append(member.coef, samples.on_carried(member.coef, torch.ones(1, 1)))
-    np.testing.assert_allclose(found, inverse @ X.T @ y, atol=1e-6)
-    np.testing.assert_allclose(member.leverage[0], (X @ inverse * X).sum(1))
-    root = samples.error_root(root)[0]
-    np.testing.assert_allclose(root @ root.T, inverse, atol=1e-12)
-
-
-def test_weights_solve_their_programme(rng, monkeypatch):
-    monkeypatch.setattr(stacking, "PULL", 1e-9)
-    errors = rng.normal(size=(300, 1)) + rng.normal(size=(300, 4)) @ np.triu(np.ones((4, 4)) + np.eye(4)) * [
-        1,
-        1,
-        0.3,
-        3,
-    ]
-    sums = {"type": "eq", "fun": lambda w: w.sum() - 1}
-    best = optimize.minimize(
-        lambda w: np.mean((errors @ w) ** 2), [0.25] * 4, bounds=[(0, 1)] * 4, constraints=sums, tol=1e-12
-    )
-    np.testing.assert_allclose(stacking.stacked(torch.from_numpy(errors)[None])[0], best.x, atol=1e-4)
 
 
 def test_weak_lags_help_and_nothing_of_the_fit_changes(rng):
@@ -63,12 +32,12 @@ def test_a_true_sparse_model_takes_the_weight(rng):
 
 
 @pytest.mark.parametrize("scale", [1e-8, 1e8])
-def test_units_and_origins_do_not_matter(scale, rng):
-    panel = filtered([0.6], (200, 3), rng)
+def test_units_do_not_matter(scale, rng):
+    panel = filtered([0.6], (200, 3), rng) + np.array([0, 50, 5])
     first, second = (
-        ts.Autoregression(2).fit(x).forecast(2).to_numpy() for x in (panel, (panel + 50) * [1, scale, 1])
+        ts.Autoregression(2).fit(x).forecast(2).to_numpy() for x in (panel, panel * [scale, scale, 1])
     )
-    np.testing.assert_allclose(second / np.tile([1, scale, 1], 2)[:, None] - 50, first, atol=1e-5)
+    np.testing.assert_allclose(second / np.tile([scale, scale, 1], 2)[:, None], first, atol=1e-4)
 
 
 def test_an_intervention_has_its_full_effect(rng):

@@ -19,10 +19,11 @@ def test_errors_equal_those_computed_apart():
     means = (
         model.predict(SUNSPOTS, combine=True).to_numpy()[247:],
         values[246:-1],
+        values[247 - 11 : -11],  # The changes repeat most after eleven years.
         own,
         model.predict(values)[247:],
     )
-    np.testing.assert_allclose(result.table.iloc[0, :4], [rmse(mean - values[247:]) for mean in means])
+    np.testing.assert_allclose(result.table.iloc[0, :5], [rmse(mean - values[247:]) for mean in means])
     scores = (
         -model.log_likelihood(SUNSPOTS, combine=True).to_numpy()[247:].mean(),
         result.table.iloc[0, 0] / rmse(np.diff(values[:247])),

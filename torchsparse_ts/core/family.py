@@ -64,7 +64,9 @@ class Family:
 
     def nearest(self, values: Tensor) -> Tensor:
         """The nearest values that the response can take."""
-        return self.within_range(values.round() if self.discrete else values)
+        return self.within_range(
+            values.round() + 0.0 if self.discrete else values
+        )  # The sum turns −0 into 0.
 
     def uniform(self, value: Tensor, mean: Tensor, variance: Tensor, jitter: Tensor) -> Tensor:
         """The probability integral transform. A uniform `jitter` spreads each whole number over its mass."""
@@ -206,7 +208,7 @@ class Mixed(Family):
         return self._each("least_mean", response, mean, frequency)
 
     def nearest(self, values: Tensor) -> Tensor:
-        return self.within_range(values.round().where(self.counts, values))
+        return self.within_range((values.round() + 0.0).where(self.counts, values))
 
     def uniform(self, value: Tensor, mean: Tensor, variance: Tensor, jitter: Tensor) -> Tensor:
         return self._each("uniform", value, mean, variance, jitter)

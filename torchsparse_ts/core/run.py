@@ -65,13 +65,14 @@ class Run:
         own = [steps[:-1].numpy() for steps in pad(self.steps, (0, 1)).tensor_split(starts)]
         return [float(np.median(steps) if len(steps) >= MIN_ROWS else pooled) for steps in own]
 
-    def last(self, count: int) -> "Run":
-        """The last `count` rows. Their ages still count from the start of their runs."""
-        if count >= len(self.values):
+    def between(self, start: int, stop: int | None) -> "Run":
+        """The rows from `start` to `stop`, as in a slice. Ages still count from the start of each run."""
+        start, stop, _ = slice(start, stop).indices(len(self.values))
+        if stop - start == len(self.values):
             return self
         names = "values", "covariates", "age", "position", "run_index", "exposure", "closed"
-        by_row = {name: rows[-count:] for name in names if (rows := getattr(self, name)) is not None}
-        return replace(self, steps=self.steps[1 - count :], fillers=None, **by_row)
+        by_row = {name: rows[start:stop] for name in names if (rows := getattr(self, name)) is not None}
+        return replace(self, steps=self.steps[start : stop - 1], fillers=None, **by_row)
 
     def guesses(self) -> tuple[Tensor, Tensor]:
         """The `fillers` that the run's own past suggests."""
@@ -137,7 +138,7 @@ def _filled(values: Tensor) -> Tensor:
         return values
     mean = values.nanmean(0).nan_to_num(0.0)
     centred = values - mean
-    rows = torch.arange(len(values)).unsqueeze(1)
+    rows = torch.arange(len(values), device=values.device).unsqueeze(1)
     decay = autocorrelation(values)
     latest = (rows * known).cummax(0).values
     guess = centred.gather(0, latest).nan_to_num(0.0) * decay.nan_to_num(0.0).clamp(0, 1) ** (rows - latest)

@@ -19,7 +19,7 @@ from torchsparse_ts.blocks.deterministic import Named, resolved_terms
 from torchsparse_ts.core.run import Run
 from torchsparse_ts.core.terms import Group
 from torchsparse_ts.data.clock import Clock, on_wall
-from torchsparse_ts.data.periods import calendar_periods
+from torchsparse_ts.data.periods import DAY, calendar_periods
 from torchsparse_ts.data.runs import Runs
 from torchsparse_ts.data.trading import TradingClock
 from torchsparse_ts.estimation.options import Options
@@ -128,7 +128,7 @@ def _dates(clock: Clock) -> Dates | None:
     """For a clock of days or less, whose positions can be turned back into dates."""
     if not isinstance(clock.origin, pd.Timestamp) or isinstance(clock, TradingClock) or clock.free:
         return None
-    origin = (on_wall(clock.origin) - pd.Timestamp(0)) / pd.Timedelta(days=1)
+    origin = on_wall(clock.origin).timestamp() / DAY
     if clock.step == pd.offsets.BusinessDay():
         return Dates(origin, 5 / 7, weekdays=True)
     if clock.step == pd.offsets.Day():

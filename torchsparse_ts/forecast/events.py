@@ -1,6 +1,6 @@
 """Paths of a fitted Hawkes process: a generation at a time, or by thinning if some kernel is negative."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from torchsparse_ts.blocks.events.bins import Events
+from torchsparse_ts.blocks.trend import Trend
 from torchsparse_ts.forecast.intensity import Intensity
 from torchsparse_ts.simulate.hawkes import (
     MAX_EVENTS,
@@ -17,6 +18,8 @@ from torchsparse_ts.simulate.hawkes import (
     stepped,
     with_descendants,
 )
+
+TREND_REACHES = (1.0, 0.5, 1.5, 0.01, 2.0)  # times the usual one
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,6 +31,27 @@ class Future:
     seen: list[Events]
     horizon: float
     generator: torch.Generator
+
+    def with_trends_in_doubt(self, n_paths: int) -> Draws:
+        """`draws` in groups, in which any trend goes on for a shorter or a longer time than usual."""
+        baseline = self.intensity.baseline
+        background = baseline.varying.background
+        if not background.of_kind(Trend):
+            return self.draws(n_paths)
+        groups = []
+        for share, paths in zip(
+            TREND_REACHES, torch.arange(n_paths).tensor_split(len(TREND_REACHES)), strict=True
+        ):
+            parts = {
+                replace(part, reach=share * part.reach) if isinstance(part, Trend) else part: marks
+                for part, marks in background.parts.items()
+            }
+            varying = replace(baseline.varying, background=replace(background, parts=parts))
+            intensity = replace(self.intensity, baseline=replace(baseline, varying=varying))
+            if len(paths):
+                drawn = replace(self, intensity=intensity).draws(len(paths))
+                groups.append(drawn._replace(paths=paths[drawn.paths]))
+        return Draws(*map(torch.cat, zip(*groups, strict=True)))
 
     def draws(self, n_paths: int) -> Draws:
         recent = self.after.times >= self.after.end - self.intensity.edges[-1]

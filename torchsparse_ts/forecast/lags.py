@@ -49,35 +49,9 @@ class LagProcess(Process):
         )
 
     @cached_property
-    def error_unit(self) -> Tensor:
-        """(series, n): in what the errors of fitted rows are compared.
-
-        Where their size follows the mean, it is their standard deviation. Else outbreaks alone would set the
-        forecast of quiet times.
-        """
-        fit = self.fit
-        follows_mean = fit.variance_model.follows_mean(fit.fitted, fit.h).view(-1, 1)
-        return fit.variance.sqrt().nan_to_num(1.0).where(follows_mean, 1.0).expand(fit.batch.numel(), -1)
-
-    @property
     def uses_covariates(self) -> bool:
         is_covariate = np.isin(self.fit.terms.group, (Group.EXOG, Group.EXOG_LAG))
-        return bool((self.fit.active.numpy() & is_covariate).any())
-
-    def beside_lags(self, features: Rows, run: Run, rows: RowIndex) -> Tensor:
-        """(series or 1, c, n): the covariates, functions of time and factors that each series' mean uses."""
-        first = features.n_columns - run.covariates.shape[1] - self.memory * self.background.n_factors
-        used = self._columns_used.expand(len(run.series), -1)[:, first:]
-        origin = self.fit.design.features.first[0, first:]
-        columns = features.rowwise(lambda _, chunk: (chunk[:, first:] - origin).T)
-        if (used == used[0]).all():
-            return columns[used[0]].unsqueeze(0)
-        filled, slots = used.char().topk(int(used.sum(1).max()))
-        return columns[slots].mul_(filled.unsqueeze(-1))
-
-    @cached_property
-    def _columns_used(self) -> Tensor:
-        return self.fit.fitted.columns
+        return bool((self.fit.active.cpu().numpy() & is_covariate).any())
 
     def variance(self, features: Rows, mean: Tensor) -> Tensor:
         return self.fit.variance_at(features, mean)
@@ -123,9 +97,6 @@ class SharedProcess(LagProcess):
     @property
     def uses_covariates(self) -> bool:
         return self.has_covariates
-
-    def beside_lags(self, features: Rows, run: Run, rows: RowIndex) -> Tensor:
-        return self.shared.background(run, rows).expand(-1, features.n_rows).unsqueeze(1)
 
     def unknown(self, run: Run) -> Tensor:
         return self.shared.sharing.lacking(run)

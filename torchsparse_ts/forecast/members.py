@@ -1,123 +1,146 @@
-"""Dense predictors of each series from its own lags, to set beside the sparse model.
+"""Dense forecasters of each series from its own past, to set beside the sparse model.
 
-Selection drops weak terms that together predict well. These keep them all, shrunk.
+Each is fitted at several `stops`, on the rows up to there. So its forecasts from later rows are honest ones,
+and the fit at the last stop serves the future. Values are (T, scales, series), standardised and with no gap.
 """
 
 from dataclasses import dataclass
-from functools import cached_property
-from typing import NamedTuple
 
 import torch
 from torch import Tensor
+from torch.nn.functional import pad
 
-from torchsparse_ts.estimation.linearised import DEPENDENT
-from torchsparse_ts.linalg.small import lower_inverse, whitening
+from torchsparse_ts.linalg.filters import decayed_sums
+from torchsparse_ts.linalg.lu import solved
 
-PRIOR_SPREADS = torch.logspace(-3, 0.5, 15, dtype=torch.float64)  # of lag 1
-
-
-class Member(NamedTuple):
-    """Coefficients (series, 2 × lags) on own lags and on the panel's mean, and each row's leverage."""
-
-    coef: Tensor
-    leverage: Tensor
+RATES = torch.logspace(-1.7, 0, 8, dtype=torch.float64)  # at which the smoother's level adapts, from 0.02
+DRIFT = 0.5  # the share of the record's slope that the smoother carries on
+TINY = 1e-12
 
 
 @dataclass(frozen=True, eq=False)
-class Samples:
-    """For each series, with rows that are zero where `used` (series, n) is.
+class Past:
+    """`values`, of which those that are not `known` hold the one before. `age` counts each run's rows."""
 
-    `lags` (series, n, 2 × lags) are its own, then those of the panel's mean. Every member fits the `carried`
-    columns (series, n, c) with no penalty.
+    values: Tensor
+    known: Tensor
+    age: Tensor
+
+    def changes(self) -> "Past":
+        """Each from the last value that was known, so that they add up across gaps."""
+        known = self.known & (self.age > 0).view(-1, 1, 1)
+        known[0] = False
+        return Past((self.values - self.values.roll(1, 0)) * known, known, self.age)
+
+
+def windows(values: Tensor, age: Tensor, rows: Tensor, count: int) -> Tensor:
+    """(count, rows, ...): the latest `values` up to each row. A run's first one stands for all before it."""
+    back = torch.arange(count - 1, -1, -1, device=rows.device).unsqueeze(1)
+    return values[rows - back.minimum(age[rows].minimum(rows))]
+
+
+@dataclass(frozen=True, eq=False)
+class Ridge:
+    """Autoregressions in which lag l has a prior spread of 1 / l, as under the Minnesota prior.
+
+    `coef` (terms, stops, scales, series) is on the lags in time order, and then the intercept. If it
+    `is_pooled`, all series share it, and the lags of their mean come before the intercept. Forecasts stay
+    within the range from `low` to `high` that was seen.
     """
 
-    response: Tensor
-    lags: Tensor
-    carried: Tensor
-    used: Tensor
+    coef: Tensor
+    low: Tensor
+    high: Tensor
+    is_pooled: bool
 
-    @cached_property
-    def whitening(self) -> Tensor:
-        """(series, c, c), which makes the carried columns orthonormal or zero."""
-        gram = self.carried.mT @ self.carried
-        return whitening(gram, gram.diagonal(dim1=1, dim2=2), DEPENDENT)[0].mT
+    @classmethod
+    def of(cls, past: Past, lags: int, stops: Tensor, is_pooled: bool = False) -> "Ridge":
+        window = windows(past.values, past.age, torch.arange(len(past.age), device=stops.device), lags + 1)
+        own, response = window.split(lags)
+        of_mean = [own.mean(-1, keepdim=True).expand_as(own)] * is_pooled
+        table = torch.cat([own, *of_mean, torch.ones_like(response), response]).mul_(past.known)
+        table = table.permute(2, 3, 0, 1)
+        spans = table.tensor_split((stops + 1).tolist(), -1)[:-1]
+        gram = torch.stack([_products(span, is_pooled) for span in spans]).cumsum_(0)
 
-    @cached_property
-    def basis(self) -> Tensor:
-        return self.carried @ self.whitening
+        noise = past.changes().values.square().mean(0).unsqueeze(-1) + TINY
+        noise = noise.mean(1, keepdim=True) if is_pooled else noise
+        penalty = (noise * torch.arange(lags, 0, -1).to(gram).square()).tile(1 + is_pooled)
+        coef = solved(gram[..., :-1, :-1] + pad(penalty, (0, 1), value=1.0).diag_embed(), gram[..., :-1, -1])
+        return cls(coef.movedim(-1, 0), *extremes(past.values, stops), is_pooled)
 
-    @cached_property
-    def left(self) -> tuple[Tensor, Tensor]:
-        """What the carried columns leave of the response and of the lags."""
-        response, lags = (
-            part - self.basis @ (self.basis.mT @ part) for part in (self.response.unsqueeze(-1), self.lags)
-        )
-        return response, lags
+    def ahead(self, past: Past, origins: Tensor, fits: Tensor, steps: int) -> Tensor:
+        """(steps, origins, scales, series), each from the fit whose number is in `fits`."""
+        coef = self.coef[:, fits]
+        lags = (len(coef) - 1) // (1 + self.is_pooled)
+        window = windows(past.values, past.age, origins, lags)
+        low = self.low[fits].minimum(window.amin(0))
+        high = self.high[fits].maximum(window.amax(0))
+        path = torch.cat([window, window.new_empty(steps, *window.shape[1:])])
+        for step in range(steps):
+            latest = path[step : step + lags]
+            mean = torch.linalg.vecdot(latest, coef[:lags], dim=0) + coef[-1]
+            if self.is_pooled:
+                mean += torch.linalg.vecdot(latest.mean(-1, keepdim=True), coef[lags:-1], dim=0)
+            path[step + lags] = mean.maximum(low).minimum(high)
+        return path[lags:]
 
-    @cached_property
-    def leverage(self) -> Tensor:
-        return self.basis.square().sum(-1)
 
-    def residuals(self, coef: Tensor) -> Tensor:
-        return (self.left[0] - self.left[1] @ coef.unsqueeze(-1))[..., 0]
+@dataclass(frozen=True, eq=False)
+class Smoother:
+    """Exponential smoothing with a `drift` for each stop: the theta method (Hyndman and Billah, 2003).
 
-    def on_carried(self, coef: Tensor, share: Tensor) -> Tensor:
-        """Those (series, c) that go with `coef`, a sum of members whose weights add to `share`."""
-        rest = (share * self.response).unsqueeze(-1) - self.lags @ coef.unsqueeze(-1)
-        return (self.whitening @ (self.basis.mT @ rest))[..., 0]
+    Its rates are averaged by their Laplace likelihood, the `belief` (stops, rates, scales, series).
+    """
 
-    def ridge(self, spread: Tensor) -> tuple[Member, Tensor]:
-        """Own lags with priors of this relative `spread` (lags,); and a root of their covariance.
+    drift: Tensor
+    belief: Tensor
 
-        The priors' size, and whether lag 1 is centred on 0 or on 1, are averaged by marginal likelihood.
-        """
-        response = self.left[0]
-        lags = self.left[1][..., : len(spread)]
-        values, vectors = torch.linalg.eigh((lags.mT @ lags * spread * spread.unsqueeze(1)).nan_to_num(0.0))
-        vectors = vectors * spread.unsqueeze(1)
-        values = values.clamp_min(0).unsqueeze(1)
-        rotated = lags @ vectors
-        targets = torch.cat([response, response - lags[..., :1]], -1)
-        scores = (targets.mT @ rotated).unsqueeze(1)
-        squares = targets.square().sum(1).unsqueeze(1)
-        # The lags have no unit, so their prior is set against the noise that least squares leaves.
-        freedom = (self.used - self.leverage).sum(1).view(-1, 1, 1)
-        explained = (scores[:, :, 0].square() / values).nan_to_num(0.0, 0.0) * (
-            values > DEPENDENT * values[..., -1:]
-        )
-        noise = (squares[..., :1] - explained.sum(-1, keepdim=True)) / (freedom - len(spread)).clamp_min(1)
-        noise = noise.maximum(squares.amin(-1, keepdim=True) * (len(spread) / freedom).clamp_max(1) ** 2)
-        penalty = (noise.maximum(DEPENDENT * squares[..., :1]) / PRIOR_SPREADS.unsqueeze(1) ** 2).clamp_min(
-            1e-150
-        )
-        shrunk = 1 / (values + penalty)
-        unexplained = (squares - (scores.square() * shrunk.unsqueeze(2)).sum(-1)).maximum(
-            DEPENDENT * squares[..., :1]
-        )
-        evidence = (shrunk * penalty).log().sum(-1, keepdim=True) - freedom * unexplained.clamp_min(
-            1e-300
-        ).log()
-        belief = (evidence / 2).flatten(1).softmax(1).view_as(evidence)
-        coef = (vectors @ (belief.unsqueeze(-1) * shrunk.unsqueeze(2) * scores).sum((1, 2)).unsqueeze(-1))[
-            ..., 0
-        ]
-        coef[:, 0] += belief[..., 1].sum(1)
-        variances = (belief.sum(2, keepdim=True) * shrunk).sum(1, keepdim=True)
-        leverage = self.leverage + (rotated.square() * variances).sum(-1)
-        whole = torch.nn.functional.pad(coef, (0, self.lags.shape[-1] - len(spread)))
-        return Member(whole, leverage), vectors * variances.sqrt()
+    @classmethod
+    def of(cls, past: Past, stops: Tensor) -> "Smoother":
+        drift = DRIFT * _running_slope(past)
+        level, lag = _levels(past)
+        forecast = level.addcmul_(drift.unsqueeze(1), lag + 1).roll(1, 0)
+        counted = past.changes().known.unsqueeze(1)
+        missed = forecast.sub_(past.values.unsqueeze(1)).abs_().mul_(counted).cumsum_(0)[stops]
+        return cls(drift[stops], (-counted.cumsum(0)[stops] * (missed + TINY).log()).softmax(1))
 
-    def pooled(self) -> Member:
-        """One least-squares fit for all series, which are in units of their standard deviations."""
-        response, lags = (part.flatten(0, 1) for part in self.left)
-        gram = lags.T @ lags + torch.eye(lags.shape[1])
-        root = lower_inverse(torch.linalg.cholesky(gram))
-        coef = root.T @ root @ (lags.T @ response)
-        leverage = (lags @ root.T).square().sum(1).view_as(self.used)
-        return Member(coef.T.expand(len(self.used), -1), self.leverage + leverage)
+    def ahead(self, past: Past, origins: Tensor, fits: Tensor, steps: int) -> Tensor:
+        """As `Ridge.ahead`."""
+        level, lag = (part[origins] for part in _levels(past))
+        drift = self.drift[fits]
+        present = (self.belief[fits] * (level + drift.unsqueeze(1) * lag)).sum(1)
+        return present + drift * torch.arange(1, steps + 1).to(drift).view(-1, 1, 1, 1)
 
-    def error_root(self, root: Tensor) -> Tensor:
-        """A root of the covariance of all coefficients, from a `root` for the own lags: (series, m, m)."""
-        through = -self.whitening @ (self.basis.mT @ self.lags[..., : root.shape[1]]) @ root
-        lags = torch.nn.functional.pad(root, (0, self.whitening.shape[1]))
-        return torch.cat([lags, torch.cat([through, self.whitening], 2)], 1)
+
+def extremes(values: Tensor, stops: Tensor) -> tuple[Tensor, Tensor]:
+    """The least and the greatest of the `values` up to each of the `stops`."""
+    spans = values.tensor_split((stops + 1).tolist())[:-1]
+    low, high = (
+        torch.stack(each) for each in zip(*((span.amin(0), span.amax(0)) for span in spans), strict=True)
+    )
+    return low.cummin(0).values, high.cummax(0).values
+
+
+def _products(table: Tensor, is_pooled: bool) -> Tensor:
+    """The sums of products of a `table` (scales, series, terms, rows), for each series or for all."""
+    if is_pooled:
+        table = table.transpose(1, 2).flatten(2).unsqueeze(1)
+    table = table.contiguous()
+    return table @ table.mT
+
+
+def _levels(past: Past) -> tuple[Tensor, Tensor]:
+    """Exponential means (T, rates, scales, series) of each run so far, and by how many rows they lag."""
+    decay = (past.age > 0).view(-1, 1, 1, 1) * (1 - RATES.to(past.age.device)).view(-1, 1, 1)
+    decay[0] = 0.0
+    return decayed_sums((1 - decay) * past.values.unsqueeze(1), decay), decayed_sums(decay, decay)
+
+
+def _running_slope(past: Past) -> Tensor:
+    """The least-squares slope of the rows so far on their age."""
+    weight = past.known.double()
+    time = past.age.view(-1, 1, 1) * weight
+    count, times, values = weight.cumsum(0), time.cumsum(0), (weight * past.values).cumsum(0)
+    covariance = count * (time * past.values).cumsum(0) - times * values
+    return (covariance / (count * time.square().cumsum(0) - times.square())).nan_to_num(0.0, 0.0, 0.0)

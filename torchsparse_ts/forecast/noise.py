@@ -1,13 +1,12 @@
 """The noise of a step. Whole rows of the past are drawn, which keeps the correlation across series."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 
 import torch
 from torch import Tensor
 
 from torchsparse_ts.core.family import Family
-from torchsparse_ts.forecast import volatility
 from torchsparse_ts.linalg.devices import CPU
 from torchsparse_ts.linalg.rows import take
 
@@ -24,9 +23,6 @@ class Noise:
     family: Family
     rows: Tensor
     ranks: bool
-    size: Tensor | None = None  # (runs, series), of the present noise against the `usual`
-    usual: Tensor | None = None
-    rates: Tensor | None = None  # at which that size is tracked
 
     @classmethod
     def of(cls, family: Family, response: Tensor, mean: Tensor, variance: Tensor, has_law: bool) -> "Noise":
@@ -46,25 +42,6 @@ class Noise:
         )
         return cls(family, _complete(uniform.T).argsort(dim=0, stable=True).argsort(0).double(), True)
 
-    def steadied(self) -> "Noise":
-        """With the slow changes of its size taken out, so that `after` can put in the present one."""
-        if self.ranks:
-            return self
-        usual = self.rows.abs().mean(0)
-        rates = volatility.rates_of(self.rows, usual)
-        rows = self.rows / volatility.sizes(self.rows, usual, rates)[:-1]
-        return replace(self, rows=rows - rows.mean(0), usual=usual, rates=rates)
-
-    @property
-    def changes(self) -> bool:
-        return self.rates is not None and bool(self.rates.any())
-
-    def after(self, shocks: Tensor) -> "Noise":
-        """At the size that follows these standardised residuals (runs, time, series)."""
-        if self.usual is None or self.rates is None:
-            return self
-        return replace(self, size=volatility.sizes(shocks, self.usual, self.rates)[:, -1])
-
     @cached_property
     def _by_series(self) -> Tensor:
         return self.rows.T.contiguous()
@@ -75,8 +52,6 @@ class Noise:
             return self.family.sample(mean.cpu(), variance.cpu(), generator).to(mean.device)
         times = torch.randint(len(self.rows), mean.shape[-1:], generator=generator)
         drawn = take(self._by_series, times.to(mean.device))
-        if self.size is not None:
-            drawn.unflatten(1, (len(self.size), -1)).mul_(self.size.T.unsqueeze(2))
         drawn = drawn.view_as(mean)
         if not self.ranks:
             return self.family.nearest(drawn.mul_(variance.sqrt()).add_(mean))

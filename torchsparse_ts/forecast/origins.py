@@ -13,17 +13,19 @@ class Origins:
     """Each run of `run` holds a history, which ends in row `last` (runs,), and then `steps` rows of NaN.
 
     A history that came without its covariates `guesses_covariates`, and its residuals then mean nothing.
+    `given` (runs, steps, series) holds any future cells that are known or assumed, and NaN in the others.
     """
 
     run: Run
     steps: int
     last: Tensor
     guesses_covariates: bool
+    given: Tensor | None
 
     @classmethod
-    def of(cls, run: Run, steps: int, guesses_covariates: bool = False) -> "Origins":
+    def of(cls, run: Run, steps: int, guesses_covariates: bool, given: Tensor | None) -> "Origins":
         is_end = run.age.roll(-1) == 0
-        return cls(run, steps, is_end.nonzero()[:, 0] - steps, guesses_covariates)
+        return cls(run, steps, is_end.nonzero()[:, 0] - steps, guesses_covariates, given)
 
     @property
     def future(self) -> Tensor:

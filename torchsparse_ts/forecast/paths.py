@@ -15,6 +15,7 @@ from torchsparse_ts.core.run import Run
 from torchsparse_ts.core.terms import Group
 from torchsparse_ts.estimation.batches import room_on
 from torchsparse_ts.estimation.design_fit import DesignFit
+from torchsparse_ts.forecast.conditioning import conditioned
 from torchsparse_ts.forecast.origins import Origins
 from torchsparse_ts.linalg.checks import require_few_steps, require_memory, require_positive_integers
 from torchsparse_ts.linalg.devices import CPU
@@ -95,18 +96,9 @@ class Process:
         return {"sparse": torch.ones(self.fit.batch.numel(), dtype=torch.float64)}
 
     @property
-    def timeless(self) -> "Process":
-        """For rows whose time is not known."""
-        return self
-
-    @property
     def history_rows(self) -> int:
         """How many rows before an origin a forecast looks at."""
         return self.memory
-
-    def for_paths(self, n_paths: int, generator: torch.Generator) -> "Process":
-        """With whatever each path draws once and keeps."""
-        return self
 
     def blurred(self, values: Tensor, generator: torch.Generator) -> Tensor:
         """With any noise of measurement added."""
@@ -132,7 +124,13 @@ class Process:
         pays = cells >= GPU_CELLS and cells * len(rows) <= room_on(device)
         process, run, rows = moved((self, origins.run, rows), device if pays else CPU)
         paths, means = process._continued(run, rows, origins.steps, n_paths, generator)
-        return paths.cpu(), means.cpu()
+        paths, means = paths.cpu(), means.cpu()
+        for number, given in enumerate(() if origins.given is None else origins.given):
+            found = conditioned(paths[:, number].flatten(1), means[number].flatten(), given.flatten())
+            own_paths, own_mean = (part.unflatten(-1, (*given.shape, 1)) for part in found)
+            paths[:, number] = self.fit.family.nearest(own_paths)[..., 0].where(given.isnan(), given)
+            means[number] = self.fit.family.within_range(own_mean)[..., 0].where(given.isnan(), given)
+        return paths, means
 
     def _continued(
         self, run: Run, rows: Tensor, steps: int, n_paths: int, generator: torch.Generator
@@ -145,9 +143,8 @@ class Process:
         paths = empty((len(rows), len(run.series), rows.shape[1], n_paths), known).movedim(1, -1)
         history = slice(None, -steps)
         paths[history] = self.blurred(known[history].expand_as(paths[history]), generator)
-        drawing = self.for_paths(rows.shape[1] * n_paths, generator)
         for now in range(memory, len(rows)):
-            expected, drawn = drawing._next(paths[now - memory : now], run, rows[now], generator)
+            expected, drawn = self._next(paths[now - memory : now], run, rows[now], generator)
             if is_plain(self.fit):  # The path without noise is then the exact mean.
                 expected, _ = self._next(means[now - memory : now], run, rows[now], None)
             is_unknown = known[now].isnan()
@@ -178,10 +175,11 @@ class Process:
         return torch.atleast_2d(lacks_any(features, self.fit.fitted.columns))
 
 
-def add_doubt(paths: Tensor, jumps: Tensor, family: Family) -> None:
+def add_doubt(paths: Tensor, jumps: Tensor, family: Family, given: Tensor | None) -> None:
     """Some paths take the `jumps` (runs, series) to be lasting, so that a band holds both readings."""
     some = paths[: int(DOUBT * len(paths))]
-    some.copy_(family.nearest((some + jumps.unsqueeze(1)).unsqueeze(-1)).squeeze(-1))
+    moves = jumps.unsqueeze(1) * (1 if given is None else given.isnan().all(1, keepdim=True))
+    some.copy_(family.nearest((some + moves).unsqueeze(-1)).squeeze(-1).where(moves != 0, some))
 
 
 def is_plain(fit: DesignFit) -> bool:

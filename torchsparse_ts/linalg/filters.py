@@ -28,3 +28,18 @@ def exponential_means(values: Tensor, rate: float) -> Tensor:
         means[..., reach:] += weight * means[..., :-reach]
         reach *= 2
     return means
+
+
+def decayed_sums(values: Tensor, decay: Tensor) -> Tensor:
+    """sₜ = decayₜ sₜ₋₁ + xₜ along the first dimension of the `values` x, by halving the number of rows."""
+    if len(values) == 1:
+        return values.clone()
+    pairs = len(values) // 2
+    sums = torch.empty_like(values)
+    later = decay[1::2]
+    sums[1::2] = decayed_sums(
+        values[1::2].addcmul(later, values[: 2 * pairs : 2]), later * decay[: 2 * pairs : 2]
+    )
+    sums[0] = values[0]
+    sums[2::2] = values[2::2].addcmul(decay[2::2], sums[1:-1:2])
+    return sums

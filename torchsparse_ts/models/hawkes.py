@@ -281,7 +281,7 @@ class Hawkes(TwoStepModel[HawkesResult]):
         require_level(level)
         require_room(steps, n_paths, len(self.marks_))
         length = result.log.max_lag if dt is None else result.log.clock.length(dt, "dt")
-        draws = result.future(steps * length, exog, random_state).draws(n_paths)
+        draws = result.future(steps * length, exog, random_state).with_trends_in_doubt(n_paths)
         cell = (draws.paths * steps + (draws.times / length).long().clamp_max(steps - 1)) * len(self.marks_)
         counts = (cell + draws.marks).bincount(minlength=n_paths * steps * len(self.marks_))
         counts = counts.view(n_paths, steps, -1).double()

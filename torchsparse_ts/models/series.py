@@ -46,6 +46,7 @@ class SeriesModel(TwoStepModel[AnyResult]):
         exog: Any = None,
         exposure: Any = None,
         history: Any = None,
+        given: Any = None,
         n_paths: int = N_PATHS,
         random_state: int | None = 0,
     ) -> pd.DataFrame:
@@ -58,14 +59,17 @@ class SeriesModel(TwoStepModel[AnyResult]):
         level : float or list of floats
             The interval's probability. Its ends are quantiles of simulated paths.
         combine : bool
-            Average the sparse model with dense ones, and allow for error in the coefficients. Diffusions
-            forecast as they were fitted.
+            Average the sparse model with dense ones, and take the band from that average's past errors.
+            Otherwise, and for diffusions, the paths are the fitted model's own.
         exog : array (steps, covariates), optional
             The future covariates, needed if the fit had any.
         exposure : optional
             As in `INAR.fit`, for the future. By default the last one stays.
         history : optional
             Data like those fitted, to continue instead of them. The model is not refitted.
+        given : table, optional
+            Future cells that are known or assumed, by time and series, with NaN or no entry for the others.
+            The forecast is conditional on them, as for a nowcast or a scenario.
         n_paths : int
         random_state : int, optional
             The default makes forecasts repeatable; None draws afresh.
@@ -77,7 +81,7 @@ class SeriesModel(TwoStepModel[AnyResult]):
             A list of levels gives `lower_80`, `upper_80` and so on.
         """
         require_level(level)
-        request = Request(exog, exposure, combine=combine)
+        request = Request(exog, exposure, combine=combine, given=given)
         return self._fitted().drawn(
             steps, n_paths, request, history, random_state, partial(with_intervals, level=level)
         )
@@ -90,11 +94,12 @@ class SeriesModel(TwoStepModel[AnyResult]):
         exog: Any = None,
         exposure: Any = None,
         history: Any = None,
+        given: Any = None,
         n_paths: int = N_PATHS,
         random_state: int | None = 0,
     ) -> pd.DataFrame:
         """The paths behind `forecast`, with its rows and a column for each, for totals and the like."""
-        request = Request(exog, exposure, combine=combine)
+        request = Request(exog, exposure, combine=combine, given=given)
         return self._fitted().drawn(steps, n_paths, request, history, random_state, as_columns)
 
     def simulate(

@@ -8,11 +8,10 @@ import numpy as np
 import pandas as pd
 import torch
 
-from torchsparse_ts.blocks.season import Season
-from torchsparse_ts.forecast.blended import Blended
 from torchsparse_ts.forecast.combined import Combined
 from torchsparse_ts.forecast.lags import LagProcess
 from torchsparse_ts.forecast.paths import Process, is_plain
+from torchsparse_ts.forecast.seasons import seasonal_columns
 from torchsparse_ts.links.graph import Graph, graph_of
 from torchsparse_ts.links.panel import Panel
 from torchsparse_ts.results.result import Facts
@@ -60,22 +59,18 @@ class LagResult(SeriesResult):
         raise ValueError("effects() needs shared=True, and a covariate that differs by series.")
 
     def combined(self, process: Process, in_time: bool = True) -> Process:
-        blend = self._blended if process is self.process else self._blended_plain
-        return blend if in_time else blend.timeless
-
-    @cached_property
-    def _blended(self) -> Process:
-        return self._blend_of(self.process)
-
-    @cached_property
-    def _blended_plain(self) -> Process:
-        return self._blend_of(self.plain)
-
-    def _blend_of(self, process: LagProcess) -> Process:
+        assert isinstance(process, LagProcess)
         if not process.fit.theta.isfinite().all():
             return process
-        run = self.fitted_run(process)
-        with torch.no_grad():
-            lags = Combined.of(process, run)
-        named = [Season(*item) for item in self.data.layout.named if not isinstance(item, str)]
-        return Blended.of(lags, run, self.calendar, named) if Blended.suits(lags) else lags
+        key = process is self.process, in_time
+        if key not in self._combinations:
+            run = self.fitted_run(process)
+            period = self.period if in_time else 1
+            waves = seasonal_columns(run, process.background, period)
+            with torch.no_grad():
+                self._combinations[key] = Combined.of(process, run, waves, period)
+        return self._combinations[key]
+
+    @cached_property
+    def _combinations(self) -> dict[tuple[bool, bool], Process]:
+        return {}

@@ -12,12 +12,14 @@ from torch import Tensor
 
 from torchsparse_ts.core.run import Run
 from torchsparse_ts.core.terms import Group
+from torchsparse_ts.data.given import known_cells
 from torchsparse_ts.data.runs import Runs
 from torchsparse_ts.data.series import labelled
 from torchsparse_ts.data.tables import MAX_LISTED_NAMES, as_tensor, listed
 from torchsparse_ts.estimation.design_fit import DesignFit
 from torchsparse_ts.forecast.origins import Origins
 from torchsparse_ts.forecast.paths import Process, add_doubt, require_room, seeded
+from torchsparse_ts.forecast.seasons import period_of
 from torchsparse_ts.linalg.rows import CACHED_ELEMENTS
 from torchsparse_ts.links.group_tests import p_values
 from torchsparse_ts.links.panel import Panel
@@ -40,6 +42,7 @@ class Request:
     exposure: Any = None
     dt: Any = None
     combine: bool = False
+    given: Any = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -73,6 +76,11 @@ class SeriesResult(Result):
         return SeriesBackground(
             self.process, self.data.run, self.data.clean.values, self.data.layout.closures, self.calendar
         )
+
+    @cached_property
+    def period(self) -> int:
+        """The steps in the shortest season, or 1."""
+        return period_of(self.data.run, self.calendar, self.process.memory)
 
     def facts(self) -> Facts:
         facts = _row_facts(self.data.clean, self.process)
@@ -190,16 +198,17 @@ class SeriesResult(Result):
         ]
         runs = replace(runs, parts=[rows for rows, _ in continued])
         futures = [future for _, future in continued]
+        given = known_cells(request.given, runs, futures)
         jumps = as_tensor(self.data.last_jumps()) if history is None else None
         generator = seeded(random_state)
         tables = []
         for span in self._batches(len(futures), n_paths * (process.memory + 1), request):
             batch = runs.only(span)
             run = self._run_for(process, batch, run_indices and run_indices[span], request, futures[span][0])
-            origins = Origins.of(run, count, guesses_covariates=history is not None)
+            origins = Origins.of(run, count, history is not None, None if given is None else given[span])
             paths, mean = process.paths(origins, n_paths, generator)
             if jumps is not None and jumps[span].any():
-                add_doubt(paths, jumps[span], process.fit.family)
+                add_doubt(paths, jumps[span], process.fit.family, origins.given)
             means = origins.with_closures(mean).flatten(0, 1).numpy()
             index = batch.index_of(futures[span])
             tables.append(tabulate(origins.with_closures(paths), labelled(means, index, self.series)))

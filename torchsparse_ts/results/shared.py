@@ -135,7 +135,14 @@ class SharedResult(LagResult):
     ) -> Run:
         run = super()._run_for(process, data, run_indices, request, asked)
         if request.exposure is not None:
-            return exposed(run, data, Exposure.of(request.exposure, data, asked))
+            new = exposed(run, data, Exposure.of(request.exposure, data, asked))
+            # Fitted rows before those that are asked about keep the exposure that they had.
+            times = data.values.index.get_level_values(-1)
+            is_past = times.isin(self.data.given.values.index.get_level_values(-1)) & ~times.isin(asked)
+            if new.exposure is None or not is_past.any() or self.exposure is None:
+                return new
+            new.exposure[is_past] = as_tensor(self.exposure.at(times[is_past]))
+            return new
         if run_indices is None and self._exposure_varies:
             raise ValueError(
                 "The exposure varies, and these rows have no time. Label them, or pass exposure=."

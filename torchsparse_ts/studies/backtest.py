@@ -1,4 +1,4 @@
-"""Rolling-origin forecasts, beside two baselines that a model should beat."""
+"""Rolling-origin forecasts, beside three baselines that a model should beat."""
 
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -26,7 +26,7 @@ from torchsparse_ts.results.series import Request, SeriesResult
 
 N_PATHS = 1000
 ROWS_PER_OWN_LAG = 5  # with fewer, least squares would be too weak a baseline
-BASELINES = ("last value", "own lags")
+BASELINES = ("last value", "last season", "own lags")
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -51,7 +51,8 @@ def backtest(
 ) -> Backtest:
     """Fit a copy of `model` on the first rows, then forecast from each later row as it arrives.
 
-    The baselines are each series' last value, and least squares on its own lags, as many as the model has.
+    The baselines are each series' last value; its value a season before; and least squares on its own lags,
+    as many as the model has. The season is the shortest that the dates or the changes show, or else 1.
 
     Parameters
     ----------
@@ -105,7 +106,7 @@ def backtest(
         "Origins": f"{sum(map(len, tables)):,}",
     }
     notes = (
-        "A row for each number of steps ahead. The first four columns are root mean squared errors over all "
+        "A row for each number of steps ahead. The first five columns are root mean squared errors over all "
         "series: model is the default forecast, and sparse the fitted model alone. The rest are the model's. "
         "scaled counts each series in its own root mean squared change in the fitted rows. Coverage and "
         f"width are those of {100 * level:g}% intervals. Lower CRPS and log score are better.",
@@ -195,6 +196,7 @@ class _Forecaster:
         labels = [history.index[-1:], actual.index, actual.columns]
         baselines = (
             np.tile(self.bridged[origin - 1], len(actual)),
+            np.resize(self.bridged[origin - min(result.period, origin) : origin], truth.size),
             _continued(self.own, self.bridged[:origin], len(actual)),
         )
         return table.set_axis(pd.MultiIndex.from_product(labels, names=["origin", "time", "series"])).assign(

@@ -1,0 +1,46 @@
+"""What known cells of a forecast say of the others: their regression, in a sample of errors or of paths."""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from torchsparse_ts.linalg.lu import inverse_of
+
+DOUBT = 2.0  # In a sample of K rows, the regression on m cells has a ridge of this times m / K.
+
+
+@dataclass(frozen=True, eq=False)
+class Conditional:
+    """Each cell's mean `shift` and the share of its variance that is `left`, and the `rest` of the sample."""
+
+    shift: Tensor
+    left: Tensor
+    rest: Tensor
+
+    @classmethod
+    def of(cls, sample: Tensor, surprise: Tensor) -> "Conditional":
+        """From a `sample` (K, cells) with columns of unit length. `surprise` is NaN where a cell is free."""
+        known = ~surprise.isnan()
+        given = sample[:, known]
+        correlation = given.T @ sample
+        identity = torch.eye(len(correlation), dtype=sample.dtype, device=sample.device)
+        slopes = (
+            inverse_of(correlation[:, known] + DOUBT * len(identity) / len(sample) * identity) @ correlation
+        )
+        left = (1 - (slopes * correlation).sum(0)).clamp_min(0)
+        return cls(surprise[known] @ slopes, left, sample - given @ slopes)
+
+
+def conditioned(paths: Tensor, mean: Tensor, given: Tensor) -> tuple[Tensor, Tensor]:
+    """Simulated `paths` (n_paths, cells) and their `mean`, `given` the cells that are not NaN.
+
+    This is the ensemble Kalman update, which is exact for many paths of a linear Gaussian model.
+    """
+    errors = paths - paths.mean(0)
+    length = errors.norm(dim=0)
+    found = Conditional.of(
+        (errors / length).nan_to_num(0.0), (given - mean) / length.where(length > 0, torch.inf)
+    )
+    mean = (mean + length * found.shift).where(given.isnan(), given)
+    return mean + length * found.rest * given.isnan(), mean

@@ -1,0 +1,103 @@
+"""The seasons that are taken out of a series before its dense members forecast it."""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+from torch.nn.functional import normalize, pad
+
+from torchsparse_ts.blocks.background import Background
+from torchsparse_ts.blocks.season import Periodic
+from torchsparse_ts.core.run import Run, held
+from torchsparse_ts.core.terms import Group
+from torchsparse_ts.estimation.linearised import DEPENDENT
+from torchsparse_ts.linalg.devices import nanmedian
+from torchsparse_ts.linalg.small import whitening
+
+CYCLES = 4.0  # after so many, a cycle's weight in the seasonal indices has fallen to 1/e
+CAUTION = 1.5  # times what chance adds to a season, by which it is shrunk
+JUMP = 5.0  # median deviations of a change from the usual one of its slot, at which it is clipped
+# With no calendar, changes must repeat with this autocorrelation, and by so many standard errors.
+STRONG, CLEAR = 0.2, 3.0
+
+
+@dataclass(frozen=True, eq=False)
+class Seasons:
+    """The fit's own seasonal covariates, at `columns`, times `coef`; and `indices` (period, series).
+
+    The indices hold what the latest cycles of the shortest season add to the fixed pattern.
+    """
+
+    columns: Tensor
+    coef: Tensor
+    indices: Tensor
+
+    @classmethod
+    def of(cls, values: Tensor, run: Run, columns: Tensor, period: int) -> "Seasons":
+        """Of `values` (T, series), with NaN in gaps. Both parts are fitted to changes, free of trend."""
+        changes = values.diff(dim=0).masked_fill(run.age[1:, None] == 0, torch.nan)
+        waves = run.covariates[:, columns].diff(dim=0) * (run.age[1:, None] > 0)
+        gram = waves.T @ waves
+        root, _ = whitening(gram, gram.diagonal(), DEPENDENT)
+        coef = root.T @ (root @ (waves.T @ (changes - changes.nanmean(0)).nan_to_num(0.0)))
+        return cls(columns, coef, _indices(changes - waves @ coef, _slots(run, period)[1:], period))
+
+    def at(self, run: Run) -> Tensor:
+        """(T, series)."""
+        return run.covariates[:, self.columns] @ self.coef + self.indices[_slots(run, len(self.indices))]
+
+
+def period_of(run: Run, calendar: dict[float, str], longest: int) -> int:
+    """The calendar's shortest cycle, or else the lag up to `longest` at which changes repeat most."""
+    changes = held(run.observed).diff(dim=0)
+    changes = changes[:, changes.std(0) > 0]
+    changes = normalize(changes - changes.mean(0), dim=0)
+    lags = [] if calendar else range(2, min(longest, len(changes)) + 1)
+    correlations = {lag: float((changes[lag:] * changes[:-lag]).sum(0).mean()) for lag in lags}
+    clear = [lag for lag in lags if correlations[lag] > max(STRONG, CLEAR / len(changes) ** 0.5)]
+    period = round(min(calendar, default=max(clear, key=correlations.__getitem__, default=1)))
+    return period if 2 * period <= int(run.age.max()) else 1
+
+
+def seasonal_columns(run: Run, background: Background, period: int) -> Tensor:
+    """A mask of the covariates that draw the seasons that the user named, and others than the `period`."""
+    terms = run.covariate_terms
+    is_seasonal = (terms.group == Group.DETERMINISTIC) & (terms.name != "trend")
+    for part, span in background.spans(terms).items():
+        is_seasonal[span] = isinstance(part, Periodic) and period % part.period > 0
+    return torch.from_numpy(is_seasonal)
+
+
+def _slots(run: Run, period: int) -> Tensor:
+    return run.position.round().long() % period
+
+
+def _indices(changes: Tensor, slots: Tensor, period: int) -> Tensor:
+    """A weighted mean of the latest cycles, shrunk as by James and Stein. A jump in level leaves no mark."""
+    # Cycles are counted back from the last row, so that the latest one is whole.
+    place = (slots - slots[-1] - 1) % period
+    cycle = pad((place[1:] <= place[:-1]).cumsum(0), (1, 0))
+    table = changes.new_full((int(cycle[-1]) + 1, period, changes.shape[1]), torch.nan)
+    table[cycle, place] = changes
+    table = table[int(place[0] > 0) :]
+    usual = nanmedian(table, 0).nan_to_num(0.0)
+    deviations = table - usual
+    sizes = deviations.abs().flatten(0, 1)
+    limit = JUMP * nanmedian(sizes.where(sizes > 0, torch.nan), 0).nan_to_num(0.0)
+    table = usual + deviations.nan_to_num(0.0).clamp(-limit, limit)
+
+    cycles = (table - table.mean(1, keepdim=True)).cumsum(1)
+    cycles = cycles - cycles.mean(1, keepdim=True)
+    weight = (torch.arange(len(cycles)).to(cycles) / CYCLES).softmax(0)
+    shape, chance = _mean_cycle(cycles, weight)
+    # A few cycles of noise often look like a season. All of them together must bear it out.
+    _, chance_in_all = _mean_cycle(cycles, torch.full_like(weight, 1 / len(weight)))
+    share = (1 - chance.maximum(CAUTION * chance_in_all)).nan_to_num(0.0).clamp_min(0)
+    return (share * shape).roll(int(slots[-1]) + 1, 0)
+
+
+def _mean_cycle(cycles: Tensor, weight: Tensor) -> tuple[Tensor, Tensor]:
+    """The weighted mean of `cycles` (cycles, period, series), and the share of its squares that is chance."""
+    shape = torch.tensordot(weight, cycles, 1)
+    noise = torch.tensordot(weight, (cycles - shape).square(), 1).sum(0) / (1 / (weight @ weight) - 1)
+    return shape, noise / shape.square().sum(0)
