@@ -109,7 +109,7 @@ class Combined(Process):
         return own_paths.where(has_left, found[0]), own_mean.where(has_left, found[1])
 
     def _is_out_of_range(self, run: Run) -> Tensor:
-        """(T, series): cells that the fitted rows seemed to rule out. After one, only the sparse model holds."""
+        """(T, series): cells that the fitted rows ruled out. After one, only the sparse model holds."""
         ensemble = self.ensemble
         excess = (run.observed - ensemble.range.nearest(run.observed)).abs()
         return excess > WHOLE * (ensemble.high[-1] - ensemble.low[-1])
