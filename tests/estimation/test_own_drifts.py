@@ -115,7 +115,7 @@ def test_a_drift_gets_a_background_and_keeps_its_features_and_theta(rng, tmp_pat
     x = np.zeros(500)
     for t in range(1, 500):
         x[t] = np.tanh(0.8 * x[t - 1]) + np.sin(2 * np.pi * t / 25) + rng.normal(0, 0.5)
-    model = ts.Autoregression(3, drift).fit(x)
+    model = ts.Autoregression(3, drift, deterministic="search").fit(x)
     assert model.background_["period"].tolist() == [25]
     assert model.inputs_.tolist() == model.support_.tolist() == [True, False, False]
     assert np.nanstd(model.predict(x) - x) < 0.53

@@ -146,7 +146,7 @@ def test_a_coupled_drift_gets_a_season_where_it_has_one(shared, rng, tmp_path):
     x = np.zeros((600, 3))
     for now in range(1, 600):
         x[now] = 0.6 * np.tanh(x[now - 1]) + season[now] + rng.normal(size=3)
-    model = ts.Autoregression(1, drift, np.zeros(1 if shared else 3)).fit(x)
+    model = ts.Autoregression(1, drift, np.zeros(1 if shared else 3), deterministic="search").fit(x)
     assert model.background_[["kind", "period", "series"]].to_numpy().tolist() == [["season", 12, (0,)]]
     np.testing.assert_allclose(model.coef_, 0.6, atol=0.2)
     forecast = model.forecast(24)["mean"].unstack()

@@ -187,12 +187,12 @@ def undriven(rng):
 
 def own_drift_with_season(rng):
     x = 3 * np.sin(2 * np.pi * np.arange(300) / 25) + background.filtered([0.5], (300,), rng)
-    return ts.Autoregression(2, bent, [0.0, 0.5, 0.5, 0.0], keep=[0, 1, 2]).fit(x)
+    return ts.Autoregression(2, bent, [0.0, 0.5, 0.5, 0.0], keep=[0, 1, 2], deterministic="search").fit(x)
 
 
 def coupled_with_season(rng):
     path = background.filtered([0.5], (300, 3), rng) + 3 * np.sin(2 * np.pi * np.arange(300) / 20)[:, None]
-    return ts.Diffusion(ring, [0.0, 0.0]).fit(path, dt=0.5)
+    return ts.Diffusion(ring, [0.0, 0.0], deterministic="search").fit(path, dt=0.5)
 
 
 def lagged_covariate(rng):

@@ -37,8 +37,8 @@ def resolved_terms(wanted: Any) -> list[Named]:
 def _season(period: Any, harmonics: Any) -> tuple[float, int]:
     if not (isinstance(period, Real) and 2 <= float(period) < np.inf):
         raise ValueError(
-            "deterministic is 'auto', None, or a list of 'trend', periods ≥ 2 and (period, harmonics); "
-            f"got {period!r}."
+            "deterministic is 'auto', 'search', None, or a list of 'trend', periods ≥ 2 and "
+            f"(period, harmonics); got {period!r}."
         )
     period = float(period)
     if harmonics is None:

@@ -41,18 +41,24 @@ def is_auto(value: Any, name: str | None = None) -> bool:
 
 @dataclass(frozen=True)
 class Search:
-    """The trends and seasons that the user `named`; and whether to look for others, factors and errors."""
+    """The trends and seasons that the user `named`; and whether to look for others, factors and errors.
+
+    What is found beside a drift that is fitted `as_written` is only reported.
+    """
 
     named: list[Named]
     in_time: bool
     factors: bool
     outliers: bool
+    as_written: bool
 
     @classmethod
-    def of(cls, deterministic: Any, factors: Any, outliers: Any) -> "Search":
-        in_time = is_auto(deterministic)
+    def of(cls, deterministic: Any, factors: Any, outliers: Any, is_own_drift: bool) -> "Search":
+        is_asked_for = isinstance(deterministic, str) and deterministic == "search"
+        in_time = is_asked_for or is_auto(deterministic)
         named = [] if in_time else resolved_terms(deterministic)
-        return cls(named, in_time, is_auto(factors, "factors"), is_auto(outliers, "outliers"))
+        as_written = is_own_drift and not is_asked_for
+        return cls(named, in_time, is_auto(factors, "factors"), is_auto(outliers, "outliers"), as_written)
 
     def cleaned(
         self, given: Runs, device: Any, dt: Any = 1.0, covariate_lags: int = 0, closures: bool = True
@@ -69,7 +75,7 @@ class Search:
     ) -> CleanedData:
         layout = Layout(self.named, covariate_lags)
         data = CleanedData.of(given, layout, dt)
-        if self.in_time and closures:
+        if self.in_time and closures and not self.as_written:
             values = data.run.values.numpy()
             found = closed_slots(data.run.values.to(device), data.run.position.numpy(), calendar_of(data))
             # A gap may recur too, as when a sensor is calibrated each night.

@@ -33,9 +33,10 @@ class Autoregression(LagModel):
         variance is constant for each series.
     neighbours : DataFrame, array (target, source) or dict of lists, optional
         Weights, such as 1 for adjacent districts, matched by label. It needs `shared`.
-    deterministic : "auto", None or list
+    deterministic : "auto", "search", None or list
         By default, the seasons, trend, shifts and levels of runs that pass a test. Or just these unpenalised
-        terms: "trend", a seasonal period in steps, a pair (period, harmonics), or a list of them.
+        terms: "trend", a seasonal period in steps, a pair (period, harmonics), or a list of them. A drift of
+        your own gets what is found only with "search"; by default the summary just names it.
     factors : "auto" or None
         By default, the common factors of ten or more series that pass a test.
     outliers : "auto" or None

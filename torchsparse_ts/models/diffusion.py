@@ -28,9 +28,10 @@ class Diffusion(PathModel):
         φ, from states (n, series) to terms (n, q); for example `Polynomial(3)`.
     scheme : {"trapezoid", "euler"}
         The second step's score. Euler's is the paper's, and is biased unless steps are very short.
-    deterministic : "auto", None or list
+    deterministic : "auto", "search", None or list
         By default, the seasons, trend, shifts and levels of runs that pass a test. Or just these unpenalised
-        terms: "trend", a seasonal period in steps, a pair (period, harmonics), or a list of them.
+        terms: "trend", a seasonal period in steps, a pair (period, harmonics), or a list of them. A drift of
+        your own gets what is found only with "search"; by default the summary just names it.
     factors : "auto" or None
         By default, the common factors of ten or more series that pass a test.
     outliers : "auto" or None

@@ -178,18 +178,19 @@ class LagModel(SeriesModel[LagResult]):
             raise ValueError(NO_EXPOSURE)
         if self.neighbours is not None:
             raise ValueError("neighbours needs shared=True.")
-        return self._adopt_with_warnings(fitter.result(self._read(x, exog), self._search()))
+        search = self._search()
+        return self._adopt_searched(fitter.result(self._read(x, exog), search), search)
 
     def _sharing(self, data: Runs) -> Sharing:
         return sharing_of(self.max_lag, self.neighbours, data, self._counts)
 
-    def _stored(self) -> Stored:
-        return stored_lags(self._fitted())
+    def _stored_result(self, result: LagResult) -> Stored:
+        return stored_lags(result)
 
-    def _restore(self, stored: Stored) -> Self:
+    def _restored_result(self, stored: Stored) -> LagResult:
         if self.shared:
-            return self._adopt(restored_shared(stored, self._sharing, self._options()))
-        return self._adopt(restored_lags(stored, LagFitter(self._lags(), self._counts, self._options())))
+            return restored_shared(stored, self._sharing, self._options())
+        return restored_lags(stored, LagFitter(self._lags(), self._counts, self._options()))
 
 
 def _require_shareable(fitter: LagFitter) -> None:

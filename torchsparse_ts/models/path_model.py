@@ -47,12 +47,11 @@ class PathModel(SeriesModel[PathResult]):
         search = self._search()
         data = search.cleaned(self._read(x, exog, dt), self.device, dt, closures=False)
         process, plain = search.fitted(lambda run, found, _: fitter.process(run, found), data, fitter.options)
-        return self._adopt_with_warnings(
-            self._result_kind(data, process, plain, calendar_of(data), timed=dt is None)
-        )
+        result = self._result_kind(data, process, plain, calendar_of(data), timed=dt is None)
+        return self._adopt_searched(result, search)
 
-    def _stored(self) -> Stored:
-        return stored_path(self._fitted())
+    def _stored_result(self, result: PathResult) -> Stored:
+        return stored_path(result)
 
-    def _restore(self, stored: Stored) -> Self:
-        return self._adopt(restored_path(stored, self._fitter(self._options()), self._result_kind))
+    def _restored_result(self, stored: Stored) -> PathResult:
+        return restored_path(stored, self._fitter(self._options()), self._result_kind)

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any, Self, TypeVar
 
 import numpy as np
 import pandas as pd
@@ -18,6 +18,7 @@ from torchsparse_ts.report.diagnostics import DEFAULT_LAGS, Diagnostics, diagnos
 from torchsparse_ts.report.edges import pair_tests, with_false_discoveries_controlled
 from torchsparse_ts.report.forecast import as_columns, require_level, with_intervals
 from torchsparse_ts.results.series import Request, SeriesResult
+from torchsparse_ts.storage.fits import Stored
 
 AnyResult = TypeVar("AnyResult", bound=SeriesResult)
 
@@ -35,14 +36,33 @@ class SeriesModel(TwoStepModel[AnyResult]):
         raise NotImplementedError
 
     def _search(self) -> Search:
-        return Search.of(self.deterministic, self.factors, self.outliers)
+        return Search.of(
+            self.deterministic, self.factors, self.outliers, callable(getattr(self, "drift", None))
+        )
+
+    def _adopt_searched(self, result: AnyResult, search: Search) -> Self:
+        return self._adopt_with_warnings(result.as_written() if search.as_written else result)
+
+    def _stored(self) -> Stored:
+        result = self._fitted()
+        return self._stored_result(result.searched or result) | {"as written": result.searched is not None}
+
+    def _restore(self, stored: Stored) -> Self:
+        result = self._restored_result(stored)
+        return self._adopt(result.as_written() if stored.get("as written") else result)
+
+    def _stored_result(self, result: Any) -> Stored:
+        raise NotImplementedError
+
+    def _restored_result(self, stored: Stored) -> AnyResult:
+        raise NotImplementedError
 
     def forecast(
         self,
         steps: Any,
         level: Any = 0.95,
         *,
-        combine: bool = True,
+        combine: bool | None = None,
         exog: Any = None,
         exposure: Any = None,
         history: Any = None,
@@ -58,9 +78,10 @@ class SeriesModel(TwoStepModel[AnyResult]):
             How many, or the times themselves, which may skip holidays or, for a diffusion, be uneven.
         level : float or list of floats
             The interval's probability. Its ends are quantiles of simulated paths.
-        combine : bool
+        combine : bool, optional
             Average the sparse model with dense ones, and take the band from that average's past errors.
-            Otherwise, and for diffusions, the paths are the fitted model's own.
+            Otherwise, and for diffusions, the paths are the fitted model's own. By default it is true, unless
+            the drift is one of your own.
         exog : array (steps, covariates), optional
             The future covariates, needed if the fit had any.
         exposure : optional
@@ -81,7 +102,7 @@ class SeriesModel(TwoStepModel[AnyResult]):
             A list of levels gives `lower_80`, `upper_80` and so on.
         """
         require_level(level)
-        request = Request(exog, exposure, combine=combine, given=given)
+        request = Request(exog, exposure, combine=self._fitted().combines(combine), given=given)
         return self._fitted().drawn(
             steps, n_paths, request, history, random_state, partial(with_intervals, level=level)
         )
@@ -90,7 +111,7 @@ class SeriesModel(TwoStepModel[AnyResult]):
         self,
         steps: Any,
         *,
-        combine: bool = True,
+        combine: bool | None = None,
         exog: Any = None,
         exposure: Any = None,
         history: Any = None,
@@ -99,7 +120,7 @@ class SeriesModel(TwoStepModel[AnyResult]):
         random_state: int | None = 0,
     ) -> pd.DataFrame:
         """The paths behind `forecast`, with its rows and a column for each, for totals and the like."""
-        request = Request(exog, exposure, combine=combine, given=given)
+        request = Request(exog, exposure, combine=self._fitted().combines(combine), given=given)
         return self._fitted().drawn(steps, n_paths, request, history, random_state, as_columns)
 
     def simulate(

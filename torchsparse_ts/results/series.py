@@ -1,9 +1,9 @@
 """A fitted series or panel, and the way from labelled rows to its predictions and back."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
@@ -50,13 +50,19 @@ class SeriesResult(Result):
     """The `process` that was fitted to the `data`.
 
     The `plain` one has no background, and serves rows whose time or run is not known. `calendar` names the
-    periods that the data's dates suggest.
+    periods that the data's dates suggest. A drift of the user's own is fitted as it was written. If a
+    background was found beside it, the result with that is `searched`, and serves the tests of links.
     """
 
     data: CleanedData
     process: Process
     plain: Process
     calendar: dict[float, str]
+    searched: "SeriesResult | None" = field(default=None, kw_only=True)
+
+    def as_written(self) -> Self:
+        """Without any background that was found."""
+        return self if self.process is self.plain else replace(self, process=self.plain, searched=self)
 
     @property
     def fit(self) -> DesignFit:
@@ -101,6 +107,14 @@ class SeriesResult(Result):
             facts["Spikes"] = f"{is_real.sum():,} stay in the data, but have no weight in the fit"
         return facts
 
+    def notes(self) -> list[str]:
+        if self.searched is None or not (findings := self.searched.background.findings):
+            return []
+        facts = background_facts(findings, len(self.series))
+        found = "; ".join(f"{kind.lower()}, {line}" for kind, line in facts.items())
+        advice = "To fit that too, pass deterministic='search'."
+        return [f"The residuals hold more than your drift has ({found}). {advice}"]
+
     def attributes(self) -> dict[str, Any]:
         return super().attributes() | {
             "background_": background_table(self.background.findings),
@@ -126,6 +140,8 @@ class SeriesResult(Result):
     @cached_property
     def pair_tests(self) -> tuple[np.ndarray, np.ndarray]:
         """F and the p-value (target, source) of all of each source's terms."""
+        if self.searched is not None:
+            return self.searched.pair_tests
         groups = self.terms.by_source(len(self.series))
         if not self.has_panel:
             statistic, p_value = (part.numpy() for part in self.fit.group_tests(groups))
@@ -149,6 +165,10 @@ class SeriesResult(Result):
 
     def fitted_run(self, process: Process) -> Run:
         return process.background.added_to(self.data.run)
+
+    def combines(self, asked: bool | None = None) -> bool:
+        """Whether forecasts are combined. By default, those of a user's own drift are its own paths."""
+        return self.fit.design.has_intercept if asked is None else asked
 
     def combined(self, process: Process, in_time: bool = True) -> Process:
         """The predictor that stands for `process` in forecasts, of rows that are placed `in_time` or not."""

@@ -164,7 +164,9 @@ class _Forecaster:
         return table if self.label is None else {self.label: table}
 
     def _request(self, end: int | None) -> Request:
-        return Request(self.run.exog.iloc[:end] if self.run.exog.shape[1] else None, combine=True)
+        return Request(
+            self.run.exog.iloc[:end] if self.run.exog.shape[1] else None, combine=self.result.combines()
+        )
 
     @with_autograd
     def forecasts(self, origin: int, steps: int, level: float, n_paths: int) -> pd.DataFrame:
@@ -187,7 +189,7 @@ class _Forecaster:
 
         table = result.drawn(actual.index, n_paths, request, self._labelled(history), origin, scored)
         sparse = table["mean"]
-        if result.combined(result.process) is not result.process:
+        if request.combine and result.combined(result.process) is not result.process:
             few = 1 if is_plain(result.process.fit) else n_paths
             alone = replace(request, combine=False)
             sparse = result.drawn(
