@@ -6,6 +6,7 @@ import pytest
 import statsmodels.api as sm
 import torch
 from scipy.signal import lfilter
+from sklearn.exceptions import ConvergenceWarning
 
 import torchsparse_ts as ts
 from torchsparse_ts.estimation.infer import full_regression
@@ -121,3 +122,40 @@ def test_a_flag_that_separates_is_selected_and_has_one_bound(drift, end, flagged
     assert model.p_values(terms=["x5"]).item() < 1e-3
     assert "one bound" in " ".join(model.summary().notes)
     assert ts.plot.coefficients(model).get_xlim()[1] < np.inf
+
+
+@pytest.mark.parametrize("columns", [1, 60])
+def test_a_rare_flag_with_no_effect_is_seldom_significant(columns, rng):
+    rejected = []
+    for _ in range(25):
+        X = np.c_[rng.normal(size=(200, columns)), np.arange(200) < 5]
+        model = ts.TwoStepRegressor("logistic").fit(X, rng.logistic(size=200) < X[:, 0] - 2.5)
+        rejected.append(model.p_values(terms=[columns]).item() < 0.05)
+    assert np.mean(rejected) < 0.15
+
+
+def test_a_logistic_table_is_the_maximum_likelihoods_also_for_terms_that_were_not_selected(rng):
+    X = rng.normal(size=(300, 3))
+    y = 1.0 * (rng.logistic(size=300) < X @ [2, -1, 0])
+    model = ts.TwoStepRegressor("logistic", lam=10.0).fit(X, y)
+    assert not model.support_.any()
+    expected = sm.GLM(y, sm.add_constant(X, prepend=False), sm.families.Binomial()).fit()
+    np.testing.assert_allclose(model.conf_int().mean(axis=1), expected.params, atol=0.01)
+
+
+@pytest.mark.parametrize("drift", ["exponential", "logistic"])
+def test_a_category_whose_commonest_level_has_only_zeros_stays(drift, rng):
+    X = pd.DataFrame({"group": rng.choice(list("abc"), 200, p=[0.5, 0.25, 0.25])})
+    counts = rng.poisson(3, 200) * (X["group"] != "a")
+    y = counts if drift == "exponential" else 1.0 * (counts > 2)
+    model = ts.TwoStepRegressor(drift).fit(X, y)
+    np.testing.assert_allclose(model.predict(X), y.groupby(X["group"]).transform("mean"), atol=1e-3)
+    assert model.conf_int()["upper"].iloc[0] == np.inf
+    assert model.linear_combination([1, 0]).isna().all(axis=None)
+
+
+def test_classes_that_a_plane_separates_get_a_warning_and_no_interval(rng):
+    X = rng.normal(size=(60, 2))
+    with pytest.warns(ConvergenceWarning):
+        model = ts.TwoStepRegressor("logistic", keep=[0, 1]).fit(X, X.sum(1) > 0)
+    assert model.conf_int().isna().all(axis=None)

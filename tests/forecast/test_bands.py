@@ -188,3 +188,10 @@ def test_a_history_may_break_a_bound_that_the_fitted_rows_kept(rng):
 def test_runs_of_two_rows_share_the_size_of_their_noise(rng):
     forecast = ts.Autoregression(1).fit(rng.normal(size=(300, 2, 1))).forecast(1, n_paths=400)
     assert (forecast["upper"] - forecast["lower"]).between(2, 9).all()
+
+
+def test_the_band_of_a_stationary_series_stops_growing(rng):
+    forecast = (
+        ts.Autoregression(2).fit(lfilter([1], [1, -0.9], rng.normal(size=(1000, 5)), axis=0)).forecast(200)
+    )
+    assert (forecast["upper"] - forecast["lower"]).max() < 2.5 * 3.92 / np.sqrt(1 - 0.81)

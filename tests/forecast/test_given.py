@@ -109,3 +109,19 @@ def test_a_diffusion_is_pinned_as_a_bridge(generator):
     found = ts.OrnsteinUhlenbeck().fit(path).forecast(4, given=[np.nan, np.nan, np.nan, end])
     np.testing.assert_allclose(found["mean"], end + np.arange(-3, 1), atol=0.2)
     assert (found["upper"] - found["lower"]).iloc[1] == pytest.approx(3.92, rel=0.1)
+
+
+def test_a_closed_day_is_no_news(rng):
+    days = pd.date_range("2020-01-01", periods=300)
+    sales = pd.DataFrame(rng.poisson(50 * rng.gamma(20, 0.05, (300, 1)), (300, 2)), days)
+    model = ts.Autoregression(7).fit(sales.mul(days.day_of_week != 6, axis=0))
+    pd.testing.assert_frame_equal(model.forecast(8, given={0: {"2020-11-01": 0}}), model.forecast(8))
+    with pytest.raises(ValueError, match="always closed"):
+        model.forecast(8, given={0: {"2020-11-01": 50}})
+
+
+def test_an_extreme_scenario_leaves_other_counts_some_noise(rng):
+    counts = rng.poisson(rng.gamma(4, 0.25, (400, 1)) * [50, 20, 1])
+    others = ts.INAR(2).fit(counts).forecast(1, given={0: [0]})[1:]
+    assert (others["mean"] > 0).all()
+    assert (others["upper"] > 0).all()

@@ -16,7 +16,7 @@ from torchsparse_ts.core.family import Family
 from torchsparse_ts.core.fit import Fit, is_papers
 from torchsparse_ts.core.terms import Group, Terms
 from torchsparse_ts.estimation.designs import by_output
-from torchsparse_ts.estimation.digests import estimate_and_variance
+from torchsparse_ts.estimation.digests import estimate_and_larger_variance, estimate_and_variance
 from torchsparse_ts.estimation.infer.double_selection import (
     Local,
     SecondStep,
@@ -125,7 +125,8 @@ class DesignFit(Fit):
                 self._share.to(weights.device), partial(on_all_columns, design, step, weights), refit
             )
         )
-        found = found.to(self.theta.device)
+        is_infinite = (weights.to(self.theta.device) != 0) & self.theta_stderr.isinf().unsqueeze(-2)
+        found = found.to(self.theta.device).masked_fill(is_infinite.any(-1, keepdim=True), torch.nan)
         estimate, covariance = found[..., 0], found[..., 1:]
         covariance = (covariance.flatten(-2) * self.widening**2).view_as(covariance)
         return estimate.to(self.dtype), covariance.to(self.dtype)
@@ -260,4 +261,5 @@ class DesignFit(Fit):
 
 def _each_refitted(design: Design, fit: SecondStep, index: Tensor) -> Tensor:
     """Each term's estimate and variance by double selection, and its correction for feedback, which is 0."""
-    return pad(refit_each_group(design, fit, index.unsqueeze(-1), estimate_and_variance), (0, 1))
+    digest = estimate_and_larger_variance if design.drift.saturates else estimate_and_variance
+    return pad(refit_each_group(design, fit, index.unsqueeze(-1), digest), (0, 1))

@@ -12,6 +12,11 @@ def estimate_and_variance(estimate: Tensor, covariances: Tensor, _: Tensor) -> T
     return torch.cat([estimate, covariances[..., 0, 0, :] + 0 * estimate], -1)
 
 
+def estimate_and_larger_variance(estimate: Tensor, covariances: Tensor, _: Tensor) -> Tensor:
+    """The same with the larger of the sandwich and the classical variance, for rare outcomes."""
+    return torch.cat([estimate, covariances[..., 0, :].amax(-2) + 0 * estimate], -1)
+
+
 def wald(estimate: Tensor, covariances: Tensor, freedom: Tensor) -> Tensor:
     """F for the group's being zero, and its two degrees of freedom.
 

@@ -151,6 +151,7 @@ def _both_steps(
     theta = shift_intercept(final.theta, -state.origin)
     if design.drift.saturates:
         stderr = stderr.masked_fill(Profile.of(state.design, theta, active).unbounded(), torch.inf)
+        stderr = stderr.where(final.converged, torch.nan)  # as where a plane separates the classes
     stage_done()
     return _Steps(
         theta=torch.where(finite, theta, torch.nan),
@@ -282,7 +283,8 @@ def _second_step(state: _State, variance: _Variance) -> tuple[_State, _Variance,
     )
     if revise:
         weighted = score.weighted(variance.rows, state.theta)
-        state = replace(state, support=revise(refit(weighted, state.support, state.theta).regression, terms))
+        whole = refit(weighted, state.support, state.theta)
+        state = replace(state, support=revise(whole.regression, terms) | _separating(state, whole.theta))
     final = state.refitted(variance.rows)
     if revise or score is not state.score:
         # The pilot had other terms or another score, so its residuals were a poor guide to the variance.
@@ -299,6 +301,17 @@ def _second_step(state: _State, variance: _Variance) -> tuple[_State, _Variance,
         power = power.masked_fill(overshoots, lower)
         final = state.refitted(variance.rows**power)
     return state, variance, final, power
+
+
+def _separating(state: _State, theta: Tensor) -> Tensor:
+    """The categories with a level whose coefficient is infinite, and needed. A Wald test would drop them."""
+    terms = state.design.terms
+    if not state.design.drift.saturates:
+        return torch.zeros_like(state.support)
+    profile = Profile.of(state.design, shift_intercept(theta, -state.origin), state.support)
+    cost = profile.cost(profile.unbounded(), 0 * theta)
+    is_needed = cost > cutoff_among(terms.n_groups.double()).square()
+    return (is_needed.unsqueeze(-2) & (terms.leader.unsqueeze(1) == terms.leader)).any(-1)
 
 
 def _without_idle_categories(cov_type: str, fit: Regression, terms: Terms) -> Tensor:

@@ -58,6 +58,7 @@ class Band:
     size: PowerOfStep
     dispersion: PowerOfStep
     errors: Tensor
+    spread: Tensor  # each series' mean distance from its own mean
 
     @classmethod
     def of(cls, record: Record, values: Tensor, bounds: Range) -> "Band":
@@ -84,10 +85,17 @@ class Band:
         # A series that has no recent value is known only by its spread.
         is_unseen = total[0] == 0
         scaled = scale.to(values)
-        sizes = sizes.where(~is_unseen, (scaled - scaled.nanmean(0)).abs().nanmean(0))
+        spread = (scaled - scaled.nanmean(0)).abs().nanmean(0)
+        sizes = sizes.where(~is_unseen, spread)
         ratio = ratio.where(~is_unseen, (values - values.nanmean(0)).square().nanmean(0) / values.nanmean(0))
         weight = total + is_unseen
-        return cls(scale, PowerOfStep.fitted(sizes, weight), PowerOfStep.fitted(ratio, weight), errors)
+        return cls(
+            scale, PowerOfStep.fitted(sizes, weight), PowerOfStep.fitted(ratio, weight), errors, spread
+        )
+
+    def size_at(self, steps: Tensor) -> Tensor:
+        """Errors stop growing at the distance between two unrelated values of the series."""
+        return self.size.at(steps).minimum(self.size.first.maximum(2**0.5 * self.spread))
 
     def sample(self, steps: int) -> tuple[Tensor, Tensor]:
         """Past errors (origins, steps × series) with unit length, and their root mean square (steps, series).

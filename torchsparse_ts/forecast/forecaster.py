@@ -14,6 +14,8 @@ from torchsparse_ts.forecast.record import MEMORY, ORIGINS, recency
 from torchsparse_ts.linalg.kernels import empty
 from torchsparse_ts.linalg.rows import working_numbers
 
+SHORT_OF_BOUND = 0.1  # of the way stays between a conditional mean and a bound, where its law would collapse
+
 
 @dataclass(frozen=True, eq=False)
 class Forecaster:
@@ -75,7 +77,11 @@ class Forecaster:
         surprise = (scale.to(known, record) - scale.to(centre)) / spread.where(spread > 0, torch.inf)
         found = Conditional.of(sample, surprise.flatten())
         shifted = scale.back(scale.to(centre) + spread * found.shift.view_as(spread), record)
-        return self.ensemble.range.nearest(shifted), found
+        bounds = self.ensemble.range
+        lower, upper = (
+            (1 - SHORT_OF_BOUND) * end + SHORT_OF_BOUND * centre for end in (bounds.lower, bounds.upper)
+        )
+        return shifted.maximum(lower).minimum(upper), found
 
     def paths(
         self, origins: Origins, noise: Tensor, n_rows: Tensor, n_paths: int, generator: torch.Generator
@@ -85,7 +91,7 @@ class Forecaster:
         run, late, unexplained = self.nowcast(origins)
         centre = self.centre(run, origins.last, origins.steps)
         later = step_numbers(origins.steps, centre)
-        on_time, behind = (band.size.at(later + rows).square() for rows in (0, late.unsqueeze(1)))
+        on_time, behind = (band.size_at(later + rows).square() for rows in (0, late.unsqueeze(1)))
         size = on_time.lerp(behind, (unexplained / late.clamp_min(1)).unsqueeze(1)).sqrt()
         # A short record has seen little of what can happen that far ahead.
         size = size * noise.unsqueeze(1) * (1 + (later / n_rows).clamp_max(1))

@@ -1,6 +1,6 @@
 """Where a batch of forecasts starts."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor
@@ -25,7 +25,16 @@ class Origins:
     @classmethod
     def of(cls, run: Run, steps: int, guesses_covariates: bool, given: Tensor | None) -> "Origins":
         is_end = run.age.roll(-1) == 0
-        return cls(run, steps, is_end.nonzero()[:, 0] - steps, guesses_covariates, given)
+        origins = cls(run, steps, is_end.nonzero()[:, 0] - steps, guesses_covariates, given)
+        if given is None or run.closed is None:
+            return origins
+        # A closed cell is no news.
+        closed = run.closed[origins.future]
+        if ((given - closed).abs() > 0).any():
+            raise ValueError(
+                "given has another value than the usual one at a time when that series is always closed."
+            )
+        return replace(origins, given=given.where(closed.isnan(), torch.nan))
 
     @property
     def future(self) -> Tensor:

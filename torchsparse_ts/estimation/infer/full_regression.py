@@ -26,7 +26,8 @@ class FullRegression:
 
     For a linear drift that step is weighted least squares. The columns are measured from `origin`. Those of
     zero `rank`, and those that columns of higher rank determine, stay at `theta`. If it `has_feedback`, a
-    row's noise enters the columns of later rows, as in an autoregression.
+    row's noise enters the columns of later rows, as in an autoregression. If it `has_rare_outcomes`, no
+    variance is less than the classical one: a few rows that all have the usual outcome show no noise at all.
     """
 
     model: Linearised
@@ -35,6 +36,7 @@ class FullRegression:
     origin: Tensor
     cov_type: str
     has_feedback: bool
+    has_rare_outcomes: bool
 
     def estimates(self, weights: Tensor | None = None) -> Tensor:
         """Each term's estimate, variance and correction for feedback, (..., p, 3); NaN if not identified.
@@ -79,7 +81,7 @@ class FullRegression:
         bias = _FeedbackBias(model, residual)
         # The variances alone need no row's influence to be kept.
         is_diagonal = weights is None and self.cov_type == "hc3" and model.outputs == 1
-        variance = torch.zeros_like(self.theta)
+        variance, classical = torch.zeros_like(self.theta), torch.zeros_like(self.theta)
         influences = []
         for span, slopes, instruments in _spans_of_time(model, self.theta.numel()):
             pull = product(inverse, instruments)
@@ -87,6 +89,8 @@ class FullRegression:
             if self.has_feedback:
                 bias.add(span, slopes, pull)
             pull[..., -1, :] -= (self.origin.unsqueeze(-2) @ pull).squeeze(-2)  # The user's intercept.
+            if self.has_rare_outcomes:
+                classical += apply(pull.square(), rows.typical_square(span))
             if is_diagonal:
                 variance += apply(pull.square_(), score.square())
             else:
@@ -96,6 +100,8 @@ class FullRegression:
         if not is_diagonal:
             covariance = clustered_by_time(torch.cat(influences, -1).mT, used, self.cov_type)
             variance = covariance.diagonal(dim1=-2, dim2=-1)
+            covariance = covariance + (classical - variance).clamp_min(0).diag_embed()
+        variance = variance.maximum(classical)
         if weights is None:
             return torch.stack([estimate, variance, -bias.total], -1).where(used.unsqueeze(-1), torch.nan)
         found = torch.cat([apply(weights, estimate).unsqueeze(-1), weights @ covariance @ weights.T], -1)
@@ -119,6 +125,10 @@ class _Influences:
         leverage = torch.linalg.vecdot(pull, slopes, dim=-2) * each
         scale = frequency.sqrt() * each
         return torch.where(scale > 0, scale * left_out(error, leverage, typical), 0.0)
+
+    def typical_square(self, span: slice) -> Tensor:
+        """The square of each row's `score`, if its residual were of the size that its weight implies."""
+        return _during(span, self.model.frequency * (self.each * self.typical).square(), self.model.outputs)
 
 
 class _FeedbackBias:

@@ -14,6 +14,7 @@ from torchsparse_ts.core.design import Design
 from torchsparse_ts.estimation.batches import in_parts
 from torchsparse_ts.estimation.infer.double_selection import Local, SecondStep
 from torchsparse_ts.estimation.infer.full_regression import FullRegression, inverse_on
+from torchsparse_ts.estimation.newton import ROUGH, descended
 
 # The corrected regression's remaining feedback bias is of the order of (m / n)², for m persistent degrees of
 # freedom, and its standard error of 1 / √n. Beyond this ratio of the two, double selection covers better.
@@ -51,7 +52,14 @@ def on_all_columns(design: Design, fit: SecondStep, weights: Tensor | None = Non
         local = Local(design, fit)
         rank = local.rank(torch.ones_like(fit.active), None)
         theta, rank = (part.expand(*design.batch, -1) for part in (local.theta, rank))
-        regression = FullRegression(local.whole, theta, rank, local.origin, fit.cov_type, design.has_feedback)
+        model = local.whole
+        if design.drift.saturates:
+            # One step from the sparse fit falls far short of a strong term that selection missed.
+            score = local.score.weighted(fit.weighting, local.theta)
+            theta = descended(score, theta, rank > 0, tolerance=ROUGH).theta
+            model = score.linearised(theta)
+        settings = fit.cov_type, design.has_feedback, design.drift.saturates
+        regression = FullRegression(model, theta, rank, local.origin, *settings)
         found = regression.estimates(weights)
         if fit.cov_type == "hac":
             # Persistent columns take up the errors' slow part, which the residuals then fail to show.
