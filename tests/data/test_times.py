@@ -157,6 +157,7 @@ def test_long_records_in_nanoseconds(first, step, rng, tmp_path):
         assert list(model.forecast(3).index) == list(coarse.forecast(3).index)
 
 
+@pytest.mark.skipif(pd.__version__ < "3", reason="pandas 2 makes its ranges in nanoseconds")
 def test_years_before_nanoseconds_begin(rng):
     years = pd.DatetimeIndex(np.arange("1500", "1600", dtype="datetime64[Y]").astype("datetime64[s]"))
     assert ts.Autoregression(1).fit(pd.Series(rng.normal(size=100), years)).forecast(1).index[0].year == 1600

@@ -1,5 +1,6 @@
 """The scores ψₙ and Ψₙ of section 3.1, and their Jacobians, by autograd."""
 
+import math
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 
@@ -87,9 +88,11 @@ class WeightedScore(Objective, WeightedRows):
         return self.n * loss.log()
 
     def has_settled(self, loss: Tensor, at_root: Tensor, in_valley: Tensor) -> Tensor:
-        # A plane that separates the classes gives a perfect fit at infinity, of which no term means anything.
-        is_degenerate = self.drift.saturates & (self.n * loss < PERFECT)
-        return (at_root | in_valley) & ~is_degenerate
+        if not self.drift.saturates:
+            return at_root | in_valley
+        # A valley leads to an infinite coefficient. If no row is left in doubt, as where a plane separates
+        # the classes, all of them are infinite and none means anything.
+        return at_root & (self.n * loss >= PERFECT) | in_valley & (self.n * loss >= math.log(2))
 
     @cached_property
     def least_loss(self) -> Tensor:
