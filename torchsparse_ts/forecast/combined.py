@@ -24,7 +24,7 @@ from torchsparse_ts.linalg.rows import CHUNK_ELEMENTS
 RECENT_ROWS = 1000  # after which the slowest smoother has forgotten
 ROWS_PER_LAG = 20  # on which the dense members are fitted, if that is more
 MOST_NUMBERS = 2**23  # in the lags of all rows, or in one member's record. A wide panel gets less of both.
-LEAST_JUDGED = 12  # steps, so that short forecasts are the start of one another
+LEAST_JUDGED = 12  # steps. All shorter forecasts share one record, and so agree on their first steps.
 USUAL_ERRORS = 4  # are added to a history's own, so that a few cannot set the size of its noise
 SPARSE_SHARE = 0.1  # of the one-step law, so that it rules out no value that the fitted model allows
 
@@ -41,12 +41,9 @@ class Combined(Process):
     def of(cls, sparse: LagProcess, run: Run, waves: Tensor, period: int) -> "Combined":
         """`waves` marks the seasonal covariates, and `period` is that of the shortest season, or 1."""
         affordable = MOST_NUMBERS // (sparse.memory * len(run.series))
-        run = run.between(
-            -max(
-                ORIGINS + sparse.memory, min(affordable, max(2 * RECENT_ROWS, ROWS_PER_LAG * sparse.memory))
-            ),
-            None,
-        )
+        wanted = max(2 * RECENT_ROWS, ROWS_PER_LAG * sparse.memory)
+        n_rows = max(ORIGINS + sparse.memory, min(affordable, wanted))
+        run = run.between(-n_rows, None)
         is_whole = torch.as_tensor(sparse.fit.family.is_whole).flatten()
         run = replace(run, values=run.values.round().where(is_whole, run.values))
         at_work = moved((sparse, run, stops_among(origins_in(run)), waves), sparse.fit.work_device)
@@ -72,9 +69,8 @@ class Combined(Process):
     @property
     def member_weights(self) -> dict[str, Tensor]:
         sparse, dense = self.forecaster(1).weights[:, 0].tensor_split([1])
-        return {"sparse": sparse[0]} | dict(
-            zip(DENSE_MEMBERS, dense.unflatten(0, (-1, 2)).sum(1), strict=False)
-        )
+        of_both_scales = dense.unflatten(0, (-1, 2)).sum(1)
+        return {"sparse": sparse[0]} | dict(zip(DENSE_MEMBERS, of_both_scales, strict=False))
 
     def one_step_means(self, run: Run) -> Tensor:
         length = max(RECENT_ROWS, CHUNK_ELEMENTS // (self.memory * len(run.series)))
@@ -121,19 +117,15 @@ class Combined(Process):
         if is_fitted or (origins.guesses_covariates and self.ensemble.sparse.uses_covariates):
             return torch.ones_like(latest[:, 0])
         total, weight = self.forecaster(1).recent_noise(origins.run, origins.last)
-        return (
-            ((total / self._usual_noise + USUAL_ERRORS) / (weight + USUAL_ERRORS))
-            .square()
-            .nan_to_num(1.0, 1.0)
-        )
+        root = (total / self._usual_noise + USUAL_ERRORS) / (weight + USUAL_ERRORS)
+        return root.square().nan_to_num(1.0, 1.0)
 
     @cached_property
     def _usual_noise(self) -> Tensor:
         """Of the runs whose errors the band rests on."""
         ends = (self.run.age.roll(-1) <= self.run.age).nonzero()[:, 0]
-        total, weight = self.forecaster(1).recent_noise(
-            self.run, ends[ends >= origins_in(self.run)[-MEMORY:][0]]
-        )
+        first_recent = origins_in(self.run)[-MEMORY:][0]
+        total, weight = self.forecaster(1).recent_noise(self.run, ends[ends >= first_recent])
         return total.sum(0) / weight.sum(0)
 
     @property

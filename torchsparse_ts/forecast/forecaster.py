@@ -14,7 +14,8 @@ from torchsparse_ts.forecast.record import MEMORY, ORIGINS, recency
 from torchsparse_ts.linalg.kernels import empty
 from torchsparse_ts.linalg.rows import working_numbers
 
-SHORT_OF_BOUND = 0.1  # of the way stays between a conditional mean and a bound, where its law would collapse
+# A conditional mean stops this share of the way short of a bound, at which its law would collapse.
+SHORT_OF_BOUND = 0.1
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,9 +28,8 @@ class Forecaster:
 
     def centre(self, run: Run, origins: Tensor, steps: int) -> Tensor:
         """(origins, steps, series). Beyond the record's last step, the weights stay."""
-        weights = self.weights[
-            :, torch.arange(steps, device=origins.device).clamp_max(self.weights.shape[1] - 1)
-        ]
+        judged_step = torch.arange(steps, device=origins.device).clamp_max(self.weights.shape[1] - 1)
+        weights = self.weights[:, judged_step]
         forecasts = self.ensemble.range.nearest(self.ensemble.ahead(run, origins, steps))
         return (weights.unsqueeze(2) * forecasts).sum(0).transpose(0, 1)
 
@@ -123,17 +123,17 @@ def _draw(
 ) -> None:
     """Fill `paths` (cells, n_paths) by a Gaussian copula with the correlation of the `sample`."""
     # Random numbers come from the host, so that a seed gives the same paths on any device.
-    normal = torch.randn(len(sample), paths.shape[1], generator=generator, dtype=torch.float32).to(
-        paths.device
-    )
-    jitter = torch.rand(2 * paths.shape[1], generator=generator, dtype=torch.float64).to(paths.device)
-    at_once = max(1, working_numbers(paths.device) // (4 * paths.shape[1]))
+    n_paths = paths.shape[1]
+    normal = torch.randn(len(sample), n_paths, generator=generator, dtype=torch.float32).to(paths.device)
+    offset, stride = torch.rand(2, n_paths, generator=generator, dtype=torch.float64).to(paths.device)
+    at_once = max(1, working_numbers(paths.device) // (4 * n_paths))
     for start in range(0, len(paths), at_once):
         cells = slice(start, start + at_once)
         values = values_at((sample[:, cells].T.float() @ normal), quantiles[cells])
         if is_whole[cells].any():
-            # Rounding at random keeps the mean of small counts.
+            # Rounding at random keeps the mean of small counts. A random stride round the unit
+            # circle gives pairwise independent uniforms, far more cheaply than a draw for each cell.
             numbers = torch.arange(start, start + len(values), device=paths.device).unsqueeze(1)
-            uniform = (jitter[: paths.shape[1]] + numbers * jitter[paths.shape[1] :]).frac_()
+            uniform = (offset + numbers * stride).frac_()
             values = uniform.add_(values).floor_().where(is_whole[cells, None], values)
         paths[cells] = values

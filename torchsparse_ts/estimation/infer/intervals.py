@@ -63,9 +63,9 @@ def on_all_columns(design: Design, fit: SecondStep, weights: Tensor | None = Non
         found = regression.estimates(weights)
         if fit.cov_type == "hac":
             # Persistent columns take up the errors' slow part, which the residuals then fail to show.
-            found[..., 1 : 2 if weights is None else None] /= (
-                1 - _persistent_freedom(local) / local.whole.n
-            ).unsqueeze(-1)
+            shown = 1 - _persistent_freedom(local) / local.whole.n
+            covariances = found[..., 1:2] if weights is None else found[..., 1:]
+            covariances /= shown.unsqueeze(-1)
         return found.flatten(-2)
 
     return in_parts(work, design, fit).unflatten(-1, (len(design.terms if weights is None else weights), -1))
