@@ -8,7 +8,7 @@ from scipy import stats
 
 import torchsparse_ts as ts
 from experiments import designs
-from experiments.two_step.coupled import Kuramoto, lorenz_terms
+from experiments.two_step.coupled import Kuramoto, lorenz_terms, neural
 from tests.estimators import CASES, fitted
 
 
@@ -117,6 +117,11 @@ def test_a_network_fits_a_double_well_with_or_without_a_frozen_layer(generator):
         network[0].requires_grad_(trainable)
         model = ts.Diffusion(network, keep=["2.weight", "2.bias"]).fit(path, dt=0.1)
         assert np.sign(model.predict(states, dt=0.01)[1:] - states[:-1]).tolist() == [1, -1, 1, -1]
+
+
+def test_a_network_does_not_run_off_to_where_its_score_vanishes():
+    # On this path, Newton's steps lead to weights of 1e90, at which tanh has no slope.
+    assert neural(np.random.default_rng(64))["error"] < 1
 
 
 def test_a_basis_may_name_its_terms():

@@ -14,6 +14,7 @@ from torchsparse_ts.estimation.objectives.score import WeightedScore
 
 JACOBIANS, STEPS_PER_JACOBIAN = 3, 10
 CORRECTIONS = 4
+WORST_LOSS = 10.0  # of a root, over that of the start. Between rows that are independent, the ratio is 1.6.
 NEAR_ROOT = 1e-7  # the damping for a θ that another score has fitted already
 
 
@@ -49,10 +50,11 @@ def _root(score: WeightedScore, rank: Tensor, theta: Tensor) -> Refit:
         objective = DistanceToRoot(score, regression, score.bounds)
         found = descended(objective, theta, regression.support, steps=STEPS_PER_JACOBIAN, damping=NEAR_ROOT)
         is_near = bool((objective.deviance(objective.loss(theta)) < 1).all())
-        theta = found.theta
-        if found.converged.all():
+        has_run_off = _has_run_off(score, start, found.theta)
+        theta = theta.where(has_run_off, found.theta)
+        converged = found.converged & ~has_run_off
+        if (converged | has_run_off).all():
             break
-    converged = found.converged
     if score.instruments is None and not converged.all():
         found = _by_correction(score, rank, start)
         theta = theta.where(converged, found.theta)
@@ -60,6 +62,13 @@ def _root(score: WeightedScore, rank: Tensor, theta: Tensor) -> Refit:
     elif is_near or score.drift.is_linear_in_theta:  # Within a standard error, the Jacobian is the same.
         return Refit(theta, converged, lambda: regression)
     return Refit(theta, converged, lambda: score.linearised(theta).regress(rank))
+
+
+def _has_run_off(score: WeightedScore, start: Tensor, theta: Tensor) -> Tensor:
+    """Where a curve flattens out, as tanh does, its score is zero however bad the fit. That is no root."""
+    if score.drift.is_linear_in_theta:
+        return torch.zeros_like(theta[..., :1], dtype=torch.bool)
+    return score.loss(theta) > WORST_LOSS * score.loss(start)
 
 
 def _by_correction(score: WeightedScore, rank: Tensor, theta: Tensor) -> Descent:
