@@ -23,7 +23,7 @@ def panel(rng, level=6.0):
 
 
 def closed_on_sundays(rng):
-    return (panel(rng, 100.0) + 0.5).mul(DAYS.dayofweek != 6, axis=0)
+    return (panel(rng, 100.0) + 0.5).mul(DAYS.day_of_week != 6, axis=0)
 
 
 def runs(rng):

@@ -57,7 +57,7 @@ def test_diffusions_keep_each_runs_step(generator):
 
 def test_a_forecast_from_a_closed_day_starts_from_the_last_open_one(rng):
     days = pd.date_range("2024-01-01", periods=7 * 60)
-    sales = pd.Series(200 + 20 * filtered([0.6], (len(days),), rng), days).where(days.dayofweek < 6, 0.0)
+    sales = pd.Series(200 + 20 * filtered([0.6], (len(days),), rng), days).where(days.day_of_week < 6, 0.0)
     model = ts.Autoregression(1).fit(sales)
     expected = model.intercept_ + model.coef_[0] * sales.iloc[-2]
     assert model.forecast(1, combine=False)["mean"].item() == pytest.approx(expected)

@@ -118,7 +118,8 @@ def listed(labels: Sequence[Any] | pd.Index) -> str:
 
 def as_tensor(table: pd.DataFrame | np.ndarray) -> torch.Tensor:
     """A float64 copy, so that a fit neither changes nor depends on the user's array."""
-    return torch.from_numpy(np.array(table, dtype=np.float64, order="C"))
+    # Asked for a copy, pandas 2.2 gives a view.
+    return torch.from_numpy(np.asarray(table, dtype=np.float64).copy(order="C"))
 
 
 def refuse_extreme_units(table: pd.DataFrame, name: str) -> None:
