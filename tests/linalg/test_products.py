@@ -28,6 +28,16 @@ def test_the_gram_matrix_of_any_columns_in_any_layout(shape, layout, generator):
             torch.testing.assert_close(weighted_gram(Rows((X,)), weight, columns), expected)
 
 
+@pytest.mark.parametrize("last", [1, 7, 300])
+def test_the_gram_matrix_of_rows_that_are_built_in_chunks(last, generator, monkeypatch):
+    monkeypatch.setattr(Rows, "chunk_length", 400)
+    X = LAYOUTS["columns"](designs.normal((400 + last, 9), generator))
+    weight = designs.normal((len(X),), generator).abs()
+    rows = Rows((X,), lambda chunk: chunk.contiguous().square())
+    expected = X.square().T @ (weight.unsqueeze(-1) * X.square())
+    torch.testing.assert_close(weighted_gram(rows, weight), expected)
+
+
 def test_a_remainder_takes_its_problems_and_leaves_what_they_share(generator):
     shared, own = Dense(designs.normal((5, 5), generator)), designs.normal((5, 5, 2), generator)
     matrix, vectors = Reduced(shared, own, own.mT, own[..., 0]), designs.normal((5, 5), generator)

@@ -9,14 +9,12 @@ from scipy import fft
 from torch import Tensor
 
 from torchsparse_ts.linalg.dots import can_dot, dots
-from torchsparse_ts.linalg.flat import flat_product
 from torchsparse_ts.linalg.threads import is_alone
 
 # NumPy multiplies a vector by a matrix of fewer numbers without starting threads, which would fight torch's.
 ONE_THREAD = 9000
 LARGE = 2**19  # numbers; from here on, memory costs more than calls
 DOTS_WORK = 2**21  # multiplications, from which `dots` repays its call
-FEW_ROWS, BEYOND_CACHE = 64, 2**17  # the left rows and right numbers for which `flat_product` beats BLAS
 
 
 def product(left: Tensor, right: Tensor) -> Tensor:
@@ -28,11 +26,8 @@ def product(left: Tensor, right: Tensor) -> Tensor:
     if fewer > 1 and fewer * max(left.numel(), right.numel()) >= DOTS_WORK and can_dot(left.mT, right, fewer):
         return _by_dots(left.mT, right)
     numbers = right.shape[-2:].numel()
-    flat = left.ndim == right.ndim == 2 and 1 < rows <= FEW_ROWS and numbers > BEYOND_CACHE
     in_numpy = is_alone() or (rows == 1 and numbers < ONE_THREAD)
     with np.errstate(all="ignore"):
-        if flat and right.is_cpu and right.is_contiguous() and right.dtype == torch.float64:
-            return torch.from_numpy(flat_product(left.numpy(), right.numpy()))
         if in_numpy and left.is_cpu and _suits_blas(left) and _suits_blas(right):
             return torch.from_numpy(left.numpy() @ right.numpy())
     return left @ right

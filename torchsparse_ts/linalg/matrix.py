@@ -7,7 +7,6 @@ from typing import Protocol, cast
 import torch
 from torch import Tensor
 
-from torchsparse_ts.linalg import tiles
 from torchsparse_ts.linalg.checks import broadcast
 from torchsparse_ts.linalg.dots import can_dot, dots
 from torchsparse_ts.linalg.equilibration import equilibrate
@@ -157,24 +156,26 @@ def level_products(matrix: Matrix, theta: Tensor, dual: Tensor) -> tuple[Tensor,
 def weighted_gram(rows: Rows, weight: Tensor, columns: Tensor | None = None) -> Tensor:
     """XᵀWX, of some `columns` (..., k) or of all. Equal weights made by `expand` cost nothing."""
     p = rows.n_columns
-    chosen = rows if columns is None else rows.columns(columns)
     even = weight.stride(-1) == 0
     if columns is None and not even and _differ_only_in_gaps(rows, weight):
         return _less_gaps(rows, torch.atleast_2d(weight)).view(*weight.shape[:-1], p, p)
-    n_problems = max(rows.batch.numel(), weight.shape[:-1].numel())
     width = p if columns is None else columns.shape[-1]
-    if tiles.suits(weight, width, n_problems) or can_dot(rows.sources[0], rows.sources[0], width):
-        weights = weight.new_ones(1).expand(rows.n_rows) if even else weight
+    weights = weight.new_ones(1).expand(rows.n_rows) if even else weight
 
-        def compiled(span: slice, chunk: Tensor) -> Tensor:
-            if can_dot(chunk, chunk, width):
-                return dots(chunk, weights[..., span], None, columns)
-            return tiles.tiled_gram(chunk, weights[..., span], columns)
+    def by_blas(rows: Rows, weights: Tensor) -> Tensor:
+        chosen = rows if columns is None else rows.columns(columns)
+        chosen = chosen if even else chosen.map(torch.mul, weights.sqrt().unsqueeze(-1))
+        return chosen.total(lambda _, chunk: product(chunk.mT, chunk), copies=False)
 
-        total = rows.total(compiled, copies=False)
+    def by_dots(span: slice, chunk: Tensor) -> Tensor:
+        if can_dot(chunk, chunk, width):
+            return dots(chunk, weights[..., span], None, columns)
+        return by_blas(Rows((chunk,)), weights[..., span])
+
+    if can_dot(rows.sources[0], rows.sources[0], width):
+        total = rows.total(by_dots, copies=False)
     else:
-        chosen = chosen if even else chosen.map(torch.mul, weight.sqrt().unsqueeze(-1))
-        total = chosen.total(lambda _, chunk: product(chunk.mT, chunk), copies=False)
+        total = by_blas(rows, weights)
     return total * weight[..., :1, None] if even else total
 
 
