@@ -64,9 +64,8 @@ class Family:
 
     def nearest(self, values: Tensor) -> Tensor:
         """The nearest values that the response can take."""
-        return self.within_range(
-            values.round() + 0.0 if self.discrete else values
-        )  # The sum turns −0 into 0.
+        # Adding zero turns −0 into 0.
+        return self.within_range(values.round() + 0.0 if self.discrete else values)
 
     def uniform(self, value: Tensor, mean: Tensor, variance: Tensor, jitter: Tensor) -> Tensor:
         """The probability integral transform. A uniform `jitter` spreads each whole number over its mass."""

@@ -117,14 +117,12 @@ class DesignFit(Fit):
             raise ValueError(f"weights must be (q, {self.coef.shape[-1]}); got {tuple(weights.shape)}.")
         weights = pad(weights, (0, self.theta.shape[-1] - weights.shape[1]))
         design, step, weights = self._at_work(weights)
-        refit = partial(refitted_contrasts, design, step, weights, is_papers(method))
-        found = (
-            refit()
-            if is_papers(method)
-            else averaged(
-                self._share.to(weights.device), partial(on_all_columns, design, step, weights), refit
-            )
-        )
+        if is_papers(method):
+            found = refitted_contrasts(design, step, weights, trusts_support=True)
+        else:
+            on_all = partial(on_all_columns, design, step, weights)
+            by_selection = partial(refitted_contrasts, design, step, weights, trusts_support=False)
+            found = averaged(self._share.to(weights.device), on_all, by_selection)
         is_infinite = (weights.to(self.theta.device) != 0) & self.theta_stderr.isinf().unsqueeze(-2)
         found = found.to(self.theta.device).masked_fill(is_infinite.any(-1, keepdim=True), torch.nan)
         estimate, covariance = found[..., 0], found[..., 1:]

@@ -106,12 +106,8 @@ def two_step(
     batch = broadcast(features.shape[:-2], response.shape[:-1])
     columns = Terms.of([f"x{j}" for j in range(rows.n_columns)], positive=positive, device=features.device)
     design = design_of(rows, response.double().expand(*batch, -1), columns, options)
-    return replace(
-        fit_design(
-            design, family_of(design.response, design.drift, bool(design.terms.positive.any())), options
-        ),
-        dtype=response.dtype,
-    )
+    family = family_of(design.response, design.drift, positive=bool(design.terms.positive.any()))
+    return replace(fit_design(design, family, options), dtype=response.dtype)
 
 
 def _outputs(features: Tensor, options: Options) -> int:

@@ -49,9 +49,10 @@ class PowerOfStep:
 
 @dataclass(frozen=True, eq=False)
 class Band:
-    """The `size` of errors, which is their mean absolute value on a `scale`, and their `dispersion`.
+    """The distribution of a forecast's errors at each horizon, estimated from its past errors.
 
-    That is the variance over the mean. Past `errors` (steps, origins, series) serve for their correlation.
+    `size` is their mean absolute value on a Box–Cox `scale`. `dispersion` is their variance over the series'
+    mean, for intermittent series. The past `errors` (steps, origins, series) give their correlation.
     """
 
     scale: BoxCox
@@ -132,11 +133,9 @@ class Band:
             parts = centre, dispersion, bounds.variation, bounds.upper
             found[..., which] = _intermittent(scores.to(centre), *(part[..., which] for part in parts))
         mean = ((-scores.square() / 2).softmax(0).to(centre) * found).sum(0)
-        return bounds.nearest(
-            (found * (centre / mean).nan_to_num(1.0, 1.0).clamp_min(LEAST_MEDIAN)).where(
-                self.scale.bent | which, found
-            )
-        )
+        rescaled = found * (centre / mean).nan_to_num(1.0, 1.0).clamp_min(LEAST_MEDIAN)
+        is_skewed = self.scale.bent | which
+        return bounds.nearest(rescaled.where(is_skewed, found))
 
 
 def _intermittent(

@@ -98,7 +98,7 @@ class Ensemble:
             Ridge.of(past, lags, stops),
             *pooled,
         )
-        changes = Ridge.of(past.changes(), lags, stops)
+        changes = Ridge.of(past.changes, lags, stops)
         return cls(
             sparse, bounds, usual, adjustment, stops, *extremes(held(run.values), stops), changes, on_levels
         )
@@ -114,7 +114,7 @@ class Ensemble:
 
         effect = _covariates_effect(self.sparse, filled, self.usual)
         past = self.adjustment.past(run.values - effect, run)
-        dense = [past.values[origins] + self.changes.ahead(past.changes(), origins, fits, steps).cumsum(0)]
+        dense = [past.values[origins] + self.changes.ahead(past.changes, origins, fits, steps).cumsum(0)]
         dense += [member.ahead(past, origins, fits, steps) for member in self.on_levels]
         seasons = self.adjustment.seasons.at(run)[targets]
         forecasts = [self._sparse_ahead(filled, window, targets, low, high)]

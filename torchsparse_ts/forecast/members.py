@@ -5,6 +5,7 @@ and the fit at the last stop serves the future. Values are (T, scales, series), 
 """
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import torch
 from torch import Tensor
@@ -20,14 +21,18 @@ TINY = 1e-12
 
 @dataclass(frozen=True, eq=False)
 class Past:
-    """`values`, of which those that are not `known` hold the one before. `age` counts each run's rows."""
+    """The history that the members see: series whose gaps hold the last observation.
+
+    `known` marks the `values` that were observed, and `age` counts the rows since each run began.
+    """
 
     values: Tensor
     known: Tensor
     age: Tensor
 
+    @cached_property
     def changes(self) -> "Past":
-        """Each from the last value that was known, so that they add up across gaps."""
+        """First differences. One after a gap spans the gap, so that they add up to the series."""
         known = self.known & (self.age > 0).view(-1, 1, 1)
         known[0] = False
         return Past((self.values - self.values.roll(1, 0)) * known, known, self.age)
@@ -63,7 +68,7 @@ class Ridge:
         spans = table.tensor_split((stops + 1).tolist(), -1)[:-1]
         gram = torch.stack([_products(span, is_pooled) for span in spans]).cumsum_(0)
 
-        noise = past.changes().values.square().mean(0).unsqueeze(-1) + TINY
+        noise = past.changes.values.square().mean(0).unsqueeze(-1) + TINY
         noise = noise.mean(1, keepdim=True) if is_pooled else noise
         penalty = (noise * torch.arange(lags, 0, -1).to(gram).square()).tile(1 + is_pooled)
         coef = solved(gram[..., :-1, :-1] + pad(penalty, (0, 1), value=1.0).diag_embed(), gram[..., :-1, -1])
@@ -101,7 +106,7 @@ class Smoother:
         drift = DRIFT * _running_slope(past)
         level, lag = _levels(past)
         forecast = level.addcmul_(drift.unsqueeze(1), lag + 1).roll(1, 0)
-        counted = past.changes().known.unsqueeze(1)
+        counted = past.changes.known.unsqueeze(1)
         missed = forecast.sub_(past.values.unsqueeze(1)).abs_().mul_(counted).cumsum_(0)[stops]
         return cls(drift[stops], (-counted.cumsum(0)[stops] * (missed + TINY).log()).softmax(1))
 
@@ -116,9 +121,8 @@ class Smoother:
 def extremes(values: Tensor, stops: Tensor) -> tuple[Tensor, Tensor]:
     """The least and the greatest of the `values` up to each of the `stops`."""
     spans = values.tensor_split((stops + 1).tolist())[:-1]
-    low, high = (
-        torch.stack(each) for each in zip(*((span.amin(0), span.amax(0)) for span in spans), strict=True)
-    )
+    low = torch.stack([span.amin(0) for span in spans])
+    high = torch.stack([span.amax(0) for span in spans])
     return low.cummin(0).values, high.cummax(0).values
 
 

@@ -105,9 +105,8 @@ class LagModel(SeriesModel[LagResult]):
 
         `shock` names a series or a covariate. With `cumulative`, each response is the sum up to its step.
         The shock is generalised: other series move with it at step 0 as they usually do, as if it came first
-        in a Cholesky order. Each response is a local projection, with an
-        interval at level 1 − `alpha`. The columns are `step`, `response`, `estimate`,
-        `lower` and `upper`.
+        in a Cholesky order. Each response is a local projection, with an interval at level 1 − `alpha`.
+        The columns are `step`, `response`, `estimate`, `lower` and `upper`.
         """
         result = self._fitted()
         series = result.series

@@ -109,7 +109,7 @@ class FullRegression:
 
 
 class _Influences:
-    """HC3's account of the rows: each has the residual that it would have if it were left out."""
+    """Each row's part in the HC3 sandwich, from its leave-one-out residual."""
 
     def __init__(self, model: Linearised, residual: Tensor) -> None:
         self.model = model
