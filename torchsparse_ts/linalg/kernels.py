@@ -1,4 +1,4 @@
-"""Operations for which NumPy or compiled code, on views of CPU tensors, is much faster than torch."""
+"""Operations for which NumPy, on views of CPU tensors, is much faster than torch."""
 
 import math
 from collections.abc import Sequence
@@ -8,13 +8,11 @@ import torch
 from scipy import fft
 from torch import Tensor
 
-from torchsparse_ts.linalg.dots import can_dot, dots
 from torchsparse_ts.linalg.threads import is_alone
 
 # NumPy multiplies a vector by a matrix of fewer numbers without starting threads, which would fight torch's.
 ONE_THREAD = 9000
 LARGE = 2**19  # numbers; from here on, memory costs more than calls
-DOTS_WORK = 2**21  # multiplications, from which `dots` repays its call
 
 
 def product(left: Tensor, right: Tensor) -> Tensor:
@@ -22,22 +20,12 @@ def product(left: Tensor, right: Tensor) -> Tensor:
     left = left.detach()
     right = right.detach()
     rows = left.shape[-2]
-    fewer = min(rows, right.shape[-1])
-    if fewer > 1 and fewer * max(left.numel(), right.numel()) >= DOTS_WORK and can_dot(left.mT, right, fewer):
-        return _by_dots(left.mT, right)
     numbers = right.shape[-2:].numel()
     in_numpy = is_alone() or (rows == 1 and numbers < ONE_THREAD)
     with np.errstate(all="ignore"):
         if in_numpy and left.is_cpu and _suits_blas(left) and _suits_blas(right):
             return torch.from_numpy(left.numpy() @ right.numpy())
     return left @ right
-
-
-def _by_dots(left: Tensor, right: Tensor) -> Tensor:
-    one = left.new_ones(1)
-    if left.is_set_to(right):
-        return dots(left, one, None)
-    return dots(left, one, right) if left.shape[-1] <= right.shape[-1] else dots(right, one, left).mT
 
 
 def _suits_blas(matrix: Tensor) -> bool:

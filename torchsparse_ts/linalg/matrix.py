@@ -8,7 +8,6 @@ import torch
 from torch import Tensor
 
 from torchsparse_ts.linalg.checks import broadcast
-from torchsparse_ts.linalg.dots import can_dot, dots
 from torchsparse_ts.linalg.equilibration import equilibrate
 from torchsparse_ts.linalg.kernels import product
 from torchsparse_ts.linalg.nested import Matrices
@@ -159,23 +158,10 @@ def weighted_gram(rows: Rows, weight: Tensor, columns: Tensor | None = None) -> 
     even = weight.stride(-1) == 0
     if columns is None and not even and _differ_only_in_gaps(rows, weight):
         return _less_gaps(rows, torch.atleast_2d(weight)).view(*weight.shape[:-1], p, p)
-    width = p if columns is None else columns.shape[-1]
-    weights = weight.new_ones(1).expand(rows.n_rows) if even else weight
-
-    def by_blas(rows: Rows, weights: Tensor) -> Tensor:
-        chosen = rows if columns is None else rows.columns(columns)
-        chosen = chosen if even else chosen.map(torch.mul, weights.sqrt().unsqueeze(-1))
-        return chosen.total(lambda _, chunk: product(chunk.mT, chunk), copies=False)
-
-    def by_dots(span: slice, chunk: Tensor) -> Tensor:
-        if can_dot(chunk, chunk, width):
-            return dots(chunk, weights[..., span], None, columns)
-        return by_blas(Rows((chunk,)), weights[..., span])
-
-    if can_dot(rows.sources[0], rows.sources[0], width):
-        total = rows.total(by_dots, copies=False)
-    else:
-        total = by_blas(rows, weights)
+    chosen = rows if columns is None else rows.columns(columns)
+    if not even:
+        chosen = chosen.map(torch.mul, weight.sqrt().unsqueeze(-1))
+    total = chosen.total(lambda _, chunk: product(chunk.mT, chunk), copies=False)
     return total * weight[..., :1, None] if even else total
 
 
@@ -206,8 +192,6 @@ def _less_gaps(rows: Rows, weight: Tensor) -> Tensor:
 
 def weighted_product(left: Rows, weight: Tensor, right: Rows) -> Tensor:
     """LᵀWR, of shape (..., m, k)."""
-    if left.is_stored and right.is_stored and can_dot(right.read(), left.read(), right.n_columns):
-        return dots(right.read(), weight, left.read()).mT
     weighted = right.map(torch.mul, weight.unsqueeze(-1))
 
     # Both are read together, so the one that needs smaller chunks sets their size.

@@ -1,7 +1,6 @@
 """Backward elimination of terms by their t, and of groups of terms by their F."""
 
 from dataclasses import dataclass, replace
-from typing import Any
 
 import torch
 from torch import Tensor
@@ -9,7 +8,6 @@ from torch import Tensor
 from torchsparse_ts.estimation.linearised import Regression
 from torchsparse_ts.estimation.sandwich import classical_covariance, covariance
 from torchsparse_ts.estimation.select.batched_elimination import eliminated_in_step
-from torchsparse_ts.estimation.select.elimination import eliminated
 from torchsparse_ts.estimation.select.groups import equivalent_z, group_wald
 from torchsparse_ts.linalg.devices import CPU
 from torchsparse_ts.linalg.nested import Remainder, changed, moved
@@ -79,13 +77,9 @@ def _failing_terms(fit: Regression, slots: Rule, sandwich: Tensor | None) -> Ten
     cutoff = _handicapped(slots, fit.inverse) if sandwich is None else slots.cutoff
     estimates = fit.coef, fit.inverse, sandwich, fit.mean_square, fit.degrees_of_freedom
     parts = *estimates, cutoff, slots.kept, slots.positive, slots.preferred
-    if not fit.coef.is_cpu and fit.coef.numel() > FEW_SLOTS:
-        return eliminated_in_step(*parts)
-    arrays: list[Any] = [
-        part if part is None else part.numpy() for part in (parts if fit.coef.is_cpu else moved(parts, CPU))
-    ]
-    dropped, _ = eliminated(*arrays)
-    return torch.from_numpy(dropped)
+    if not fit.coef.is_cpu and fit.coef.numel() <= FEW_SLOTS:
+        parts = moved(parts, CPU)
+    return eliminated_in_step(*parts)
 
 
 def _handicapped(slots: Rule, inverse: Tensor) -> Tensor:

@@ -9,7 +9,6 @@ from numpy import ndarray
 
 from torchsparse_ts.linalg.compiler import ready
 from torchsparse_ts.linalg.devices import CPU, together
-from torchsparse_ts.linalg.lanes import LANES, aligned, whole_blocks
 from torchsparse_ts.linalg.threads import on_threads_after_trial
 from torchsparse_ts.solvers.certificate import Iterate
 from torchsparse_ts.solvers.pivots import kernel
@@ -28,11 +27,9 @@ class Workspace:
     """Room for a support of `capacity` among `p` columns. It keeps the vertex at which a solve ends."""
 
     def __init__(self, capacity: int, p: int) -> None:
-        capacity = whole_blocks(capacity)
-        p = whole_blocks(p)
-        self.tables = aligned(2, len(FIELDS), p + capacity + LANES)
-        self.lines = aligned(2 * capacity * p)
-        self.inverse = aligned(capacity, capacity)
+        self.tables = np.zeros((2, len(FIELDS), p + capacity))
+        self.lines = np.zeros(2 * capacity * p)
+        self.inverse = np.zeros((capacity, capacity))
         self.slots = np.empty((2, 2, capacity), np.int64)
         self.counts = np.zeros(3, np.int64)
 
@@ -47,7 +44,7 @@ class Workspace:
         matrix (B,); b, the last λ and the cost (B, p); margins (B, L); a start (B or 0, 2, p); and for the
         results, θ, u, Aθ and Aᵀu (B, L, p), zeroed, and the numbers of pivots and infeasibility (2, B, L).
         """
-        p = whole_blocks(arrays[0].shape[-1])
+        p = arrays[0].shape[-1]
         capacity = len(self.inverse)
         self.counts[kernel.MAX_STEPS] = MAX_STEPS_PER_COLUMN * (p + 1)
         lines = self.lines[: 2 * capacity * p].reshape(2, capacity, p)

@@ -119,8 +119,6 @@ def _load(
     b_size = b_size or 1.0
     rows = primal.table
     columns = dual.table
-    for i in range(len(b), primal.p):
-        rows[LEAST, i] = columns[LEAST, i] = UNBOUNDED
     for i in range(len(b)):
         rows[SCALE, i], rows[SPREAD, i], rows[OFFSET, i] = left[i], left[i], b[i] * left[i] / b_size
         columns[SCALE, i], columns[SPREAD, i], columns[OFFSET, i] = right[i], 0.0, 0.0
@@ -220,7 +218,7 @@ def _seat(primal: Side, dual: Side, inverse: ndarray, counts: ndarray, start: nd
     p = primal.p
     free = primal.table[WIDTH]
     for i in range(p):
-        free[i] = i < start.shape[1] and start[1, i] != 0 and primal.table[LEAST, i] < UNBOUNDED**0.5
+        free[i] = start[1, i] != 0 and primal.table[LEAST, i] < UNBOUNDED**0.5
     for j in range(start.shape[1]):
         if start[0, j] == 0 or dual.table[LEAST, j] >= UNBOUNDED**0.5:
             continue

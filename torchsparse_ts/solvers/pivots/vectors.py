@@ -4,31 +4,27 @@ import numpy as np
 from numpy import ndarray
 
 from torchsparse_ts.linalg.compiler import compiled
-from torchsparse_ts.linalg.lanes import LANES, load, plus_times, store, zero
 
 
 @compiled
 def combine(rows: ndarray, weights: ndarray, out: ndarray) -> None:
-    """out = −weights @ rows, to the end of its last block. Four rows share each pass over `out`."""
-    for i in range(0, len(out), LANES):
-        store(out, i, zero())
+    """out = −weights @ rows. Four rows share each pass over `out`."""
+    for i in range(len(out)):
+        out[i] = 0.0
     odd = len(weights) % 4
     for s in range(odd):
         add_to(out, -weights[s], rows[s])
     for s in range(odd, len(weights), 4):
-        four = -weights[s], -weights[s + 1], -weights[s + 2], -weights[s + 3]
-        for i in range(0, len(out), LANES):
-            total = load(out, i)
-            for row in range(4):
-                total = plus_times(total, four[row], load(rows[s + row], i))
-            store(out, i, total)
+        a, b, c, d = weights[s], weights[s + 1], weights[s + 2], weights[s + 3]
+        for i in range(len(out)):
+            out[i] -= a * rows[s, i] + b * rows[s + 1, i] + c * rows[s + 2, i] + d * rows[s + 3, i]
 
 
 @compiled
 def add_to(out: ndarray, weight: float, row: ndarray) -> None:
-    """out += weight × row, to the end of its last block."""
-    for i in range(0, len(out), LANES):
-        store(out, i, plus_times(load(out, i), weight, load(row, i)))
+    """out += weight × row."""
+    for i in range(len(out)):
+        out[i] += weight * row[i]
 
 
 @compiled

@@ -28,7 +28,6 @@ class Side(NamedTuple):
 
     Row j of `matrix` is how the residuals fall with coefficient j. For each slot, `held` is that j,
     `signs` the coefficient's sign, and `lines` the row, scaled.
-    `p` is rounded up to whole blocks, with residuals that are always zero and have no bounds.
     """
 
     sign: float
@@ -203,8 +202,6 @@ def fetch(side: Side, other: Side, slot: int) -> None:
     scale = other.table[SCALE, j]
     for i in range(len(line)):
         side.lines[slot, i] = line[i] * side.table[SCALE, i] * scale
-    for i in range(len(line), side.p):
-        side.lines[slot, i] = 0.0
 
 
 @compiled
