@@ -2,6 +2,7 @@
 
 from torchsparse_ts import datasets, simulate
 from torchsparse_ts.blocks.basis import Polynomial, Splines
+from torchsparse_ts.blocks.block import Block
 from torchsparse_ts.blocks.lags import lagged
 from torchsparse_ts.core.fit import Fit
 from torchsparse_ts.estimation.tensor_score import Score
@@ -27,6 +28,7 @@ __version__ = "0.7.0"
 __all__ = [
     "INAR",
     "Autoregression",
+    "Block",
     "Diffusion",
     "Fit",
     "Hawkes",

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 from torchsparse_ts.blocks.background import KINDS, Background
-from torchsparse_ts.blocks.block import TimeScale
 from torchsparse_ts.blocks.cycle import Cycle
+from torchsparse_ts.blocks.findings import TimeScale
 from torchsparse_ts.blocks.outage import Outage
 from torchsparse_ts.blocks.season import Season
 from torchsparse_ts.blocks.shift import Shift
@@ -32,7 +32,7 @@ def test_a_block_has_the_same_future_after_storage(block):
     stored = plain(Background({block: EVERY}).stored(), arrays)
     again = Background.restored(restored(stored, arrays))
     future = np.arange(100.0, 130.0)
-    np.testing.assert_array_equal(again.columns(future), list(block.columns(future).values()))
+    np.testing.assert_array_equal(again.columns(future), list(block.at(future).values()))
     assert [part.leap for part in again.parts] == [block.leap]
     assert "1.5" in block.described(1.5, TimeScale(str, {})).line
 

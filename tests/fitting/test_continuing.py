@@ -7,7 +7,6 @@ import pytest
 import torch
 
 from torchsparse_ts.blocks.background import Background
-from torchsparse_ts.blocks.lags import Lags
 from torchsparse_ts.blocks.season import Season
 from torchsparse_ts.blocks.shift import Shift
 from torchsparse_ts.data.runs import Runs
@@ -17,7 +16,7 @@ from torchsparse_ts.fitting.engine import continuing
 from torchsparse_ts.fitting.lags import LagFitter
 from torchsparse_ts.results.cleaned import Layout, as_run
 
-FITTER = LagFitter(Lags(3), False, Options(variance="constant"))
+FITTER = LagFitter(3, False, Options(variance="constant"))
 SEASONAL = np.arange(6) < 4
 SHIFTED = np.arange(6) == 5
 

@@ -8,17 +8,17 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from torchsparse_ts.blocks.block import Block
 from torchsparse_ts.blocks.cycle import Cycle
 from torchsparse_ts.blocks.outage import Outage
 from torchsparse_ts.blocks.season import Season
 from torchsparse_ts.blocks.shift import Shift
+from torchsparse_ts.blocks.time_block import TimeBlock
 from torchsparse_ts.blocks.trend import Trend
 from torchsparse_ts.core.run import Run
 from torchsparse_ts.core.terms import Group, Terms
 
-KINDS: dict[str, type[Block]] = {block.kind: block for block in (Season, Cycle, Trend, Shift, Outage)}
-AnyBlock = TypeVar("AnyBlock", bound=Block)
+KINDS: dict[str, type[TimeBlock]] = {block.kind: block for block in (Season, Cycle, Trend, Shift, Outage)}
+AnyBlock = TypeVar("AnyBlock", bound=TimeBlock)
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,7 +28,7 @@ class Background:
     A factor is the series times a column of `loadings` (series, factors).
     """
 
-    parts: dict[Block, np.ndarray] = field(default_factory=dict)
+    parts: dict[TimeBlock, np.ndarray] = field(default_factory=dict)
     loadings: Tensor | None = None
     run_levels: bool = False
 
@@ -50,7 +50,7 @@ class Background:
         earlier = () if self.loadings is None else self.loadings.T
         return replace(self, loadings=torch.stack([*earlier, weights], 1))
 
-    def with_part(self, part: Block, targets: np.ndarray) -> "Background":
+    def with_part(self, part: TimeBlock, targets: np.ndarray) -> "Background":
         """The new part also takes the targets of any that it absorbs."""
         parts = dict(self.parts)
         for other in self.parts:
@@ -71,7 +71,7 @@ class Background:
         kept = torch.from_numpy(np.stack(masks, 1))
         return replace(terms, kept=kept[0] if (kept == kept[0]).all() else kept)
 
-    def spans(self, terms: Terms) -> dict[Block, slice]:
+    def spans(self, terms: Terms) -> dict[TimeBlock, slice]:
         """Where each part's terms are."""
         sizes = [len(_names(part)) for part in self.parts]
         ends = int((terms.group < Group.BACKGROUND).sum()) + np.cumsum(sizes, dtype=int)
@@ -109,9 +109,9 @@ class Background:
         return cls(parts, stored["factor weights"], stored["run levels"])
 
 
-def columns_at(parts: Iterable[Block], position: np.ndarray) -> list[np.ndarray]:
-    return [column for part in parts for column in part.columns(position).values()]
+def columns_at(parts: Iterable[TimeBlock], position: np.ndarray) -> list[np.ndarray]:
+    return [column for part in parts for column in part.at(position).values()]
 
 
-def _names(part: Block) -> list[str]:
-    return list(part.columns(np.zeros(1)))
+def _names(part: TimeBlock) -> list[str]:
+    return list(part.at(np.zeros(1)))

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from torchsparse_ts.blocks.block import Finding, TimeScale, time_in_words
+from torchsparse_ts.blocks.findings import Finding, TimeScale, time_in_words
 from torchsparse_ts.core.run import Run, held
 
 

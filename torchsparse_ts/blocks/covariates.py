@@ -9,9 +9,21 @@ from dataclasses import replace
 import numpy as np
 import torch
 
+from torchsparse_ts.blocks.block import Block
+from torchsparse_ts.blocks.past import Past
 from torchsparse_ts.core.terms import Group, Terms
 
 MAX_NUMBERS = 2**24  # in the lags of all covariates, which are stored
+
+
+class Covariates(Block):
+    """The columns that are known in advance: the user's covariates, their lags, and functions of time."""
+
+    def columns(self, past: Past) -> torch.Tensor:
+        return past.covariates
+
+    def terms(self, past: Past) -> Terms:
+        return past.covariate_terms
 
 
 def affordable_lags(max_lag: int, n_rows: int, n_covariates: int) -> int:

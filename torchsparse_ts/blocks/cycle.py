@@ -60,6 +60,6 @@ class Cycle(Periodic):
     dates: tuple[float, float, bool] | None
     levels: tuple[float, ...]
 
-    def columns(self, position: np.ndarray) -> dict[str, np.ndarray]:
+    def at(self, position: np.ndarray) -> dict[str, np.ndarray]:
         slot, _ = slots_of(self.unit, self.period, self.dates and Dates(*self.dates), position)
         return {f"slots of {self.period:g}": np.array(self.levels)[slot]}

@@ -1,34 +1,70 @@
-"""The features of a series model: its inputs or their basis, then the covariates, then any factors."""
+"""The features of a series model: its lags or their basis, the user's blocks, the covariates, any factors."""
 
-from collections.abc import Callable
-from functools import partial
+from dataclasses import dataclass
+from typing import Any
 
 import torch
 from torch import Tensor
 
-from torchsparse_ts.blocks.basis import Columns
-from torchsparse_ts.blocks.factors import factor_columns
+from torchsparse_ts.blocks.basis import basis_block
+from torchsparse_ts.blocks.block import Block
+from torchsparse_ts.blocks.covariates import Covariates
+from torchsparse_ts.blocks.factors import factor_columns, factor_terms
+from torchsparse_ts.blocks.linear_lags import LinearLags
+from torchsparse_ts.blocks.past import Past
+from torchsparse_ts.core.run import Run
+from torchsparse_ts.core.terms import Terms
 from torchsparse_ts.linalg.rows import Rows
 
-Basis = Callable[[Tensor], Tensor] | None
+
+@dataclass(frozen=True, eq=False)
+class Factors(Block):
+    """The lags of common factors, each of which is the series times a column of `loadings`."""
+
+    loadings: Tensor
+    positive: bool = False
+
+    def columns(self, past: Past) -> Tensor:
+        return factor_columns(past.lags, self.loadings.to(past.lags.device))
+
+    def terms(self, past: Past) -> Terms:
+        return factor_terms(self.loadings, past.max_lag, self.positive)
 
 
-def features_of(inputs: Rows, basis: Basis, covariates: Tensor, loadings: Tensor | None) -> Rows:
-    if loadings is not None:
-        # As one row among the sources, the loadings move to a GPU with them.
-        return inputs.map(partial(_with_factors, basis, loadings.shape), covariates, loadings.reshape(1, -1))
-    terms = inputs if basis is None else inputs.map(Columns(basis))
-    return terms.map(_beside, covariates) if covariates.shape[-1] else terms
+@dataclass(frozen=True, eq=False)
+class Blocks(Block):
+    """Blocks side by side, each of whose `parts` gives its columns as a matrix."""
 
+    parts: tuple[Any, ...]
 
-def _beside(terms: Tensor, *others: Tensor) -> Tensor:
-    """Column by column, as fits store them."""
-    return torch.cat([part.expand(len(terms), -1).T for part in (terms, *others)]).T
+    @classmethod
+    def of(cls, run: Run, lags: LinearLags, basis: Any, loadings: Tensor | None, *others: Block) -> "Blocks":
+        """The `lags` or their `basis`, the `others`, the covariates of the `run`, and any factors."""
+        parts = [lags if basis is None else basis_block(basis, lags, run), *others]
+        if len(run.covariate_terms):
+            parts.append(Covariates())
+        if loadings is not None:
+            parts.append(Factors(loadings, lags.positive))
+        return cls(tuple(parts))
 
+    def columns(self, past: Past) -> Tensor:
+        matrices = [part.columns(past) for part in self.parts]
+        if len(matrices) == 1:
+            return matrices[0]
+        # Fits work fastest on a matrix that is stored column by column.
+        return torch.cat([matrix.expand(len(past.windows), -1).T for matrix in matrices]).T
 
-def _with_factors(
-    basis: Basis, shape: torch.Size, inputs: Tensor, covariates: Tensor, loadings: Tensor
-) -> Tensor:
-    terms = inputs if basis is None else Columns(basis)(inputs)
-    factors = factor_columns(inputs, loadings.view(shape))
-    return _beside(terms, covariates, factors)
+    def terms(self, past: Past) -> Terms:
+        """The terms of all parts, of which each target prefers those in its own past."""
+        terms = sum((part.terms(past) for part in self.parts), Terms.of([]))
+        return terms.preferring_own(len(past.series))
+
+    def features(self, past: Past) -> Rows:
+        """The columns, as a matrix that is built a chunk of rows at a time."""
+        if past.max_lag == 1 and [type(part) for part in self.parts] == [LinearLags]:
+            return Rows((past.windows,))  # These columns are the data themselves.
+        return past.rows(self.columns)
+
+    def offset(self, past: Past) -> Tensor | float:
+        """The part of the mean that has no coefficient."""
+        return 0.0

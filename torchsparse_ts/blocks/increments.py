@@ -1,21 +1,18 @@
 """A diffusion as a regression of each step's rate of change on the state at its start (section 4.1)."""
 
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from torchsparse_ts.blocks.basis import expanded_terms, placed
-from torchsparse_ts.blocks.factors import factor_terms
-from torchsparse_ts.blocks.features import features_of
+from torchsparse_ts.blocks.features import Blocks
+from torchsparse_ts.blocks.past import Past
 from torchsparse_ts.core.design import Design
 from torchsparse_ts.core.run import Run, autocorrelation, frequency_of
-from torchsparse_ts.core.terms import Group, Terms
+from torchsparse_ts.core.terms import Group
 from torchsparse_ts.estimation.designs import design_of, with_instruments
 from torchsparse_ts.estimation.options import Options
-from torchsparse_ts.linalg.rows import Rows
 
 SCHEMES = ("trapezoid", "euler")
 # A step this many times the median of the coarsest run is a gap: no rule for short steps holds over it, yet
@@ -25,71 +22,61 @@ LONGEST_STEP = 10
 
 @dataclass(frozen=True, eq=False)
 class Increments:
-    """Features: the state, or `basis` of it; then the covariates, and the factors with these `loadings`.
+    """How the steps of a path become the rows of a regression, by the `trapezoid` rule or by Euler's.
 
     Over a step, a covariate moves the share `continuity` (q,) of the way to its next value. That is its
     autocorrelation: a continuous path moves all the way, and one that jumps at every row is held, since the
     trapezoid rule would double its coefficient. If the states are `noisy`, older ones are the instruments.
     """
 
-    basis: Any
     trapezoid: bool
     usual_step: float
     coarsest_step: float
     continuity: Tensor
-    loadings: Tensor | None
     noisy: bool = False
 
     @classmethod
-    def of(cls, run: Run, basis: Any, scheme: str, loadings: Tensor | None = None) -> "Increments":
+    def of(cls, run: Run, scheme: str) -> "Increments":
+        """The increments of a `run`, whose usual steps and continuity are measured."""
         if scheme not in SCHEMES:
             raise ValueError(f"scheme must be one of {SCHEMES}; got {scheme!r}.")
         run.usable(1)  # refuses a run too short to have a usual step
         known = torch.from_numpy(run.covariate_terms.group >= Group.DETERMINISTIC)
         continuity = autocorrelation(run.covariates).nan_to_num(1.0).clamp_min(0).masked_fill(known, 1.0)
         usual = float(np.median(run.steps.numpy()))
-        return cls(
-            placed(basis, run.values),
-            scheme == "trapezoid",
-            usual,
-            max(run.usual_steps),
-            continuity,
-            loadings,
-        )
+        return cls(scheme == "trapezoid", usual, max(run.usual_steps), continuity)
 
-    def design(self, run: Run, options: Options, duration: Tensor) -> Design:
-        """`duration` (n,) or (series, n) is how long each step counts."""
+    def design(self, blocks: Blocks, run: Run, options: Options, duration: Tensor) -> Design:
+        """The regression of each series' rate of change on the `blocks`.
+
+        `duration` (n,) or (series, n) is how long each step counts.
+        """
         usable = run.usable(1) & ~self.is_gap(run.steps) & ~run.values[:-1].isnan().T
+        usable = usable & (run.age[:-1] >= self.noisy)
         gaps = None
         if run.has_gaps:
-            gaps = self.features(
-                run.values[:-1] + (0 * run.values[1:] if self.trapezoid else 0), run.covariates[:-1]
-            )
-        usable = usable & (run.age[:-1] >= self.noisy)
+            # The trapezoid rule needs the state at both ends of a step.
+            known = run.values[:-1] + (0 * run.values[1:] if self.trapezoid else 0)
+            gaps = blocks.features(replace(step_starts(run), windows=known))
         run = run.filled()
-        states = run.values
-        start = run.covariates[:-1]
-        end = run.covariates[1:]
-        terms = Terms.of(run.series, Group.LINK, np.arange(len(run.series))[:, None])
-        terms = expanded_terms(Rows((states,)), self.basis, terms) + run.covariate_terms
-        terms += factor_terms(self.loadings, 1)
+        start = step_starts(run)
+        end = replace(
+            start, windows=run.values[1:], covariates=self.along(start.covariates, run.covariates[1:], 1)
+        )
         design = design_of(
-            self.features(states[:-1], start),
-            (states.diff(dim=0).T / duration).squeeze(0).contiguous(),
-            terms.preferring_own(len(run.series)),
+            blocks.features(start),
+            (run.values.diff(dim=0).T / duration).squeeze(0).contiguous(),
+            blocks.terms(Past.at(run, slice(None), run.values)),
             options,
             frequency=frequency_of(usable),
             duration=duration.squeeze(0),
             gaps=gaps,
             has_feedback=True,
-            end_features=self.features(states[1:], self.along(start, end, 1.0)) if self.trapezoid else None,
+            end_features=blocks.features(end) if self.trapezoid else None,
         )
-        return (
-            with_instruments(design, self.features(states.roll(1, 0)[:-1], start)) if self.noisy else design
-        )
-
-    def features(self, states: Tensor, covariates: Tensor) -> Rows:
-        return features_of(Rows((states,)), self.basis, covariates, self.loadings)
+        if not self.noisy:
+            return design
+        return with_instruments(design, blocks.features(replace(start, windows=run.values.roll(1, 0)[:-1])))
 
     def along(self, start: Tensor, end: Tensor, share: float) -> Tensor:
         """The covariates after this share of a step."""
@@ -97,3 +84,8 @@ class Increments:
 
     def is_gap(self, steps: Tensor) -> Tensor:
         return steps > LONGEST_STEP * self.coarsest_step
+
+
+def step_starts(run: Run) -> Past:
+    """The state and the covariates at the start of each step."""
+    return Past.at(run, slice(None, -1), run.values[:-1])

@@ -1,19 +1,17 @@
-"""A mean in the lags of one series or of a panel. Lag matrices are views."""
+"""The design of a mean in the lags of one series or of a panel."""
 
-from dataclasses import dataclass, replace
-from functools import partial
+from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor
 
-from torchsparse_ts.blocks.basis import expanded_terms, placed
-from torchsparse_ts.blocks.factors import factor_terms
-from torchsparse_ts.blocks.features import features_of
+from torchsparse_ts.blocks.features import Blocks
+from torchsparse_ts.blocks.linear_lags import LinearLags
+from torchsparse_ts.blocks.past import Past
 from torchsparse_ts.core.design import Design
 from torchsparse_ts.core.run import Run, frequency_of, held
-from torchsparse_ts.core.terms import Group, Terms
+from torchsparse_ts.core.terms import Terms
 from torchsparse_ts.estimation.designs import design_of
 from torchsparse_ts.estimation.options import Options
 from torchsparse_ts.linalg.checks import require_positive_integers
@@ -24,60 +22,46 @@ from torchsparse_ts.linalg.rows import Rows
 FAR_FROM_ZERO = 1e3
 
 
+def lag_design(blocks: Blocks, run: Run, max_lag: int, options: Options) -> Design:
+    """The regression of each series on the `blocks`. If no term may be negative, nor may the intercept."""
+    frequency = frequency_of(run.usable(max_lag))
+    filled = run.filled()
+    past = Past.of(filled, max_lag)
+    terms = blocks.terms(past)
+    return design_of(
+        blocks.features(past),
+        held(run.values)[max_lag:].T.squeeze(0).contiguous(),
+        terms,
+        options,
+        positive_intercept=bool(terms.positive.all()) and not _is_far_from_zero(filled.values),
+        frequency=frequency,
+        gaps=blocks.features(Past.of(run, max_lag)) if run.has_gaps else None,
+        has_feedback=True,
+    )
+
+
 @dataclass(frozen=True, eq=False)
 class Lags:
-    """Features: lag 1 of every series, then lag 2 and so on, or `basis` of those; covariates; factors."""
+    """The lags, the covariates and any factors, for callers that hold no `Blocks`."""
 
     max_lag: int
     basis: Any = None
     loadings: Tensor | None = None
 
-    def __post_init__(self) -> None:
-        require_positive_integers(max_lag=self.max_lag)
-
-    def for_run(self, run: Run, loadings: Tensor | None) -> "Lags":
-        return replace(self, basis=placed(self.basis, run.values), loadings=loadings)
-
     def design(self, run: Run, options: Options, positive: bool = False) -> Design:
-        """With `positive`, no lag may be negative; nor may the intercept, unless there are covariates."""
-        frequency = frequency_of(run.usable(self.max_lag))
-        gaps = self.features(run) if run.has_gaps else None
-        response = held(run.values)[self.max_lag :].T.squeeze(0).contiguous()
-        run, width = run.filled(), len(run.series)
-        prefixes = [""] if width == 1 else [f"{name} " for name in run.series]
-        names = [f"{prefix}lag {lag + 1}" for lag in range(self.max_lag) for prefix in prefixes]
-        lag, source = np.divmod(np.arange(len(names)), width)
-        terms = Terms.of(names, Group.LINK, source[:, None], lag + 1, positive)
-        terms = expanded_terms(self._lags(self.windows(run)), self.basis, terms) + run.covariate_terms
-        terms = (terms + factor_terms(self.loadings, self.max_lag, positive)).preferring_own(width)
-        bounded = positive and bool(terms.positive.all()) and not _is_far_from_zero(run.values)
-        return design_of(
-            self.features(run),
-            response,
-            terms,
-            options,
-            positive_intercept=bounded,
-            frequency=frequency,
-            gaps=gaps,
-            has_feedback=True,
-        )
+        return lag_design(Blocks.of(run, LinearLags(positive), None, None), run, self.max_lag, options)
 
     def features(self, run: Run) -> Rows:
-        """A row for each time that has a full history."""
-        return self.after(self.windows(run), run.covariates[self.max_lag :])
+        return Blocks.of(run, LinearLags(), None, None).features(Past.of(run, self.max_lag))
 
     def after(self, windows: Tensor, covariates: Tensor) -> Rows:
-        """The features that follow `windows` (n, max_lag × series), which run forward in time."""
-        return features_of(self._lags(windows), self.basis, covariates, self.loadings)
+        zero = windows.new_zeros(1, 1)
+        terms = Terms.of([""] * covariates.shape[1])
+        past = Past([""] * (windows.shape[1] // self.max_lag), terms, windows, covariates, zero, zero)
+        return Blocks.of(past, LinearLags(), None, self.loadings).features(past)  # type: ignore[arg-type]
 
     def windows(self, run: Run) -> Tensor:
-        width = run.values.shape[1]
-        return run.values.flatten()[:-width].unfold(0, self.max_lag * width, width)
-
-    def _lags(self, windows: Tensor) -> Rows:
-        return (
-            Rows((windows,)) if self.max_lag == 1 else Rows((windows,), partial(_newest_first, self.max_lag))
-        )
+        return Past.of(run, self.max_lag).windows
 
 
 def lagged(x: Tensor, max_lag: int) -> tuple[Tensor, Tensor]:
@@ -101,11 +85,6 @@ def lagged(x: Tensor, max_lag: int) -> tuple[Tensor, Tensor]:
     if x.ndim < 1 or x.shape[-1] <= max_lag:
         raise ValueError(f"The series must be longer than max_lag={max_lag}; got shape {tuple(x.shape)}.")
     return x[..., :-1].unfold(-1, max_lag, 1), x[..., max_lag:]
-
-
-def _newest_first(max_lag: int, windows: Tensor) -> Tensor:
-    order = torch.arange(windows.shape[1], device=windows.device).view(max_lag, -1).flip(0).flatten()
-    return windows.T.index_select(0, order).T
 
 
 def _is_far_from_zero(values: Tensor) -> bool:

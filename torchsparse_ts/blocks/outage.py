@@ -5,18 +5,19 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from torchsparse_ts.blocks.block import Block, Finding, TimeScale, time_in_words
+from torchsparse_ts.blocks.findings import Finding, TimeScale, time_in_words
+from torchsparse_ts.blocks.time_block import TimeBlock
 
 
 @dataclass(frozen=True)
-class Outage(Block):
+class Outage(TimeBlock):
     """It is −1 from position `first` to `last`, so that its coefficient takes the baseline away."""
 
     kind: ClassVar[str] = "outage"
     first: float
     last: float
 
-    def columns(self, position: np.ndarray) -> dict[str, np.ndarray]:
+    def at(self, position: np.ndarray) -> dict[str, np.ndarray]:
         return {
             f"outage from step {self.first:.12g}": -1.0 * ((position > self.first) & (position < self.last))
         }

@@ -6,11 +6,12 @@ from typing import ClassVar
 
 import numpy as np
 
-from torchsparse_ts.blocks.block import Block, Finding, TimeScale
+from torchsparse_ts.blocks.findings import Finding, TimeScale
+from torchsparse_ts.blocks.time_block import TimeBlock
 
 
 @dataclass(frozen=True)
-class Periodic(Block):
+class Periodic(TimeBlock):
     """Whatever mix of waves and slots draws the cycle of one `period`, the user is shown one season."""
 
     is_periodic: ClassVar[bool] = True
@@ -35,7 +36,7 @@ class Season(Periodic):
     kind: ClassVar[str] = "season"
     harmonics: int
 
-    def columns(self, position: np.ndarray) -> dict[str, np.ndarray]:
+    def at(self, position: np.ndarray) -> dict[str, np.ndarray]:
         return harmonics_of(self.period, self.harmonics, position)
 
     def described(self, size: float, scale: TimeScale) -> Finding:
@@ -45,7 +46,7 @@ class Season(Periodic):
     def shortest_wave(self) -> float:
         return self.period / self.harmonics
 
-    def absorbing(self, other: Block) -> "Season | None":
+    def absorbing(self, other: TimeBlock) -> "Season | None":
         """Any season all of whose harmonics it has; and one of the same period, which it grows to match."""
         if not isinstance(other, Season):
             return None

@@ -5,18 +5,19 @@ from typing import ClassVar
 
 import numpy as np
 
-from torchsparse_ts.blocks.block import Block, Finding, TimeScale, time_in_words
+from torchsparse_ts.blocks.findings import Finding, TimeScale, time_in_words
+from torchsparse_ts.blocks.time_block import TimeBlock
 
 
 @dataclass(frozen=True)
-class Shift(Block):
+class Shift(TimeBlock):
     """It is −1 before `position`, so that the intercept is the last level. A `jump` dwarfs the noise."""
 
     kind: ClassVar[str] = "shift"
     position: float
     jump: bool = field(default=False, compare=False)
 
-    def columns(self, position: np.ndarray) -> dict[str, np.ndarray]:
+    def at(self, position: np.ndarray) -> dict[str, np.ndarray]:
         return {f"shift at step {self.position:.12g}": -1.0 * (position < self.position)}
 
     def described(self, size: float, scale: TimeScale) -> Finding:

@@ -5,11 +5,12 @@ from typing import ClassVar
 
 import numpy as np
 
-from torchsparse_ts.blocks.block import Block, Finding, TimeScale
+from torchsparse_ts.blocks.findings import Finding, TimeScale
+from torchsparse_ts.blocks.time_block import TimeBlock
 
 
 @dataclass(frozen=True)
-class Trend(Block):
+class Trend(TimeBlock):
     """It is zero at the `last` fitted position, and goes on for the share `reach` of the record's length."""
 
     kind: ClassVar[str] = "trend"
@@ -17,7 +18,7 @@ class Trend(Block):
     last: float
     reach: float = 0.2
 
-    def columns(self, position: np.ndarray) -> dict[str, np.ndarray]:
+    def at(self, position: np.ndarray) -> dict[str, np.ndarray]:
         inside = position.clip(self.first, self.last)
         beyond = position - inside
         reach = self.reach * (self.last - self.first)

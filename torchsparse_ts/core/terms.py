@@ -23,11 +23,12 @@ class Group(IntEnum):
 
     LINK = 0  # one source's value, at one lag if it has any
     OTHER = 1  # a regression's column, a basis function, or a parameter of the user's drift
-    EXOG = 2
-    EXOG_LAG = 3
-    DETERMINISTIC = 4
-    BACKGROUND = 5  # what the library found by itself, and keeps out of the tables
-    INTERCEPT = 6
+    BLOCK = 2  # a column of one of the user's blocks
+    EXOG = 3
+    EXOG_LAG = 4
+    DETERMINISTIC = 5
+    BACKGROUND = 6  # what the library found by itself, and keeps out of the tables
+    INTERCEPT = 7
 
 
 @dataclass(frozen=True, eq=False)
@@ -132,7 +133,7 @@ class Terms:
 
     @property
     def n_main(self) -> int:
-        return int((self.group < Group.EXOG).sum())
+        return int((self.group < Group.BLOCK).sum())
 
     @cached_property
     def shown(self) -> np.ndarray:

@@ -1,11 +1,15 @@
 """Fit a mean in the lags of each series, as `INAR` and `Autoregression` do."""
 
 from dataclasses import dataclass, replace
+from typing import Any
 
 from torchsparse_ts.blocks.background import Background
 from torchsparse_ts.blocks.covariates import affordable_lags
-from torchsparse_ts.blocks.lags import Lags
-from torchsparse_ts.blocks.run_levels import RunLevels
+from torchsparse_ts.blocks.features import Blocks
+from torchsparse_ts.blocks.lags import lag_design
+from torchsparse_ts.blocks.linear_lags import LinearLags
+from torchsparse_ts.blocks.run_levels import within_runs
+from torchsparse_ts.blocks.user_block import UserBlock
 from torchsparse_ts.core.family import Counts, family_of
 from torchsparse_ts.core.run import Run
 from torchsparse_ts.data.runs import Runs
@@ -13,20 +17,30 @@ from torchsparse_ts.estimation.options import Options
 from torchsparse_ts.fitting.engine import Engine, continuing, fitted
 from torchsparse_ts.fitting.search import Search, calendar_of
 from torchsparse_ts.forecast.lags import LagProcess
+from torchsparse_ts.linalg.checks import require_positive_integers
 from torchsparse_ts.results.lags import LagResult
 
 
 @dataclass(frozen=True, eq=False)
 class LagFitter:
-    """For `counts`, no lag is negative, and paths follow their law."""
+    """How a lag model is fitted. Its terms are the lags or their `basis`, and the user's `blocks`.
 
-    lags: Lags
+    For `counts`, no lag is negative, and paths follow their law.
+    """
+
+    max_lag: int
     counts: bool
     options: Options
+    basis: Any = None
+    blocks: tuple[UserBlock, ...] = ()
+
+    def __post_init__(self) -> None:
+        require_positive_integers(max_lag=self.max_lag)
 
     def result(self, given: Runs, search: Search) -> LagResult:
+        """The fit to the `given` data, with the recording errors and the background that `search` finds."""
         # A user's drift takes its features by position, so it gets no more of them.
-        wanted = 0 if callable(self.options.drift) else self.lags.max_lag
+        wanted = 0 if callable(self.options.drift) else self.max_lag
         lags = affordable_lags(wanted, len(given.values), given.model.exog.shape[1])
         data = search.cleaned(given, self.options.device, covariate_lags=lags)
         if not self._searches_unweighted:
@@ -56,11 +70,12 @@ class LagFitter:
 
     def process(self, run: Run, background: Background, engine: Engine = fitted) -> LagProcess:
         """The fit to a `run` that holds the columns of the `background`."""
-        lags = self.lags.for_run(run, background.loadings)
-        design = lags.design(run, self.options, positive=self.counts)
-        design, levels = RunLevels.absorbed(design, run, lags.max_lag, background.run_levels)
+        blocks = Blocks.of(run, LinearLags(self.counts), self.basis, background.loadings, *self.blocks)
+        design = lag_design(blocks, run, self.max_lag, self.options)
+        if background.run_levels:
+            blocks, design = within_runs(blocks, design, run, self.max_lag)
         family = Counts() if self.counts else family_of(design.response, design.drift)
         fit = engine(design, family, self.options)
         # A drift that is made for counts or for 0/1 data brings their law with it.
         has_law = self.counts or (fit.family.discrete and design.drift.lower == 0)
-        return LagProcess(fit.by_output(), lags.max_lag, background, levels, lags, has_law)
+        return LagProcess(fit.by_output(), self.max_lag, background, blocks, has_law)

@@ -8,8 +8,10 @@ import torch
 from torch import Tensor
 
 from torchsparse_ts.blocks.background import Background
+from torchsparse_ts.blocks.features import Blocks
 from torchsparse_ts.blocks.increments import Increments
-from torchsparse_ts.blocks.run_levels import RunLevels
+from torchsparse_ts.blocks.linear_lags import State
+from torchsparse_ts.blocks.run_levels import within_runs
 from torchsparse_ts.core.design import Design
 from torchsparse_ts.core.estimates import TREND_BIAS, WALK_BIAS
 from torchsparse_ts.core.family import Gaussian
@@ -33,19 +35,19 @@ class PathFitter:
 
     def process(self, run: Run, background: Background) -> DiffusionProcess:
         """Fit with the steps as they are. If they prove noisy, undriven or coarse, fit again to suit that."""
-        increments = Increments.of(run, self.basis, self.scheme, background.loadings)
-        fit, levels = self.fit(increments, run, background, run.steps)
+        increments = Increments.of(run, self.scheme)
+        fit, blocks = self.fit(increments, run, background, run.steps)
         if increments.trapezoid and self.options.lam_rule == "auto":
             by_series = fit.by_output()
             residuals = torch.atleast_2d(by_series.residuals() * by_series.design.duration)
             increments = replace(increments, noisy=is_noisy(residuals, run.filled().values.T))
             if not background and are_dependent(residuals) and (weak := self._undriven(fit.design, run)):
                 fit = replace(fit, theta=weak.fit.theta, active=weak.fit.active)
-                rates = reversion_rates(fit.by_output(), increments, run)
-                return replace(path_process(fit, increments, run, background, None, rates), weak=weak)
+                rates = reversion_rates(fit.by_output(), blocks, run)
+                return replace(path_process(fit, increments, run, background, blocks, rates), weak=weak)
         if increments.noisy:
-            fit, levels = self.fit(increments, run, background, run.steps)
-        rates = reversion_rates(fit.by_output(), increments, run)
+            fit, blocks = self.fit(increments, run, background, run.steps)
+        rates = reversion_rates(fit.by_output(), blocks, run)
         if increments.trapezoid and rates.max() * increments.coarsest_step > coarse_steps.COARSE:
             used = np.atleast_2d(fit.by_output().design.frequency.numpy())
             rates, durations, widening, too_fast = coarse_steps.corrected(rates, run.steps.numpy(), used)
@@ -55,9 +57,9 @@ class PathFitter:
                     "at least about the fitted one. Observe it more often, or fit an Autoregression.",
                     UserWarning,
                 )
-            fit, levels = self.fit(increments, run, background, run.steps.new_tensor(durations))
+            fit, blocks = self.fit(increments, run, background, run.steps.new_tensor(durations))
             fit = fit.widened(torch.from_numpy(widening if fit.batch else widening.mean(0)))
-        return path_process(fit, increments, run, background, levels, rates)
+        return path_process(fit, increments, run, background, blocks, rates)
 
     def fit(
         self,
@@ -66,12 +68,15 @@ class PathFitter:
         background: Background,
         duration: Tensor,
         engine: Engine = fitted,
-    ) -> tuple[DesignFit, RunLevels | None]:
+    ) -> tuple[DesignFit, Blocks]:
+        """The fit in which each step counts for its `duration`, and the blocks that make its features."""
         # Noise of measurement enters two steps in a row.
         options = replace(self.options, cov_type="hac") if increments.noisy else self.options
-        design = increments.design(run, options, duration)
-        design, levels = RunLevels.absorbed(design, run, 1, background.run_levels)
-        return engine(design, Gaussian(design.drift.lower, design.drift.upper), options), levels
+        blocks = Blocks.of(run, State(), self.basis, background.loadings)
+        design = increments.design(blocks, run, options, duration)
+        if background.run_levels:
+            blocks, design = within_runs(blocks, design, run, 1)
+        return engine(design, Gaussian(design.drift.lower, design.drift.upper), options), blocks
 
     def weak_fit(self, design: Design, length: int, engine: Engine = fitted) -> WeakFit:
         options = replace(self.options, variance="constant")
@@ -92,7 +97,7 @@ def path_process(
     increments: Increments,
     run: Run,
     background: Background,
-    levels: RunLevels | None,
+    blocks: Blocks,
     rates: np.ndarray,
 ) -> DiffusionProcess:
     if is_plain(fit):
@@ -100,4 +105,4 @@ def path_process(
         t_bias = TREND_BIAS if "trend" in run.covariate_terms.name else WALK_BIAS
         length = (fit.design.frequency * fit.design.duration).sum(-1).mean()
         fit = replace(fit, t_bias=t_bias, record=float(length))
-    return DiffusionProcess.of(fit.by_output(), increments, background, levels, rates)
+    return DiffusionProcess.of(fit.by_output(), increments, background, blocks, rates)

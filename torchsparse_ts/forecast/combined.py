@@ -48,7 +48,7 @@ class Combined(Process):
         run = replace(run, values=run.values.round().where(is_whole, run.values))
         at_work = moved((sparse, run, stops_among(origins_in(run)), waves), sparse.fit.work_device)
         ensemble = replace(Ensemble.of(*at_work, period), sparse=sparse)
-        return cls(sparse.fit, sparse.memory, sparse.background, sparse.levels, moved(ensemble, CPU), run)
+        return cls(sparse.fit, sparse.memory, sparse.background, sparse.blocks, moved(ensemble, CPU), run)
 
     def forecaster(self, steps: int) -> Forecaster:
         """With a record up to `steps` ahead, as far as half of a run, or of the origins, reaches."""

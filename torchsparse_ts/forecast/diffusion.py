@@ -1,7 +1,7 @@
 """A fitted diffusion, run forward by Heun's method."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -9,8 +9,9 @@ import torch
 from torch import Tensor
 
 from torchsparse_ts.blocks.background import Background
-from torchsparse_ts.blocks.increments import Increments
-from torchsparse_ts.blocks.run_levels import RunLevels
+from torchsparse_ts.blocks.features import Blocks
+from torchsparse_ts.blocks.increments import Increments, step_starts
+from torchsparse_ts.blocks.past import Past
 from torchsparse_ts.core.run import Run
 from torchsparse_ts.estimation.design_fit import DesignFit
 from torchsparse_ts.estimation.measurement_noise import noise_share
@@ -52,7 +53,7 @@ class DiffusionProcess(Process):
         fit: DesignFit,
         increments: Increments,
         background: Background,
-        levels: RunLevels | None,
+        blocks: Blocks,
         rates: np.ndarray,
     ) -> "DiffusionProcess":
         residuals = torch.atleast_2d(fit.residuals() * fit.design.duration.sqrt())
@@ -67,7 +68,7 @@ class DiffusionProcess(Process):
         left = (1 - error_share).sqrt()
         error = (covariance.diag() * error_share * increments.usual_step / 2).sqrt()
         spread = error_share, error, unit(matrix_root(correlation)), covariance * left.outer(left)
-        return cls(fit, 1, background, levels, increments, torch.from_numpy(rates), *spread)
+        return cls(fit, 1, background, blocks, increments, torch.from_numpy(rates), *spread)
 
     @property
     def estimate(self) -> DesignFit:
@@ -88,17 +89,13 @@ class DiffusionProcess(Process):
     def one_step_means(self, run: Run) -> Tensor:
         gap = self.increments.is_gap(run.steps)
         whole = run.filled()
-        ends = whole.covariates[:-1], whole.covariates[1:]
         steps = run.steps.masked_fill(gap, 0.0)
-        means = self._advance(whole.values[:-1], ends, steps, run.run_index[:-1], None)
-        missing = self.needs_missing(self.increments.features(run.values[:-1], run.covariates[:-1]))
+        means = self._advance(step_starts(whole), whole.covariates[1:], steps, None)
+        missing = self.needs_missing(step_starts(run))
         return means.T.masked_fill(missing | run.values[:-1].isnan().T | gap, torch.nan)
 
     def one_step_variances(self, run: Run, mean: Tensor) -> Tensor:
-        run = run.filled()
-        drift, features = self.mean_at(
-            self.increments.features(run.values[:-1], run.covariates[:-1]), run.run_index[:-1]
-        )
+        drift, features = self.mean_at(step_starts(run.filled()))
         # As for one linear series, reversion forgets some of the noise within the step.
         decay = (2 * self.rates.unsqueeze(1) * run.steps).clamp_min(1e-9)
         return self.fit.variance_at(features, drift) * run.steps * -(-decay).expm1() / decay
@@ -111,50 +108,48 @@ class DiffusionProcess(Process):
     def step(
         self, past: Tensor, run: Run, now: Tensor, generator: torch.Generator | None
     ) -> tuple[Tensor, Tensor]:
-        ends = run.covariates[now - 1], run.covariates[now]
-        drawn = self._advance(past[:, 0], ends, run.steps[now - 1], run.run_index[now], generator)
+        start = Past.at(run, now - 1, past[:, 0])
+        drawn = self._advance(start, run.covariates[now], run.steps[now - 1], generator)
         return drawn, drawn
 
     def _advance(
-        self,
-        states: Tensor,
-        covariates: tuple[Tensor, Tensor],
-        steps: Tensor,
-        run_index: Tensor,
-        generator: torch.Generator | None,
+        self, start: Past, covariates: Tensor, steps: Tensor, generator: torch.Generator | None
     ) -> Tensor:
-        """States (n, series) after `steps` (n or 1,), given the `covariates` at both ends of each."""
+        """The states (n, series) `steps` (n or 1,) after the `start`, given the `covariates` by then."""
+        states = start.windows
         pace = max(1 / self.increments.usual_step, float(self.rates.max()))
         count = max(1, math.ceil(SUBSTEPS * float(steps.max()) * pace - 1e-6))
         width = states.shape[1]
         step = steps.unsqueeze(1) / count
         fit = self.fit
-        increments = self.increments
         for part in range(count):
-            start, end = (increments.along(*covariates, at / count) for at in (part, part + 1))
-            drift, features = self.mean_at(increments.features(states, start), run_index)
+            before, after = (
+                self.increments.along(start.covariates, covariates, at / count) for at in (part, part + 1)
+            )
+            drift, features = self.mean_at(replace(start, windows=states, covariates=before))
             moved = states + step * drift.reshape(width, -1).T
             if generator is not None:
                 spread = (
                     step * (1 - self.error_share) * fit.variance_at(features, drift).reshape(width, -1).T
                 ).sqrt()
                 moved += spread * (_normal_like(states, generator) @ self.mixing.T)
-            at_end = self.mean_at(increments.features(moved, end), run_index)[0]
+            at_end = self.mean_at(replace(start, windows=moved, covariates=after))[0]
             states = moved + step * (at_end - drift).reshape(width, -1).T / 2
         return states
 
 
-def reversion_rates(fit: DesignFit, increments: Increments, run: Run) -> np.ndarray:
+def reversion_rates(fit: DesignFit, blocks: Blocks, run: Run) -> np.ndarray:
     """−∂S/∂x of each series in its own state, by differences, averaged over a sample of the rows."""
     if is_plain(fit):
         return -torch.atleast_2d(fit.theta).diagonal().nan_to_num(0.0).numpy()
     run, rows = run.filled(), slice(None, None, max(1, len(run.values) // SAMPLED_ROWS))
-    states = run.values[rows]
-    covariates = run.covariates[rows]
+    past = Past.at(run, rows, run.values[rows])
     nudges = 1e-4 * run.values.std(0)
-    before = fit.mean_at(increments.features(states, covariates))
+    before = fit.mean_at(blocks.features(past))
     changes = [
-        torch.atleast_2d(before - fit.mean_at(increments.features(states + nudge, covariates)))[series].mean()
+        torch.atleast_2d(before - fit.mean_at(blocks.features(replace(past, windows=past.windows + nudge))))[
+            series
+        ].mean()
         for series, nudge in enumerate(nudges.diag())
     ]
     return (torch.stack(changes) / nudges).nan_to_num(0.0, 0.0, 0.0).numpy()

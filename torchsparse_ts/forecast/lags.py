@@ -1,13 +1,15 @@
 """A fitted autoregression, run forward."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from torchsparse_ts.blocks.lags import Lags
+from torchsparse_ts.blocks.past import Past
 from torchsparse_ts.blocks.shared_lags import SharedMean
 from torchsparse_ts.core.drift import Exponential
 from torchsparse_ts.core.run import RowIndex, Run
@@ -25,8 +27,11 @@ class LagProcess(Process):
     `windows` are the rows before each of a run's `rows`, in time order: (n, max_lag × series).
     """
 
-    lags: Lags
     has_law: bool
+
+    @property
+    def lags(self) -> Lags:
+        return Lags(self.memory, None, self.background.loadings)
 
     @cached_property
     def spectral_radius(self) -> float:
@@ -39,26 +44,26 @@ class LagProcess(Process):
     @cached_property
     def ceiling(self) -> Tensor | None:
         """The exponential of a series' own value would feed on itself once a path passed what was seen."""
-        feeds = isinstance(self.fit.design.drift, Exponential) and self.lags.basis is None
+        feeds = isinstance(self.fit.design.drift, Exponential) and self.fit.terms.group[0] == Group.LINK
         return torch.atleast_2d(self.fit.design.response).amax(1) if feeds else None
 
     def expected(self, windows: Tensor, run: Run, rows: RowIndex) -> tuple[Tensor, Rows]:
         """The mean (..., n), and the features that its variance needs."""
-        return self.mean_at(
-            self.lags.after(windows, run.covariates[rows]).stored_if_small(), run.run_index[rows]
-        )
+        return self.mean_at(Past.at(run, rows, windows))
 
     @cached_property
     def uses_covariates(self) -> bool:
-        is_covariate = np.isin(self.fit.terms.group, (Group.EXOG, Group.EXOG_LAG))
-        return bool((self.fit.active.cpu().numpy() & is_covariate).any())
+        """Whether the mean may depend on the user's covariates, directly or through a block."""
+        groups = self.fit.terms.group
+        may_read = np.isin(groups, (Group.BLOCK, Group.EXOG, Group.EXOG_LAG))
+        return Group.EXOG in groups and bool((self.fit.active.cpu().numpy() & may_read).any())
 
     def variance(self, features: Rows, mean: Tensor) -> Tensor:
         return self.fit.variance_at(features, mean)
 
     def unknown(self, run: Run) -> Tensor:
         """(series, time): whether something that the mean needs is missing."""
-        return self.needs_missing(self.lags.features(run))
+        return self.needs_missing(Past.of(run, self.memory))
 
     def one_step_means(self, run: Run) -> Tensor:
         return torch.atleast_2d(self._one_step(run)[0]).masked_fill(self.unknown(run), torch.nan)
@@ -80,7 +85,7 @@ class LagProcess(Process):
 
     def _one_step(self, run: Run) -> tuple[Tensor, Rows]:
         run = run.filled()
-        return self.expected(self.lags.windows(run), run, self.rows)
+        return self.expected(Past.of(run, self.memory).windows, run, self.rows)
 
 
 @dataclass(frozen=True, eq=False)
@@ -89,9 +94,12 @@ class SharedProcess(LagProcess):
 
     shared: SharedMean
     has_covariates: bool
+    blocks: Any = field(default=None, kw_only=True)
+    levels: Any = field(default=None, kw_only=True)
+    lags: Any = field(default=None, kw_only=True)
 
     def expected(self, windows: Tensor, run: Run, rows: RowIndex) -> tuple[Tensor, Rows]:
-        features = self.lags.after(windows, run.covariates[rows, :0])
+        features = Lags(self.memory).after(windows, run.covariates[rows, :0])
         return self.fit.mean_at(features, self.shared.at(windows, run, rows)), features
 
     @property

@@ -8,7 +8,8 @@ from torch import Tensor
 
 from torchsparse_ts.blocks.background import Background
 from torchsparse_ts.blocks.factors import through_factors
-from torchsparse_ts.blocks.run_levels import RunLevels
+from torchsparse_ts.blocks.features import Blocks
+from torchsparse_ts.blocks.past import Past
 from torchsparse_ts.core.design import lacks_any
 from torchsparse_ts.core.family import Family
 from torchsparse_ts.core.run import Run
@@ -21,7 +22,7 @@ from torchsparse_ts.linalg.checks import require_few_steps, require_memory, requ
 from torchsparse_ts.linalg.devices import CPU
 from torchsparse_ts.linalg.kernels import empty
 from torchsparse_ts.linalg.nested import moved
-from torchsparse_ts.linalg.rows import Rows
+from torchsparse_ts.linalg.rows import CHUNK_ELEMENTS, Rows
 
 N_PATHS = 2000  # puts about 50 paths beyond each end of a 95% interval
 GPU_CELLS = 2**14  # paths × series. A step of fewer would not repay its launches.
@@ -30,12 +31,15 @@ DOUBT = 0.1  # the chance that a jump in the last row is a new level
 
 @dataclass(frozen=True, eq=False)
 class Process:
-    """A fit as a rule that takes the last `memory` rows to the next. Runs hold the `background`'s columns."""
+    """A fit as a rule that takes the last `memory` rows to the next, through the columns of its `blocks`.
+
+    The runs that it is given hold the columns of its `background` among their covariates.
+    """
 
     fit: DesignFit
     memory: int
     background: Background
-    levels: RunLevels | None
+    blocks: Blocks
 
     @property
     def estimate(self) -> DesignFit:
@@ -57,12 +61,11 @@ class Process:
         """How many rows of each run serve only as history."""
         return self.memory
 
-    def mean_at(self, features: Rows, run_index: Tensor) -> tuple[Tensor, Rows]:
-        """The drift in the fitted runs `run_index` (n or 1,), and the features as the fit knows them."""
-        if self.levels is None:
-            return self.fit.mean_at(features), features
-        features = self.levels.centred(features, run_index)
-        return self.fit.mean_at(features, self.levels.response[..., run_index]), features
+    def mean_at(self, past: Past) -> tuple[Tensor, Rows]:
+        """The fitted drift (..., n) after the `past`, and the features, which its variance needs."""
+        is_small = len(past.windows) * len(self.fit.terms) <= CHUNK_ELEMENTS
+        features = Rows((self.blocks.columns(past),)) if is_small else self.blocks.features(past)
+        return self.fit.mean_at(features, self.blocks.offset(past)), features
 
     def having_parts(self) -> list[np.ndarray]:
         """For each part of the background, a mask of the series whose means use it."""
@@ -170,9 +173,9 @@ class Process:
         expected, drawn = self.step(past.flatten(1, 2).transpose(0, 1), run, now, generator)
         return expected.unflatten(0, past.shape[1:3]), drawn.unflatten(0, past.shape[1:3])
 
-    def needs_missing(self, features: Rows) -> Tensor:
-        """(series, time): whether a feature that the target's mean depends on is NaN."""
-        return torch.atleast_2d(lacks_any(features, self.fit.fitted.columns))
+    def needs_missing(self, past: Past) -> Tensor:
+        """Whether a feature that a target's mean depends on is NaN after the `past`, (series, n)."""
+        return torch.atleast_2d(lacks_any(self.blocks.features(past), self.fit.fitted.columns))
 
 
 def add_doubt(paths: Tensor, jumps: Tensor, family: Family, given: Tensor | None) -> None:
@@ -184,7 +187,8 @@ def add_doubt(paths: Tensor, jumps: Tensor, family: Family, given: Tensor | None
 
 def is_plain(fit: DesignFit) -> bool:
     """Whether the mean is linear in the series themselves."""
-    return fit.design.drift.is_linear and fit.design.terms.group[0] == Group.LINK
+    groups = fit.terms.group
+    return fit.design.drift.is_linear and groups[0] == Group.LINK and Group.BLOCK not in groups
 
 
 def require_room(steps: int, n_paths: int, width: int) -> None:

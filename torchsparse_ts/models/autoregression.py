@@ -3,7 +3,6 @@
 from dataclasses import KW_ONLY, dataclass
 from typing import Any, Self
 
-from torchsparse_ts.blocks.lags import Lags
 from torchsparse_ts.models.lag_model import LagModel
 
 
@@ -27,6 +26,8 @@ class Autoregression(LagModel):
         "inputs" keeps or drops all the parameters of a feature together. "auto" does so for a neural network.
     basis : callable, optional
         φ, from lags (n, max_lag × series) to terms (n, q); for example `Polynomial(3)`.
+    blocks : list of Block, optional
+        More candidate terms, which you work out from the past and the time. See `Block`.
     shared : bool
         Fit one set of coefficients for all series of a panel: on their own lags, their neighbours'
         mean, the mean of all, and the covariates. `coef_` then holds the sparse links on top, and the
@@ -84,6 +85,8 @@ class Autoregression(LagModel):
         What was found: its `kind`, any `period`, `harmonics` or `time`, its `size`, and in which `series`.
     intercept_ : float or ndarray (target,)
         The constant term. Zero for a drift of your own.
+    block_coef_ : ndarray (terms,) or (target, terms)
+        For the columns of your `blocks`.
     exog_coef_ : ndarray (covariates,) or (target, covariates)
         For `exog`, then for the deterministic terms that you named.
     variance_model_, h_ : str, ndarray
@@ -118,6 +121,3 @@ class Autoregression(LagModel):
         Several runs are a list of tables, a 3-D array (run, time, series), or a table indexed by (run, time).
         """
         return self._fit(x, exog, None)
-
-    def _lags(self) -> Lags:
-        return Lags(self.max_lag, self.basis)

@@ -16,6 +16,8 @@ class INAR(LagModel):
     ----------
     max_lag : int
         The longest candidate lag. Be generous: only the lags that matter are kept.
+    blocks : list of Block, optional
+        More candidate terms, which you work out from the past and the time. See `Block`.
     shared : bool
         Fit one set of coefficients for all series of a panel: on their own lags, their neighbours'
         mean, the total, and the covariates. `coef_` then holds the sparse links on top, and the variance is
@@ -71,6 +73,8 @@ class INAR(LagModel):
         What was found: its `kind`, any `period`, `harmonics` or `time`, its `size`, and in which `series`.
     intercept_ : float or ndarray (target,)
         The constant term.
+    block_coef_ : ndarray (terms,) or (target, terms)
+        For the columns of your `blocks`.
     exog_coef_ : ndarray (covariates,) or (target, covariates)
         For `exog`, then for the deterministic terms that you named.
     variance_model_, h_ : str, ndarray

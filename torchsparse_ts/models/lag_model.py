@@ -6,9 +6,9 @@ from typing import Any, ClassVar, Self
 import numpy as np
 import pandas as pd
 
-from torchsparse_ts.blocks.lags import Lags
 from torchsparse_ts.blocks.season import Periodic
 from torchsparse_ts.blocks.shared_lags import Sharing
+from torchsparse_ts.blocks.user_block import user_blocks
 from torchsparse_ts.core.family import Gaussian
 from torchsparse_ts.data.network import flat_covariates
 from torchsparse_ts.data.runs import Runs
@@ -34,6 +34,7 @@ class LagModel(SeriesModel[LagResult]):
 
     max_lag: int
     _: KW_ONLY
+    blocks: Any = None
     shared: bool = False
     neighbours: Any = None
     cov_type: str = "hc3"
@@ -153,8 +154,9 @@ class LagModel(SeriesModel[LagResult]):
         table.attrs["identification"] = "Generalised shocks, with rows scaled to sum to 1"
         return table
 
-    def _lags(self) -> Lags:
-        return Lags(self.max_lag)
+    def _fitter(self, x: Any = None) -> LagFitter:
+        basis = getattr(self, "basis", None)
+        return LagFitter(self.max_lag, self._counts, self._options(x), basis, user_blocks(self.blocks))
 
     def _read(self, x: Any, exog: Any, dt: Any = None) -> Runs:
         name = "counts" if self._counts else "x"
@@ -164,7 +166,7 @@ class LagModel(SeriesModel[LagResult]):
 
     @one_progress_bar()
     def _fit(self, x: Any, exog: Any, exposure: Any) -> Self:
-        fitter = LagFitter(self._lags(), self._counts, self._options(x))
+        fitter = self._fitter(x)
         if not isinstance(self.shared, bool | np.bool_):
             raise ValueError(f"shared must be True or False; got {self.shared!r}.")
         if self.shared:
@@ -189,11 +191,11 @@ class LagModel(SeriesModel[LagResult]):
     def _restored_result(self, stored: Stored) -> LagResult:
         if self.shared:
             return restored_shared(stored, self._sharing, self._options())
-        return restored_lags(stored, LagFitter(self._lags(), self._counts, self._options()))
+        return restored_lags(stored, self._fitter())
 
 
 def _require_shareable(fitter: LagFitter) -> None:
-    if fitter.options.drift is not None or fitter.lags.basis is not None:
+    if fitter.options.drift is not None or fitter.basis is not None or fitter.blocks:
         raise ValueError(
             "shared=True is linear in the lags. To share another mean, write a drift that returns all series."
         )

@@ -10,10 +10,11 @@ import pandas as pd
 import torch
 
 from torchsparse_ts.blocks.background import columns_at
-from torchsparse_ts.blocks.block import Block, Finding, TimeScale
 from torchsparse_ts.blocks.closed_slots import ClosedSlots
 from torchsparse_ts.blocks.factors import described_factor
+from torchsparse_ts.blocks.findings import Finding, TimeScale
 from torchsparse_ts.blocks.run_levels import described_levels
+from torchsparse_ts.blocks.time_block import TimeBlock
 from torchsparse_ts.core.run import Run
 from torchsparse_ts.core.terms import Group
 from torchsparse_ts.core.within_runs import run_means
@@ -30,7 +31,7 @@ Findings = list[tuple[Finding, pd.Index]]
 class Piece(NamedTuple):
     """The `columns` (T, m) of one finding, and a mask of the `series` with it. A factor has no block."""
 
-    block: Block | None
+    block: TimeBlock | None
     columns: np.ndarray
     series: np.ndarray
 

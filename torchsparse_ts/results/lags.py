@@ -8,6 +8,9 @@ import numpy as np
 import pandas as pd
 import torch
 
+from torchsparse_ts.blocks.past import Past
+from torchsparse_ts.blocks.user_block import UserBlock
+from torchsparse_ts.core.terms import Group
 from torchsparse_ts.forecast.combined import Combined
 from torchsparse_ts.forecast.lags import LagProcess
 from torchsparse_ts.forecast.paths import Process, is_plain
@@ -43,14 +46,25 @@ class LagResult(SeriesResult):
         )
 
     def attributes(self) -> dict[str, Any]:
-        return super().attributes() | {"spectral_radius_": self.process.spectral_radius}
+        return super().attributes() | {
+            "spectral_radius_": self.process.spectral_radius,
+            "block_coef_": self.fit.theta.numpy()[..., self.terms.group == Group.BLOCK],
+        }
+
+    @property
+    def has_named_times(self) -> bool:
+        past = Past.of(self.fitted_run(self.process).filled(), self.process.memory)
+        written = [part for part in getattr(self.process.blocks, "parts", ()) if isinstance(part, UserBlock)]
+        return super().has_named_times or any(block.reads_time(past) for block in written)
 
     def graph(self, fdr: float) -> Graph:
         """It starts from the data and the functions of time. Factors would swallow links within a step."""
         process = self.process
         run = self.fitted_run(process)
         if not is_plain(process.fit):
-            raise ValueError("graph() finds bends by itself. Call it on a fit with no drift and no basis.")
+            raise ValueError(
+                "graph() finds bends by itself. Call it on a fit with no drift, basis or blocks."
+            )
         panel = Panel.of_lags(run, process.memory, process.fit)
         lagged, now, is_directed = graph_of(panel, process.memory, fdr, self.fit.solver)
         return Graph(lagged * ~self.twins, now, is_directed)

@@ -290,6 +290,11 @@ class SeriesResult(Result):
         return self.data.given.run_indices_of(data, by_run=False) is not None
 
     @property
+    def has_named_times(self) -> bool:
+        """Whether the user asked for terms that depend on time. No fit without them can stand in."""
+        return bool(self.data.layout.named)
+
+    @property
     def _needs_time(self) -> bool:
         return self.process.background.needs_time or bool(self.data.layout.closures)
 
@@ -302,13 +307,9 @@ class SeriesResult(Result):
     def _like_fit(self, x: Any, name: str) -> Runs:
         fitted = self.data.given
         data = fitted.like(x, name)
-        if (
-            self.data.layout.named
-            and data.clock is not fitted.clock
-            and fitted.run_indices_of(data, by_run=False) is None
-        ):
+        if data.clock is not fitted.clock and not self._in_time(data) and self.has_named_times:
             raise ValueError(
-                f"The trend and seasons need each row's time. Index {name} like the fitted data; "
+                f"Your trend, seasons or blocks need each row's time. Index {name} like the fitted data; "
                 "an array will do only after a fit to an array, and if it starts with the same rows."
             )
         return self.data.without_codes(data)

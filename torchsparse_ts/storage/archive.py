@@ -76,7 +76,7 @@ def _sorted_settings(settings: dict[str, Any]) -> dict[str, Any]:
     for name, value in settings.items():
         if type(value) in READY.values():
             ready[name] = [type(value).__name__, asdict(value)]
-        elif callable(value):
+        elif callable(value) or (name == "blocks" and value):
             functions.append(name)
         elif isinstance(value, torch.device):
             values[name] = str(value)

@@ -74,7 +74,9 @@ def recalling(stored: Stored) -> Engine:
             widening=stored["widening"],
         )
         if fit.theta.shape[-1] != len(design.terms) or not _agrees(fit, stored["some means"]):
-            raise ValueError("The drift or basis is not the one that was fitted: it gives other means.")
+            raise ValueError(
+                "The drift, basis or block is not the one that was fitted: it gives other means."
+            )
         return fit
 
     return recalled

@@ -9,7 +9,6 @@ import torch
 
 from torchsparse_ts.background.recording_errors import WrongCells
 from torchsparse_ts.blocks.background import Background
-from torchsparse_ts.blocks.basis import placed
 from torchsparse_ts.blocks.closed_slots import ClosedSlots
 from torchsparse_ts.blocks.increments import Increments
 from torchsparse_ts.blocks.shared_lags import Sharing, mean_term
@@ -151,16 +150,14 @@ def restored_path(stored: Stored, fitter: PathFitter, kind: type[PathResult]) ->
         continuity = run.covariates.new_ones(run.covariates.shape[1])
         continuity[: len(stored["continuity"])] = stored["continuity"]
         increments = Increments(
-            basis=placed(fitter.basis, run.values),
             trapezoid=fitter.scheme == "trapezoid",
             usual_step=stored["usual step"],
             coarsest_step=stored["coarsest step"],
             continuity=continuity,
-            loadings=background.loadings,
             noisy=own["noisy"],
         )
-        fit, levels = fitter.fit(increments, run, background, own["durations"], recalling(own))
-        restored = path_process(fit, increments, run, background, levels, own["rates"].numpy())
+        fit, blocks = fitter.fit(increments, run, background, own["durations"], recalling(own))
+        restored = path_process(fit, increments, run, background, blocks, own["rates"].numpy())
         if weak := own.get("weak form"):
             return replace(restored, weak=fitter.weak_fit(fit.design, weak["window"], recalling(weak)))
         return restored
