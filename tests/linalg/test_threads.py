@@ -1,6 +1,9 @@
 """Work on several threads gives what one gives, and leaves torch as it was."""
 
+import ctypes
 import threading
+import time
+from concurrent.futures import Future
 
 import numpy as np
 import pytest
@@ -8,7 +11,9 @@ import torch
 
 import torchsparse_ts as ts
 from torchsparse_ts.linalg.lu import inverse_of, solved
-from torchsparse_ts.linalg.threads import side_by_side
+from torchsparse_ts.linalg.threads import PART_WORK, on_threads, side_by_side
+from torchsparse_ts.solvers.pivots.batch import Workspace
+from torchsparse_ts.solvers.pivots.kernel import STEPS
 
 pytestmark = pytest.mark.parametrize("threads", [2], indirect=True)
 
@@ -55,3 +60,38 @@ def test_a_panel_with_a_season_and_gaps_gets_the_answers_of_one_thread(rng, thre
     torch.set_num_threads(1)
     for found, expected in zip(on_two, answers(), strict=True):
         np.testing.assert_allclose(found, expected, rtol=1e-6, atol=1e-9)
+
+
+def test_workers_share_out_the_threads_of_mkl(threads):
+    count = getattr(ctypes.CDLL(torch._C.__file__), "MKL_Get_Max_Threads", None) or pytest.skip("no MKL")
+    before = count()
+    assert side_by_side(lambda _: count(), range(2)) == [1, 1]
+    assert count() == before
+
+
+def test_each_problem_is_worked_on_once(threads):
+    visits = np.zeros(1000)
+    on_threads(lambda span: np.add(visits[span], 1, out=visits[span]), len(visits), PART_WORK // 7)
+    assert (visits == 1).all()
+
+
+def test_an_interrupted_solve_stops_pivoting(threads, rng, monkeypatch):
+    started, steps, solve = threading.Event(), [], Workspace.solve
+
+    def watched(self, *arrays):
+        started.workspace = self
+        started.set()
+        solve(self, *arrays)
+        steps.append(self.counts[STEPS])
+
+    def interrupted(*_):
+        assert started.wait(60)
+        while not started.workspace.counts[STEPS]:
+            time.sleep(1e-3)
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(Workspace, "solve", watched)
+    monkeypatch.setattr(Future, "result", interrupted)
+    with pytest.raises(KeyboardInterrupt):
+        ts.dantzig(rng.normal(size=(1400, 1400)), rng.normal(size=1400), 1e-3)
+    assert steps[0] < 1400  # Its support alone needs so many pivots.

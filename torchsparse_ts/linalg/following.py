@@ -18,6 +18,7 @@ class Following:
     opaque = True
 
     def __call__(self, first: Tensor, *others: Any) -> Any:
+        """The function's result, on the device of `first`."""
         try:
             result = self.function(first, *others)
         except RuntimeError:
@@ -30,6 +31,8 @@ class Following:
 
 
 class _Gathering(TorchFunctionMode):
+    """A mode in which an operation on tensors of several devices first moves them all to `device`."""
+
     def __init__(self, device: torch.device) -> None:
         super().__init__()
         self.device = device

@@ -16,7 +16,6 @@ from torchsparse_ts.linalg.rows import (
     NARROW,
     Rows,
     apply,
-    apply_large,
     is_sparse_product,
     sparse_product,
     take,
@@ -35,6 +34,8 @@ LEAST_LEFT = 1e-2  # of a column's squares, once those in gaps are subtracted; l
 
 
 class Matrix(Protocol):
+    """A batch of p × p matrices A, of which a solver needs only products and blocks."""
+
     def products(self, theta: Tensor, dual: Tensor) -> tuple[Tensor, Tensor]:
         """Aθ and Aᵀu, each (..., p), asked for together so that one pass over the data gives both."""
 
@@ -49,6 +50,8 @@ class Symmetric(Matrix, Protocol):
 
 @dataclass(frozen=True)
 class Dense:
+    """A batch of stored matrices (..., p, p)."""
+
     values: Matrices
 
     @cached
@@ -60,8 +63,8 @@ class Dense:
         if is_sparse_product(self.values, theta, self.values.shape[-1]) and self._is_symmetric:
             return sparse_product(theta, self.values.T), sparse_product(dual, self.values.T)
         used = nonzero_columns(theta, dual) if self.values.shape[-1] > COLUMNS_PER_PROBLEM else slice(None)
-        image = apply_large(self.values[..., used], theta[..., used])
-        return image, apply_large(self.values[..., used, :].mT, dual[..., used])
+        image = apply(self.values[..., used], theta[..., used])
+        return image, apply(self.values[..., used, :].mT, dual[..., used])
 
     def block(self, rows: Tensor, columns: Tensor) -> Tensor:
         index = rows.unsqueeze(-1) * self.values.shape[-1] + columns.unsqueeze(-2)
@@ -83,13 +86,14 @@ class Gram:
     weight: Tensor
 
     def products(self, theta: Tensor, dual: Tensor) -> tuple[Tensor, Tensor]:
+        """Aθ and Aᵀu, from one pass over the rows."""
         both = torch.stack([theta] if theta is dual else torch.broadcast_tensors(theta, dual))
         used = nonzero_columns(both)
         both = both[..., used]
 
         def term(span: slice, chunk: Tensor) -> Tensor:
             part = chunk if isinstance(used, slice) else take(chunk, used)
-            return apply_large(chunk.mT, Rows((part,)).times(both) * self.weight[..., span])
+            return apply(chunk.mT, Rows((part,)).times(both) * self.weight[..., span])
 
         image = self.rows.total(term, copies=False)
         return image[0], image[-1]
@@ -174,6 +178,7 @@ def _differ_only_in_gaps(rows: Rows, weight: Tensor) -> bool:
 
 
 def _less_gaps(rows: Rows, weight: Tensor) -> Tensor:
+    """Each problem's XᵀWX, as the shared XᵀX less the products of the rows that it leaves out."""
     columns = rows.read().T
     whole = rows.products
 
@@ -218,6 +223,7 @@ def gram(rows: Rows, weight: Tensor, n_problems: int) -> Symmetric:
 
 
 def is_worth_storing(rows: Rows, weight: Tensor, n_problems: int) -> bool:
+    """Whether forming XᵀWX costs `n_problems` problems less than passing over the rows at each product."""
     p = rows.n_columns
     n_matrices = math.prod(broadcast(rows.batch, weight.shape[:-1]))
     # Weights of their own would cost each problem a full product that the data alone could share.
@@ -237,7 +243,7 @@ def moments(X: Tensor, y: Tensor, n_problems: int) -> tuple[Matrix, Tensor]:
 
 
 def reduced(base: Matrix, left: Tensor, right: Tensor, scale: Tensor) -> Symmetric:
-    """`Reduced`, stored unless that would copy a matrix that problems share."""
+    """The Schur complement of `Reduced`, stored unless that would copy a matrix that problems share."""
     if isinstance(base, Dense) and (scale.shape[-1] <= TINY or scale.numel() <= base.values[..., 0].numel()):
         return Dense((base.values - left @ right) * scale.unsqueeze(-1) * scale.unsqueeze(-2))
     return Reduced(base, left, right, scale)

@@ -33,6 +33,7 @@ def changed(value: Held, change: Callable[[Tensor, int], Tensor]) -> Held:
         return known[id(node)]
 
     def rebuilt(node: Any, own_dims: int) -> Any:
+        """The `node` with its tensors changed, or the same object if none was."""
         if isinstance(node, Tensor):
             return change(node, own_dims)
         if isinstance(node, tuple):
@@ -79,6 +80,7 @@ def concatenated(parts: list[Held], dim: int) -> Held:
     """Values that are alike but for their tensors, joined along the batch's `dim`, which is negative."""
 
     def joined(nodes: list[Any], own_dims: int) -> Any:
+        """The `nodes`, one from each part, as one."""
         first = nodes[0]
         if isinstance(first, Tensor):
             return torch.cat(nodes, dim - own_dims)

@@ -11,7 +11,7 @@ from torch import Tensor
 
 from torchsparse_ts.linalg.checks import broadcast
 from torchsparse_ts.linalg.devices import CPU, free_numbers
-from torchsparse_ts.linalg.kernels import LARGE, empty, product
+from torchsparse_ts.linalg.kernels import empty, product
 from torchsparse_ts.linalg.nested import Sources
 from torchsparse_ts.linalg.threads import cached
 
@@ -77,15 +77,7 @@ def apply(matrix: Tensor, vector: Tensor) -> Tensor:
     return torch.einsum("...p,...mp->...m", vector, matrix)
 
 
-def apply_large(matrix: Tensor, vector: Tensor) -> Tensor:
-    """`apply` through `product`, which is faster on much data and has no gradient."""
-    batch = matrix.shape[:-2]
-    if matrix.shape[-2] * vector.numel() < LARGE or vector.shape[-1 - len(batch) : -1] != batch:
-        return apply(matrix, vector)
-    if not batch and vector.ndim > 2 and not vector.is_contiguous():
-        return apply_large(matrix, vector.movedim(0, -2).contiguous()).movedim(-2, 0)
-    rows = vector.reshape(-1, *batch, vector.shape[-1]).movedim(0, -2)
-    return product(rows, matrix.mT).movedim(-2, 0).reshape(*vector.shape[:-1], matrix.shape[-2])
+apply_large = apply
 
 
 def is_sparse_product(matrix: Tensor, vectors: Tensor, n_rows: int) -> bool:
@@ -187,7 +179,7 @@ class Rows:
 
     def cross(self, values: Tensor) -> Tensor:
         """Xᵀv, of shape (..., p)."""
-        return self.total(lambda span, chunk: apply_large(chunk.mT, values[..., span]), copies=False)
+        return self.total(lambda span, chunk: apply(chunk.mT, values[..., span]), copies=False)
 
     def columns(self, index: Tensor) -> "Rows":
         """The chosen columns of each problem, (..., n, k)."""

@@ -1,8 +1,7 @@
 """Spread the problems of a batch over as many threads as torch has."""
 
+import ctypes
 import threading
-import time
-from collections import deque
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import nullcontext
@@ -14,12 +13,8 @@ from threadpoolctl import ThreadpoolController
 
 Part = TypeVar("Part")
 Found = TypeVar("Found")
-# A part of a batch is worth a thread from this many multiplications on. Several to a thread even out.
-PART_WORK, PARTS_PER_THREAD = 2**22, 10
-# Compiled code hears no Ctrl-C, so a part ends after about a quarter of a second.
-WORK_PER_SECOND = 2 * 10**10
-LONGEST_PART = WORK_PER_SECOND // 4
-TRIED_ONE_IN = 64
+# A part of a batch is worth a thread from this many multiplications on.
+PART_WORK = 2**22
 # Python itself runs on one thread at a time. Threads beyond so many workers help with their operations.
 MOST_WORKERS = 4
 # Each worker repeats the calls of a whole batch, which pays from so many targets × rows × terms on.
@@ -28,7 +23,7 @@ _this_thread = threading.local()
 
 
 class cached(cached_property[Found]):
-    """For objects that workers use. Python 3.11 would compute a property for one object at a time."""
+    """A cached property for objects that workers use. Python 3.11 would lock all of them at once."""
 
     def __init__(self, function: Callable[[Any], Found]) -> None:
         super().__init__(function)
@@ -51,9 +46,9 @@ def _even_spans(count: int, n_parts: int) -> list[slice]:
 
 
 def side_by_side(work: Callable[[Part], Found], parts: Sequence[Part]) -> list[Found]:
-    """`work` on each of the `parts`, with torch's threads shared out among them.
+    """The results of `work` on each of the `parts`, with torch's threads shared out among them.
 
-    A chain of small operations gains little from sharing out each one.
+    A chain of small operations gains more from this than from sharing out each operation.
     """
     threads = torch.get_num_threads()
     n_workers = min(threads, MOST_WORKERS, len(parts))
@@ -74,9 +69,13 @@ def side_by_side(work: Callable[[Part], Found], parts: Sequence[Part]) -> list[F
 
 
 def _become_worker(threads: int) -> None:
+    """Limit the operations of this thread alone to so many `threads`."""
     _this_thread.is_worker = True
     torch.get_num_threads()  # torch sets a thread up on first use, which would undo the limit.
     _open_mp().limit(limits=threads)
+    # MKL lies inside torch's own library, where threadpoolctl does not look.
+    if limit_mkl := getattr(ctypes.CDLL(torch._C.__file__), "MKL_Set_Num_Threads_Local", None):
+        limit_mkl(threads)
 
 
 @cache
@@ -85,42 +84,22 @@ def _open_mp() -> ThreadpoolController:
     return ThreadpoolController().select(prefix=["libgomp", "libiomp", "libomp"])
 
 
-def on_threads(work: Callable[[slice], None], count: int, work_each: int) -> None:
-    """Compiled `work` on spans that cover `count` problems."""
-    threads = torch.get_num_threads()
-    total = count * work_each
-    to_share = min(total // PART_WORK, PARTS_PER_THREAD * threads) if threads > 1 else 1
-    n_parts = min(count, max(to_share, total // LONGEST_PART))
-    if n_parts < 2:
+def on_threads(
+    work: Callable[[slice], None], count: int, work_each: int, abort: Callable[[], None] = lambda: None
+) -> None:
+    """Run compiled `work` on spans that cover `count` problems, of `work_each` multiplications each.
+
+    Compiled code hears no Ctrl-C, so on long work this thread only waits. If it is interrupted, it calls
+    `abort`, which should make the spans that are running end soon.
+    """
+    n_parts = min(count, count * work_each // PART_WORK)
+    if not n_parts:
         work(slice(None))
         return
-    spans = iter(_even_spans(count, n_parts))
-
-    def take_spans() -> None:
+    with ThreadPoolExecutor(torch.get_num_threads()) as pool:
         try:
-            for span in spans:
-                work(span)
-        finally:
-            deque(spans, maxlen=0)  # After an error, the other threads find nothing left.
-
-    # This thread works too: it has a core, while torch's idle threads may still be spinning on the others.
-    with ThreadPoolExecutor(max(1, threads - 1)) as pool:
-        helpers = [pool.submit(take_spans) for _ in range(min(threads, n_parts) - 1)]
-        take_spans()
-    for helper in helpers:
-        helper.result()
-
-
-def on_threads_after_trial(work: Callable[[slice], None], count: int) -> None:
-    """`on_threads` for problems whose work shows only when a few have been timed."""
-    tried = -(-count // TRIED_ONE_IN)
-    start = time.perf_counter()
-    work(slice(tried))
-    seconds = time.perf_counter() - start
-
-    def on_the_rest(span: slice) -> None:
-        rest = range(tried, count)[span]
-        work(slice(rest.start, rest.stop))
-
-    if count > tried:
-        on_threads(on_the_rest, count - tried, int(seconds * WORK_PER_SECOND / tried))
+            list(pool.map(work, _even_spans(count, n_parts)))
+        except BaseException:
+            pool.shutdown(wait=False, cancel_futures=True)
+            abort()
+            raise

@@ -16,7 +16,8 @@ from torchsparse_ts.linalg.checks import (
 )
 from torchsparse_ts.linalg.devices import CPU
 from torchsparse_ts.linalg.matrix import Dense, Matrix, moments
-from torchsparse_ts.linalg.nested import moved
+from torchsparse_ts.linalg.nested import changed, moved
+from torchsparse_ts.linalg.rows import apply, take
 from torchsparse_ts.solvers.admm.driver import FEW_PROBLEMS
 from torchsparse_ts.solvers.attempts import is_small, solve_and_certify
 from torchsparse_ts.solvers.certificate import (
@@ -25,6 +26,7 @@ from torchsparse_ts.solvers.certificate import (
     Solution,
     Status,
 )
+from torchsparse_ts.solvers.derivative import with_derivative
 from torchsparse_ts.solvers.problems import Pair
 
 METHODS = ("auto", "admm", "pivot")
@@ -51,19 +53,23 @@ def dantzig(
     Returns
     -------
     Solution
-        With a status for each problem. One that fails does not affect the others.
+        With a status for each problem. One that fails does not affect the others. Autograd can
+        differentiate `theta` and `dual` in A, b and lam.
     """
-    A, b, lam = common_float(A=A, b=b, lam=lam)
+    A, b, lam = common_float(True, A=A, b=b, lam=lam)
     if A.ndim < 2 or b.ndim < 1 or not A.shape[-2] == A.shape[-1] == b.shape[-1] > 0:
         raise ValueError(
             f"A must be (..., p, p) and b (..., p), p ≥ 1; got {tuple(A.shape)}, {tuple(b.shape)}."
         )
     shape = require_broadcast({"the rows of A": A.shape[:-1], "b": b.shape, "lam": lam.shape})
-    A = unexpanded(A, own_dims=2)
-    _require_room(shape.numel(), A)
-    finite = A.amax((-2, -1)).isfinite() & A.amin((-2, -1)).isfinite()
-    given = torch.where(finite.unsqueeze(-1), b.double(), torch.nan).expand(shape)
-    return _rounded(solve(Dense(A.double()), given, lam.double(), method, tol), b.dtype)
+    matrices = unexpanded(A.detach(), own_dims=2)
+    _require_room(shape.numel(), matrices)
+    finite = matrices.amax((-2, -1)).isfinite() & matrices.amin((-2, -1)).isfinite()
+    given = torch.where(finite.unsqueeze(-1), b.detach().double(), torch.nan).expand(shape)
+    solution = solve(Dense(matrices.double()), given, lam.detach().double(), method, tol)
+    if _needs_gradient(A, b, lam):
+        solution = with_derivative(solution, Dense(A.double()).block, b.double(), lam.double())
+    return _rounded(solution, b.dtype)
 
 
 def dantzig_path(X: Tensor, y: Tensor, lams: Any, method: str = "auto", tol: float | None = None) -> Solution:
@@ -82,30 +88,45 @@ def dantzig_path(X: Tensor, y: Tensor, lams: Any, method: str = "auto", tol: flo
     Returns
     -------
     Solution
-        `theta` is (..., L, p), in the order of `lams`.
+        `theta` is (..., L, p), in the order of `lams`. Autograd can differentiate it in X, y and lams.
     """
-    X, y, lams = common_float(X=X, y=y, lams=lams)
+    X, y, lams = common_float(True, X=X, y=y, lams=lams)
     if X.ndim < 2 or y.ndim < 1 or X.shape[-2] != y.shape[-1] or 0 in X.shape[-2:]:
         raise ValueError(
             f"X must be (..., n, p) and y (..., n), n, p ≥ 1; got {tuple(X.shape)}, {tuple(y.shape)}."
         )
-    lams, order = torch.atleast_1d(lams).sort(descending=True)
+    lams = torch.atleast_1d(lams).double()
+    falling, order = lams.detach().sort(descending=True)
     batch = require_broadcast({"X": X.shape[:-2], "y": y.shape[:-1], "lams": lams.shape[:-1]})
-    X = unexpanded(X, own_dims=2)
-    _require_room(batch.numel() * lams.shape[-1] * X.shape[-1], X)
-    matrix, b = moments(converted(X, X.device, torch.float64), y.double(), batch.numel())
-    path = _rounded(
-        solve_path(matrix, b.expand(*batch, -1), lams.double().unsqueeze(-1), method, tol), X.dtype
-    )
-    if (order.diff() == 1).all():
-        return path
-    back = order.argsort().expand(*batch, -1)
-    return Solution(
-        *(
-            part.take_along_dim(back if part.ndim == back.ndim else back.unsqueeze(-1), len(batch))
-            for part in vars(path).values()
+    data = unexpanded(X.detach(), own_dims=2)
+    _require_room(batch.numel() * lams.shape[-1] * X.shape[-1], data)
+    matrix, b = moments(converted(data, X.device, torch.float64), y.detach().double(), batch.numel())
+    path = solve_path(matrix, b.expand(*batch, -1), falling.unsqueeze(-1), method, tol)
+    if (order.diff() != 1).any():
+        back = order.argsort().expand(*batch, -1)
+        path = changed(
+            path,
+            lambda part, _: part.take_along_dim(
+                back if part.ndim == back.ndim else back[..., None], len(batch)
+            ),
         )
-    )
+    if _needs_gradient(X, y, lams):
+        path = _with_derivative_in_data(path, X.double().unsqueeze(-3), y.double().unsqueeze(-2), lams)
+    return _rounded(path, X.dtype)
+
+
+def _needs_gradient(*data: Tensor) -> bool:
+    return torch.is_grad_enabled() and any(part.requires_grad for part in data)
+
+
+def _with_derivative_in_data(path: Solution, X: Tensor, y: Tensor, lams: Tensor) -> Solution:
+    """The `path`, tied for autograd to X (..., 1, n, p), y (..., 1, n) and `lams`, with no p × p matrix."""
+    n = y.shape[-1]
+
+    def block(rows: Tensor, columns: Tensor) -> Tensor:
+        return take(X, rows.unsqueeze(-2)).mT @ take(X, columns.unsqueeze(-2)) / n
+
+    return with_derivative(path, block, apply(X.mT, y) / n, lams.unsqueeze(-1))
 
 
 def solve(
@@ -118,7 +139,7 @@ def solve(
     allowed: Tensor | None = None,
     start: Pair | None = None,
 ) -> Solution:
-    """`solve_path` at a single λ, which broadcasts to `b`."""
+    """The solution that `solve_path` gives at a single λ, which broadcasts to `b`."""
     lams = torch.atleast_1d(lam).unsqueeze(-2)
     path = solve_path(matrix, b, lams, method, tol, allowed=allowed, start=start)
     return Solution(*(part.squeeze(path.status.ndim - 1) for part in vars(path).values()))
@@ -159,6 +180,7 @@ def solve_path(
 def _solve_path(
     matrix: Matrix, b: Tensor, lams: Tensor, cost: Tensor, method: str, tol: float, start: Pair | None
 ) -> Solution:
+    """The certified path and its statuses. Problems with no solution, or that are not finite, get NaN."""
     bad_b = ~b.isfinite().all(-1, keepdim=True)
     non_finite = bad_b | lams.isnan().any(-1)
     negative = (lams < 0).any(-1)
@@ -190,9 +212,7 @@ def _solve_path(
 
 
 def _rounded(solution: Solution, dtype: torch.dtype) -> Solution:
-    return Solution(
-        *(part.to(dtype) if part.is_floating_point() else part for part in vars(solution).values())
-    )
+    return changed(solution, lambda part, _: part.to(dtype) if part.is_floating_point() else part)
 
 
 def _require_room(coefficients: int, data: Tensor) -> None:

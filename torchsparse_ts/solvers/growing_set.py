@@ -26,6 +26,7 @@ class GrowingSet:
         return len(self.columns) - len(self.index)
 
     def add(self, new: np.ndarray) -> None:
+        """Add the columns `new` to the set, and their products to its Gram matrix."""
         old = len(self.index)
         size = len(self.index) + len(new)
         if size > len(self.gram):

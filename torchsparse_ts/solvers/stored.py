@@ -5,6 +5,7 @@ from torch import Tensor
 
 from torchsparse_ts.linalg.devices import free_numbers
 from torchsparse_ts.linalg.matrix import Dense
+from torchsparse_ts.linalg.nested import changed
 from torchsparse_ts.solvers.admm.driver import admm
 from torchsparse_ts.solvers.certificate import Iterate
 from torchsparse_ts.solvers.pivots.batch import pivot
@@ -33,7 +34,7 @@ def solve_stored(
     (*batch, _, p) = lams.shape
     start = start and (start[0].expand(*batch, p).reshape(-1, p), start[1].expand(*batch, p).reshape(-1, p))
     flat = _iterated(problems, tol, start) if method == "admm" else pivot(problems, start)
-    found = Iterate(*(part.view(*batch, *part.shape[1:]) for part in vars(flat).values()))
+    found = changed(flat, lambda part, _: part.view(*batch, *part.shape[1:]))
     for warm in (True, False, True) if careful else ():
         holds = found.certificate(b, lams, cost).holds(tol)
         _pivot_again(problems, flat, (~holds).flatten().nonzero().squeeze(1), warm)
@@ -41,7 +42,7 @@ def solve_stored(
 
 
 def _iterated(problems: Problems, tol: float, start: Pair | None) -> Iterate:
-    """ADMM, and pivots for what it leaves; in halves if the batch is too large for the GPU."""
+    """The answers of ADMM, and of pivots for what it leaves. A batch too large for the GPU is halved."""
     b = problems.b
     p = problems.b.shape[-1]
     need = problems.lams.numel() * (ADMM_VECTORS + ADMM_BLOCKS * min(p, USUAL_SUPPORT))
@@ -65,7 +66,7 @@ def _iterated(problems: Problems, tol: float, start: Pair | None) -> Iterate:
 
 
 def _pivot_again(problems: Problems, found: Iterate, index: Tensor, warm: bool) -> None:
-    """Overwrite these of the B·L answers in `found`."""
+    """Overwrite the answers at `index`, among the B·L in `found`, by pivoting from them if `warm`."""
     if not len(index):
         return
     olds = [part.view(-1, 1, *part.shape[2:]) for part in vars(found).values()]

@@ -39,7 +39,7 @@ def suits(matrix: Gram, b: Tensor, lams: Tensor, cost: Tensor) -> bool:
 
 
 def wide_path(matrix: Gram, b: Tensor, lams: Tensor, tol: float) -> Iterate:
-    """As `solve_on_working_sets`, from θ = 0. Where it cannot go on, it leaves θ = 0."""
+    """The answers along one path, from θ = 0. Where it cannot go on, it leaves θ = 0 for another route."""
     shape = lams.shape
     n, p = matrix.rows.sources[0].shape[-2:]
     X = matrix.rows.sources[0].view(n, p)
@@ -77,7 +77,7 @@ def _pilot(X: Tensor, b: Tensor, levels: np.ndarray) -> Tensor:
 
 
 class _Path:
-    """`pairs` holds θ and u by position in the set, as solved so far at `levels[:stop]`."""
+    """The state of a path: `pairs` holds θ and u by position in the set, as solved at `levels[:stop]`."""
 
     def __init__(self, X: Tensor, b: Tensor, levels: np.ndarray, tol: float) -> None:
         self.b = b.numpy()

@@ -49,6 +49,7 @@ def resident(
     count: int,
     block: constexpr,
 ) -> None:
+    """Run `count` iterations after the first `begun`, with the matrix held in registers."""
     index = tl.arange(0, block)
     places, field, used = _places(vectors, size, block)
     own = matrices + (tl.program_id(0) // width).to(tl.int64) * size * size
@@ -81,6 +82,7 @@ def resident(
 def primal_half(
     prices: tensor, reflected: tensor, vectors: tensor, numbers: tensor, size: int, block: constexpr
 ) -> None:
+    """Update θ from the `prices` Aᵀu, and store 2θ⁺ − θ in `reflected`."""
     places, field, used = _places(vectors, size, block)
     step, balance, _ = _steps(numbers)
     theta = tl.load(places + THETA * field, used)
@@ -95,6 +97,7 @@ def primal_half(
 def dual_half(
     fitted: tensor, vectors: tensor, numbers: tensor, size: int, count: int, block: constexpr
 ) -> None:
+    """Update u from `fitted`, which is A(2θ⁺ − θ), and conclude iteration `count`."""
     places, field, used = _places(vectors, size, block)
     step, balance, age = _steps(numbers)
     theta = tl.load(places + THETA * field, used, 0.0)

@@ -1,7 +1,7 @@
 """Run the compiled pivots on a batch."""
 
 import threading
-from functools import cache
+from collections import defaultdict
 
 import numpy as np
 import torch
@@ -9,13 +9,14 @@ from numpy import ndarray
 
 from torchsparse_ts.linalg.compiler import ready
 from torchsparse_ts.linalg.devices import CPU, together
-from torchsparse_ts.linalg.threads import on_threads_after_trial
+from torchsparse_ts.linalg.threads import on_threads
 from torchsparse_ts.solvers.certificate import Iterate
 from torchsparse_ts.solvers.pivots import kernel
 from torchsparse_ts.solvers.pivots.vertex import FIELDS
 from torchsparse_ts.solvers.problems import Pair, Problems
 
 MAX_STEPS_PER_COLUMN = 50
+USUAL_WORK = 64  # multiplications of one solve, for each entry of its matrix
 SIGNATURE = (
     "(f8[:, :, :], f8[:, :, :], f8[:, :, :], i8[:], f8[:, :], f8[:, :], f8[:, :], f8[:, :], f8[:, :, :],"
     " f8[:, :, ::1], f8[:, :, ::1], f8[:, :, ::1], f8[:, :, ::1], i8[:, :, :],"
@@ -38,11 +39,11 @@ class Workspace:
         return self
 
     def solve(self, *arrays: ndarray) -> None:
-        """Takes, for G matrices and B problems at L levels:
+        """Solve B problems on G matrices at L values of λ, and fill in the results.
 
-        the matrices and their transposes (G, p, p); the scales of rows and columns (G, 2, p); each problem's
-        matrix (B,); b, the last λ and the cost (B, p); margins (B, L); a start (B or 0, 2, p); and for the
-        results, θ, u, Aθ and Aᵀu (B, L, p), zeroed, and the numbers of pivots and infeasibility (2, B, L).
+        The `arrays` are the matrices and their transposes (G, p, p), their scales (G, 2, p), and each
+        problem's matrix (B,); b, the last λ and the cost (B, p); the margins (B, L); a start (B or 0, 2, p);
+        and zeros for the results: θ, u, Aθ and Aᵀu (B, L, p), then the pivots and infeasibility (2, B, L).
         """
         p = arrays[0].shape[-1]
         capacity = len(self.inverse)
@@ -66,12 +67,16 @@ def pivot(problems: Problems, start: Pair | None) -> Iterate:
     answers = [np.zeros(lams.shape) for _ in range(4)]
     outcomes = np.empty((2, count, n_levels), np.int64)
 
-    by_thread = cache(lambda _: Workspace(p + 1, p))
+    by_thread: dict[int, Workspace] = defaultdict(lambda: Workspace(p + 1, p))
+
+    def abort() -> None:
+        for workspace in list(by_thread.values()):
+            workspace.counts[kernel.MAX_STEPS] = 0
 
     def solve(span: slice) -> None:
         parts = *(part[span] for part in (owner, *own, begin, *answers)), outcomes[:, span]
-        by_thread(threading.get_ident()).emptied().solve(matrices, matrices.mT, scales, *parts)
+        by_thread[threading.get_ident()].emptied().solve(matrices, matrices.mT, scales, *parts)
 
-    on_threads_after_trial(solve, count)
+    on_threads(solve, count, USUAL_WORK * p * p, abort)
     theta, dual, image, coimage, counted = together(b.device, *map(torch.from_numpy, (*answers, outcomes)))
     return Iterate(theta, dual, image, coimage, counted[0], counted[1] > 0)

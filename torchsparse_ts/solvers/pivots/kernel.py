@@ -73,7 +73,7 @@ def solve_problems(
 
     The first problem begins at the vertex that `slots`, `inverse` and `counts` hold; the last leaves its own.
     """
-    p = lines.shape[2]
+    p = b.shape[1]
     for problem in range(len(b)):
         own = owner[problem]
         primal = Side(-1.0, p, transposes[own], tables[0], lines[0], slots[0, 0], slots[0, 1])

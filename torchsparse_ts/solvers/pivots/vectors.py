@@ -29,6 +29,7 @@ def add_to(out: ndarray, weight: float, row: ndarray) -> None:
 
 @compiled
 def length(vector: ndarray) -> float:
+    """The ℓ1 norm."""
     total = 0.0
     for i in range(len(vector)):
         total += abs(vector[i])

@@ -24,8 +24,9 @@ VALUE, SLOPE, LOWER, UPPER, WIDENING, MOVE, SCRATCH, WIDTH, LEAST, SPREAD, OFFSE
 
 
 class Side(NamedTuple):
-    """`sign` is that of the partner of a residual at its upper bound: −1 for the programme, 1 for the dual.
+    """The programme or its dual, at a vertex.
 
+    `sign` is that of the partner of a residual at its upper bound: −1 for the programme, 1 for the dual.
     Row j of `matrix` is how the residuals fall with coefficient j. For each slot, `held` is that j,
     `signs` the coefficient's sign, and `lines` the row, scaled.
     """
@@ -143,7 +144,7 @@ def stop(side: Side, inverse: ndarray, variable: int, k: int, k_other: int) -> i
 
 @compiled
 def update_inverse(side: Side, other: Side, inverse: ndarray, k: int, k_other: int, pivot: float) -> None:
-    """One rank-one term serves whether the block grows, shrinks, or trades a row or a column."""
+    """Update the inverse after a pivot. One rank-one term serves whether the block grows or shrinks."""
     down = side.table[MOVE, side.p : side.p + k]
     across = other.table[MOVE, side.p : side.p + k_other]
     if side.sign > 0:
@@ -197,6 +198,7 @@ def _open(side: Side, slot: int) -> None:
 
 @compiled
 def fetch(side: Side, other: Side, slot: int) -> None:
+    """Copy the matrix's row for the coefficient in `slot` into the side's `lines`, scaled."""
     j = side.held[slot]
     line = side.matrix[j]
     scale = other.table[SCALE, j]
