@@ -6,7 +6,8 @@ import statsmodels.api as sm
 import torch
 from scipy.signal import lfilter
 
-from torchsparse_ts.links.group_tests import Controlled, Groups
+from torchsparse_ts.estimation.linearised import Linearised
+from torchsparse_ts.links.group_tests import Groups, group_tests
 
 
 def over_all_shifts(group, controls, y):
@@ -25,8 +26,12 @@ def test_a_selected_group_gets_the_least_of_three(seed):
     fits = [sm.OLS(y, X).fit(cov_type=kind) for kind in ("HC3", "nonrobust")]
     three = [*(fit.f_test(np.eye(5)[3:]).fvalue for fit in fits), over_all_shifts(X[:, 3:], X[:, :3], y)]
     columns = torch.from_numpy(X.T)
-    regression = Controlled(torch.from_numpy(y)[None], columns[None], torch.ones(1, 225).double())
-    found = regression.tests(Groups(columns, torch.tensor([[[3, 4, -1]]])), torch.arange(5)[None])[0]
+    regression = Linearised.of(
+        columns[None], torch.from_numpy(y)[None], torch.ones(1, 225).double()
+    ).regress()
+    found = group_tests(
+        regression, Groups(columns[None], torch.tensor([[[3, 4, -1]]])), torch.arange(5)[None]
+    )[0]
     np.testing.assert_allclose(found[0], [min(three), 2, 220], rtol=1e-6)
 
 
@@ -34,9 +39,11 @@ def test_a_group_outside_the_controls_is_no_more_significant_than_least_squares_
     X, y = np.c_[np.ones(300), rng.normal(size=(300, 3))], rng.normal(size=300)
     y += 0.2 * X[:, 2]
     columns = torch.from_numpy(np.c_[X, X[:, 1]].T)
-    regression = Controlled(torch.from_numpy(y)[None], columns[None, :2], torch.ones(1, 300).double())
-    groups = Groups(columns, torch.tensor([[[2, 3], [4, -1]]]))
-    found = regression.tests(groups, torch.tensor([[0, 1, -1, -1, -1]]))[0]
+    regression = Linearised.of(
+        columns[None, :2], torch.from_numpy(y)[None], torch.ones(1, 300).double()
+    ).regress()
+    groups = Groups(columns[None], torch.tensor([[[2, 3], [4, -1]]]))
+    found = group_tests(regression, groups, torch.tensor([[0, 1, -1, -1, -1]]))[0]
     classical = sm.OLS(y, X).fit().f_test(np.eye(4)[2:]).fvalue
     assert 0 < found[0, 0] <= classical * (1 + 1e-6)
     assert found[0, 0] <= over_all_shifts(X[:, 2:], X[:, :2], y) * (1 + 1e-6)

@@ -4,16 +4,13 @@ import numpy as np
 import pandas as pd
 import pytest
 import statsmodels.api as sm
-import torch
 from scipy import stats
 from scipy.signal import lfilter
 
 import torchsparse_ts as ts
-from experiments import designs
 from experiments.two_step import granger
 from tests.estimators import COUNTS, fitted
 from torchsparse_ts.estimation import design_fit as fit_module
-from torchsparse_ts.estimation.infer import double_selection
 from torchsparse_ts.report.edges import discoveries
 
 
@@ -106,24 +103,6 @@ def test_a_table_is_computed_once(monkeypatch):
     assert first[0].equals(model.edges())
     assert first[1].equals(model.granger())
     assert len(model.summary(alpha=0.1).table) == len(first[0]) + 2
-
-
-@pytest.mark.parametrize("seed", range(4))
-@pytest.mark.parametrize(
-    "model",
-    [ts.Autoregression(3, deterministic=4), ts.INAR(2, keep="own"), ts.Autoregression(1, "exponential")],
-)
-def test_the_compiled_refits_equal_those_in_torch(model, seed, monkeypatch):
-    generator = torch.Generator().manual_seed(seed)
-    counts = ts.simulate.inar(
-        designs.network(8, generator)[None] * 0.9, 0.3, 150 + seed, generator=generator
-    ).numpy()
-    counts[:, 6], counts[:, 7], counts[40, 0] = counts[:, 5], np.arange(len(counts)) == 70, np.nan
-    monkeypatch.setattr(fit_module, "share_of_all_columns", lambda *_: torch.zeros(1))
-    compiled = model.fit(counts).conf_int(), model.granger()
-    monkeypatch.setattr(double_selection.Local, "suits_compiled", False)
-    for found, expected in zip(compiled, (model.fit(counts).conf_int(), model.granger()), strict=True):
-        pd.testing.assert_frame_equal(found, expected, rtol=1e-5, atol=1e-7)
 
 
 def test_own_lags_are_not_lost_to_stand_ins(generator):

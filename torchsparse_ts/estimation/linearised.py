@@ -1,4 +1,8 @@
-"""A score near one θ as a weighted linear regression, and that regression's fit on a support."""
+"""Weighted least squares for a batch of problems, with or without instruments.
+
+Near one θ, the score of any model is that of a weighted linear regression: `Linearised`. Its fit on some of
+the columns is a `Regression`, on which refits, tables, tests of links and tests of the background all rest.
+"""
 
 from dataclasses import dataclass, replace
 
@@ -6,11 +10,10 @@ import torch
 from torch import Tensor
 
 from torchsparse_ts.linalg.checks import broadcast
-from torchsparse_ts.linalg.dots import can_dot, dots
+from torchsparse_ts.linalg.kernels import product
 from torchsparse_ts.linalg.lu import inverse_of
 from torchsparse_ts.linalg.matrix import Dense, is_worth_storing, padded, weighted_gram, weighted_product
 from torchsparse_ts.linalg.nested import Matrices
-from torchsparse_ts.linalg.picked import can_pick, picked_products, whitened
 from torchsparse_ts.linalg.rows import Rows, apply, place, take
 from torchsparse_ts.linalg.small import lower_inverse
 from torchsparse_ts.linalg.threads import cached
@@ -23,6 +26,7 @@ RIDGE = 1e-13  # lets the Cholesky factor that finds such columns pass over them
 ROUNDING, RESOLUTION = 1e-11, 4e-15
 # Moments give a fit's mean square as a difference, which is trusted down to this share of the response's.
 CANCELLED = 1e-9
+FULL_LEVERAGE = 1 - 1e-8  # A row with this leverage is fitted exactly, and so shows no noise.
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,7 +39,7 @@ class Moments:
 
 
 class WeightedRows:
-    """A row stands for `frequency` observations, each of which has the weight `precision`."""
+    """Rows that each stand for `frequency` observations, each of which has the weight `precision`."""
 
     frequency: Tensor
     precision: Tensor
@@ -65,6 +69,12 @@ class Linearised(WeightedRows):
     resolution: Tensor | None = None  # see `Design`
     moments: Moments | None = None
 
+    @classmethod
+    def of(cls, columns: Tensor, response: Tensor, weight: Tensor) -> "Linearised":
+        """The regression of `response` (..., n) on `columns` (..., p, n). A row of `weight` 0 is left out."""
+        used = weight > 0
+        return cls(Rows((columns.mT,)), response, used.to(response.dtype), weight.where(used, 1.0))
+
     @cached
     def rounding(self) -> Tensor:
         """The least mean square that a residual is taken to have."""
@@ -80,7 +90,7 @@ class Linearised(WeightedRows):
         return (residual.square() + self.resolution).sqrt().copysign(residual)
 
     def summarised(self) -> "Linearised":
-        """With its `moments`, if they are worth storing."""
+        """The same regression with its `moments`, if they are worth storing."""
         n_problems = broadcast(self.slopes.batch, self.weight.shape[:-1], self.response.shape[:-1]).numel()
         if self.instruments is not None or not is_worth_storing(self.slopes, self.weight, n_problems):
             return self
@@ -88,69 +98,40 @@ class Linearised(WeightedRows):
         moments = Moments(weighted_gram(self.slopes, self.weight), cross, self.mean_square(self.response))
         return replace(self, moments=moments)
 
-    def regress(self, rank: Tensor, within: "Regression | None" = None) -> "Regression":
-        """Fit on the columns whose `rank` (..., p) is positive, or true.
+    def regress(self, rank: Tensor | None = None, within: "Regression | None" = None) -> "Regression":
+        """The fit on the columns whose `rank` (..., p) is positive or true; by default on all, in order.
 
         Of dependent columns, those stay that come first `by_priority`. A fit `within` whose support they lie
         lends its columns, products and coefficients.
         """
+        if rank is None:
+            index = torch.arange(self.slopes.n_columns, device=self.response.device)
+            return self._fitted(index, index >= 0, self.slopes, self.instruments)
         # On a GPU, spare slots cost less than asking how many are needed.
         width = within.index.shape[-1] if within and not rank.is_cpu else int(rank.count_nonzero(-1).max())
         index, used = by_priority(rank, max(1, width))
-        within = within if self.instruments is None else None
-        columns = self.slopes.columns(index)
-        instruments = None
-        if within:
-            slots = within.slots_of(index)
-            gram = Dense(within.gram).block(slots, slots)
-            if not self.slopes.is_stored:
-                columns = within.slopes.columns(slots)
-        elif self.moments:
+        if within and not self.instruments:
+            return within.narrowed(index, used)
+        instruments = self.instruments and self.instruments.columns(index).stored_if_small()
+        return self._fitted(index, used, self.slopes.columns(index), instruments)
+
+    def _fitted(self, index: Tensor, used: Tensor, columns: Rows, instruments: Rows | None) -> "Regression":
+        """The fit on the `used` ones of the `columns`, which are those at `index`."""
+        if self.moments:
             gram = Dense(self.moments.gram).block(index, index)
-        elif self._is_in_place(index):
-            gram = weighted_gram(self.slopes, self.weight, index)
+            cross = take(self.moments.cross, index)
         else:
             columns = columns.stored_if_small()
-            if self.instruments is not None:
-                instruments = self.instruments.columns(index).stored_if_small()
             gram = weighted_gram(instruments or columns, self.weight)
-
-        matrix = gram if instruments is None else weighted_product(instruments, self.weight, columns)
-        inverse, used = inverted(matrix, gram, used)
-
-        if within:
-            # The columns that stay take over what the others explained, which needs no pass over the data.
-            staying = take(within.coef, slots) * used
-            lost = within.coef.expand(*staying.shape[:-1], -1).scatter_add(
-                -1, slots.expand_as(staying), -staying
-            )
-            coef = staying + apply(inverse, take(apply(within.gram, lost), slots))
-        elif self.moments:
-            coef = apply(inverse, take(self.moments.cross, index))
-        else:
-            coef = apply(inverse, self._cross(index, instruments or columns, self.response))
-        fit = Regression(self, index, used, columns, instruments, gram, inverse, coef)
-        if within or fit.mean_square_from_moments is not None:
+            cross = (instruments or columns).cross(self.weight * self.response)
+        jacobian = weighted_product(instruments, self.weight, columns) if instruments else gram
+        inverse, used = inverted(jacobian, gram, used)
+        fit = Regression(self, index, used, columns, instruments, gram, inverse, apply(inverse, cross))
+        if fit.mean_square_from_moments is not None:
             return fit
         # One refinement wins back the digits that the normal equations lose.
-        return replace(
-            fit, coef=coef + apply(inverse, self._cross(index, instruments or columns, fit.residual))
-        )
-
-    def _is_in_place(self, index: Tensor) -> bool:
-        """Whether compiled code can read the columns at `index` with no copy of them."""
-        matrix = self.slopes.sources[0]
-        return (
-            self.instruments is None
-            and can_pick(self.slopes, index)
-            and can_dot(matrix, matrix, index.shape[-1])
-        )
-
-    def _cross(self, index: Tensor, instruments: Rows, values: Tensor) -> Tensor:
-        """ZᵀWv, where the `instruments` Z are those of the terms at `index`."""
-        if self._is_in_place(index):
-            return dots(self.slopes.read(), self.weight, values.contiguous().unsqueeze(-2).mT, index)[..., 0]
-        return instruments.cross(self.weight * values)
+        step = apply(inverse, fit.instruments.cross(self.weight * fit.residual))
+        return replace(fit, columns=fit.slopes, coef=fit.coef + step)
 
 
 @dataclass(frozen=True, eq=False)
@@ -191,33 +172,51 @@ class Regression:
 
     @cached
     def residual(self) -> Tensor:
-        return self.model.response - self.combined(self.coef.unsqueeze(-2)).squeeze(-2)
+        return self.model.response - self.slopes.times(self.coef)
 
-    @property
-    def reads_in_place(self) -> bool:
-        """Whether its columns are best read from the model's matrix, with no copy."""
-        return self.instrument_columns is None and can_pick(self.model.slopes, self.index)
-
-    def combined(self, maps: Tensor) -> Tensor:
-        """(..., m, n): the combinations `maps` (..., m, k) of its columns."""
-        if self.reads_in_place:
-            return picked_products(self.model.slopes.read(), self.index, maps)
-        return self.slopes.rowwise(lambda _, chunk: maps @ chunk.mT)
-
-    def basis(self) -> Tensor:
-        """(..., k, n): the combinations of its columns that `whitening` gives."""
-        if self.reads_in_place:
-            start = self.index.new_zeros(1)
-            return whitened(
-                self.model.slopes.read(), self.index, self.whitening, start, self.index.shape[-1]
-            )[0]
-        return self.combined(self.whitening)
+    def narrowed(self, index: Tensor, used: Tensor) -> "Regression":
+        """The fit on the `used` columns at `index`, all of which this fit has. It reads no row."""
+        slots = self.slots_of(index)
+        gram = Dense(self.gram).block(slots, slots)
+        inverse, used = inverted(gram, gram, used)
+        # The columns that stay take over what the others explained.
+        staying = take(self.coef, slots) * used
+        lost = self.coef.expand(*staying.shape[:-1], -1).scatter_add(-1, slots.expand_as(staying), -staying)
+        coef = staying + apply(inverse, take(apply(self.gram, lost), slots))
+        is_stored = self.model.slopes.is_stored
+        columns = self.model.slopes.columns(index) if is_stored else self.slopes.columns(slots)
+        return Regression(self.model, index, used, columns, None, gram, inverse, coef)
 
     @cached
     def whitening(self) -> Tensor:
         """The lower triangle (..., k, k) that makes its weighted columns orthonormal, or zero."""
         factor = torch.linalg.cholesky_ex(padded(self.gram, self.used)).L
         return lower_inverse(factor) * self.used.unsqueeze(-2)
+
+    @cached
+    def basis(self) -> Tensor:
+        """(..., k, n): combinations of its columns that are orthonormal under the weights, or zero."""
+        return self.slopes.rowwise(lambda _, chunk: product(self.whitening, chunk.mT))
+
+    def unexplained(self, columns: Tensor) -> Tensor:
+        """The residuals of other `columns` (..., m, n), regressed on its own with the same weights."""
+        coordinates = product(columns * self.model.weight.unsqueeze(-2), self.basis.mT)
+        return columns - product(coordinates, self.basis)
+
+    @cached
+    def pulls(self) -> Rows:
+        """(..., n, k): how far a unit of weighted residual in each row moves the coefficients."""
+        return combinations(self.instruments, self.inverse).stored_if_small()
+
+    @cached
+    def left_out(self) -> Tensor:
+        """Each row's residual from a fit without it, as HC3 takes it. An exact row gets a typical one."""
+        model = self.model
+        distance = self.pulls.rowwise(lambda span, pull: torch.linalg.vecdot(pull, self.slopes.read(span)))
+        leverage = distance * model.precision / model.n
+        typical = (self.mean_square / model.precision).sqrt()
+        residual = torch.where(leverage < FULL_LEVERAGE, self.error / (1 - leverage), typical)
+        return residual.where(model.weight > 0, 0.0)
 
     @cached
     def mean_square(self) -> Tensor:
@@ -241,10 +240,6 @@ class Regression:
     def error(self) -> Tensor:
         return self.model.with_resolution(self.residual)
 
-    @cached
-    def covariances(self) -> dict[str | bytes, Tensor]:
-        return {}
-
     @property
     def degrees_of_freedom(self) -> Tensor:
         return (self.model.n - self.used.sum(-1, keepdim=True)).clamp_min(1)
@@ -267,7 +262,8 @@ def inverted(matrix: Tensor, gram: Tensor, used: Tensor) -> tuple[Tensor, Tensor
     units = unit.unsqueeze(-1) * unit.unsqueeze(-2)
     used = used & (unit > 0)
     factor = torch.linalg.cholesky_ex(padded(gram * units, used, RIDGE)).L
-    used = used & (factor.diagonal(dim1=-2, dim2=-1).square() > DEPENDENT)
+    # The pivots alone would pass a chain of columns, each of which cancels most of the one before.
+    used = used & (lower_inverse(factor).square().sum(-1) < 1 / DEPENDENT)
     inverse = inverse_of(padded(matrix * units, used))
     return inverse * units * used.unsqueeze(-1), used
 
@@ -280,3 +276,8 @@ def rounding(values: Tensor, weight: Tensor) -> Tensor:
 
 def weighted_squares(values: Tensor, weight: Tensor) -> Tensor:
     return ((weight * values).unsqueeze(-2) @ values.unsqueeze(-1)).squeeze(-1)
+
+
+def combinations(rows: Rows, maps: Tensor) -> Rows:
+    """(..., n, q): the combinations `maps` (..., q, k) of the columns, worked out a chunk at a time."""
+    return rows.map(lambda chunk: (maps @ chunk.mT).mT)

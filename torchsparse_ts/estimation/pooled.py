@@ -7,8 +7,8 @@ import torch
 from torch import Tensor
 from torch.nn.functional import one_hot
 
-from torchsparse_ts.estimation.linearised import inverted, rounding
-from torchsparse_ts.estimation.sandwich import clustered_by_time, left_out
+from torchsparse_ts.estimation.linearised import FULL_LEVERAGE, inverted, rounding
+from torchsparse_ts.estimation.sandwich import clustered_by_time
 from torchsparse_ts.linalg.kernels import empty, product
 from torchsparse_ts.linalg.matrix import weighted_gram
 from torchsparse_ts.linalg.rows import Rows, apply
@@ -130,9 +130,11 @@ class PooledRegression:
         share = self.weight / self.frequency.sum()
         least = rounding(self.response.flatten(), share.flatten())
         mean_square = (share * residual.square()).sum().maximum(least)
-        residual = left_out(residual, leverage, (mean_square / self.precision).sqrt())
+        residual = torch.where(
+            leverage < FULL_LEVERAGE, residual / (1 - leverage), (mean_square / self.precision).sqrt()
+        )
         scores = self._instruments.by_time(torch.where(self.weight > 0, self.weight * residual, 0.0))
-        return clustered_by_time((self.inverse @ scores).T, self.support, cov_type)
+        return clustered_by_time(Rows(((self.inverse @ scores).T,)), self.support, cov_type)
 
     @property
     def _instruments(self) -> SeriesColumns:

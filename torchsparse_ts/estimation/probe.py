@@ -137,7 +137,7 @@ class Probe:
         n = model.slopes.n_rows
         unit = model.weight.sum(-1, keepdim=True).rsqrt()
         root = (model.weight.sqrt() * unit).expand_as(fit.residual)
-        duals = fit.basis().mul_((model.weight * unit).unsqueeze(-2)).nan_to_num_(0.0)
+        duals = fit.basis.mul((model.weight * unit).unsqueeze(-2)).nan_to_num_(0.0)
         informative = fit.mean_square > 2 * model.rounding
         residual = root * fit.residual * ((fit.degrees_of_freedom / fit.mean_square).sqrt() / unit)
         return cls(

@@ -8,27 +8,13 @@ import numpy as np
 import torch
 from numpy import ndarray
 from torch import Tensor
-from torch.nn.functional import normalize
+from torch.nn.utils.rnn import pad_sequence
 
+from torchsparse_ts.core.drift import TINY
+from torchsparse_ts.estimation.linearised import DEPENDENT
 from torchsparse_ts.links import same_time
-from torchsparse_ts.links.group_tests import SPANNED
 from torchsparse_ts.links.panel import Panel
-from torchsparse_ts.links.same_time import Parents
-
-
-@dataclass(frozen=True, eq=False)
-class _Partialled:
-    """What the terms that one target keeps leave of the columns at `index`, and then of its response.
-
-    These `rows` have unit length, or are zero.
-    """
-
-    index: ndarray
-    rows: ndarray
-
-    @cached_property
-    def gram(self) -> ndarray:
-        return self.rows @ self.rows.T
+from torchsparse_ts.links.same_time import Parents, unit_rows
 
 
 @dataclass(frozen=True, eq=False)
@@ -53,15 +39,15 @@ class Explanations:
         mask = self.panel.selected.cpu().clone()
         for target, own in enumerate(parents):
             mask[target, self._fitted(target, own)[0]] = True
-        return mask.to(self.panel.device)
+        return mask.to(self.panel.past.device)
 
     @cached_property
     def _own(self) -> ndarray:
         return self.panel.own.cpu().numpy()
 
     @cached_property
-    def _log_links(self) -> float:
-        return np.log(int(self.panel.is_link.sum()))
+    def _n_links(self) -> int:
+        return int(self.panel.is_link.sum())
 
     def _candidates(self, target: int, parents: Iterable[int]) -> ndarray:
         # What a parent inherits from the past may have to be taken out again, or may no longer be needed.
@@ -70,36 +56,33 @@ class Explanations:
         return np.flatnonzero(candidates)
 
     @cached_property
-    def _beyond_kept(self) -> list[_Partialled]:
-        return [each for part in self.panel.mapped(self._partialled, self.panel.parts) for each in part]
+    def _beyond_kept(self) -> list[tuple[ndarray, ndarray, ndarray]]:
+        return [each for part in self.panel.mapped(self._unexplained) for each in part]
 
-    def _partialled(self, part: tuple[slice, Tensor]) -> list[_Partialled]:
-        panel = self.panel
-        span, past = part
-        fit = panel.unweighted(span, past)
-        controls = fit.controls
-        found = []
-        for number, target in enumerate(range(len(self.near))[span]):
-            index = self._candidates(target, self.near[target])
-            used = panel.used[target]
-            columns = panel.columns[torch.as_tensor(index, device=panel.device)].mul_(used)
-            change = fit.change[number]
-            left = columns - (columns @ controls[number].T @ change.T @ change @ controls[number]).mul_(used)
-            # What is left of a column that the kept terms span is rounding.
-            left *= left.square().sum(1, keepdim=True) > SPANNED * columns.square().sum(1, keepdim=True)
-            rows = normalize(torch.cat([left, fit.residual[number, None]]), dim=1, eps=1e-300)
-            found.append(_Partialled(index, rows.cpu().numpy().compress(used.cpu().numpy() > 0, axis=1)))
-        return found
+    def _unexplained(self, part: Panel) -> list[tuple[ndarray, ndarray, ndarray]]:
+        """Each target's candidates; what kept terms leave of them and of itself; and the correlations."""
+        fit, _ = part.regression(part.selected, part.used)
+        indices = [self._candidates(target, self.near[target]) for target in part.targets[:, 0].tolist()]
+        index = pad_sequence([torch.from_numpy(each) for each in indices], batch_first=True)
+        columns = part.columns[0, index.to(part.columns.device)]
+        left = fit.unexplained(columns)
+        # What is left of a column that the kept terms span is rounding.
+        left *= left.norm(dim=2, keepdim=True) > DEPENDENT**0.5 * columns.norm(dim=2, keepdim=True)
+        rows = (
+            unit_rows(torch.cat([left, fit.residual.unsqueeze(1)], 1) * part.used.unsqueeze(1)).cpu().numpy()
+        )
+        own_rows = [each.compress(used, 1) for each, used in zip(rows, part.used.cpu().numpy(), strict=True)]
+        return [(index, each, each @ each.T) for index, each in zip(indices, own_rows, strict=True)]
 
     def _fitted(self, target: int, parents: Parents) -> tuple[ndarray, float]:
         """The columns that are left after pruning, and their cost."""
         if (target, parents) not in self.known:
-            own = self._beyond_kept[target]
-            n = own.rows.shape[1]
-            penalty = np.log(n) + self._log_links
-            terms = own.index.searchsorted(self._candidates(target, parents))
-            left, coef = same_time.pruned(own.gram, -1, terms, n, penalty)
-            residual = own.rows[-1] - coef @ own.rows[left]
-            deviance = n * np.log(max(residual @ residual, 1e-300)) - 2 * n * same_time.negentropy(residual)
-            self.known[target, parents] = own.index[left], deviance + penalty * len(left)
+            index, rows, correlation = self._beyond_kept[target]
+            n = rows.shape[1]
+            penalty = np.log(n * self._n_links)
+            terms = index.searchsorted(self._candidates(target, parents))
+            left, coef = same_time.pruned(correlation, -1, terms, n, penalty)
+            residual = rows[-1] - coef @ rows[left]
+            deviance = n * np.log(max(residual @ residual, TINY)) - 2 * n * same_time.negentropy(residual)
+            self.known[target, parents] = index[left], deviance + penalty * len(left)
         return self.known[target, parents]

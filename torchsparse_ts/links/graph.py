@@ -21,8 +21,8 @@ from torchsparse_ts.estimation.select.groups import rough_p_value
 from torchsparse_ts.linalg.rows import Rows
 from torchsparse_ts.links import same_time
 from torchsparse_ts.links.explanations import Explanations
-from torchsparse_ts.links.group_tests import DOUBTFUL, Controlled, Groups
-from torchsparse_ts.links.panel import Panel, single_tests
+from torchsparse_ts.links.group_tests import DOUBTFUL, Groups, group_tests
+from torchsparse_ts.links.panel import Panel
 from torchsparse_ts.links.same_time import Parents
 
 KNOTS = 2  # for each lag
@@ -46,13 +46,13 @@ def graph_of(panel: Panel, n_lags: int, fdr: float, solver: str) -> Graph:
     """The `panel`'s first columns are `n_lags` lags of every series."""
     # Slow waves guard lagged links. They would only blur a river's or a brain's links within a step.
     guarded = _with_bends(panel, n_lags)
-    unguarded = replace(guarded, waves=panel.waves[:0])
+    unguarded = replace(guarded, past=panel.past[:, panel.n_waves :], n_waves=0)
     d = len(panel.responses)
     offered = _offered(unguarded, solver)
     alone = [frozenset[int]()] * d
     selected = Explanations(unguarded, offered, [[]] * d).selected(alone)
     lagged, _ = _tests(guarded, n_lags, selected, alone)
-    residuals = unguarded.regressed(selected, lambda _, fit, slot: fit.residual)
+    residuals = torch.cat(replace(unguarded, selected=selected).mapped(_weighted_residuals)).cpu()
     near = same_time.neighbours(residuals, solver)
     search = Explanations(unguarded, offered, near)
     parents = same_time.causal_order(near, search.cost)
@@ -72,10 +72,15 @@ def graph_of(panel: Panel, n_lags: int, fdr: float, solver: str) -> Graph:
     return Graph(np.fmin(lagged, given_parents), now, is_directed)
 
 
+def _weighted_residuals(part: Panel) -> Tensor:
+    fit, _ = part.reweighted()
+    return fit.residual * fit.model.weight.sqrt()
+
+
 def _with_bends(panel: Panel, n_lags: int) -> Panel:
     """The columns become the lags, their hinges, the covariates and functions of time, and the responses."""
     d, n = panel.responses.shape
-    lags = panel.columns[: d * n_lags]
+    lags = panel.columns[0, : d * n_lags]
     bends = lags[:0]
     if ROWS_PER_TERM * (1 + KNOTS) * n_lags <= n:
         knots = lags.new_tensor(
@@ -90,42 +95,47 @@ def _with_bends(panel: Panel, n_lags: int) -> Panel:
     others = ~panel.is_link
     now = panel.responses - panel.responses.mean(1, keepdim=True)
     n_links = len(lags) + len(bends)
-    columns = torch.cat([lags, bends, panel.columns[others], now])
+    columns = torch.cat([lags, bends, panel.columns[0, others], now])
     return replace(
         panel,
-        columns=columns,
+        columns=columns[None],
         selected=pad(panel.selected[:, others], (n_links, d)),
         own=pad(panel.own[:, : len(lags)], (0, len(columns) - len(lags))),
-        is_link=torch.arange(len(columns), device=panel.device) < n_links,
+        is_link=torch.arange(len(columns), device=panel.past.device) < n_links,
     )
 
 
 def _offered(panel: Panel, solver: str) -> ndarray:
     """(d, p): the links that the Dantzig selector finds for each series, beside its own past."""
-    responses = [panel.unweighted(*part).residual for part in panel.parts]
-    links = panel.columns[panel.is_link]
-    terms = replace(Terms.of([""] * len(links), device=panel.device), kept=panel.own[:, : len(links)])
+    responses = panel.mapped(lambda part: part.regression(part.selected, part.used)[0].residual * part.used)
+    links = panel.columns[0, panel.is_link]
+    terms = replace(Terms.of([""] * len(links), device=panel.past.device), kept=panel.own[:, : len(links)])
     options = Options(variance="constant", solver=solver)
     frequency = frequency_of(panel.used > 0)
     design = design_of(Rows((links.T,)), torch.cat(responses), terms, options, frequency=frequency)
     support = fit_design(design, Gaussian(), options).support
-    return pad(support, (0, len(panel.columns) - len(links))).cpu().numpy()
+    return pad(support, (0, len(panel.is_link) - len(links))).cpu().numpy()
 
 
 def _tests(panel: Panel, n_lags: int, selected: Tensor, parents: list[Parents]) -> tuple[ndarray, ndarray]:
     """The z (target, source) of the lagged links, and of the `parents`, given the `selected` columns."""
     d = len(parents)
     # Each source has its lags, and then its hinges.
-    by_source = torch.arange(int(panel.is_link.sum()), device=panel.device).view(1, -1, d).mT
+    by_source = torch.arange(int(panel.is_link.sum()), device=panel.past.device).view(1, -1, d).mT
     lags = Groups(panel.columns, by_source[..., :n_lags])
     lags_and_hinges = Groups(panel.columns, by_source)
     has_bends = by_source.shape[-1] > n_lags
-    others = 1 - torch.eye(d, device=panel.device)
+    others = 1 - torch.eye(d, device=panel.past.device)
     doubtful = (BEYOND_MEDIAN if d >= LEAST_SERIES else DOUBTFUL) * others
-    is_parent = torch.tensor([[source in own for source in range(d)] for own in parents], device=panel.device)
+    is_parent = torch.tensor(
+        [[source in own for source in range(d)] for own in parents], device=panel.past.device
+    )
 
-    def work(span: slice, fit: Controlled, slot: Tensor) -> Tensor:
-        straight = fit.tests(lags, slot, doubtful[span])
+    def work(part: Panel) -> Tensor:
+        """The tests (targets, 3, sources, 3) of straight links, of bent ones and of parents."""
+        span = part.targets[:, 0]
+        fit, slot = part.reweighted()
+        straight = group_tests(fit, lags, slot, doubtful[span])
         bent = straight
         if has_bends:
             # The better test counts, so the bent one needs all three Fs only where it may be the better.
@@ -133,14 +143,14 @@ def _tests(panel: Panel, n_lags: int, selected: Tensor, parents: list[Parents]) 
             to_beat = (
                 rough_p_value(statistic * count, count, freedom).nan_to_num(1.0).clamp(CERTAIN, DOUBTFUL)
             )
-            bent = fit.tests(lags_and_hinges, slot, to_beat * others[span])
+            bent = group_tests(fit, lags_and_hinges, slot, to_beat * others[span])
         now = torch.zeros_like(straight)
         if is_parent[span].any():
-            wanted = pad(is_parent[span], (len(panel.columns) - d, 0))
-            now[is_parent[span]] = single_tests(fit, panel.columns, slot, wanted)
+            wanted = pad(is_parent[span], (len(panel.is_link) - d, 0))
+            now[is_parent[span]] = part.single_tests(fit, slot, wanted)
         return torch.stack([straight, bent, now], 1)
 
-    straight, bent, now = _z(panel.regressed(selected, work).transpose(0, 1))
+    straight, bent, now = _z(torch.cat(replace(panel, selected=selected).mapped(work)).cpu().transpose(0, 1))
     either = straight
     if has_bends:  # Bonferroni's bound for the better of two tests
         log_tail = special.log_ndtr(-np.maximum(straight, bent)) + np.log(2)

@@ -9,6 +9,7 @@ from torch import Tensor
 
 from torchsparse_ts.core.run import Run
 from torchsparse_ts.core.within_runs import recent_means
+from torchsparse_ts.estimation.linearised import Linearised
 from torchsparse_ts.linalg.filters import lagged_products
 from torchsparse_ts.linalg.rows import take
 
@@ -18,31 +19,30 @@ ECHO_T, MAX_ECHOES, LONGEST_ECHO = 3.0, 16, 400
 ROWS_PER_ECHO = 20
 # A run of at least so many rows gets this many slow waves for each cube root of its length.
 LEAST_ROWS, WAVES = 100, 2
+WANDERING = 6.0  # The F of the slow waves in a series that needs them. An AR(0.7) has about this.
 
 
 def running_means(run: Run, memory: int) -> Tensor:
     """(series, spans, n): for each row from `memory` on, means of the values before its lags."""
-    typical_length = len(run.values) / int((run.age == 0).sum())
     values = run.values - run.values.mean(0)
-    means = [
-        recent_means(values, run.run_index, 1 / span)[:-memory]
-        for span in SPANS
-        if SPANS_IN_RUN * span < typical_length
-    ]
-    return (
-        torch.stack(means).permute(2, 0, 1)
-        if means
-        else values.new_zeros(values.shape[1], 0, len(values) - memory)
-    )
+    spans = [span for span in SPANS if SPANS_IN_RUN * span < _typical_length(run)]
+    means = [recent_means(values, run.run_index, 1 / span) for span in spans]
+    return torch.stack([values, *means])[1:, :-memory].permute(2, 0, 1)
 
 
-def slow_waves(run: Run, memory: int) -> Tensor:
-    """(k, n): cosines of the lowest frequencies. What is as slow as these, any two series share by chance."""
+def slow_waves(run: Run, memory: int, responses: Tensor, used: Tensor) -> Tensor:
+    """(series, k, n): cosines of the lowest frequencies, which any two series share by chance.
+
+    They would only cost power in a series of which they hold little, and are zero there.
+    """
     position = run.position[memory:]
-    length = len(run.values) / int((run.age == 0).sum())
+    length = _typical_length(run)
     count = int(WAVES * length ** (1 / 3)) if length >= LEAST_ROWS else 0
     share = (position - position.min()) / (position.max() - position.min()).clamp_min(1)
-    return torch.cos(torch.pi * torch.arange(1, count + 1, device=share.device).unsqueeze(1) * share)
+    waves = torch.cos(torch.pi * torch.arange(1 + count, device=share.device).unsqueeze(1) * share)
+    flat, wavy = (Linearised.of(some, responses, used).regress() for some in (waves[:1], waves))
+    wanders = (flat.mean_square / wavy.mean_square - 1) * wavy.model.n > WANDERING * count
+    return waves[1 : 1 + count * bool(wanders.any())] * wanders.unsqueeze(-1)
 
 
 def echoes(residual: Tensor, age: Tensor) -> Tensor:
@@ -61,3 +61,7 @@ def echoes(residual: Tensor, age: Tensor) -> Tensor:
     return take(residual.unsqueeze(1), rows.clamp_min(0)) * (
         (rows >= 0) & (age >= lags) & (sizes > ECHO_T).unsqueeze(-1)
     )
+
+
+def _typical_length(run: Run) -> float:
+    return len(run.values) / int((run.age == 0).sum())

@@ -7,236 +7,193 @@ from functools import cached_property
 import numpy as np
 import torch
 from torch import Tensor
-from torch.nn.functional import pad
 
 from torchsparse_ts.blocks.lags import Lags
-from torchsparse_ts.core.design import column_means
+from torchsparse_ts.core.design import shift_intercept
 from torchsparse_ts.core.run import Run
 from torchsparse_ts.core.terms import Group
-from torchsparse_ts.core.within_runs import run_means
+from torchsparse_ts.core.within_runs import from_earlier_rows, run_means
 from torchsparse_ts.estimation.design_fit import DesignFit
+from torchsparse_ts.estimation.linearised import Linearised, Regression
+from torchsparse_ts.estimation.objectives.score import scores_of
 from torchsparse_ts.linalg.checks import require_memory
 from torchsparse_ts.linalg.devices import CPU
 from torchsparse_ts.linalg.filters import exponential_means
-from torchsparse_ts.linalg.kernels import empty
-from torchsparse_ts.linalg.matrix import weighted_gram
-from torchsparse_ts.linalg.nested import moved
+from torchsparse_ts.linalg.nested import Matrices, cut, moved
 from torchsparse_ts.linalg.rows import Rows, apply, working_numbers
-from torchsparse_ts.linalg.small import whitening
-from torchsparse_ts.linalg.threads import Found, Part, side_by_side
-from torchsparse_ts.links.group_tests import DOUBTFUL, SPANNED, Controlled, Groups
+from torchsparse_ts.linalg.threads import Found, side_by_side
+from torchsparse_ts.links.group_tests import DOUBTFUL, Groups, group_tests
 from torchsparse_ts.links.own_past import echoes, running_means, slow_waves
 
 # A row's weight follows a running mean of the residuals' size, which this share of their mean keeps from
 # zero.
 FORGETTING, LEAST_SIZE = 0.2, 0.25
-WANDERING = 6.0  # The F of the slow waves in a series that needs them. An AR(0.7) has about this.
 ROWS_PER_OWN_LAG = 5  # With fewer, only the selected lags of a target are controls.
 
 
 @dataclass(frozen=True, eq=False)
 class Panel:
-    """The `responses` (d, n), and the centred `columns` (p, n) that each has `selected` (d, p).
+    """The `responses` (d, n) of the series `targets` (d, 1), and the centred `columns` (d or 1, p, n).
 
-    `own` (d, p) marks each series' own lags, and `means` (d, k, n) are its running means. Rows have the
-    `weights` (d, n), which are 0 in gaps, and their `age` (n,) counts the fitted rows before them in their
-    run.
+    Each target has `selected` (d, p) some columns, and `own` (d, p) marks its own lags. Its `past` (d, k, n)
+    holds its other controls, of which the first are `n_waves` slow waves. Rows have the `weights` (d, n),
+    which are 0 in gaps.
     """
 
+    targets: Tensor
     responses: Tensor
-    columns: Tensor
+    columns: Matrices
     selected: Tensor
     own: Tensor
     is_link: Tensor
-    means: Tensor
-    waves: Tensor
+    past: Matrices
     weights: Tensor
-    age: Tensor
+    n_waves: int = 0
 
     @staticmethod
     def suits(fit: DesignFit) -> bool:
-        """Instruments and nonlinear drifts need refits of their own score."""
-        return fit.design.drift.is_linear and fit.design.instruments is None
+        """Whether each target has one output a row."""
+        return fit.design.drift.outputs == 1
 
     @classmethod
     def of(cls, fit: DesignFit, run: Run, memory: int) -> "Panel":
+        """The weighted regression that has the `fit`'s score near its estimate, whatever its drift."""
         device = fit.work_device
-        fit, run = moved((fit, run.filled()), device)
-        design = fit.design
-        terms = fit.terms
-        numbers = design.features.n_rows * design.features.n_columns
-        require_memory(2 * numbers, f"Tests of links among {design.features.n_columns:,} terms", device)
-        columns = _centred(design.features, design.frequency)
-        responses = design.response
-        if design.offset is not None or design.end_features is not None:
-            # Less any offset and the trapezoid rule's correction, the response is an ordinary regression's.
-            responses = responses - fit.fitted.mean + design.mean(design.features, fit.theta)
-        selected = fit.active[:, :-1]
-        own = torch.as_tensor(terms.source[:-1] == np.arange(len(responses))[:, None], device=device)
+        fit = fit.to(device)
+        _, score, origin = scores_of(fit.design)
+        theta = shift_intercept(fit.theta, origin).nan_to_num(0.0)
+        copies = 2 * (1 if fit.design.drift.is_linear else len(theta))
+        require_memory(copies * fit.variance.shape[1] * theta.shape[1], "A test of so many links", device)
+        model = score.weighted(fit.variance**fit.power, theta).linearised(theta)
+        weights = model.weight.expand_as(fit.variance).nan_to_num(0.0)
+        columns = _centred(model.instruments or model.slopes, weights)
+        responses = model.response
+        if model.instruments:
+            # Each instrument takes its column's place, scaled by the slope of that column on it.
+            slopes = _centred(model.slopes, weights)
+            scale = ((slopes * columns).sum(-1) / columns.square().sum(-1)).nan_to_num(0.0)
+            responses = responses - model.slopes.times(theta) + apply(columns.mT, scale * theta)
+        own = torch.as_tensor(fit.terms.source == np.arange(len(theta))[:, None], device=device)
         if ROWS_PER_OWN_LAG * own.sum(1).max() > fit.n_rows.min():
-            own = own & selected
-        weights = design.frequency * design.precision * design.duration / fit.variance**fit.power
-        return cls(
-            responses=responses.nan_to_num(0.0),
-            columns=columns,
-            selected=selected,
-            own=own,
-            is_link=torch.as_tensor(terms.group[:-1] < Group.EXOG, device=device),
-            means=running_means(run, memory),
-            waves=slow_waves(run, memory),
-            weights=weights.expand_as(responses).nan_to_num(0.0),
-            age=(run.age[memory:] - memory).clamp_min(0),
-        )
+            own = own & fit.active
+        is_link = torch.as_tensor(fit.terms.group < Group.EXOG, device=device)
+        panel = cls._bare(responses.nan_to_num(0.0), columns, fit.active, own, is_link, weights)
+        return panel._with_own_past(run, memory, model.instruments is not None)
 
     @classmethod
     def of_lags(cls, run: Run, max_lag: int, fit: DesignFit) -> "Panel":
-        """With no link selected yet. `fit` gives the weights, and the covariates that are controls."""
-        usable = run.usable(max_lag)
+        """With no link selected yet. `fit` gives the weights, and the covariates to hold."""
+        weights = run.usable(max_lag) * (fit.variance**-fit.power).nan_to_num(1.0, 1.0)
         run = run.filled()
         d = len(run.series)
         if fit.design.instruments is not None:  # Runs have levels of their own.
-            run = replace(
-                run,
-                values=run.values
-                - run_means(run.values.T, torch.ones(len(run.run_index)).double(), run.run_index).T[
-                    run.run_index
-                ],
-            )
-        columns = _centred(Lags(max_lag).features(run), usable)
-        is_link = torch.arange(len(columns)) < d * max_lag
-        has_covariates = len(fit.terms) > len(columns)
-        selected = (
-            fit.active[:, : len(columns)] if has_covariates else torch.ones(d, len(columns), dtype=torch.bool)
-        )
-        panel = cls(
-            responses=run.values[max_lag:].T,
-            columns=columns,
-            selected=selected & ~is_link,
-            own=is_link & (torch.arange(len(columns)) % d == torch.arange(d).unsqueeze(1)),
-            is_link=is_link,
-            means=running_means(run, max_lag),
-            waves=slow_waves(run, max_lag),
-            weights=usable * (fit.variance**-fit.power).nan_to_num(1.0, 1.0),
-            age=(run.age[max_lag:] - max_lag).clamp_min(0),
-        )
-        return moved(panel, fit.work_device)
+            levels = run_means(run.values.T, torch.ones_like(run.position), run.run_index)
+            run = replace(run, values=run.values - levels.T[run.run_index])
+        columns = _centred(Lags(max_lag).features(run), weights)
+        place = torch.arange(columns.shape[1])
+        is_link = place < d * max_lag
+        held = fit.active[:, place] if len(fit.terms) > len(place) else torch.tensor(True)
+        own = is_link & (place % d == torch.arange(d).unsqueeze(1))
+        selected = (held & ~is_link).expand_as(own)
+        panel = cls._bare(run.values[max_lag:].T, columns, selected, own, is_link, weights)
+        return moved(panel, fit.work_device)._with_own_past(run, max_lag, False)
 
-    @property
-    def device(self) -> torch.device:
-        return self.responses.device
+    @classmethod
+    def _bare(
+        cls,
+        responses: Tensor,
+        columns: Tensor,
+        selected: Tensor,
+        own: Tensor,
+        is_link: Tensor,
+        weights: Tensor,
+    ) -> "Panel":
+        targets = torch.arange(len(responses), device=responses.device).unsqueeze(1)
+        return cls(targets, responses, columns, selected, own, is_link, responses[:, None][:, :0], weights)
+
+    def _with_own_past(self, run: Run, memory: int, has_instruments: bool) -> "Panel":
+        """With slow waves, running means and echoes as each target's `past`."""
+        run = moved(run.filled(), self.responses.device)
+        waves = slow_waves(run, memory, self.responses, self.used)
+        past = torch.cat([waves, running_means(run, memory)], 1)
+
+        def own_residuals(part: Panel) -> Tensor:
+            return part.regression(part.selected & ~part.is_link, part.weights)[0].residual
+
+        root = self.weights.sqrt()
+        residuals = root * torch.cat(replace(self, past=past).mapped(own_residuals))
+        repeats = echoes(residuals, (run.age[memory:] - memory).clamp_min(0))
+        past = torch.cat([past, repeats * root.reciprocal().nan_to_num(0.0, 0.0).unsqueeze(1)], 1)
+        if has_instruments and run.run_index.any():
+            # Like the lags, these controls correlate with the mean noise of a run that has its own level.
+            used = self.used.any(0)
+            rows = past[..., used].flatten(0, 1).T
+            news = from_earlier_rows(*moved((rows, run.run_index[memory:][used]), CPU))
+            past[..., used] = news.T.unflatten(0, past.shape[:2]).to(past.device)
+        return replace(self, past=past, n_waves=waves.shape[1])
 
     @cached_property
     def used(self) -> Tensor:
         return (self.weights > 0).double()
 
-    @cached_property
-    def parts(self) -> list[tuple[slice, Tensor]]:
-        """Spans of so few targets that their regressions stay in cache, each with its `own_past`."""
-        width = self.means.shape[1] + len(self.waves) + int((self.own | self.selected).sum(1).max())
-        step = max(
-            1,
-            4 * working_numbers(self.device) // (max(1, width) * max(self.columns.shape)),
-        )
-        spans = [slice(start, start + step) for start in range(0, len(self.responses), step)]
-        return list(zip(spans, self.mapped(self._own_past, spans), strict=True))
+    def mapped(self, work: Callable[["Panel"], Found]) -> list[Found]:
+        """`work` on parts of the panel, each of so few targets that their regressions stay in cache."""
+        width = 1 + self.past.shape[1] + int((self.own | self.selected).sum(1).max())
+        step = max(1, 2 * working_numbers(self.past.device) // (width * max(self.columns.shape[1:])))
+        parts = [cut(self, -1, slice(start, start + step)) for start in range(0, len(self.past), step)]
+        return side_by_side(work, parts) if self.past.is_cpu else list(map(work, parts))
 
-    def regressed(self, selected: Tensor, work: Callable[[slice, Controlled, Tensor], Tensor]) -> Tensor:
-        """`work` on each part's regressions on the own past and the `selected` (d, p) columns, joined.
+    def regression(self, selected: Tensor, weights: Tensor) -> tuple[Regression, Tensor]:
+        """Each target on its past, own lags and `selected` (d, p) columns; and each column's slot, or −1."""
+        # Of dependent columns the first stays, so no other series takes the place of the own past.
+        rank = 2 * self.own + (selected | self.own)
+        keys, order = rank.sort(dim=1, descending=True, stable=True)
+        width = int(rank.count_nonzero(1).max())
+        chosen = Groups(self.columns, order[:, :width, None]).values[:, :, 0] * (keys[:, :width, None] > 0)
+        controls = torch.cat([torch.ones_like(self.responses).unsqueeze(1), self.past, chosen], 1)
+        fit = Linearised.of(controls, self.responses, weights).regress()
+        return fit, (1 + self.past.shape[1] + order.argsort()).where(rank > 0, -1)
 
-        It is given the span of targets, their regressions, and each column's place in those, or −1.
+    def reweighted(self) -> tuple[Regression, Tensor]:
+        """The `regression` on the selected columns, with less weight where recent residuals were large.
+
+        Noise comes in bursts, as in floods and crises. The calm rows between say most of the links.
         """
-
-        def on_part(part: tuple[slice, Tensor]) -> Tensor:
-            span, past = part
-            # Of dependent columns the first stays, so no other series takes the place of the own past.
-            controls, slot = self.beside(past, 2 * self.own[span] + (selected[span] | self.own[span]))
-            root = self.weights[span].sqrt()
-            residual = Controlled(self.responses[span], controls, root).residual
-            root = root / _recent_size(residual, root > 0)
-            return work(span, Controlled(self.responses[span], controls, root), slot)
-
-        return torch.cat(self.mapped(on_part, self.parts)).cpu()
-
-    def unweighted(self, span: slice, past: Tensor) -> Controlled:
-        """Ordinary least squares of a part's targets on their own past and their selected columns."""
-        controls, _ = self.beside(past, self.own[span] | self.selected[span])
-        return Controlled(self.responses[span], controls, self.used[span])
-
-    def mapped(self, work: Callable[[Part], Found], parts: list[Part]) -> list[Found]:
-        return side_by_side(work, parts) if self.device == CPU else list(map(work, parts))
-
-    def beside(self, past: Tensor, rank: Tensor) -> tuple[Tensor, Tensor]:
-        """The `past` and then the columns of positive `rank` (d, p), highest first; and their places."""
-        p = rank.shape[1]
-        keys, order = (rank * p + torch.arange(p, 0, -1, device=self.device)).topk(
-            int(rank.count_nonzero(1).max())
-        )
-        filled = keys > p
-        places = (past.shape[1] + torch.arange(order.shape[1], device=self.device)).where(filled, -1)
-        slot = torch.full(rank.shape, -1, device=self.device).scatter(1, order, places)
-        d, k, n = past.shape
-        controls = empty((d, k + order.shape[1], n), past)
-        controls[:, :k] = past
-        torch.mul(self.columns[order], filled.unsqueeze(-1), out=controls[:, k:])
-        return controls, slot
+        fit, slot = self.regression(self.selected, self.weights)
+        size = fit.residual.abs() * self.weights.sqrt()
+        excess = (size * fit.model.n / size.sum(1, keepdim=True) - 1).nan_to_num(0.0) * self.used
+        recent = 1 + LEAST_SIZE + exponential_means(excess, FORGETTING)
+        return replace(fit.model, precision=fit.model.precision / recent.square()).regress(), slot
 
     def source_tests(self, groups: Tensor) -> Tensor:
         """F and its degrees of freedom (target, source, 3), for each source's `groups` (d, g) of columns."""
-        sources = Groups(self.columns, groups[None].to(self.device))
-        doubtful = DOUBTFUL * (1 - torch.eye(len(groups), device=self.device))
-        return self.regressed(self.selected, lambda span, fit, slot: fit.tests(sources, slot, doubtful[span]))
+        shared = Groups(self.columns, groups[None].to(self.past.device))
+        sources = torch.arange(len(groups), device=self.past.device)
+
+        def work(part: Panel) -> Tensor:
+            fit, slot = part.reweighted()
+            own = shared if part.columns is self.columns else replace(shared, columns=part.columns)
+            return group_tests(fit, own, slot, DOUBTFUL * (sources != part.targets))
+
+        return torch.cat(self.mapped(work)).cpu()
 
     def term_tests(self, wanted: Tensor) -> Tensor:
         """The same (count, 3) for each column that `wanted` (d, p) marks, alone."""
-        if not wanted.any():
-            return torch.zeros(0, 3, dtype=torch.float64)
-        wanted = wanted.to(self.device)
-        return self.regressed(
-            self.selected, lambda span, fit, slot: single_tests(fit, self.columns, slot, wanted[span])
-        )
+        wanted = wanted.to(self.past.device)
+        tests = self.mapped(lambda part: part.single_tests(*part.reweighted(), wanted[part.targets[:, 0]]))
+        return torch.cat(tests).cpu()
 
-    def _own_past(self, span: slice) -> Tensor:
-        """(targets, k, n): a constant, any slow waves, the running means and the echoes."""
-        responses = self.responses[span]
-        root = self.weights[span].sqrt()
-        wanders = self._wanders(span)
-        waves = self.waves[: len(self.waves) * bool(wanders.any())] * wanders.view(-1, 1, 1)
-        past = torch.cat([torch.ones_like(responses).unsqueeze(1), waves, self.means[span]], 1)
-        alone, _ = self.beside(past, self.own[span] | self.selected[span] & ~self.is_link)
-        residual = Controlled(responses, alone, root).residual
-        return torch.cat(
-            [past, echoes(residual, self.age) * torch.where(root > 0, 1 / root, 0.0).unsqueeze(1)], 1
-        )
-
-    def _wanders(self, span: slice) -> Tensor:
-        """Whether the slow waves hold much of each series. If they do not, they only cost power."""
-        used = self.used[span]
-        n = used.sum(1)
-        centred = (self.responses[span] - ((self.responses[span] * used).sum(1) / n).unsqueeze(1)) * used
-        waves = pad(self.waves, (0, 0, 1, 0), value=1.0)
-        gram = weighted_gram(Rows((waves.T,)), used)
-        change, _ = whitening(gram, gram.diagonal(dim1=1, dim2=2), SPANNED)
-        explained = apply(change, centred @ waves.T).square().sum(1)
-        return explained * n > WANDERING * max(1, len(self.waves)) * (centred.square().sum(1) - explained)
+    def single_tests(self, fit: Regression, slot: Tensor, wanted: Tensor) -> Tensor:
+        """(count, 3): the test beside `fit` of each column that `wanted` (d, p) marks, in its order."""
+        order = wanted.char().argsort(dim=1, descending=True, stable=True)[
+            :, : max(1, int(wanted.sum(1).max()))
+        ]
+        filled = wanted.gather(1, order)
+        return group_tests(fit, Groups(self.columns, order.where(filled, -1).unsqueeze(-1)), slot)[filled]
 
 
-def _centred(features: Rows, frequency: Tensor) -> Tensor:
-    """The columns (p, n), less their means."""
-    columns = empty((features.n_columns, features.n_rows), features.first)
-    for span, chunk in features.chunks():
-        columns[:, span] = chunk.T
-    return columns.sub_(column_means(Rows((columns.T,)), frequency).unsqueeze(1))
-
-
-def single_tests(fit: Controlled, columns: Tensor, slot: Tensor, wanted: Tensor) -> Tensor:
-    """(count, 3): the test of each column that `wanted` (d, p) marks, in the order of that mask."""
-    order = wanted.char().argsort(dim=1, descending=True, stable=True)[:, : max(1, int(wanted.sum(1).max()))]
-    filled = wanted.gather(1, order)
-    return fit.tests(Groups(columns, order.where(filled, -1).unsqueeze(-1)), slot)[filled]
-
-
-def _recent_size(residual: Tensor, used: Tensor) -> Tensor:
-    """Noise comes in bursts, as in floods and crises. The calm rows between say most of the links."""
-    size = residual.abs() * used.sum(1, keepdim=True) / residual.abs().sum(1, keepdim=True)
-    excess = (size - 1).where(used, 0.0).nan_to_num(0.0)
-    return 1 + LEAST_SIZE + exponential_means(excess, FORGETTING)
+def _centred(rows: Rows, weights: Tensor) -> Tensor:
+    """The columns (d or 1, p, n), less their means over the rows that any target uses."""
+    columns = rows.rowwise(lambda _, chunk: chunk.mT).reshape(-1, rows.n_columns, rows.n_rows)
+    used = weights.any(0).double()
+    return (columns - (columns @ used / used.sum()).unsqueeze(-1)).contiguous()

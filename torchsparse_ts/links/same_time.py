@@ -8,7 +8,8 @@ from numpy import ndarray
 from scipy import special, stats
 from torch import Tensor
 
-from torchsparse_ts.estimation.select.elimination import eliminated
+from torchsparse_ts.core.drift import TINY
+from torchsparse_ts.estimation.linearised import DEPENDENT
 from torchsparse_ts.linalg.matrix import Dense
 from torchsparse_ts.solvers.dantzig import solve
 
@@ -21,10 +22,14 @@ LEAST_SERIES, LEAST_LOADING, BROAD_SHARE = 8, 0.3, 0.8  # for one factor to run 
 FACTOR_STEPS = 30
 
 
+def unit_rows(rows: Tensor) -> Tensor:
+    return torch.nn.functional.normalize(rows, dim=-1, eps=TINY)
+
+
 def neighbours(residuals: Tensor, solver: str) -> list[list[int]]:
     """Of each of the `residuals` (d, n), those that predict it or that it predicts, given the others."""
     d, n = residuals.shape
-    unit = torch.nn.functional.normalize(residuals, dim=1, eps=1e-300)
+    unit = unit_rows(residuals)
     correlation = unit @ unit.T
     own = torch.eye(d, dtype=torch.bool)
     lam = torch.where(own, torch.inf, correlation.new_tensor(n**-0.5))
@@ -44,19 +49,27 @@ def pruned(gram: ndarray, response: int, terms: ndarray, n: float, penalty: floa
 
     `gram` has a unit diagonal. The result is the terms that are left, and their coefficients.
     """
-    if not len(terms):
-        return terms, np.zeros(0)
-    inverse = np.linalg.inv(gram[np.ix_(terms, terms)] + 1e-9 * np.eye(len(terms)))
+    inverse = np.linalg.inv(gram[np.ix_(terms, terms)] + DEPENDENT * np.eye(len(terms)))
     coef = inverse @ gram[terms, response]
-    squares = max(1 - coef @ gram[terms, response], 1e-9)
-    cutoff = np.sqrt(n * np.expm1(penalty / n))
-    dropped, coef = eliminated(coef, inverse, None, squares, n, cutoff, np.zeros(len(terms), dtype=bool))
-    return terms[~dropped], coef[~dropped]
+    squares = max(1 - coef @ gram[terms, response], DEPENDENT)
+    is_left = np.ones(len(terms), dtype=bool)
+    while is_left.any():
+        rise = np.divide(coef**2, inverse.diagonal(), out=np.full(len(terms), np.inf), where=is_left)
+        weakest = rise.argmin()
+        if n * np.log1p(max(rise[weakest], 0) / squares) > penalty:
+            break
+        # One sweep of the inverse takes the term out.
+        ratio = inverse[weakest] / inverse[weakest, weakest]
+        squares += rise[weakest]
+        coef = coef - ratio * coef[weakest]
+        inverse = inverse - np.outer(ratio, inverse[weakest])
+        is_left[weakest] = False
+    return terms[is_left], coef[is_left]
 
 
 def negentropy(residual: ndarray) -> float:
     """How far from normal it is, by Hyvärinen's (1998) approximation. A cause is further than a mixture."""
-    standard = (residual - residual.mean()) / max(residual.std(), 1e-300)
+    standard = (residual - residual.mean()) / max(residual.std(), TINY)
     log_cosh = (np.abs(standard) + np.log1p(np.exp(-2 * np.abs(standard)))).mean() - np.log(2)
     skew = (standard * np.exp(-(standard**2) / 2)).mean()
     return 79.047 * (log_cosh - 0.37457) ** 2 + 7.4129 * skew**2
@@ -146,13 +159,13 @@ def beyond_a_factor(residuals: ndarray, fdr: float) -> ndarray:
         return every
     # Ranks, so that neither heavy tails nor bursts of noise make a correlation look sharper than it is.
     scores = special.ndtri(stats.rankdata(residuals, axis=1) / (n + 1))
-    scores /= np.linalg.norm(scores, axis=1, keepdims=True).clip(1e-300)
+    scores /= np.linalg.norm(scores, axis=1, keepdims=True).clip(TINY)
     correlation = scores @ scores.T
     loading = np.full(d, 0.5**0.5)
     for _ in range(FACTOR_STEPS):  # principal axis factoring, by the power method
         np.fill_diagonal(correlation, np.minimum(loading**2, 0.99))
         image = correlation @ loading
-        loading = image / np.sqrt(max(loading @ image, 1e-300))
+        loading = image / np.sqrt(max(loading @ image, TINY))
     if (np.abs(loading) > LEAST_LOADING).mean() < BROAD_SHARE:
         return every
     unique = 1 - np.minimum(loading**2, 0.99)

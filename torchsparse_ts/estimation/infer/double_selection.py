@@ -8,7 +8,6 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
 
-import numpy as np
 import torch
 from torch import Tensor
 from torch.nn.functional import one_hot
@@ -17,14 +16,13 @@ from torchsparse_ts.core.design import Design, shift_intercept
 from torchsparse_ts.estimation.batches import in_parts, room_on
 from torchsparse_ts.estimation.designs import WORKING_COLUMNS
 from torchsparse_ts.estimation.digests import wald
-from torchsparse_ts.estimation.infer.many_refits import refit_groups
+from torchsparse_ts.estimation.infer.full_regression import uncentring, with_covariance
 from torchsparse_ts.estimation.infer.neighbours import NeighbourSearch
 from torchsparse_ts.estimation.linearised import Linearised, Regression
 from torchsparse_ts.estimation.objectives.score import WeightedScore, scores_of
-from torchsparse_ts.estimation.sandwich import classical_covariance, covariance
+from torchsparse_ts.estimation.sandwich import classical_covariance, combined_covariance
 from torchsparse_ts.estimation.select.candidates import MAX_SHARE_OF_ROWS, largest
 from torchsparse_ts.linalg.rows import apply, take
-from torchsparse_ts.linalg.threads import on_threads
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,8 +43,7 @@ Digest = Callable[[Tensor, Tensor, Tensor], Tensor]
 
 def contrast_covariance(fit: Regression, origin: Tensor, cov_type: str) -> Tensor:
     """The covariance of the slots, with the intercept's measured from zero instead of from `origin`."""
-    change = _uncentring(fit, origin)
-    return change @ covariance(fit, cov_type) @ change.mT
+    return combined_covariance(fit, uncentring(fit, origin), cov_type)
 
 
 def refit_each_group(design: Design, fit: SecondStep, groups: Tensor, digest: Digest) -> Tensor:
@@ -60,8 +57,6 @@ def refit_each_group(design: Design, fit: SecondStep, groups: Tensor, digest: Di
         local = Local(design, fit)
         groups = flat.expand(*design.batch, -1).unflatten(-1, (m, g))
         near = local.neighbours(terms) if table is None else table
-        if local.suits_compiled:
-            return local.compiled(groups, near, digest).flatten(-2)
         size = design.batch.numel() * (design.features.n_rows + len(design.terms)) * WORKING_COLUMNS * g
         parts = groups.split(max(1, room_on(flat.device) // size), -2)
         return torch.cat([digest(*local.refitted(part, near)) for part in parts], -2).flatten(-2)
@@ -157,11 +152,9 @@ class Local:
 
     def contrasts(self, regression: Regression, weights: Tensor) -> Tensor:
         """The estimates of `weights` (..., q, p) times θ in a refit, beside their covariance."""
-        on_slots = take(weights, regression.index.unsqueeze(-2))
-        estimate = apply(on_slots @ _uncentring(regression, self.origin), regression.coef)
-        spread = on_slots @ contrast_covariance(regression, self.origin, self.fit.cov_type) @ on_slots.mT
-        unidentified = ((weights != 0) & ~regression.support.unsqueeze(-2)).any(-1, keepdim=True)
-        return torch.cat([estimate.unsqueeze(-1), spread], -1).masked_fill(unidentified, torch.nan)
+        maps = take(weights, regression.index.unsqueeze(-2)) @ uncentring(regression, self.origin)
+        spread = combined_covariance(regression, maps, self.fit.cov_type)
+        return with_covariance(regression, weights, apply(maps, regression.coef), spread)
 
     def refitted(self, groups: Tensor, table: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """The arguments of a `Digest`."""
@@ -178,48 +171,3 @@ class Local:
         covariances = torch.stack([robust, slots @ classical_covariance(regression) @ slots.mT], -3)
         estimate = estimate.masked_fill(absent[..., 0], torch.nan)
         return estimate.movedim(0, -2), covariances.movedim(0, -4), freedom[..., 0].movedim(0, -1)
-
-    @property
-    def suits_compiled(self) -> bool:
-        model = self.model
-        return (
-            self.theta.is_cpu
-            and self.fit.cov_type == "hc3"
-            and model.slopes.is_stored
-            and not model.instruments
-            and model.outputs == 1
-            and model.resolution is None
-        )
-
-    def compiled(self, groups: Tensor, table: Tensor, digest: Digest) -> Tensor:
-        """`digest(*self.refitted(groups, table))`, one problem at a time."""
-        model = self.whole
-        batch = self.design.batch
-        m, g = groups.shape[-2:]
-        residual = model.response - model.slopes.times(self.theta)
-        rank = self.rank(self.keep, None).roll(1, -1)
-        vectors = residual, model.precision, model.frequency, self.origin, rank, self.room, model.rounding
-        arrays = [part.expand(*batch, -1).numpy() for part in vectors]
-        columns, lists = (part.expand(*batch, -1, -1).numpy() for part in (model.slopes.read().mT, table))
-        problems = list(np.ndindex(*batch))
-        digests = {}
-
-        def work(span: slice) -> None:
-            for at in problems[span]:
-                residual, precision, frequency, origin, ranks, room, rounding = (part[at] for part in arrays)
-                held = (np.argsort(-ranks, stable=True)[: np.count_nonzero(ranks)] - 1) % len(ranks)
-                data = (columns[at], residual, precision, frequency, origin)
-                choice = (held, groups[at].numpy(), lists[at])
-                found = refit_groups(*data, *choice, int(room[0]), rounding[0])
-                change, *errors = map(torch.from_numpy, found)
-                digests[at] = digest(self.fit.theta.expand(*batch, -1)[at][groups[at]] + change, *errors)
-
-        on_threads(work, len(problems), m * g * model.slopes.n_rows * WORKING_COLUMNS**2)
-        return torch.stack([digests[at] for at in problems]).view(*batch, m, -1)
-
-
-def _uncentring(fit: Regression, origin: Tensor) -> Tensor:
-    """The matrix (..., k, k) that takes centred slots to the user's. The intercept is the last column."""
-    is_intercept = (fit.index == origin.shape[-1] - 1).unsqueeze(-1)
-    identity = torch.eye(fit.index.shape[-1], dtype=origin.dtype, device=origin.device)
-    return identity - is_intercept * take(origin, fit.index).unsqueeze(-2)

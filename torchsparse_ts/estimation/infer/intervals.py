@@ -13,8 +13,9 @@ from torch import Tensor
 from torchsparse_ts.core.design import Design
 from torchsparse_ts.estimation.batches import in_parts
 from torchsparse_ts.estimation.infer.double_selection import Local, SecondStep
-from torchsparse_ts.estimation.infer.full_regression import FullRegression, inverse_on
+from torchsparse_ts.estimation.infer.full_regression import FullRegression
 from torchsparse_ts.estimation.newton import ROUGH, descended
+from torchsparse_ts.linalg.rows import take
 
 # The corrected regression's remaining feedback bias is of the order of (m / n)², for m persistent degrees of
 # freedom, and its standard error of 1 / √n. Beyond this ratio of the two, double selection covers better.
@@ -94,8 +95,9 @@ def _persistent_freedom(local: Local) -> Tensor:
     sums = columns.slopes.total(block_sums)
 
     def taken_by(terms: Tensor) -> Tensor:
-        inverse, used = inverse_on(columns, terms)
-        return (sums @ inverse * sums).sum((-2, -1)).unsqueeze(-1) - used.sum(-1, keepdim=True)
+        fit = columns.regress(terms)
+        own = take(sums, fit.index.unsqueeze(-2))
+        return (own @ fit.inverse * own).sum((-2, -1)).unsqueeze(-1) - fit.used.sum(-1, keepdim=True)
 
     # Double selection holds the kept terms too, so they make no difference between the two.
     return (taken_by(~local.held) - taken_by(local.kept_by_all)).clamp_min(0)
