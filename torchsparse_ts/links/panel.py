@@ -52,8 +52,8 @@ class Panel:
 
     @staticmethod
     def suits(fit: DesignFit) -> bool:
-        """Whether each target has one output a row."""
-        return fit.design.drift.outputs == 1
+        """Whether each target has one output a row, and is no network."""
+        return fit.design.drift.outputs == 1 and not fit.terms.selects_inputs
 
     @classmethod
     def of(cls, fit: DesignFit, run: Run, memory: int) -> "Panel":
