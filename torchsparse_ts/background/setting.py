@@ -12,8 +12,8 @@ from torch import Tensor
 from torchsparse_ts.background.factors import factors_of
 from torchsparse_ts.background.scans import Grid
 from torchsparse_ts.blocks.background import Background
-from torchsparse_ts.blocks.block import Block
 from torchsparse_ts.blocks.cycle import Dates
+from torchsparse_ts.blocks.time_block import TimeBlock
 from torchsparse_ts.core.run import Run
 from torchsparse_ts.linalg.devices import CPU
 
@@ -38,7 +38,7 @@ class Offer:
     period: float | None = None  # of a season or a cycle
     has_slots: bool = False
     excused: Tensor | None = None  # columns that are fitted first, and whose gain is no evidence
-    block: Block | None = None  # whose columns these are, in every round
+    block: TimeBlock | None = None  # whose columns these are, in every round
 
 
 @dataclass(frozen=True, eq=False)
@@ -85,8 +85,9 @@ class Setting:
         lags = range(1, 1 + min(self.memory, OWN_LAGS))
         return torch.stack([centred[self.memory - lag : -lag].T for lag in lags], 1)
 
-    def offer(self, part: Block, cost: float, allowance: float = 0.0) -> Offer:
-        columns = torch.from_numpy(np.stack(list(part.columns(self.position).values())))
+    def offer(self, part: TimeBlock, cost: float, allowance: float = 0.0) -> Offer:
+        """The offer of a block of time to any of the targets. See `Offer` for its `cost` and `allowance`."""
+        columns = torch.from_numpy(np.stack(list(part.at(self.position).values())))
         return Offer(
             columns,
             cost,

@@ -3,38 +3,45 @@
 `loadings` (series, factors) hold the combinations.
 """
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from torchsparse_ts.blocks.block import Finding
+from torchsparse_ts.blocks.block import Block
+from torchsparse_ts.blocks.findings import Finding
+from torchsparse_ts.blocks.past import Past
 from torchsparse_ts.core.terms import Group, Terms
 
 KEPT_LAGS = 2  # a factor's longer lags must be selected like any other term
 
 
-def factor_terms(loadings: Tensor | None, max_lag: int, positive: bool = False) -> Terms:
+@dataclass(frozen=True, eq=False)
+class Factors(Block):
     """Lag 1 of each factor, then lag 2, and so on.
 
     Where lags must be `positive`, so must those of a factor that is a sum of series. A negative one would let
     a series' own lags grow past 1.
     """
-    is_sum = torch.zeros(0, dtype=torch.bool) if loadings is None else (loadings >= 0).all(0)
-    names = [f"factor {factor + 1} lag {lag + 1}" for lag in range(max_lag) for factor in range(len(is_sum))]
-    kept = torch.arange(len(names)) < KEPT_LAGS * len(is_sum)
-    terms = Terms.of(names, Group.BACKGROUND)
-    return replace(
-        terms, kept=kept, positive=is_sum.repeat(max_lag) & positive, derived=torch.ones_like(kept)
-    )
 
+    loadings: Tensor
+    positive: bool = False
 
-def factor_columns(lags: Tensor, loadings: Tensor) -> Tensor:
-    """From lag 1 of every series, then lag 2 and so on, to the same of the factors."""
-    # One missing series of many leaves a factor as good as known.
-    by_lag = lags.T.nan_to_num(0.0).unflatten(0, (-1, len(loadings)))
-    return torch.bmm(loadings.T.expand(len(by_lag), -1, -1), by_lag).flatten(0, 1).T
+    def columns(self, past: Past) -> Tensor:
+        # One missing series of many leaves a factor as good as known.
+        by_lag = past.lags.T.nan_to_num(0.0).unflatten(0, (-1, len(self.loadings)))
+        return (self.loadings.T.to(by_lag.device) @ by_lag).flatten(0, 1).T
+
+    def terms(self, past: Past) -> Terms:
+        count = self.loadings.shape[1]
+        names = [
+            f"factor {factor + 1} lag {lag + 1}" for lag in range(past.max_lag) for factor in range(count)
+        ]
+        kept = torch.arange(len(names)) < KEPT_LAGS * count
+        positive = (self.loadings >= 0).all(0).repeat(past.max_lag) & self.positive
+        terms = Terms.of(names, Group.BACKGROUND)
+        return replace(terms, kept=kept, positive=positive, derived=torch.ones_like(kept))
 
 
 def through_factors(theta: np.ndarray, loadings: Tensor, max_lag: int) -> np.ndarray:

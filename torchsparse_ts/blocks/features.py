@@ -9,26 +9,12 @@ from torch import Tensor
 from torchsparse_ts.blocks.basis import basis_block
 from torchsparse_ts.blocks.block import Block
 from torchsparse_ts.blocks.covariates import Covariates
-from torchsparse_ts.blocks.factors import factor_columns, factor_terms
+from torchsparse_ts.blocks.factors import Factors
 from torchsparse_ts.blocks.linear_lags import LinearLags
 from torchsparse_ts.blocks.past import Past
 from torchsparse_ts.core.run import Run
 from torchsparse_ts.core.terms import Terms
 from torchsparse_ts.linalg.rows import Rows
-
-
-@dataclass(frozen=True, eq=False)
-class Factors(Block):
-    """The lags of common factors, each of which is the series times a column of `loadings`."""
-
-    loadings: Tensor
-    positive: bool = False
-
-    def columns(self, past: Past) -> Tensor:
-        return factor_columns(past.lags, self.loadings.to(past.lags.device))
-
-    def terms(self, past: Past) -> Terms:
-        return factor_terms(self.loadings, past.max_lag, self.positive)
 
 
 @dataclass(frozen=True, eq=False)

@@ -57,7 +57,9 @@ class WeightedRows:
 class Linearised(WeightedRows):
     """The score (1/n) Σ f w z (response − xᵀθ), with x from `slopes` and z from `instruments` or x.
 
-    The rows are those of several `outputs`, end to end, whose errors at one time may be correlated.
+    The rows are those of several `outputs`, end to end, whose errors at one time may be correlated. So may
+    those of the times that have the same number among the `clusters`, which count from 0. A likelihood fixes
+    the mean square of the residuals, at its `dispersion` (..., 1).
     """
 
     slopes: Rows
@@ -68,6 +70,8 @@ class Linearised(WeightedRows):
     outputs: int = 1
     resolution: Tensor | None = None  # see `Design`
     moments: Moments | None = None
+    dispersion: Tensor | None = None
+    clusters: Tensor | None = None
 
     @classmethod
     def of(cls, columns: Tensor, response: Tensor, weight: Tensor) -> "Linearised":
@@ -220,6 +224,8 @@ class Regression:
 
     @cached
     def mean_square(self) -> Tensor:
+        if self.model.dispersion is not None:
+            return self.model.dispersion.expand(*self.coef.shape[:-1], 1)
         if self.mean_square_from_moments is not None:
             return self.mean_square_from_moments
         return torch.maximum(self.model.mean_square(self.error), self.model.rounding)

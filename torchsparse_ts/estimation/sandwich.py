@@ -13,30 +13,30 @@ COV_TYPES = ("hc3", "hac")
 MAX_AUTOCORRELATION, BARTLETT = 0.97, 1.1447
 
 
-def covariance(fit: Regression, cov_type: str = "hc3", wanted: Tensor | None = None) -> Tensor:
-    """The covariance of `fit.coef`, (..., k, k): HC3, or HC3 with its autocovariances added.
+def covariance(
+    fit: Regression, cov_type: str = "hc3", _: Tensor | None = None, *, maps: Tensor | None = None
+) -> Tensor:
+    """The covariance of `fit.coef` (..., k, k), or of its combinations `maps` (..., q, k).
 
-    The mask `wanted` of the slots that matter to the caller changes nothing.
+    It is HC3, or HC3 with its autocovariances added. If the rows lie in clusters, it is Liang and Zeger's
+    (1986), with the usual factor for a small sample.
     """
-    return clustered_by_time(influences(fit, jackknife_scores(fit)), fit.used, cov_type)
+    model = fit.model
+    if model.clusters is not None:
+        count = int(model.clusters.max()) + 1
+        by_time = influences(fit, model.weight * fit.residual, maps).read()
+        sums = by_time.new_zeros(*by_time.shape[:-2], count, by_time.shape[-1])
+        sums.index_add_(-2, model.clusters, by_time)
+        return sums.mT @ sums * (count / (count - 1) * (model.n - 1) / fit.degrees_of_freedom).unsqueeze(-1)
+    if cov_type == "hac" and maps is not None:  # Its bandwidth is chosen for all coefficients together.
+        return maps @ covariance(fit, cov_type) @ maps.mT
+    scores = model.frequency.sqrt() * model.precision / model.n * fit.left_out
+    return clustered_by_time(influences(fit, scores.where(model.weight > 0, 0.0), maps), fit.used, cov_type)
 
 
 def classical_covariance(fit: Regression) -> Tensor:
     """The covariance of `fit.coef` if the weights are right."""
     return fit.inverse @ fit.gram @ fit.inverse.mT * (fit.mean_square / fit.degrees_of_freedom).unsqueeze(-1)
-
-
-def combined_covariance(fit: Regression, maps: Tensor, cov_type: str) -> Tensor:
-    """The covariance (..., q, q) of the combinations `maps` (..., q, k) of `fit.coef`."""
-    if cov_type == "hac":  # Its bandwidth is chosen for all coefficients together.
-        return maps @ covariance(fit, cov_type) @ maps.mT
-    return clustered_by_time(influences(fit, jackknife_scores(fit), maps), fit.used, cov_type)
-
-
-def jackknife_scores(fit: Regression) -> Tensor:
-    """Each row's leave-one-out residual, times the weight of one of its observations and √frequency."""
-    model = fit.model
-    return (model.frequency.sqrt() * model.precision / model.n * fit.left_out).where(model.weight > 0, 0.0)
 
 
 def influences(fit: Regression, scores: Tensor, maps: Tensor | None = None) -> Rows:

@@ -5,17 +5,19 @@ from dataclasses import replace
 import numpy as np
 import torch
 from torch import Tensor
-from torch.nn.functional import normalize
+from torch.nn.functional import pad
 
 from torchsparse_ts.blocks.background import columns_at
-from torchsparse_ts.blocks.lags import Lags
+from torchsparse_ts.blocks.features import Blocks
+from torchsparse_ts.blocks.linear_lags import LinearLags
+from torchsparse_ts.blocks.past import Past
 from torchsparse_ts.blocks.season import Periodic
 from torchsparse_ts.core.design import Design
 from torchsparse_ts.core.run import MIN_ROWS, Run, frequency_of, held
 from torchsparse_ts.core.terms import Group, Terms
 from torchsparse_ts.core.within_runs import earlier_means
 from torchsparse_ts.estimation.designs import design_of
-from torchsparse_ts.estimation.linearised import DEPENDENT
+from torchsparse_ts.estimation.linearised import Linearised
 from torchsparse_ts.estimation.options import Options
 from torchsparse_ts.forecast.lags import LagProcess
 from torchsparse_ts.linalg.checks import require_memory
@@ -47,27 +49,24 @@ def projections(
         ahead = ahead.cumsum(0)
         recorded = recorded.cumsum(0)
     usable = inside & ~recorded.flatten(0, 1).isnan() & ~impulse[now, 0].isnan()
-    lags = Lags(memory, None, process.lags.loadings)
     run = run.filled()
     # A covariate cannot be its own control.
-    controls = run.covariates[now] * (torch.arange(run.covariates.shape[1]) != shock - count)
-    earlier = lags.after(lags.windows(run)[:n], controls)
-    features = earlier.map(lambda chunk, first: torch.cat([first, chunk], -1), held(impulse)[now])
+    run = replace(run, covariates=run.covariates * (torch.arange(run.covariates.shape[1]) != shock - count))
+    controls = Blocks.of(run, LinearLags(), None, process.background.loadings)
+    past = Past.of(run, memory)[:n]
+    features = controls.features(past).map(
+        lambda chunk, first: torch.cat([first, chunk], -1), held(impulse)[now]
+    )
+    described = Terms.of(["shock"], Group.DETERMINISTIC) + controls.terms(past)
     if process.background.run_levels:
-        features = features.map(
-            lambda chunk, *more: torch.cat([chunk, *more], -1),
-            earlier_means(run.values, run.run_index, 1.0)[memory : memory + n],
-        )
-    terms = Terms.of([""] * features.n_columns)
-    known = torch.from_numpy(run.covariate_terms.group == Group.DETERMINISTIC)
-    kept = torch.zeros(len(terms), dtype=torch.bool)
-    kept[0], kept[1 + memory * count :][: len(known)] = True, known
-    if shock < count:
-        kept[1 + shock] = True
-    n_factor_terms = memory * process.background.n_factors
-    derived = torch.zeros_like(kept)
-    derived[1 + earlier.n_columns - n_factor_terms :][:n_factor_terms] = True
-    terms = replace(terms, kept=kept, derived=derived)
+        levels = earlier_means(run.values, run.run_index, 1.0)[now]
+        features = features.map(lambda *parts: torch.cat(parts, -1), levels)
+        described += Terms.of(run.series)
+    is_kept = described.group == Group.DETERMINISTIC
+    is_kept[1 + shock] |= shock < count
+    terms = replace(
+        Terms.of([""] * len(described)), kept=torch.from_numpy(is_kept), derived=described.derived
+    )
     frequency = frequency_of(usable)
     return design_of(features, ahead.flatten(0, 1), terms, options, frequency=frequency, has_feedback=True)
 
@@ -97,8 +96,7 @@ def _dense(process: LagProcess, run: Run) -> tuple[Tensor, Tensor]:
     used = ~is_missing.all(1)
     require_memory(4 * is_missing.numel() * process.memory, "A dense VAR", CPU)
     run = run.filled()
-    lags = Lags(process.memory)
-    past = lags.after(lags.windows(run), run.covariates[process.rows, :0]).read()
+    past = Past.of(run, process.memory).lags
     coef = torch.from_numpy(process.feedback()).transpose(0, 1).flatten(1)
     rest = run.values[process.rows] - past @ coef.T
 
@@ -118,6 +116,5 @@ def _dense(process: LagProcess, run: Run) -> tuple[Tensor, Tensor]:
 
 def _beside(controls: Tensor, values: Tensor) -> Tensor:
     """What a constant and the `controls` (n, c) leave of the `values` (n, m)."""
-    values = values - values.mean(0)
-    controls = normalize(controls - controls.mean(0), dim=0)
-    return values - controls @ (torch.linalg.pinv(controls, rtol=DEPENDENT) @ values)
+    columns = pad(controls - controls.mean(0), (1, 0), value=1.0).T
+    return Linearised.of(columns, values.T - values.mean(0).unsqueeze(1), columns[0]).regress().residual.T

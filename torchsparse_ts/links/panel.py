@@ -8,7 +8,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from torchsparse_ts.blocks.lags import Lags
+from torchsparse_ts.blocks.features import Blocks
+from torchsparse_ts.blocks.linear_lags import LinearLags
+from torchsparse_ts.blocks.past import Past
 from torchsparse_ts.core.design import shift_intercept
 from torchsparse_ts.core.run import Run
 from torchsparse_ts.core.terms import Group
@@ -65,7 +67,7 @@ class Panel:
         copies = 2 * (1 if fit.design.drift.is_linear else len(theta))
         require_memory(copies * fit.variance.shape[1] * theta.shape[1], "A test of so many links", device)
         model = score.weighted(fit.variance**fit.power, theta).linearised(theta)
-        weights = model.weight.expand_as(fit.variance).nan_to_num(0.0)
+        weights = model.weight.expand_as(model.response).nan_to_num(0.0)
         columns = _centred(model.instruments or model.slopes, weights)
         responses = model.response
         if model.instruments:
@@ -77,7 +79,10 @@ class Panel:
         if ROWS_PER_OWN_LAG * own.sum(1).max() > fit.n_rows.min():
             own = own & fit.active
         is_link = torch.as_tensor(fit.terms.group < Group.EXOG, device=device)
-        panel = cls._bare(responses.nan_to_num(0.0), columns, fit.active, own, is_link, weights)
+        # The first of a law's outputs is its location.
+        rows = slice(weights.shape[1] // model.outputs)
+        responses = responses[:, rows].nan_to_num(0.0)
+        panel = cls._bare(responses, columns[..., rows], fit.active, own, is_link, weights[:, rows])
         return panel._with_own_past(run, memory, model.instruments is not None)
 
     @classmethod
@@ -89,7 +94,7 @@ class Panel:
         if fit.design.instruments is not None:  # Runs have levels of their own.
             levels = run_means(run.values.T, torch.ones_like(run.position), run.run_index)
             run = replace(run, values=run.values - levels.T[run.run_index])
-        columns = _centred(Lags(max_lag).features(run), weights)
+        columns = _centred(Blocks.of(run, LinearLags(), None, None).features(Past.of(run, max_lag)), weights)
         place = torch.arange(columns.shape[1])
         is_link = place < d * max_lag
         held = fit.active[:, place] if len(fit.terms) > len(place) else torch.tensor(True)

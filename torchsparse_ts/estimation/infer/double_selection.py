@@ -20,7 +20,7 @@ from torchsparse_ts.estimation.infer.full_regression import uncentring, with_cov
 from torchsparse_ts.estimation.infer.neighbours import NeighbourSearch
 from torchsparse_ts.estimation.linearised import Linearised, Regression
 from torchsparse_ts.estimation.objectives.score import WeightedScore, scores_of
-from torchsparse_ts.estimation.sandwich import classical_covariance, combined_covariance
+from torchsparse_ts.estimation.sandwich import classical_covariance, covariance
 from torchsparse_ts.estimation.select.candidates import MAX_SHARE_OF_ROWS, largest
 from torchsparse_ts.linalg.rows import apply, take
 
@@ -43,7 +43,7 @@ Digest = Callable[[Tensor, Tensor, Tensor], Tensor]
 
 def contrast_covariance(fit: Regression, origin: Tensor, cov_type: str) -> Tensor:
     """The covariance of the slots, with the intercept's measured from zero instead of from `origin`."""
-    return combined_covariance(fit, uncentring(fit, origin), cov_type)
+    return covariance(fit, cov_type, maps=uncentring(fit, origin))
 
 
 def refit_each_group(design: Design, fit: SecondStep, groups: Tensor, digest: Digest) -> Tensor:
@@ -126,6 +126,8 @@ class Local:
     def columns(self) -> Linearised:
         """The slopes without the variance's weights, which all targets of a linear drift share."""
         design = self.design
+        if self.whole.outputs > design.drift.outputs:  # A law's rows are made of its weights.
+            return self.whole
         frequency = design.frequency.reshape(-1, design.features.n_rows).amax(0)
         precision = design.precision
         if design.features.batch.numel() == 1:
@@ -153,7 +155,7 @@ class Local:
     def contrasts(self, regression: Regression, weights: Tensor) -> Tensor:
         """The estimates of `weights` (..., q, p) times θ in a refit, beside their covariance."""
         maps = take(weights, regression.index.unsqueeze(-2)) @ uncentring(regression, self.origin)
-        spread = combined_covariance(regression, maps, self.fit.cov_type)
+        spread = covariance(regression, self.fit.cov_type, maps=maps)
         return with_covariance(regression, weights, apply(maps, regression.coef), spread)
 
     def refitted(self, groups: Tensor, table: Tensor) -> tuple[Tensor, Tensor, Tensor]:
