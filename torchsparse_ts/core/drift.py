@@ -2,12 +2,13 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY, dataclass, field
 
 import torch
 from torch import Tensor
 from torch.func import grad, vmap
 
+from torchsparse_ts.core.loss import BinomialDeviance, Loss, PoissonDeviance, SquaredError
 from torchsparse_ts.linalg.checks import broadcast
 from torchsparse_ts.linalg.kernels import empty
 from torchsparse_ts.linalg.rows import (
@@ -17,8 +18,6 @@ from torchsparse_ts.linalg.rows import (
     take,
     working_numbers,
 )
-
-TINY = 1e-300
 
 
 def over_batch(function: Callable[[Tensor, Tensor], Tensor], features: Tensor, theta: Tensor) -> Tensor:
@@ -35,13 +34,14 @@ def over_batch(function: Callable[[Tensor, Tensor], Tensor], features: Tensor, t
     return inner(features.squeeze(0), theta.squeeze(0))
 
 
+@dataclass(frozen=True)
 class Drift:
-    """A conditional mean and its score, Σ ∂S (x − S) / V(S): minus the gradient of `loss`."""
+    """A prediction S(y; θ) of the response from the features y, and the `loss` by which it is judged."""
 
-    is_linear = False
+    loss: Loss = field(default=SquaredError(), kw_only=True)
+
     is_curved = False  # whether its loss may have several valleys; those of the ready drifts are convex
     has_intercept = True  # as a last term, which the design adds
-    saturates = False  # whether it can fit exactly only by sending θ to infinity
     companions = 1  # so many problems of a batch are always worked out together
     opaque = True  # a user's function keeps its own tensors
     lower, upper = -math.inf, math.inf  # of the response
@@ -49,11 +49,25 @@ class Drift:
     outputs = 1  # for so many outputs, which lie end to end, errors are clustered by time
 
     @property
+    def is_linear(self) -> bool:
+        """Whether its fit is linear least squares, which needs no iteration."""
+        return False
+
+    @property
     def is_linear_in_theta(self) -> bool:
-        return self.is_linear
+        return False
+
+    @property
+    def saturates(self) -> bool:
+        """Whether it can fit exactly only by sending θ to infinity."""
+        return isinstance(self.loss, PoissonDeviance | BinomialDeviance)
 
     def mean(self, features: Rows, theta: Tensor) -> Tensor:
         raise NotImplementedError
+
+    def prediction(self, features: Rows, theta: Tensor) -> Tensor:
+        """What the loss is given, and what `slopes` differentiates: the mean, or a law's parameters."""
+        return self.mean(features, theta)
 
     def slopes(self, features: Rows, theta: Tensor) -> Rows:
         """∂S/∂θ, (..., n, p)."""
@@ -67,17 +81,10 @@ class Drift:
         """Which of the d features the mean depends on at θ."""
         return theta[..., : features.n_columns] != 0
 
-    def unit_variance(self, mean: Tensor) -> Tensor:
-        """V(S), which is 1 for least squares."""
-        return mean.new_ones(1)
-
-    def loss(self, response: Tensor, mean: Tensor) -> Tensor:
-        return (response - mean).square() / 2
-
 
 @dataclass(frozen=True)
 class UserDrift(Drift):
-    """It `is_curved` unless it is known to be linear in θ."""
+    """The user's `function(features[n, d], theta[p]) -> [n]`. It `is_curved` unless it is linear in θ."""
 
     has_intercept = False
     function: Callable[[Tensor, Tensor], Tensor]
@@ -99,6 +106,7 @@ class UserDrift(Drift):
         return Rows((slopes.read().mT.contiguous().mT,))  # in one call to autograd
 
     def slopes_of(self, features: Rows, theta: Tensor, index: Tensor) -> Rows:
+        """The columns `index` (..., k) of the slopes, without storing the others."""
         n = features.n_rows
         if n * theta.numel() > STORED_ELEMENTS:
             return super().slopes_of(features, theta, index)
@@ -121,9 +129,15 @@ class UserDrift(Drift):
 
 
 class Linear(Drift):
-    """S = θᵀy. It is its own linearisation, so a fit needs no iteration."""
+    """S = θᵀy."""
 
-    is_linear = True
+    @property
+    def is_linear(self) -> bool:
+        return isinstance(self.loss, SquaredError)
+
+    @property
+    def is_linear_in_theta(self) -> bool:
+        return True
 
     def mean(self, features: Rows, theta: Tensor) -> Tensor:
         return features.times(theta)
@@ -133,29 +147,32 @@ class Linear(Drift):
 
 
 class _CanonicalLink(Drift):
-    """S = g(θᵀy) with g′ = V(S), so that the score is Σ y (x − S) and survives where g saturates."""
+    """S = g(θᵀy), where g′ is the variance function of the `canonical` loss.
 
-    saturates = True
+    Under that loss the score is Σ y (x − S), which survives where g saturates.
+    """
+
+    canonical: Loss
 
     def slopes(self, features: Rows, theta: Tensor) -> Rows:
-        return features.map(torch.mul, self.unit_variance(self.mean(features, theta)).unsqueeze(-1))
+        return features.map(torch.mul, self.canonical.variance(self.mean(features, theta)).unsqueeze(-1))
 
 
 class Exponential(_CanonicalLink):
+    """S = exp(θᵀy)."""
+
+    canonical = PoissonDeviance()
     lower = 0.0
     requirement = "An exponential mean needs a response that is never negative."
 
     def mean(self, features: Rows, theta: Tensor) -> Tensor:
         return features.times(theta).exp()
 
-    def unit_variance(self, mean: Tensor) -> Tensor:
-        return mean.clamp_min(TINY**0.25)
-
-    def loss(self, response: Tensor, mean: Tensor) -> Tensor:
-        return mean - response + torch.xlogy(response, response / mean.clamp_min(TINY))
-
 
 class Logistic(_CanonicalLink):
+    """S = 1 / (1 + exp(−θᵀy))."""
+
+    canonical = BinomialDeviance()
     lower = 0.0
     upper = 1.0
     requirement = "A logistic mean needs a response between 0 and 1."
@@ -163,16 +180,10 @@ class Logistic(_CanonicalLink):
     def mean(self, features: Rows, theta: Tensor) -> Tensor:
         return features.times(theta).sigmoid()
 
-    def unit_variance(self, mean: Tensor) -> Tensor:
-        return (mean * (1 - mean)).clamp_min(torch.finfo(mean.dtype).eps)
-
-    def loss(self, response: Tensor, mean: Tensor) -> Tensor:
-        return -torch.xlogy(response, mean) - torch.xlogy(1 - response, 1 - mean)
-
 
 READY_DRIFTS: dict[str | None, Drift] = {
     None: Linear(),
     "linear": Linear(),
-    "exponential": Exponential(),
-    "logistic": Logistic(),
+    "exponential": Exponential(loss=Exponential.canonical),
+    "logistic": Logistic(loss=Logistic.canonical),
 }

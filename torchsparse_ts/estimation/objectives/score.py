@@ -10,7 +10,8 @@ from torch.func import vjp, vmap
 from torch.nn.functional import pad
 
 from torchsparse_ts.core.design import Bounds, Design, column_means, with_intercept
-from torchsparse_ts.core.drift import TINY, Drift
+from torchsparse_ts.core.drift import Drift
+from torchsparse_ts.core.loss import TINY, Working
 from torchsparse_ts.estimation.linearised import Linearised, WeightedRows, rounding
 from torchsparse_ts.estimation.objectives.objective import Objective
 from torchsparse_ts.linalg.matrix import weighted_gram
@@ -22,8 +23,9 @@ SATURATED = 1e-6  # a row's variance, as a share of the mean one
 
 @dataclass(frozen=True, eq=False)
 class WeightedScore(Objective, WeightedRows):
-    """(1/n) Σ fᵢ wᵢ ∂S(yᵢ; θ) (xᵢ − S(yᵢ; θ)) / V(S), the form in which the engine uses a score.
+    """The score of a drift under its loss, in the form in which the engine uses it.
 
+    For a quasi-likelihood it is (1/n) Σ fᵢ wᵢ ∂S(yᵢ; θ) (xᵢ − S(yᵢ; θ)) / V(S).
     `frequency` f (..., n) is how many observations a row stands for, 0 if it is left out, and n is its
     sum. `precision` w (..., n or 1) weights an observation without adding to n. With `end_features`,
     the S in the residual is its average over both ends of the step: the trapezoid rule. With `instruments`,
@@ -50,8 +52,9 @@ class WeightedScore(Objective, WeightedRows):
     def __call__(self, theta: Tensor, unit_variance: bool = True) -> Tensor:
         start, pull_back = vjp(partial(self.drift.mean, self.instruments or self.features), theta)[:2]
         start = self.drift.mean(self.features, theta) if self.instruments else start
-        weight = self.weight / self.drift.unit_variance(start) if unit_variance else self.weight
-        return pull_back(weight * (self.response - self._completed(start, theta)))[0]
+        working = self._working(self._completed(start, theta))
+        weight = self.weight / self.drift.loss.variance(start) if unit_variance else self.weight
+        return pull_back(weight * working.residual)[0]
 
     def jacobian_rows(self, theta: Tensor, directions: Tensor, unit_variance: bool = True) -> Tensor:
         """dᵀVₙ(θ) for each d in `directions` (..., m, p)."""
@@ -64,20 +67,21 @@ class WeightedScore(Objective, WeightedRows):
         return vmap(pull_back, in_dims=-2, out_dims=-2, chunk_size=chunk)(directions)[0]
 
     def mean(self, theta: Tensor) -> Tensor:
-        return self._completed(self.drift.mean(self.features, theta), theta)
+        return self._completed(self.drift.prediction(self.features, theta), theta)
 
     def loss_at(self, theta: Tensor, mean: Tensor) -> Tensor:
-        losses = self.drift.loss(self.response, mean)
+        losses = self.drift.loss.value(self.response, mean)
         if self.resolution is not None:
             losses = losses + self.resolution / 2
         return (self.weight * losses).sum(-1, keepdim=True).maximum(self.least_loss)
 
     def normal_equations(self, theta: Tensor, mean: Tensor, index: Tensor) -> tuple[Tensor, Tensor]:
-        """Gauss and Newton's."""
-        weight = self.weight / self.drift.unit_variance(mean)
-        slopes = self.drift.slopes_of(self.features, theta, index)
+        """Those of Fisher scoring, which for least squares is the Gauss–Newton method."""
+        working = self.drift.loss.for_descent(self.response, mean, self.frequency)
+        slopes = working.columns(self.drift.slopes_of(self.features, theta, index))
+        weight = _for_each_output(self.weight, working) * working.weight
         gram = weighted_gram(slopes, weight)
-        gradient = slopes.cross(weight * (self.response - mean))
+        gradient = slopes.cross(weight * working.residual)
         return gram.nan_to_num(0.0, 0.0, 0.0), gradient.nan_to_num(0.0, 0.0, 0.0)
 
     def dispersion(self, loss: Tensor) -> Tensor:
@@ -88,6 +92,7 @@ class WeightedScore(Objective, WeightedRows):
         return self.n * loss.log()
 
     def has_settled(self, loss: Tensor, at_root: Tensor, in_valley: Tensor) -> Tensor:
+        """Whether to trust θ. That of a drift which saturates must leave some row in doubt."""
         if not self.drift.saturates:
             return at_root | in_valley
         # A valley leads to an infinite coefficient. If no row is left in doubt, as where a plane separates
@@ -101,7 +106,7 @@ class WeightedScore(Objective, WeightedRows):
 
     def weighted(self, variance: Tensor, theta: Tensor) -> "WeightedScore":
         """Ψₙ: the score whose rows have weight 1 / `variance` at θ."""
-        unit = 1.0 if self.drift.is_linear else self.drift.unit_variance(self.mean(theta))
+        unit = 1.0 if self.drift.is_linear else self.drift.loss.variance(self.mean(theta))
         unit = unit if self.spread is None else unit * self.spread
         precision = unit / variance
         if self.drift.saturates:
@@ -111,7 +116,7 @@ class WeightedScore(Objective, WeightedRows):
 
     def is_saturated(self, theta: Tensor) -> Tensor:
         """Whether each row's mean lies at the end of its range, for all purposes."""
-        variance = self.drift.unit_variance(self.mean(theta))
+        variance = self.drift.loss.variance(self.mean(theta))
         return variance < SATURATED * variance.mean(-1, keepdim=True)
 
     def balanced(self) -> "WeightedScore":
@@ -130,6 +135,7 @@ class WeightedScore(Objective, WeightedRows):
         return self._linearise(self.response.new_zeros(self.features.n_columns))
 
     def _linearise(self, theta: Tensor) -> Linearised:
+        """The working regression at θ: the working residuals plus the slopes times θ, on the slopes."""
         slopes = self.drift.slopes(self.features, theta)
         instruments = None
         if self.end_features is not None:
@@ -142,12 +148,21 @@ class WeightedScore(Objective, WeightedRows):
             return Linearised(
                 slopes, response, self.frequency, self.precision, instruments, 1, self.resolution
             )
-        mean = self.mean(theta)
-        precision = self.precision / self.drift.unit_variance(mean)
-        response = self.response - mean + slopes.times(theta)
+        working = self._working(self.mean(theta))
+        slopes = working.columns(slopes)
         return Linearised(
-            slopes, response, self.frequency, precision, instruments, self.drift.outputs, self.resolution
+            slopes,
+            response=working.residual + slopes.times(theta),
+            frequency=_for_each_output(self.frequency, working),
+            # The outputs multiply the regression's n, and must not dilute the score.
+            precision=_for_each_output(self.precision, working) * working.weight * working.outputs,
+            instruments=instruments,
+            outputs=self.drift.outputs * working.outputs,
+            resolution=self.resolution,
         )
+
+    def _working(self, prediction: Tensor) -> Working:
+        return self.drift.loss.working(self.response, prediction, self.frequency)
 
     def _completed(self, start: Tensor, theta: Tensor) -> Tensor:
         """The response's mean, from the drift at `features`."""
@@ -187,6 +202,10 @@ def scores_of(design: Design) -> tuple[WeightedScore, WeightedScore, Tensor]:
         first = first.balanced()
     second = replace(first, end_features=at_end, instruments=instruments) if at_end or instruments else first
     return first, second, origin
+
+
+def _for_each_output(values: Tensor, working: Working) -> Tensor:
+    return values if values.shape[-1] == 1 or working.outputs == 1 else values.tile(working.outputs)
 
 
 def _midpoint(start: Tensor, end: Tensor) -> Tensor:

@@ -61,7 +61,7 @@ def cross_validate(
         if not searching.any():
             break
         step = first_step(training, in_folds, torch.where(searching, lam, top), keep, theta, options.solver)
-        errors = score.drift.loss(score.response, score.mean(step.theta)) * score.precision * held_out
+        errors = score.drift.loss.value(score.response, score.mean(step.theta)) * score.precision * held_out
         error = errors.sum(-1, keepdim=True).masked_fill(~step.converged, torch.inf).sum(0)
         improved = searching & (error < least)
         best = torch.where(improved, lam, best)

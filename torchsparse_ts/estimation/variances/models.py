@@ -60,10 +60,10 @@ class Constant(VarianceModel):
     name = "constant"
 
     def fit(self, pilot: Pilot) -> Tensor:
-        return pilot.level / pilot.average(pilot.design.drift.unit_variance(pilot.mean))
+        return pilot.level / pilot.average(pilot.design.drift.loss.variance(pilot.mean))
 
     def at(self, pilot: Pilot, h: Tensor, features: Rows, mean: Tensor) -> Tensor:
-        return h * pilot.design.drift.unit_variance(mean).expand_as(mean)
+        return h * pilot.design.drift.loss.variance(mean).expand_as(mean)
 
 
 class Proportional(VarianceModel):
