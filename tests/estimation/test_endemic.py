@@ -8,10 +8,9 @@ def test_the_score_is_the_slope_of_the_negative_binomial_loss(generator):
         return torch.rand(shape, generator=generator, dtype=torch.float64)
 
     objective = Endemic(
-        links=5 * uniform(1, 50),
-        targets=torch.tensor([1]),
-        lags=5 * uniform(2, 3, 50),
-        covariates=torch.stack([uniform(1, 50), torch.ones(1, 50).double()]),
+        columns=torch.cat([5 * uniform(3, 3, 50), uniform(3, 1, 50), torch.ones(3, 1, 50).double()], 1),
+        term=torch.arange(5).repeat(3, 1),
+        q=2,
         exposure=1 + uniform(3, 50),
         response=torch.poisson(8 * uniform(3, 50), generator),
         frequency=torch.ones(3, 50).double(),

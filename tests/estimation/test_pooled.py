@@ -5,7 +5,8 @@ import pytest
 import statsmodels.api as sm
 import torch
 
-from torchsparse_ts.estimation.pooled import PooledRegression, SeriesColumns
+from torchsparse_ts.estimation.linearised import Linearised
+from torchsparse_ts.estimation.pooled import PooledRegression
 
 SERIES, TIMES = 5, 60
 
@@ -18,10 +19,14 @@ def test_estimates_and_clustered_errors(rng, targets):
     response = rng.normal(size=(SERIES, TIMES)) + rng.normal(size=TIMES)
     precision = rng.uniform(0.5, 2, size=response.shape)
     used = rng.random(response.shape) > 0.1
-    columns = SeriesColumns.of(
-        torch.from_numpy(links), torch.tensor(targets).long(), *map(torch.from_numpy, (own, common))
-    )
-    fit = PooledRegression(columns, *map(torch.from_numpy, (response, used.astype(float), precision)))
+    count = len(targets)
+    columns = np.concatenate([np.zeros((3, SERIES, TIMES)), own, common.repeat(SERIES, 1)]).transpose(1, 0, 2)
+    term = np.tile(np.r_[0, 0, 0, count : count + 4], (SERIES, 1))
+    for link, target in enumerate(targets):
+        slot = targets[:link].count(target)
+        columns[target, slot], term[target, slot] = links[link], link
+    model = Linearised.of(*map(torch.from_numpy, (columns, response, used * precision)))
+    fit = PooledRegression(model, torch.from_numpy(term))
 
     single = links[:, None] * (np.array(targets)[:, None] == np.arange(SERIES))[..., None]
     X = np.concatenate([single, own, common.repeat(SERIES, 1)])[:, used].T

@@ -21,17 +21,17 @@ Fitted = TypeVar("Fitted")
 
 
 def settled(
-    plain: Fitted,
+    fit: Fitted,
     refit: Callable[[Background, Fitted], Fitted],
     setting: Setting,
     probe: Callable[[Fitted, bool], Probe],
-    start: tuple[Background, Fitted] | None = None,
+    start: Background | None = None,
 ) -> tuple[Background, Fitted]:
-    """The background, and the fit with it, from the `plain` fit with none, or from another `start`.
+    """The background that the search finds, and the fit with it, from a `fit` with none or with a `start`.
 
     `refit` is also given the fit before. `probe` probes a fit, with or without its links.
     """
-    found, fit = start or (Background(), plain)
+    found = Background() if start is None else start
     for _ in range(MAX_REFITS):
         with torch.no_grad():
             more = _extended(found, partial(probe, fit), setting)

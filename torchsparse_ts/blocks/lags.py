@@ -1,21 +1,15 @@
 """The design of a mean in the lags of one series or of a panel."""
 
-from dataclasses import dataclass
-from typing import Any
-
 import torch
 from torch import Tensor
 
 from torchsparse_ts.blocks.features import Blocks
-from torchsparse_ts.blocks.linear_lags import LinearLags
 from torchsparse_ts.blocks.past import Past
 from torchsparse_ts.core.design import Design
 from torchsparse_ts.core.run import Run, frequency_of, held
-from torchsparse_ts.core.terms import Terms
 from torchsparse_ts.estimation.designs import design_of
 from torchsparse_ts.estimation.options import Options
 from torchsparse_ts.linalg.checks import require_positive_integers
-from torchsparse_ts.linalg.rows import Rows
 
 # A bounded intercept keeps columns from being centred. This many standard deviations from zero, rounding
 # would drown them, so the bound is lifted.
@@ -38,30 +32,6 @@ def lag_design(blocks: Blocks, run: Run, max_lag: int, options: Options) -> Desi
         gaps=blocks.features(Past.of(run, max_lag)) if run.has_gaps else None,
         has_feedback=True,
     )
-
-
-@dataclass(frozen=True, eq=False)
-class Lags:
-    """The lags, the covariates and any factors, for callers that hold no `Blocks`."""
-
-    max_lag: int
-    basis: Any = None
-    loadings: Tensor | None = None
-
-    def design(self, run: Run, options: Options, positive: bool = False) -> Design:
-        return lag_design(Blocks.of(run, LinearLags(positive), None, None), run, self.max_lag, options)
-
-    def features(self, run: Run) -> Rows:
-        return Blocks.of(run, LinearLags(), None, None).features(Past.of(run, self.max_lag))
-
-    def after(self, windows: Tensor, covariates: Tensor) -> Rows:
-        zero = windows.new_zeros(1, 1)
-        terms = Terms.of([""] * covariates.shape[1])
-        past = Past([""] * (windows.shape[1] // self.max_lag), terms, windows, covariates, zero, zero)
-        return Blocks.of(past, LinearLags(), None, self.loadings).features(past)  # type: ignore[arg-type]
-
-    def windows(self, run: Run) -> Tensor:
-        return Past.of(run, self.max_lag).windows
 
 
 def lagged(x: Tensor, max_lag: int) -> tuple[Tensor, Tensor]:

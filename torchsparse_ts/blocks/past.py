@@ -28,6 +28,8 @@ class Past:
     covariates : Tensor (n or 1, covariates)
     position, run_index : Tensor (n or 1, 1)
         The steps since the first fitted time, and the number of the run.
+    exposure : Tensor (n or 1, series or 1)
+        The size of each series' population, or 1.
     """
 
     series: list[str]
@@ -36,6 +38,7 @@ class Past:
     covariates: Tensor
     position: Tensor
     run_index: Tensor
+    exposure: Tensor
 
     @classmethod
     def of(cls, run: Run, max_lag: int) -> "Past":
@@ -48,14 +51,15 @@ class Past:
     def at(cls, run: Run, rows: RowIndex, windows: Tensor) -> "Past":
         """The past of these `rows` of the `run`, if the `windows` had come before them."""
         places = run.position[rows, None], run.run_index[rows, None]
-        return cls(run.series, run.covariate_terms, windows, run.covariates[rows], *places)
+        exposure = torch.ones_like(places[0]) if run.exposure is None else run.exposure[rows]
+        return cls(run.series, run.covariate_terms, windows, run.covariates[rows], *places, exposure)
 
     def __getitem__(self, rows: RowIndex) -> "Past":
         return Past(self.series, self.covariate_terms, *(part[rows] for part in self._tensors))
 
     @property
-    def _tensors(self) -> tuple[Tensor, Tensor, Tensor, Tensor]:
-        return self.windows, self.covariates, self.position, self.run_index
+    def _tensors(self) -> tuple[Tensor, ...]:
+        return self.windows, self.covariates, self.position, self.run_index, self.exposure
 
     @property
     def max_lag(self) -> int:

@@ -5,9 +5,12 @@ from dataclasses import dataclass, replace
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn.functional import one_hot, pad
 
-from torchsparse_ts.blocks.lags import Lags
-from torchsparse_ts.core.run import RowIndex, Run, held
+from torchsparse_ts.blocks.block import Block
+from torchsparse_ts.blocks.features import Blocks
+from torchsparse_ts.blocks.past import Past
+from torchsparse_ts.core.run import Run, held
 from torchsparse_ts.core.terms import Group, Terms
 from torchsparse_ts.estimation.shared_fit import SharedDesign
 from torchsparse_ts.linalg.checks import require_memory
@@ -22,8 +25,10 @@ def mean_term(covariate: str) -> str:
 
 
 @dataclass(frozen=True, eq=False)
-class Sharing:
-    """The rows of `neighbours` (target, source) sum to 1, or to 0 for a series that has none.
+class Sharing(Block):
+    """The terms that all series share. Their columns differ by series, and so are (series, n, terms).
+
+    The rows of `neighbours` (target, source) sum to 1, or to 0 for a series that has none.
 
     For `counts`, a series gets its exposure's share of the total, and a background of exposure times the
     exponential of its covariates. Other series get the mean of all, and add their covariates. A covariate
@@ -45,7 +50,7 @@ class Sharing:
     def comparing(self, run: Run) -> "Sharing":
         """With each covariate compared that differs by series, and whose mean over them changes in time."""
         compared = []
-        for name, values in zip(self.layout(run), self.covariates(run, slice(None)), strict=False):
+        for name, values in zip(self.layout(run), self.covariates(Past.of(run, self.max_lag)), strict=False):
             mean = values.nanmean(0)
             in_time = (mean - mean.nanmean()).abs().nansum()
             across_series = (values - mean).abs().nansum()
@@ -54,44 +59,51 @@ class Sharing:
         return replace(self, compared=tuple(compared))
 
     def design(self, run: Run, links: Tensor, cov_type: str) -> SharedDesign:
-        """Each of the `links` (count, 2) is a target, and a position among its lags."""
-        terms = Terms.of([f"link {pair}" for pair in links.tolist()], Group.BACKGROUND) + self.terms(run)
-        widest = len(terms) - len(links) + int(links[:, 0].bincount(minlength=1).max())
-        require_memory(COPIES * run.values.numel() * widest, f"A shared fit of {len(terms):,} terms", CPU)
-        rows = slice(self.max_lag, None)
-        frequency = (run.usable(self.max_lag) & ~self.lacking(run)).double()
-        response = held(run.values)[rows].T
-        run = run.filled()
-        windows = Lags(self.max_lag).windows(run)
-        n_series = len(run.series)
-        position = links[:, 1]
-        in_window = (self.max_lag - 1 - position // n_series) * n_series + position % n_series
+        """The shared terms beside single `links` (count, 2), each a target and a position among its lags."""
+        past = Past.of(run.filled(), self.max_lag)
+        shared = self.terms(past)
+        terms = Terms.of([f"link {pair}" for pair in links.tolist()], Group.BACKGROUND) + shared
+        targets, positions = links.T
+        width = int(targets.bincount(minlength=1).max())
+        what = f"A shared fit of {len(terms):,} terms"
+        require_memory(COPIES * run.values.numel() * (width + len(shared)), what, CPU)
+        # Each link takes its target's next slot. A spare slot holds zeros, so it may name any term.
+        slots = one_hot(targets, len(run.series)).cumsum(0)[torch.arange(len(links)), targets] - 1
+        columns = pad(self.columns(past).mT, (0, 0, width, 0))
+        columns[targets, slots] = past.lags.T[positions]
+        term = torch.arange(len(links) - width, len(terms)).repeat(len(run.series), 1)
+        term[targets, slots] = torch.arange(len(links))
+        n_lags = len(self.kinds) * self.max_lag
         return SharedDesign(
             terms=terms,
             links=links,
-            link_columns=windows.T[in_window],
-            lags=self.lag_features(windows, run, rows),
-            covariates=self.covariates(run, rows),
-            response=response,
-            frequency=frequency,
-            exposure=self.exposure(run, rows) if self.counts else None,
-            run_index=run.run_index[rows] * self.run_levels,
+            columns=columns,
+            term=term,
+            n_lags=n_lags,
+            n_covariates=len(shared) - n_lags,
+            response=held(run.values)[self.max_lag :].T,
+            frequency=(run.usable(self.max_lag) & ~self.lacking(run)).double(),
+            exposure=past.exposure.T if self.counts else None,
+            run_index=past.run_index[:, 0] * self.run_levels,
             leaps=bool(run.jumps),
             cov_type=cov_type,
         )
 
-    def terms(self, run: Run) -> Terms:
+    def columns(self, past: Past) -> Tensor:
+        lags = self.lag_features(past)
+        return torch.cat([lags, self.covariates(past).expand(-1, *lags.shape[1:])]).permute(1, 2, 0)
+
+    def terms(self, past: Past | Run) -> Terms:
         """The lags, by kind; the covariates; and for counts the background's level."""
         names = [f"{kind} lag {lag + 1}" for kind in self.kinds for lag in range(self.max_lag)]
         terms = Terms.of(names, positive=self.counts)
-        layout = self.layout(run)
-        for name, columns in layout.items():
-            terms += Terms.of([name], run.covariate_terms.group[columns[0]])
+        for name, columns in self.layout(past).items():
+            terms += Terms.of([name], past.covariate_terms.group[columns[0]])
         terms += Terms.of([mean_term(name) for name in self.compared], Group.BACKGROUND)
         return terms + Terms.of(["log background"] * self.counts, Group.INTERCEPT)
 
     @staticmethod
-    def layout(run: Run) -> dict[str, list[int]]:
+    def layout(run: Past | Run) -> dict[str, list[int]]:
         """For each covariate, the column that each series has."""
         where = {name: column for column, name in enumerate(run.covariate_terms.name)}
         ending = f"[{run.series[0]}]"
@@ -101,41 +113,41 @@ class Sharing:
                 layout[stem] = [where.pop(f"{stem}[{series}]") for series in run.series]
         return layout | {name: [column] * len(run.series) for name, column in where.items()}
 
-    def lag_features(self, windows: Tensor, run: Run, rows: RowIndex) -> Tensor:
-        """(kinds × lags, series, n)."""
-        own = windows.unflatten(1, (self.max_lag, -1)).flip(1).permute(1, 2, 0)
-        near = [] if self.neighbours is None else [self.neighbours @ own]
-        return torch.cat([own, *near, own.sum(1, keepdim=True) * self.shares(run, rows)])
+    def lag_features(self, past: Past) -> Tensor:
+        """The own lags, any neighbours' mean, and a share of the total: (kinds × lags, series, n)."""
+        own = past.lags.T.unflatten(0, (self.max_lag, -1))
+        near = [] if self.neighbours is None else [self.neighbours.to(own.device) @ own]
+        return torch.cat([own, *near, own.sum(1, keepdim=True) * shares(past)])
 
-    def covariates(self, run: Run, rows: RowIndex) -> Tensor:
-        """(covariates, series or 1, n or 1), which for counts end with ones."""
-        columns = torch.tensor(list(self.layout(run).values()), dtype=torch.long).view(-1, len(run.series))
+    def covariates(self, past: Past) -> Tensor:
+        """The covariates (count, series or 1, n or 1), which for counts end with ones."""
+        layout = self.layout(past)
+        columns = torch.tensor(list(layout.values()), dtype=torch.long).view(-1, len(past.series))
         if (columns == columns[:, :1]).all():
             columns = columns[:, :1]
-        values = run.covariates[rows].T[columns]
-        names = list(self.layout(run))
-        means = values[[names.index(name) for name in self.compared]].nanmean(1, keepdim=True)
+        values = past.covariates.T[columns]
+        means = values[[list(layout).index(name) for name in self.compared]].nanmean(1, keepdim=True)
         ones = values.new_ones(int(self.counts), *values.shape[1:])
         return torch.cat([values, means.expand(-1, *values.shape[1:]), ones])
-
-    def shares(self, run: Run, rows: RowIndex) -> Tensor:
-        exposure = self.exposure(run, rows)
-        return exposure / exposure.sum(0)
-
-    def exposure(self, run: Run, rows: RowIndex) -> Tensor:
-        return torch.ones_like(run.values[rows].T) if run.exposure is None else run.exposure[rows].T
 
     def lacking(self, run: Run) -> Tensor:
         """(series, time): whether a target's own lags or covariates are missing. Others are filled in."""
         own = run.values[:-1].isnan().unfold(0, self.max_lag, 1).any(-1).T
-        return own | self.covariates(run, slice(self.max_lag, None)).isnan().any(0)
+        return own | self.covariates(Past.of(run, self.max_lag)).isnan().any(0)
+
+
+def shares(past: Past) -> Tensor:
+    """Each series' share of the exposure, (series, n or 1)."""
+    exposure = past.exposure.T.expand(len(past.series), -1)
+    return exposure / exposure.sum(0)
 
 
 @dataclass(frozen=True, eq=False)
-class SharedMean:
-    """θ follows `Sharing.terms`. `shares` (series,) are the last fitted ones.
+class SharedMean(Blocks):
+    """The lags of single pairs, whose offset is the mean that all series share.
 
-    `levels` (series, runs or 1) multiply the background of counts, and add to the mean of other series.
+    `theta` follows `Sharing.terms`, and `shares` (series,) are the last fitted ones. `levels` (series, runs
+    or 1) multiply the background of counts, and add to the mean of other series.
     """
 
     sharing: Sharing
@@ -143,22 +155,19 @@ class SharedMean:
     shares: Tensor
     levels: Tensor
 
-    def at(self, windows: Tensor, run: Run, rows: RowIndex) -> Tensor:
-        """(series, n)."""
-        lags = self.sharing.lag_features(windows, run, rows)
-        return torch.tensordot(self.theta[: len(lags)], lags, 1) + self.background(run, rows)
-
-    def background(self, run: Run, rows: RowIndex) -> Tensor:
-        """What the lags do not explain, (series, n or 1)."""
-        covariates = self.sharing.covariates(run, rows)
-        linear = torch.tensordot(self.theta[len(self.theta) - len(covariates) :], covariates, 1)
-        levels = self.levels[:, run.run_index[rows] * self.sharing.run_levels]
-        if self.sharing.counts:
-            return self.sharing.exposure(run, rows) * levels * linear.exp()
-        return linear + levels
+    def offset(self, past: Past) -> Tensor:
+        """The shared mean, (series, n)."""
+        lags = self.sharing.lag_features(past)
+        on_lags, on_covariates = self.theta.tensor_split([len(lags)])
+        background = torch.tensordot(on_covariates, self.sharing.covariates(past), 1)
+        levels = self.levels[:, past.run_index[:, 0] * self.sharing.run_levels]
+        background = (
+            past.exposure.T * levels * background.exp() if self.sharing.counts else background + levels
+        )
+        return torch.tensordot(on_lags, lags, 1) + background
 
     def feedback(self) -> np.ndarray:
-        """(lag, target, source)."""
+        """The shared coefficients as a VAR's, (lag, target, source)."""
         count = len(self.shares)
         sharing = self.sharing
         near = [] if sharing.neighbours is None else [sharing.neighbours]

@@ -132,7 +132,8 @@ class Probe:
         return cls.regressing(apart, fit.active.expand(shape))
 
     @classmethod
-    def regressing(cls, model: Linearised, rank: Tensor) -> "Probe":
+    def regressing(cls, model: Linearised, rank: Tensor | None = None) -> "Probe":
+        """The probe of `model.regress(rank)`."""
         fit = model.regress(rank)
         n = model.slopes.n_rows
         unit = model.weight.sum(-1, keepdim=True).rsqrt()

@@ -14,7 +14,7 @@ from torchsparse_ts.core.within_runs import from_earlier_rows, run_means
 from torchsparse_ts.estimation.linearised import Linearised
 from torchsparse_ts.estimation.newton import descended
 from torchsparse_ts.estimation.objectives.endemic import PRIOR_COUNT, Endemic
-from torchsparse_ts.estimation.pooled import PooledRegression, SeriesColumns
+from torchsparse_ts.estimation.pooled import PooledRegression
 from torchsparse_ts.estimation.probe import Probe
 from torchsparse_ts.estimation.select.automatic import cutoff_among
 from torchsparse_ts.estimation.variances.power_law import PowerLaw
@@ -28,19 +28,20 @@ WEIGHTINGS = 2
 
 @dataclass(frozen=True, eq=False)
 class SharedDesign:
-    """The `response` and `frequency` (series, n), and the columns of the `terms`, in this order.
+    """The `response` and `frequency` (series, n), and each series' `columns` (series, k, n).
 
-    Each of the single `links` is a target and a position among its lags, and has one of the `link_columns`
-    (count, n). The `lags` are (m, series, n), and the `covariates` (q, series or 1, n). Each series has a
-    level for each `run_index` (n,). Only counts have an `exposure` (series, n). If the level `leaps`, the
-    covariates hold that leap.
+    The columns hold a series' single links, zeros in the spare slots, the `n_lags` shared lags, and then the
+    `n_covariates`. `term` (series, k) gives the place of each among the `terms`. Each of the `links` is a
+    target and a position among its lags. Each series has a level for each `run_index` (n,). Only counts have
+    an `exposure` (series, n). If the level `leaps`, the covariates hold that leap.
     """
 
     terms: Terms
     links: Tensor
-    link_columns: Tensor
-    lags: Tensor
-    covariates: Tensor
+    columns: Tensor
+    term: Tensor
+    n_lags: int
+    n_covariates: int
     response: Tensor
     frequency: Tensor
     exposure: Tensor | None
@@ -59,17 +60,16 @@ class Known(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Solved:
-    """θ, the variance's `h`, and the `model` that is linearised there.
+    """θ, the variance's `h`, and the regression that is linearised there.
 
-    `levels` (series, runs) multiply the background of counts, and add to the mean of other series. The rest
-    are (series, n); `reach` is the change in the mean for a unit of covariate.
+    `levels` (series, runs) multiply the background of counts, and add to the mean of other series. The
+    `reach` (series, n) is the change in the mean for a unit of covariate.
     """
 
     theta: Tensor
     h: Tensor
     levels: Tensor
-    model: PooledRegression
-    mean: Tensor
+    regression: PooledRegression
     variance: Tensor
     reach: Tensor
     converged: bool
@@ -92,8 +92,9 @@ class SharedFit(Fit):
     def of(
         cls, design: SharedDesign, near: "SharedFit | None" = None, known: Known | None = None
     ) -> "SharedFit":
-        """A `near` fit, with the same shared terms but other links, gives the start.
+        """The fit of the `design`, or the one that is `known` already.
 
+        A `near` fit, with the same shared terms but other links, gives the start.
         A fit with no season is no start for one with it: its background may have vanished for good.
         """
         solved = _measurements(design, known) if design.exposure is None else _counts(design, near, known)
@@ -102,7 +103,7 @@ class SharedFit(Fit):
         covariance = regression.covariance(estimate, design.cov_type)
         # A panel that never varies says nothing about its noise.
         observed = design.response[design.frequency > 0]
-        identified = regression.support & (observed != observed[0]).any()
+        identified = regression.inverse.any(1) & (observed != observed[0]).any()
         return cls(
             design=design,
             solved=solved,
@@ -136,35 +137,33 @@ class SharedFit(Fit):
         return weights @ self.estimate, weights @ self.covariance @ weights.T
 
     def probe_by_series(self) -> Probe:
-        """For columns that differ by series. Each series is free to move the shared terms its own way."""
-        model = self.solved.model
-        slopes = pad(model.slopes.shared.mT, (0, 1), value=1.0)
-        apart = Linearised(Rows((slopes,)), model.response, model.frequency, model.precision)
-        return Probe.regressing(apart, torch.ones(len(slopes), slopes.shape[-1], dtype=torch.bool))
+        """The probe for columns that differ by series. Each may move the shared terms its own way."""
+        model = self.solved.regression.model
+        shared = model.slopes.read()[..., -self.design.n_lags - self.design.n_covariates :]
+        apart = replace(model, slopes=Rows((pad(shared, (1, 0), value=1.0),)), instruments=None)
+        return Probe.regressing(apart)
 
     def probe(self, without: Group | None = None) -> Probe:
-        """For functions of time. Each time is one row, so that correlated series do not count many times."""
-        model = self.solved.model
-        pull = model.weight * self.solved.reach
+        """The probe for functions of time. Each time is one row, so correlated series count only once."""
+        regression = self.solved.regression
+        pull = regression.weight * self.solved.reach
         information = (pull * self.solved.reach).sum(0)
-        used = (information > 0).double()
         share = (pull / information).nan_to_num(0.0)
-        slopes = torch.cat([model.slopes.by_time(share), used[None]])
-        response = (share * model.response).sum(0)
-        by_time = Linearised(Rows((slopes.T,)), response, used, information.where(used > 0, 1.0))
         terms = self.active & torch.from_numpy(self.terms.group != without)
-        return Probe.regressing(by_time, pad(terms, (0, 1), value=True))
+        columns = pad(regression.by_time(regression.model.slopes, share)[terms], (0, 0, 1, 0), value=1.0)
+        return Probe.regressing(
+            Linearised.of(columns, (share * regression.model.response).sum(0), information)
+        )
 
     def outline(self, counts: Tensor) -> Probe:
-        """Of the logarithm of the mean of `counts` (n, series), with no lags."""
-        used = (self.design.frequency > 0).any(0).double()
+        """The probe of the logarithm of the mean of `counts` (n, series), with no lags."""
         level = (counts.nanmean(1) + 1 / counts.shape[1]).log().nan_to_num(0.0)
-        ones = torch.ones_like(used)
-        return Probe.regressing(Linearised(Rows((ones[:, None],)), level, used, ones), torch.tensor([True]))
+        used = self.design.frequency.any(0).double()
+        return Probe.regressing(Linearised.of(used[None], level, used))
 
 
 def _counts(design: SharedDesign, near: SharedFit | None, known: Known | None) -> Solved:
-    """By maximum likelihood. A series' level in a run is its mean count there, over that in all runs."""
+    """The maximum likelihood. A series' level in a run is its mean count there, over that in all runs."""
     assert design.exposure is not None
     response = design.response
     in_runs = run_means(response, design.frequency, design.run_index, PRIOR_COUNT)
@@ -173,37 +172,20 @@ def _counts(design: SharedDesign, near: SharedFit | None, known: Known | None) -
         levels = known.levels
     exposure = design.exposure * levels[:, design.run_index]
     objective = Endemic(
-        design.link_columns,
-        design.links[:, 0],
-        design.lags,
-        design.covariates,
-        exposure,
-        response,
-        design.frequency,
+        design.columns, design.term, design.n_covariates, exposure, response, design.frequency
     )
     if known is not None:
-        theta = known.theta
-        h = known.h
-        converged = True
+        theta, h, converged = known.theta, known.h, True
     elif near is None:
-        theta, h, converged = _likeliest(objective, objective.start(), None)
+        theta, h, converged = _likeliest(objective, objective.start(design.n_lags), None)
     else:
         earlier = dict(zip(near.terms.name, near.theta.tolist(), strict=True))
         start = response.new_tensor([earlier.get(name, 0.0) for name in design.terms.name])
         theta, h, converged = _likeliest(objective, start, near.h)
     mean = objective.mean(theta).view_as(response)
-    slopes = objective.slopes(theta)
-    variance = PowerLaw.variance(h, mean)
-    working_response = response - mean + slopes.times(theta)
+    regression = replace(objective, size=PowerLaw.size(h, mean)).linearised(theta, mean)
     return Solved(
-        theta=theta,
-        h=h,
-        levels=levels,
-        model=PooledRegression(slopes, working_response, design.frequency, 1 / variance),
-        mean=mean,
-        variance=variance,
-        reach=objective.background(theta),
-        converged=converged,
+        theta, h, levels, regression, PowerLaw.variance(h, mean), objective.background(theta), converged
     )
 
 
@@ -224,72 +206,61 @@ def _likeliest(objective: Endemic, theta: Tensor, h: Tensor | None) -> tuple[Ten
 
 
 def _measurements(design: SharedDesign, known: Known | None) -> Solved:
-    """By weighted least squares within runs, with instruments for the lags. h is each series' variance."""
+    """Weighted least squares within runs, with instruments for the lags. h is each series' variance."""
     frequency = design.frequency
-    columns = SeriesColumns.of(design.link_columns, design.links[:, 0], design.lags, design.covariates)
-    centres = replace(columns, values=run_means(columns.values, frequency.unsqueeze(1), design.run_index))
-    within = replace(columns, values=columns.values - centres.values[..., design.run_index])
+    centres = run_means(design.columns, frequency.unsqueeze(1), design.run_index)
+    within = design.columns - centres[..., design.run_index]
     levels = run_means(design.response, frequency, design.run_index)
-    response = design.response - levels[:, design.run_index]
-    instruments = _instruments(design, within)
-    share = frequency / frequency.sum(1, keepdim=True)
-    residual = response
+    residual = response = design.response - levels[:, design.run_index]
+    instruments = Rows((_instruments(design, within).mT,))
     for _ in range(WEIGHTINGS):
-        h = (residual.square() * share).sum(1, keepdim=True)
+        h = (residual.square() * frequency).sum(1, keepdim=True) / frequency.sum(1, keepdim=True)
         precision = (1 / h).nan_to_num(0.0, 0.0).expand_as(response)
-        model = PooledRegression(within, response, frequency, precision, instruments)
-        residual = model.residual
-    theta = model.theta if known is None else known.theta
-    h = h.masked_fill(h == 0, 1.0) if known is None else known.h
-    return Solved(
-        theta=theta,
-        h=h,
-        levels=levels - centres.times(theta),
-        model=model,
-        mean=design.response - (response - within.times(theta)),
-        variance=h.expand_as(response),
-        reach=torch.ones_like(response),
-        converged=True,
-    )
+        model = Linearised(Rows((within.mT,)), response, frequency, precision, instruments)
+        regression = PooledRegression(model, design.term)
+        residual = regression.residual(regression.theta)
+    theta, h = (regression.theta, h.masked_fill(h == 0, 1.0)) if known is None else known[:2]
+    levels = levels - apply(centres.mT, theta[design.term])
+    return Solved(theta, h, levels, regression, h.expand_as(response), torch.ones_like(response), True)
 
 
-def _instruments(design: SharedDesign, columns: SeriesColumns) -> SeriesColumns:
-    """Each series has a level in each run, so its lags need instruments from earlier rows."""
+def _instruments(design: SharedDesign, columns: Tensor) -> Tensor:
+    """Instruments from earlier rows, which the lags need since each series has a level in each run."""
     used = design.frequency > 0
     n_runs = int(design.run_index.max()) + 1
     stretch = n_runs * torch.arange(len(used)).unsqueeze(1) + design.run_index
-    n_lags = columns.values.shape[1] - len(design.covariates)
-    lags, covariates = columns.values.tensor_split([n_lags], 1)
+    n_lags = columns.shape[1] - design.n_covariates
+    lags, covariates = columns.tensor_split([n_lags], 1)
     if design.leaps:  # A leap that stayed in the lags would swamp what their instruments say of the dynamics.
-        coef = torch.linalg.lstsq((covariates * used.unsqueeze(1)).mT, lags.mT, driver="gelsd").solution
-        lags = lags - coef.mT @ covariates
-    instruments = columns.values.clone()
+        lags = Linearised.of(covariates, design.response, design.frequency).regress().unexplained(lags)
+    instruments = columns.clone()
     instruments[:, :n_lags].mT[used] = from_earlier_rows(lags.mT[used], stretch[used])
-    return replace(columns, values=instruments)
+    return instruments
 
 
 def _without_long_steps(unbounded: Tensor, theta: Tensor, design: SharedDesign) -> Tensor:
-    """The background of counts is the exponential of its terms, so a long step in them means nothing."""
+    """The `unbounded` estimate, but θ where it takes a step too long for a logarithm to be linear."""
     if design.exposure is None:
         return unbounded
-    is_logarithm = torch.arange(len(theta)) >= len(theta) - len(design.covariates)
+    is_logarithm = torch.arange(len(theta)) >= len(theta) - design.n_covariates
     return theta.where(is_logarithm & ((unbounded - theta).abs() > LONGEST_LOG_STEP), unbounded)
 
 
 def _with_odd_levels_free(solved: Solved) -> PooledRegression:
-    """A missed link or a poor exposure moves a series' level, which its own lags would stand in for."""
-    model = solved.model
-    reach = solved.reach
-    pull = model.weight * reach
-    information = (pull * reach).sum(1)
-    residual = model.response - model.slopes.times(solved.theta)
-    z = ((pull * residual).sum(1).abs() / information.sqrt()).nan_to_num(0.0)
+    """The regression with a level of its own for each series that departs from the shared mean.
+
+    A missed link or a poor exposure moves a series' level, which its own lags would stand in for.
+    """
+    regression = solved.regression
+    reach = solved.reach.unsqueeze(1)
+    levels = Linearised.of(reach, regression.residual(solved.theta), regression.weight).regress()
+    z = (levels.coef * (levels.gram[:, 0] * levels.model.n).sqrt()).abs().nan_to_num(0.0)
     odd = z > cutoff_among(z.new_tensor(len(reach)))
     odd[z.argmin()] = False  # One series must set the common level.
     if not odd.any():
-        return model
-    share = (pull / information.unsqueeze(1)).where(odd.unsqueeze(1), 0.0)
-    values = model.slopes.values
-    values = values.addcmul(apply(values, share).unsqueeze(2), reach.unsqueeze(1), value=-1)
-    response = model.response - (model.response * share).sum(1, keepdim=True) * reach
-    return replace(model, slopes=replace(model.slopes, values=values), response=response)
+        return regression
+    model = regression.model
+    levels = levels.model.regress(odd)
+    slopes = Rows((levels.unexplained(model.slopes.read().mT).mT,))
+    response = levels.unexplained(model.response.unsqueeze(1)).squeeze(1)
+    return replace(regression, model=replace(model, slopes=slopes, response=response))

@@ -11,13 +11,15 @@ from torch import Tensor
 from torchsparse_ts.background.search import seasonal_start, settled
 from torchsparse_ts.background.setting import Setting
 from torchsparse_ts.blocks.background import Background
-from torchsparse_ts.blocks.lags import Lags
+from torchsparse_ts.blocks.lags import lag_design
+from torchsparse_ts.blocks.linear_lags import LinearLags
+from torchsparse_ts.blocks.past import Past
 from torchsparse_ts.blocks.season import Season
-from torchsparse_ts.blocks.shared_lags import SharedMean, Sharing, mean_term
+from torchsparse_ts.blocks.shared_lags import SharedMean, Sharing, mean_term, shares
 from torchsparse_ts.core.design import Design
 from torchsparse_ts.core.family import Counts, Family, Gaussian, family_of
 from torchsparse_ts.core.run import Run
-from torchsparse_ts.core.terms import Group, Terms
+from torchsparse_ts.core.terms import Group
 from torchsparse_ts.data.network import Exposure, neighbour_weights
 from torchsparse_ts.data.runs import Runs
 from torchsparse_ts.data.tables import as_tensor
@@ -62,7 +64,7 @@ class Pooled:
         near: SharedFit | None = None,
         known: Known | None = None,
     ) -> "Pooled":
-        """See `Sharing.design` and `SharedFit.of`."""
+        """The fit with these single `links`. See `SharedFit.of` for `near` and `known`."""
         sharing = replace(sharing, run_levels=background.run_levels)
         links = torch.zeros(0, 2, dtype=torch.long) if links is None else links
         design = sharing.design(background.added_to(run), links, cov_type)
@@ -83,64 +85,56 @@ class Pooled:
     @cached_property
     def mean(self) -> SharedMean:
         theta = self.fit.theta[len(self.fit.design.links) :]
-        shares = self.sharing.shares(self.run, slice(-1, None))[:, 0]
-        return SharedMean(self.sharing, theta, shares, self.fit.solved.levels - self.intercepts.unsqueeze(1))
+        latest = shares(Past.of(self.run, self.sharing.max_lag))[:, -1]
+        levels = self.fit.solved.levels - self.intercepts.unsqueeze(1)
+        return SharedMean((LinearLags(self.sharing.counts),), self.sharing, theta, latest, levels)
 
     def links_design(self, options: Options) -> Design:
         """Every lag of every series, on top of the shared mean and with its weights."""
-        lags = Lags(self.sharing.max_lag)
-        bare = replace(self.run, covariates=self.run.covariates[:, :0], covariate_terms=Terms.of([]))
-        design = lags.design(bare, options, positive=self.sharing.counts)
+        design = lag_design(self.mean, self.run, self.sharing.max_lag, options)
         # A series whose level alone departs from the shared mean needs no link for that.
         is_link = torch.from_numpy(design.terms.group == Group.LINK)
         terms = replace(design.terms, positive=design.terms.positive & is_link)
         terms.group[-1] = Group.BACKGROUND if self.sharing.counts else Group.INTERCEPT
-        run = self.background.added_to(self.run).filled()
         return replace(
             design,
             terms=terms,
             gaps=None,
             frequency=self.fit.design.frequency,
             precision=1 / self.fit.solved.variance,
-            offset=self.mean.at(lags.windows(run), run, slice(lags.max_lag, None)),
+            offset=self.mean.offset(
+                Past.of(self.background.added_to(self.run).filled(), self.sharing.max_lag)
+            ),
         )
 
     def process(self, selection: DesignFit, family: Family) -> SharedProcess:
-        """With a target for each series. The first step is that of the `selection` of the links."""
+        """The `selection` of the links, with the coefficients and variances of the pooled fit."""
         fit = self.fit
-        links = fit.design.links
-        theta = torch.zeros_like(selection.theta)
-        theta[tuple(links.T)] = fit.theta[: len(links)]
+        links = tuple(fit.design.links.T)
+        count = len(fit.design.links)
+        theta = torch.zeros_like(selection.theta).index_put(links, fit.theta[:count])
         theta[:, -1] = self.intercepts
-        stderr = torch.zeros_like(theta)
-        stderr[tuple(links.T)] = fit.theta_stderr[: len(links)]
+        stderr = torch.zeros_like(theta).index_put(links, fit.theta_stderr[:count])
         stderr[:, -1] = selection.theta_stderr[:, -1]
-        design = replace(self.links_design(Options()), terms=selection.terms)
-        by_series = DesignFit(
-            design=design,
+        refitted = replace(
+            selection,
+            design=replace(self.links_design(Options()), terms=selection.terms),
             family=family,
-            solver=selection.solver,
-            cov_type=selection.cov_type,
-            variance_model=PowerLaw() if self.sharing.counts else selection.variance_model,
             theta=theta,
             theta_stderr=stderr,
-            active=(theta != 0) | design.terms.kept,
-            dantzig_theta=selection.dantzig_theta,
-            bound=selection.bound,
+            active=(theta != 0) | selection.terms.kept,
+            variance_model=PowerLaw() if self.sharing.counts else selection.variance_model,
             variance=fit.solved.variance,
             h=fit.h,
             power=torch.zeros_like(selection.power),  # The design holds the weights.
             steps_converged=selection.steps_converged & fit.steps_converged,
-            workplace=selection.workplace,
         )
         return SharedProcess(
-            fit=by_series,
+            fit=refitted,
             memory=self.sharing.max_lag,
             background=self.background,
-            levels=None,
-            lags=Lags(self.sharing.max_lag),
+            blocks=self.mean,
             has_law=self.sharing.counts,
-            shared=self.mean,
             has_covariates=Group.EXOG in fit.terms.group,
         )
 
@@ -148,6 +142,7 @@ class Pooled:
 def shared_result(
     sharing: Sharing, given: Runs, exposure: Any, search: Search, options: Options
 ) -> SharedResult:
+    """The shared fit to the `given` data, with the background that `search` finds, and the links on top."""
     data = search.cleaned(given, options.device)
     sizes = _exposure(exposure, data.clean) if sharing.counts else None
     pooled = plain = Pooled.of(sharing, Background(), exposed(data.run, given, sizes), options.cov_type)
@@ -177,19 +172,14 @@ def _exposure(exposure: Any, data: Runs) -> Exposure:
 
 
 def _with_background(plain: Pooled, setting: Setting) -> Pooled:
-    def refit(found: Background) -> Pooled:
+    """The fit with any levels of runs, and then with the functions of time that all series share."""
+
+    def refit(found: Background, *_: Pooled) -> Pooled:
         return Pooled.of(plain.sharing, found, plain.run, plain.fit.design.cov_type)
 
     def search(start: Pooled, setting: Setting) -> Pooled:
         probe = SharedFit.probe if setting.in_time else SharedFit.probe_by_series
-        _, found = settled(
-            plain,
-            lambda more, _: refit(more),
-            setting,
-            lambda each, _: probe(each.fit),
-            (start.background, start),
-        )
-        return found
+        return settled(start, refit, setting, lambda each, _: probe(each.fit), start.background)[1]
 
     levelled = search(plain, replace(setting, in_time=False)) if setting.run_levels else plain
     setting = replace(setting, run_levels=False)

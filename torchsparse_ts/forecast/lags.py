@@ -1,14 +1,12 @@
 """A fitted autoregression, run forward."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from torchsparse_ts.blocks.lags import Lags
 from torchsparse_ts.blocks.past import Past
 from torchsparse_ts.blocks.shared_lags import SharedMean
 from torchsparse_ts.core.drift import Exponential
@@ -28,10 +26,6 @@ class LagProcess(Process):
     """
 
     has_law: bool
-
-    @property
-    def lags(self) -> Lags:
-        return Lags(self.memory, None, self.background.loadings)
 
     @cached_property
     def spectral_radius(self) -> float:
@@ -92,25 +86,18 @@ class LagProcess(Process):
 class SharedProcess(LagProcess):
     """The fit holds the links of single pairs, on top of a mean that all series `share`."""
 
-    shared: SharedMean
+    blocks: SharedMean
     has_covariates: bool
-    blocks: Any = field(default=None, kw_only=True)
-    levels: Any = field(default=None, kw_only=True)
-    lags: Any = field(default=None, kw_only=True)
-
-    def expected(self, windows: Tensor, run: Run, rows: RowIndex) -> tuple[Tensor, Rows]:
-        features = Lags(self.memory).after(windows, run.covariates[rows, :0])
-        return self.fit.mean_at(features, self.shared.at(windows, run, rows)), features
 
     @property
     def uses_covariates(self) -> bool:
         return self.has_covariates
 
     def unknown(self, run: Run) -> Tensor:
-        return self.shared.sharing.lacking(run)
+        return self.blocks.sharing.lacking(run)
 
     def feedback(self) -> np.ndarray:
-        return super().feedback() + self.shared.feedback()
+        return super().feedback() + self.blocks.feedback()
 
     def having_parts(self) -> list[np.ndarray]:
         return [np.ones(len(self.fit.theta), dtype=bool) for _ in self.background.parts]

@@ -10,7 +10,7 @@ from numpy import ndarray
 from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
-from torchsparse_ts.core.drift import TINY
+from torchsparse_ts.core.loss import TINY
 from torchsparse_ts.estimation.linearised import DEPENDENT
 from torchsparse_ts.links import same_time
 from torchsparse_ts.links.panel import Panel

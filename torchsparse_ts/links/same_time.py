@@ -8,7 +8,7 @@ from numpy import ndarray
 from scipy import special, stats
 from torch import Tensor
 
-from torchsparse_ts.core.drift import TINY
+from torchsparse_ts.core.loss import TINY
 from torchsparse_ts.estimation.linearised import DEPENDENT
 from torchsparse_ts.linalg.matrix import Dense
 from torchsparse_ts.solvers.dantzig import solve

@@ -63,14 +63,14 @@ class SharedResult(LagResult):
         return pd.DataFrame({"coef": fit.theta[at].numpy()} | columns, index)
 
     def effects(self, alpha: float) -> pd.DataFrame:
-        """Of the covariates that differ by series and in time."""
+        """The table of differences in differences, for the covariates that differ by series and in time."""
         require_alpha(alpha)
         design = self.estimate.design
-        terms = design.terms[np.arange(len(design.terms)) >= len(design.links) + len(design.lags)]
+        terms = design.terms
         given = np.flatnonzero(terms.group == Group.EXOG)
         found = Effects(*torch.zeros(3, 0))
         if len(given):
-            covariates = design.covariates[given].expand(-1, *design.response.shape)
+            covariates = design.columns[:, given - len(terms)].transpose(0, 1)
             found = two_way_effects(design.response, covariates, design.frequency, design.exposure)
         estimate, stderr, freedom = (part.numpy() for part in found)
         margin = stats.t.isf(alpha / 2, freedom) * stderr
@@ -84,6 +84,7 @@ class SharedResult(LagResult):
         return pd.DataFrame(columns, pd.Index(terms.name[given], name="term"))[np.isfinite(estimate)]
 
     def summary(self, title: str, table: pd.DataFrame, selected: str, alpha: float, method: str) -> Summary:
+        """The summary with the shared coefficients first, and with the covariates' `effects` as facts."""
         table = pd.concat([self.shared_table(alpha), table])
         summary = super().summary(title, table, selected, alpha, method)
         note = (
@@ -101,6 +102,7 @@ class SharedResult(LagResult):
         return Summary(title, facts, summary.table, (note, *summary.notes))
 
     def asked_for(self, terms: Any, alpha: float, method: str) -> pd.DataFrame:
+        """A row for each of the `terms` that is shared, and a row for each target of each other one."""
         shared = self.shared_table(alpha).drop(columns="coef")
         if terms is None:
             return pd.concat([super().asked_for(None, alpha, method), shared])
@@ -112,7 +114,7 @@ class SharedResult(LagResult):
         return pd.concat(tables)
 
     def contrasts(self, weights: Any, method: str) -> Contrasts:
-        """Of the shared coefficients, if `weights` names any."""
+        """Combinations of the shared coefficients if `weights` names any, and else of the single links."""
         terms = self.estimate.terms
         given = [weights] if isinstance(weights, Mapping | pd.Series) else weights
         named = [dict(row) for row in given if isinstance(row, Mapping | pd.Series)]
@@ -133,6 +135,7 @@ class SharedResult(LagResult):
     def _run_for(
         self, process: Process, data: Runs, run_indices: list[int] | None, request: Request, asked: pd.Index
     ) -> Run:
+        """The data as the `process` takes them, with the exposure that was fitted or that is requested."""
         run = super()._run_for(process, data, run_indices, request, asked)
         if request.exposure is not None:
             new = exposed(run, data, Exposure.of(request.exposure, data, asked))

@@ -76,7 +76,7 @@ def restored_lags(stored: Stored, fitter: LagFitter) -> LagResult:
 def _stored_shared(result: SharedResult) -> Stored:
     stored = stored_series(result)
     for own, process in zip(stored["fits"], _distinct(result.process, result.plain), strict=True):
-        shared = process.shared
+        shared = process.blocks
         own["shared"] = dict(
             zip(shared.sharing.terms(result.fitted_run(process)).name, shared.theta.tolist(), strict=True)
         )

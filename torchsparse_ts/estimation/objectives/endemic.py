@@ -5,13 +5,13 @@ from functools import cached_property
 
 import torch
 from torch import Tensor
-from torch.nn.functional import pad
 
 from torchsparse_ts.core.design import Bounds
+from torchsparse_ts.estimation.linearised import Linearised
 from torchsparse_ts.estimation.objectives.objective import Objective
-from torchsparse_ts.estimation.pooled import SeriesColumns
+from torchsparse_ts.estimation.pooled import PooledRegression
 from torchsparse_ts.linalg.matrix import weighted_gram
-from torchsparse_ts.linalg.rows import Rows
+from torchsparse_ts.linalg.rows import Rows, apply
 
 PRIOR_COUNT = 0.5  # spread over all rows and put down to the background, which keeps its logarithm finite
 # A mean stays above this share of the mean count, so that no row gets all the weight.
@@ -27,15 +27,13 @@ def count_loss(response: Tensor, mean: Tensor, size: Tensor | float) -> Tensor:
 class Endemic(Objective):
     """Negative binomial regression with mean aᵀx + exposure × exp(bᵀz), where θ = (a, b) and a ≥ 0.
 
-    Rows are (series, n). x begins with the `links` (count, n), each of which acts on one of its `targets`
-    (count,) alone, and goes on with the `lags` (m, series, n). The `covariates` z are (q, series or 1, n),
-    and end with ones. The law has the `size`, which at first is 1.
+    Rows are (series, n). The `columns` (series, k, n) and their `term` are as in `PooledRegression`. The last
+    `q` of them are z, and end with ones. The law has the `size`, which at first is 1.
     """
 
-    links: Tensor
-    targets: Tensor
-    lags: Tensor
-    covariates: Tensor
+    columns: Tensor
+    term: Tensor
+    q: int
     exposure: Tensor
     response: Tensor
     frequency: Tensor
@@ -43,58 +41,55 @@ class Endemic(Objective):
 
     @cached_property
     def bounds(self) -> Bounds:  # type: ignore[override]
-        upper = self.lags.new_full((len(self.links) + len(self.lags) + len(self.covariates),), torch.inf)
+        upper = self.columns.new_full((int(self.term[0, -1]) + 1,), torch.inf)
         lower = -upper
-        lower[: -len(self.covariates)] = 0.0
+        lower[: -self.q] = 0.0
         return lower, upper
 
-    def start(self) -> Tensor:
-        """Lags and background explain half of the counts each."""
+    def start(self, n_lags: int) -> Tensor:
+        """The θ at which the `n_lags` terms before z, and the background, explain half of the counts each."""
         half = (self.frequency * self.response).sum().clamp_min(1) / 2
-        on_lags = (half / len(self.lags) / torch.tensordot(self.lags, self.frequency)).nan_to_num(0.0, 0.0)
-        level = (half / (self.frequency * self.exposure).sum()).log()
-        others = pad(level[None], (len(self.covariates) - 1, 0))
-        return torch.cat([on_lags.new_zeros(len(self.links)), on_lags.clamp_max(1), others])
+        lags = slice(-n_lags - self.q, -self.q)
+        totals = apply(self.columns[:, lags], self.frequency).sum(0)
+        theta = torch.zeros_like(self.bounds[0])
+        theta[lags] = (half / n_lags / totals).nan_to_num(0.0, 0.0).clamp_max(1)
+        theta[-1] = (half / (self.frequency * self.exposure).sum()).log()
+        return theta
 
     def background(self, theta: Tensor) -> Tensor:
-        return self.exposure * self._log_background(theta).exp()
+        return self.exposure * (theta[-self.q :] @ self.columns[:, -self.q :]).exp()
 
     def mean(self, theta: Tensor) -> Tensor:
-        """With the series end to end."""
+        """The means, with the series end to end."""
         least = LEAST_MEAN * self.response.mean().clamp_min(LEAST_MEAN)
-        on_links, on_lags, _ = theta.split([len(self.links), len(self.lags), len(self.covariates)])
-        mean = torch.tensordot(on_lags, self.lags, 1) + self.background(theta)
-        mean.index_add_(0, self.targets, on_links.unsqueeze(1) * self.links)
-        return mean.clamp_min(least).flatten()
+        epidemic = apply(self.columns[:, : -self.q].mT, theta[self.term[:, : -self.q]])
+        return (epidemic + self.background(theta)).clamp_min(least).flatten()
 
-    def slopes(self, theta: Tensor) -> SeriesColumns:
-        """∂mean/∂θ."""
-        columns = SeriesColumns.of(self.links, self.targets, self.lags, self.covariates)
-        columns.values[:, -len(self.covariates) :] *= self.background(theta).unsqueeze(1)
-        return columns
+    def linearised(self, theta: Tensor, mean: Tensor) -> PooledRegression:
+        """The weighted regression that has the same score at θ, where the means are `mean`."""
+        mean = mean.view_as(self.response)
+        columns = self.columns.clone()
+        columns[:, -self.q :] *= self.background(theta).unsqueeze(1)
+        slopes = Rows((columns.mT,))
+        working = self.response - mean + slopes.times(theta[self.term])
+        precision = 1 / (mean + mean.square() / self.size)
+        return PooledRegression(Linearised(slopes, working, self.frequency, precision), self.term)
 
     def loss_at(self, theta: Tensor, mean: Tensor) -> Tensor:
         losses = self.frequency * count_loss(self.response, mean.view_as(self.response), self.size)
-        return (losses.sum() - (self._prior * self._log_background(theta)).sum())[None]
+        return (losses.sum() - self._prior_information[-1] @ theta[-self.q :])[None]
 
     def normal_equations(self, theta: Tensor, mean: Tensor, index: Tensor) -> tuple[Tensor, Tensor]:
-        mean = mean.view_as(self.response)
-        weight = self.frequency / (mean + mean.square() / self.size)
-        slopes = self.slopes(theta)
-        information = slopes.products(weight)
-        score = slopes.cross(weight * (self.response - mean))
-        q = len(self.covariates)
-        information[-q:, -q:] += self._prior_information
-        score[-q:] += torch.tensordot(self.covariates, self._prior)
+        """Fisher's information and the score of the terms at `index`, both with the prior count."""
+        regression = self.linearised(theta, mean)
+        information = regression.gram
+        score = regression.score(regression.residual(theta))
+        information[-self.q :, -self.q :] += self._prior_information
+        score[-self.q :] += self._prior_information[-1]
         return information[index][:, index], score[index]
 
     @cached_property
-    def _prior(self) -> Tensor:
-        return PRIOR_COUNT * self.frequency.sum_to_size(self.covariates.shape[1:]) / self.frequency.sum()
-
-    @cached_property
     def _prior_information(self) -> Tensor:
-        return weighted_gram(Rows((self.covariates.flatten(1).T,)), self._prior.flatten())
-
-    def _log_background(self, theta: Tensor) -> Tensor:
-        return torch.tensordot(theta[-len(self.covariates) :], self.covariates, 1)
+        """The mean of zzᵀ, times the prior count. Its last row is the same for z, which ends with ones."""
+        weight = PRIOR_COUNT * self.frequency / self.frequency.sum()
+        return weighted_gram(Rows((self.columns[:, -self.q :].mT,)), weight).sum(0)
