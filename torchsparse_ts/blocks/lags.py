@@ -16,8 +16,13 @@ from torchsparse_ts.linalg.checks import require_positive_integers
 FAR_FROM_ZERO = 1e3
 
 
-def lag_design(blocks: Blocks, run: Run, max_lag: int, options: Options) -> Design:
-    """The regression of each series on the `blocks`. If no term may be negative, nor may the intercept."""
+def lag_design(
+    blocks: Blocks, run: Run, max_lag: int, options: Options, links: Tensor | None = None
+) -> Design:
+    """The regression of each series on the `blocks`, by the `links` (target, source) that are allowed.
+
+    If no term may be negative, nor may the intercept.
+    """
     frequency = frequency_of(run.usable(max_lag))
     filled = run.filled()
     past = Past.of(filled, max_lag)
@@ -25,7 +30,7 @@ def lag_design(blocks: Blocks, run: Run, max_lag: int, options: Options) -> Desi
     return design_of(
         blocks.features(past),
         held(run.values)[max_lag:].T.squeeze(0).contiguous(),
-        terms,
+        terms if links is None else terms.allowing(links),
         options,
         positive_intercept=bool(terms.positive.all()) and not _is_far_from_zero(filled.values),
         frequency=frequency,

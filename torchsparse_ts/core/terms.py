@@ -52,6 +52,8 @@ class Terms:
         Terms that stay when the data cannot tell them from a stand-in: a target's own past.
     derived : Tensor (..., p)
         Terms whose columns are combinations of the others, as a factor's lags are of the series' lags.
+    barred : Tensor (..., p)
+        Terms that the user ruled out, which are never selected or tested.
     """
 
     name: np.ndarray
@@ -65,6 +67,7 @@ class Terms:
     tentative: Tensor
     preferred: Tensor
     derived: Tensor
+    barred: Tensor
 
     @classmethod
     def of(
@@ -94,6 +97,7 @@ class Terms:
             tentative=mask(False),
             preferred=mask(False),
             derived=mask(False),
+            barred=mask(False),
         )
 
     def __len__(self) -> int:
@@ -170,6 +174,14 @@ class Terms:
         """The terms of each target's own series: (targets, p), or (p,) for one series."""
         own = self.source == np.arange(self.source.max() + 1)[:, None]
         return torch.as_tensor(own, device=self.kept.device).squeeze(0)
+
+    def allowing(self, links: Tensor) -> "Terms":
+        """These terms, with those barred whose source the mask `links` (target, source) denies a target."""
+        barred = torch.zeros(len(links), len(self) + 1, dtype=torch.bool)
+        for allowed, terms in zip(links.T, self.by_source(len(links)), strict=True):
+            barred[:, terms] |= ~allowed.unsqueeze(1)
+        barred = barred[:, :-1].squeeze(0)  # The last column took the padding of `by_source`.
+        return replace(self, barred=barred, kept=self.kept & ~barred)
 
     def keeping(self, keep: Any) -> "Terms":
         """With the terms that the user's `keep` names kept as well."""

@@ -14,23 +14,31 @@ from torchsparse_ts.data.tables import as_table, column_names, listed, refuse_ce
 from torchsparse_ts.data.times import row_times
 
 
-def neighbour_weights(neighbours: Any, series: pd.Index) -> np.ndarray:
-    """(target, source), with rows that sum to 1 or 0, and no series its own neighbour."""
+def allowed_links(links: Any, series: pd.Index) -> np.ndarray:
+    """The mask (target, source) of the setting `links`, a table or False. Own lags are always allowed."""
+    own = np.eye(len(series), dtype=bool)
+    return (
+        own if isinstance(links, bool | np.bool_) else own | (neighbour_weights(links, series, "links") > 0)
+    )
+
+
+def neighbour_weights(neighbours: Any, series: pd.Index, name: str = "neighbours") -> np.ndarray:
+    """The weights (target, source), with rows that sum to 1 or 0, and no series its own neighbour."""
     neighbours = as_pandas(neighbours)
     if isinstance(neighbours, Mapping):
         pairs = [(str(target), str(source)) for target, sources in neighbours.items() for source in sources]
         names = series.astype(str)
-        if unknown := sorted({name for pair in pairs for name in pair} - set(names)):
-            raise ValueError(f"neighbours names {listed(unknown)}, which the data do not have.")
+        if unknown := sorted({label for pair in pairs for label in pair} - set(names)):
+            raise ValueError(f"{name} names {listed(unknown)}, which the data do not have.")
         neighbours = pd.DataFrame(0.0, names, names)
         for pair in pairs:
             neighbours.loc[pair] = 1.0
-    table = as_table(neighbours.toarray() if hasattr(neighbours, "toarray") else neighbours, "neighbours")
-    refuse_cells(table, table.to_numpy() < 0, "neighbours", "weights must not be negative")
+    table = as_table(neighbours.toarray() if hasattr(neighbours, "toarray") else neighbours, name)
+    refuse_cells(table, table.to_numpy() < 0, name, "weights must not be negative")
     labelled = isinstance(neighbours, pd.DataFrame)
     if isinstance(table.index, pd.RangeIndex) and len(table) == table.shape[1]:
         table.index = table.columns  # Rows with no names are in the order of the columns.
-    rows, columns = (_places(labels, series, labelled, "neighbours") for labels in table.axes)
+    rows, columns = (_places(labels, series, labelled, name) for labels in table.axes)
     weights = table.to_numpy()[np.ix_(rows, columns)] * (1 - np.eye(len(series)))
     return np.divide(weights, weights.sum(1, keepdims=True), out=np.zeros_like(weights), where=weights > 0)
 

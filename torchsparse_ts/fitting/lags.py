@@ -3,6 +3,8 @@
 from dataclasses import dataclass, replace
 from typing import Any
 
+from torch import Tensor
+
 from torchsparse_ts.blocks.background import Background
 from torchsparse_ts.blocks.covariates import affordable_lags
 from torchsparse_ts.blocks.features import Blocks
@@ -25,7 +27,8 @@ from torchsparse_ts.results.lags import LagResult
 class LagFitter:
     """How a lag model is fitted. Its terms are the lags or their `basis`, and the user's `blocks`.
 
-    For `counts`, no lag is negative, and paths follow their law.
+    For `counts`, no lag is negative, and paths follow their law. `links` (target, source) marks the
+    links that are allowed, if not all are.
     """
 
     max_lag: int
@@ -33,6 +36,7 @@ class LagFitter:
     options: Options
     basis: Any = None
     blocks: tuple[UserBlock, ...] = ()
+    links: Tensor | None = None
 
     def __post_init__(self) -> None:
         require_positive_integers(max_lag=self.max_lag)
@@ -71,7 +75,7 @@ class LagFitter:
     def process(self, run: Run, background: Background, engine: Engine = fitted) -> LagProcess:
         """The fit to a `run` that holds the columns of the `background`."""
         blocks = Blocks.of(run, LinearLags(self.counts), self.basis, background.loadings, *self.blocks)
-        design = lag_design(blocks, run, self.max_lag, self.options)
+        design = lag_design(blocks, run, self.max_lag, self.options, self.links)
         if background.run_levels:
             blocks, design = within_runs(blocks, design, run, self.max_lag)
         family = Counts() if self.counts else family_of(design.response, design.drift)

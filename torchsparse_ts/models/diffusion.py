@@ -32,8 +32,8 @@ class Diffusion(PathModel):
         By default, the seasons, trend, shifts and levels of runs that pass a test. Or just these unpenalised
         terms: "trend", a seasonal period in steps, a pair (period, harmonics), or a list of them. A drift of
         your own gets what is found only with "search"; by default the summary just names it.
-    factors : "auto" or None
-        By default, the common factors of ten or more series that pass a test.
+    factors : "auto", int or None
+        By default, the common factors of ten or more series that pass a test. A number fits that many.
     outliers : "auto" or None
         By default, cells that were recorded wrongly are treated as missing. Real shocks stay.
     keep : names, positions or "own", optional

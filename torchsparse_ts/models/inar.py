@@ -18,6 +18,9 @@ class INAR(LagModel):
         The longest candidate lag. Be generous: only the lags that matter are kept.
     blocks : list of Block, optional
         More candidate terms, which you work out from the past and the time. See `Block`.
+    links : bool, DataFrame, array (target, source) or dict of lists
+        The links that are allowed, matched by label. A series' own lags always are, and False allows only
+        those. Unless all links are allowed, no factor is looked for.
     shared : bool
         Fit one set of coefficients for all series of a panel: on their own lags, their neighbours'
         mean, the total, and the covariates. `coef_` then holds the sparse links on top, and the variance is
@@ -27,8 +30,8 @@ class INAR(LagModel):
     deterministic : "auto", None or list
         By default, the seasons, trend, shifts and levels of runs that pass a test. Or just these unpenalised
         terms: "trend", a seasonal period in steps, a pair (period, harmonics), or a list of them.
-    factors : "auto" or None
-        By default, the common factors of ten or more series that pass a test.
+    factors : "auto", int or None
+        By default, the common factors of ten or more series that pass a test. A number fits that many.
     outliers : "auto" or None
         By default, cells that were recorded wrongly are treated as missing. Real shocks stay.
     keep : names, positions or "own", optional

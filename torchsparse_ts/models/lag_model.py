@@ -1,20 +1,22 @@
 """What `INAR` and `Autoregression` share: a mean in the lags, fitted by series or for all at once."""
 
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY, dataclass, replace
 from typing import Any, ClassVar, Self
 
 import numpy as np
 import pandas as pd
+import torch
 
 from torchsparse_ts.blocks.season import Periodic
 from torchsparse_ts.blocks.shared_lags import Sharing
 from torchsparse_ts.blocks.user_block import user_blocks
 from torchsparse_ts.core.family import Gaussian
-from torchsparse_ts.data.network import flat_covariates
+from torchsparse_ts.data.network import allowed_links, flat_covariates
 from torchsparse_ts.data.runs import Runs
 from torchsparse_ts.estimation.options import Options
 from torchsparse_ts.fitting.engine import fitted, one_progress_bar
 from torchsparse_ts.fitting.lags import LagFitter
+from torchsparse_ts.fitting.search import Search
 from torchsparse_ts.fitting.shared import shared_result, sharing_of
 from torchsparse_ts.forecast.paths import is_plain
 from torchsparse_ts.forecast.responses import projections, variance_shares
@@ -35,6 +37,7 @@ class LagModel(SeriesModel[LagResult]):
     max_lag: int
     _: KW_ONLY
     blocks: Any = None
+    links: Any = True
     shared: bool = False
     neighbours: Any = None
     cov_type: str = "hc3"
@@ -154,9 +157,25 @@ class LagModel(SeriesModel[LagResult]):
         table.attrs["identification"] = "Generalised shocks, with rows scaled to sum to 1"
         return table
 
-    def _fitter(self, x: Any = None) -> LagFitter:
+    @property
+    def _limits_links(self) -> bool:
+        return not (isinstance(self.links, bool | np.bool_) and self.links)
+
+    def _search(self) -> Search:
+        search = super()._search()
+        # A factor's lags hold every series, and would bring back the links that were ruled out.
+        return replace(search, factors=False) if self._limits_links and self.factors == "auto" else search
+
+    def _fitter(self, data: Runs, x: Any = None) -> LagFitter:
+        links = None
+        if self._limits_links:
+            if self.shared or callable(getattr(self, "drift", None)):
+                raise ValueError(
+                    "links needs a fit for each series, with no drift of your own and no shared=True."
+                )
+            links = torch.from_numpy(allowed_links(self.links, data.values.columns))
         basis = getattr(self, "basis", None)
-        return LagFitter(self.max_lag, self._counts, self._options(x), basis, user_blocks(self.blocks))
+        return LagFitter(self.max_lag, self._counts, self._options(x), basis, user_blocks(self.blocks), links)
 
     def _read(self, x: Any, exog: Any, dt: Any = None) -> Runs:
         name = "counts" if self._counts else "x"
@@ -166,12 +185,12 @@ class LagModel(SeriesModel[LagResult]):
 
     @one_progress_bar()
     def _fit(self, x: Any, exog: Any, exposure: Any) -> Self:
-        fitter = self._fitter(x)
         if not isinstance(self.shared, bool | np.bool_):
             raise ValueError(f"shared must be True or False; got {self.shared!r}.")
+        data = self._read(x, exog)
+        fitter = self._fitter(data, x)
         if self.shared:
             _require_shareable(fitter)
-            data = self._read(x, exog)
             return self._adopt_with_warnings(
                 shared_result(self._sharing(data), data, exposure, self._search(), fitter.options)
             )
@@ -180,7 +199,7 @@ class LagModel(SeriesModel[LagResult]):
         if self.neighbours is not None:
             raise ValueError("neighbours needs shared=True.")
         search = self._search()
-        return self._adopt_searched(fitter.result(self._read(x, exog), search), search)
+        return self._adopt_searched(fitter.result(data, search), search)
 
     def _sharing(self, data: Runs) -> Sharing:
         return sharing_of(self.max_lag, self.neighbours, data, self._counts)
@@ -191,7 +210,7 @@ class LagModel(SeriesModel[LagResult]):
     def _restored_result(self, stored: Stored) -> LagResult:
         if self.shared:
             return restored_shared(stored, self._sharing, self._options())
-        return restored_lags(stored, self._fitter())
+        return restored_lags(stored, self._fitter, self._counts)
 
 
 def _require_shareable(fitter: LagFitter) -> None:

@@ -26,7 +26,7 @@ AnyResult = TypeVar("AnyResult", bound=SeriesResult)
 @dataclass(eq=False, repr=False, kw_only=True)
 class SeriesModel(TwoStepModel[AnyResult]):
     deterministic: Any = "auto"
-    factors: str | None = "auto"
+    factors: str | int | None = "auto"
     outliers: str | None = "auto"
     h_init: Any = None
     self_weight: Any = False

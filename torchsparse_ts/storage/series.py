@@ -63,8 +63,9 @@ def stored_series(result: SeriesResult) -> Stored:
     }
 
 
-def restored_lags(stored: Stored, fitter: LagFitter) -> LagResult:
-    data = _restored_data(stored, counts=fitter.counts)
+def restored_lags(stored: Stored, fitter_of: Callable[[Runs], LagFitter], counts: bool) -> LagResult:
+    data = _restored_data(stored, counts)
+    fitter = fitter_of(data.given)
 
     def process(run: Run, background: Background, own: Stored) -> LagProcess:
         return fitter.process(run, background, recalling(own))
