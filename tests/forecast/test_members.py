@@ -6,12 +6,12 @@ import torch
 from statsmodels.tsa.holtwinters import SimpleExpSmoothing
 
 import torchsparse_ts as ts
-from torchsparse_ts.forecast import members, record
+from torchsparse_ts.forecast import members, track_record
 
 
 def past_of(x):
     values = torch.from_numpy(x).view(len(x), 1, -1)
-    return members.Past(values, torch.ones_like(values, dtype=torch.bool), torch.arange(len(x)))
+    return members.History(values, torch.ones_like(values, dtype=torch.bool), torch.arange(len(x)))
 
 
 def test_a_ridge_is_the_posterior_mean_of_the_rows_up_to_its_stop(rng):
@@ -43,7 +43,7 @@ def test_weights_use_only_the_errors_that_were_known(generator):
     for step in range(4):
         later[0, step, 30 - step :] *= 0.1  # These are known from origin 31 on.
     delays, flags = torch.arange(1, 5), torch.zeros(2, dtype=torch.bool)
-    before, after = (record._weights(each, delays, flags) for each in (errors, later))
+    before, after = (track_record._weights(each, delays, flags) for each in (errors, later))
     torch.testing.assert_close(before[:, :, :31], after[:, :, :31], atol=1e-5, rtol=0)
     assert (after[0, :, -1] > 0.8).all()
 

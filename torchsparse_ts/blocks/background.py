@@ -51,7 +51,7 @@ class Background:
         return replace(self, loadings=torch.stack([*earlier, weights], 1))
 
     def with_part(self, part: TimeBlock, targets: np.ndarray) -> "Background":
-        """The new part also takes the targets of any that it absorbs."""
+        """This background with one more `part`, which also takes the targets of any part that it absorbs."""
         parts = dict(self.parts)
         for other in self.parts:
             if (both := part.absorbing(other)) is not None:
@@ -63,6 +63,7 @@ class Background:
         return columns_at(self.parts, position)
 
     def terms(self) -> Terms:
+        """The terms of the functions of time, each kept for the targets that have it."""
         names = [name for part in self.parts for name in _names(part)]
         terms = Terms.of(names, Group.BACKGROUND)
         if not names:
@@ -72,13 +73,13 @@ class Background:
         return replace(terms, kept=kept[0] if (kept == kept[0]).all() else kept)
 
     def spans(self, terms: Terms) -> dict[TimeBlock, slice]:
-        """Where each part's terms are."""
+        """Where each part's columns lie among a fit's `terms`."""
         sizes = [len(_names(part)) for part in self.parts]
         ends = int((terms.group < Group.BACKGROUND).sum()) + np.cumsum(sizes, dtype=int)
         return {part: slice(end - size, end) for part, size, end in zip(self.parts, sizes, ends, strict=True)}
 
     def identities(self, terms: Terms) -> list[Hashable]:
-        """What each of a fit's `terms` is known by in a fit with another background."""
+        """A key for each of a fit's `terms`, by which a fit with another background knows the same term."""
         found: list[Hashable] = list(terms.name)
         n_given = int((terms.group < Group.BACKGROUND).sum())
         found[:n_given] = range(n_given)
@@ -87,7 +88,7 @@ class Background:
         return found
 
     def added_to(self, run: Run) -> Run:
-        """With the functions of time as its last covariates."""
+        """The `run` with the functions of time as its last covariates."""
         if not self.parts:
             return run
         covariates = np.column_stack([run.covariates.numpy(), *self.columns(run.position.numpy())])

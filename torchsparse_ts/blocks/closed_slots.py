@@ -16,7 +16,7 @@ from torchsparse_ts.core.run import Run, held
 
 @dataclass(frozen=True)
 class ClosedSlots:
-    """The `series` has the `value` wherever the position, modulo `period`, is among `slots`."""
+    """The times at which a `series` has one `value`: those whose position modulo `period` is in `slots`."""
 
     series: int
     period: int
@@ -27,7 +27,7 @@ class ClosedSlots:
         return np.isin(position.round().astype(int) % self.period, self.slots)
 
     def described(self, position: np.ndarray, scale: TimeScale) -> Finding:
-        """For a record with rows at each `position`."""
+        """The closure's line in the summary, for data with a row at each `position`."""
         first = scale.label(position[self.covers(position).argmax()])
         return described_closure(self.period, len(self.slots), first, scale)
 
@@ -38,6 +38,7 @@ def described_closure(period: float, length: float, first: Any, scale: TimeScale
 
 
 def with_closures(run: Run, closures: list[ClosedSlots]) -> Run:
+    """The `run` with its closed cells marked. As lags, they hold the last open value."""
     if not closures:
         return run
     closed = torch.full_like(run.values, torch.nan)

@@ -31,7 +31,7 @@ def affordable_lags(max_lag: int, n_rows: int, n_covariates: int) -> int:
 
 
 def covariate_columns(exog: np.ndarray, names: list[str], max_lag: int) -> tuple[np.ndarray, Terms]:
-    """All covariates, then lag 1 of each, and so on. No fitted row reaches back before the first."""
+    """The columns and terms of all covariates, then of lag 1 of each, and so on up to `max_lag`."""
     terms = Terms.of(names, Group.EXOG)
     if not max_lag:
         return exog, terms

@@ -6,13 +6,19 @@ from typing import ClassVar, NamedTuple
 import numpy as np
 
 from torchsparse_ts.blocks.season import Periodic
+from torchsparse_ts.core.calendar import LONGEST_MONTH, MONTH, MONTHS, WEEK  # noqa: F401
 
-YEAR, MONTH = 365.25, 365.25 / 12  # days
 LAST_DAYS = 3  # of a month are counted from its end
+WEEKS = 5  # that a month reaches into
+# Holidays are counted from the start of a month, except for those of the last week of May and August.
+COUNTED_FROM_END = (4, 7)
 
 
 class Dates(NamedTuple):
-    """Position 0 is `origin` days after 1970 began. A day has so many `steps`, or only `weekdays` count."""
+    """How positions turn into dates. Position 0 is `origin` days after 1970 began.
+
+    A day has so many `steps`, unless only `weekdays` count.
+    """
 
     origin: float
     steps: float
@@ -36,24 +42,22 @@ def slots_of(unit: str, period: float, dates: Dates | None, position: np.ndarray
     months = days.astype("datetime64[M]")
     next_months = months + np.timedelta64(1, "M")
     day = (days - months).astype(int)
+    to_come = (next_months - days).astype(int)
+    month = months.astype(int) % MONTHS
     if unit == "year":
-        return 31 * (months.astype(int) % 12) + day, 31 * 12
+        return LONGEST_MONTH * month + day, LONGEST_MONTH * MONTHS
     if unit == "weekdays of the year":
-        month = months.astype(int) % 12
-        # Holidays are counted from the start of a month, except for those of its last week in May and August.
-        is_last = ((next_months - days).astype(int) <= 7) & np.isin(month, (4, 7))
-        return 35 * month + 7 * np.where(is_last, 4, day // 7) + days.astype(int) % 7, 35 * 12
+        week = np.where((to_come <= WEEK) & np.isin(month, COUNTED_FROM_END), WEEKS - 1, day // WEEK)
+        return WEEK * (WEEKS * month + week) + days.astype(int) % WEEK, WEEK * WEEKS * MONTHS
     if dates.weekdays:
         day = np.busday_count(months.astype("datetime64[D]"), days)
         to_come = np.busday_count(days, next_months.astype("datetime64[D]"))
-    else:
-        to_come = (next_months - days).astype(int)
-    return np.where(to_come <= LAST_DAYS, 31 - to_come, day), 31
+    return np.where(to_come <= LAST_DAYS, LONGEST_MONTH - to_come, day), LONGEST_MONTH
 
 
 @dataclass(frozen=True)
 class Cycle(Periodic):
-    """One series' `levels`, beyond any smooth season of the same `period`, which is in steps."""
+    """One series' `levels` in the slots of a cycle, beyond any smooth season of the same `period`."""
 
     kind: ClassVar[str] = "cycle"
     unit: str

@@ -7,12 +7,13 @@ from typing import Any, Literal
 import numpy as np
 
 from torchsparse_ts.blocks.season import harmonics_of
+from torchsparse_ts.core.calendar import MONTHS
 from torchsparse_ts.linalg.checks import require_memory, require_positive_integers
 from torchsparse_ts.linalg.devices import CPU
 
 # A period up to a year of months gets every harmonic, which equals a level for each season. A longer one is
 # taken to be smooth.
-FULL_SEASON, SMOOTH_HARMONICS = 12, 3
+FULL_SEASON, SMOOTH_HARMONICS = MONTHS, 3
 MAX_HARMONICS = 1000
 # What a user may name: a trend, or a season as its period and its number of harmonics.
 Named = Literal["trend"] | tuple[float, int]
@@ -35,6 +36,7 @@ def resolved_terms(wanted: Any) -> list[Named]:
 
 
 def _season(period: Any, harmonics: Any) -> tuple[float, int]:
+    """A season's period and number of harmonics, checked, with the default for that number filled in."""
     if not (isinstance(period, Real) and 2 <= float(period) < np.inf):
         raise ValueError(
             "deterministic is 'auto', 'search', None, or a list of 'trend', periods ≥ 2 and "
@@ -50,6 +52,7 @@ def _season(period: Any, harmonics: Any) -> tuple[float, int]:
 
 
 def deterministic_terms(named: list[Named], positions: np.ndarray) -> dict[str, np.ndarray]:
+    """The columns of the `named` trends and seasons at the `positions`, by name."""
     terms = {}
     for item in named:
         if item == "trend":

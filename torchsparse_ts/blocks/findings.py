@@ -5,6 +5,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
+from torchsparse_ts.core.calendar import HOURS
+
 MOST_DAYS_IN_HOURS = 4
 
 
@@ -32,7 +34,7 @@ class TimeScale:
 
     def length_in_words(self, length: float) -> str:
         if self.unit == "days" and length < MOST_DAYS_IN_HOURS:
-            return f"{24 * length:.3g} hours"
+            return f"{HOURS * length:.3g} hours"
         return f"1 {self.one_unit}" if length == 1 else f"{length:.3g} {self.unit}"
 
 

@@ -11,7 +11,7 @@ from torchsparse_ts.blocks.time_block import TimeBlock
 
 @dataclass(frozen=True)
 class Outage(TimeBlock):
-    """It is −1 from position `first` to `last`, so that its coefficient takes the baseline away."""
+    """A column of −1 from position `first` to `last`, whose coefficient takes the baseline away."""
 
     kind: ClassVar[str] = "outage"
     first: float
@@ -32,6 +32,6 @@ class Outage(TimeBlock):
 
 
 def described_silence(kind: str, length: float, start: Any, scale: TimeScale) -> Finding:
-    """`length` counts only the time that would have been open."""
+    """The summary's line for a time with no events, whose `length` counts only open hours."""
     line = f"for {scale.length_in_words(length)}, from {time_in_words(start)} on"
     return Finding(kind, length, line, time=start)

@@ -77,6 +77,6 @@ def described_levels(spread: float) -> Finding:
 
 
 def _departures(values: Tensor, weight: Tensor, run_index: Tensor) -> Tensor:
-    """(..., runs): each run's mean less that of all."""
+    """Each run's weighted mean of the `values` (..., n) less that of all runs, (..., runs)."""
     centred = values - run_means(values, weight, 0 * run_index)
     return run_means(centred, weight, run_index).nan_to_num(0.0)

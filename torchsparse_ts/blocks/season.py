@@ -12,7 +12,7 @@ from torchsparse_ts.blocks.time_block import TimeBlock
 
 @dataclass(frozen=True)
 class Periodic(TimeBlock):
-    """Whatever mix of waves and slots draws the cycle of one `period`, the user is shown one season."""
+    """A block that repeats with a `period`. All blocks of one period are shown to the user as one season."""
 
     is_periodic: ClassVar[bool] = True
     period: float
@@ -33,6 +33,8 @@ class Periodic(TimeBlock):
 
 @dataclass(frozen=True)
 class Season(Periodic):
+    """A smooth season: the cosines and sines of the first `harmonics` of the `period`."""
+
     kind: ClassVar[str] = "season"
     harmonics: int
 
@@ -47,7 +49,7 @@ class Season(Periodic):
         return self.period / self.harmonics
 
     def absorbing(self, other: TimeBlock) -> "Season | None":
-        """Any season all of whose harmonics it has; and one of the same period, which it grows to match."""
+        """One season for this and the `other`, if they share a period or this has all of its harmonics."""
         if not isinstance(other, Season):
             return None
         if other.period == self.period:
@@ -60,7 +62,7 @@ class Season(Periodic):
 def harmonics_of(
     period: float, harmonics: int, positions: np.ndarray, sampled: bool = True
 ) -> dict[str, np.ndarray]:
-    """At positions that are `sampled` a step apart, a wave of two steps has no sine."""
+    """The cosine and sine of each harmonic, by name. If `sampled` once a step, a wave of two has no sine."""
     fundamental = np.exp(2j * np.pi * (positions % period) / period)
     columns = {}
     for harmonic, wave in enumerate(accumulate(repeat(fundamental, harmonics), np.multiply), 1):

@@ -11,7 +11,10 @@ from torchsparse_ts.blocks.time_block import TimeBlock
 
 @dataclass(frozen=True)
 class Shift(TimeBlock):
-    """It is −1 before `position`, so that the intercept is the last level. A `jump` dwarfs the noise."""
+    """A step at `position`. Its column is −1 before then, so that the intercept is the last level.
+
+    It is a `jump` if it dwarfs the noise.
+    """
 
     kind: ClassVar[str] = "shift"
     position: float

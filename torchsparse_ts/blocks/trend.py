@@ -11,7 +11,7 @@ from torchsparse_ts.blocks.time_block import TimeBlock
 
 @dataclass(frozen=True)
 class Trend(TimeBlock):
-    """It is zero at the `last` fitted position, and goes on for the share `reach` of the record's length."""
+    """A line that is zero at the `last` fitted position. It goes on for the share `reach` of their span."""
 
     kind: ClassVar[str] = "trend"
     first: float

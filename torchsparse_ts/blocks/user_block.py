@@ -33,6 +33,7 @@ class UserBlock(Block):
         return Following(lambda _: self.written.columns(past))(past.windows)
 
     def columns(self, past: Past) -> Tensor:
+        """What the user's code returns, checked, as a matrix (n, terms)."""
         made = self.output(past)
         n = len(past.windows)
         if isinstance(made, Mapping) and made:

@@ -17,7 +17,7 @@ ROWS_AFTER_JUMP = 3  # whose lags are at the old level, which would swamp all th
 
 @dataclass(frozen=True, eq=False)
 class Run:
-    """Times with NaN in gaps: `values` (T, series), `covariates` (T, q) and `steps` (T − 1,).
+    """A series or a panel with NaN in its gaps: `values` (T, series), `covariates` (T, q), `steps` (T − 1,).
 
     Several runs lie end to end, and `age` (T,) counts the rows since each began. `position` (T,) counts steps
     on the fitted clock, and `run_index` (T,) is the number of the fitted run that a row belongs to.
@@ -39,7 +39,7 @@ class Run:
 
     @classmethod
     def joined(cls, runs: list["Run"]) -> "Run":
-        """The steps between runs, which no row uses, are of the usual length."""
+        """The `runs` end to end. The steps between them, which no row uses, are of the usual length."""
         if len(runs) == 1:
             return runs[0]
         usual = torch.cat([run.steps for run in runs]).median()[None]
@@ -79,6 +79,7 @@ class Run:
         return _filled(self.values)[self.values.isnan()], _filled(self.covariates)[self.covariates.isnan()]
 
     def filled(self) -> "Run":
+        """This run with its gaps filled, by the `fillers` or else from its own past."""
         if not self.has_gaps:
             return self
         in_values, in_covariates = self.fillers or self.guesses()
@@ -87,7 +88,7 @@ class Run:
         return replace(self, values=values, covariates=covariates)
 
     def usable(self, memory: int) -> Tensor:
-        """For each target and each row after the first `memory`: whether it is known, with that history."""
+        """A mask (series, rows after the first `memory`) of the known values that have that history."""
         inside = self.age[memory:] >= memory
         if (count := int(inside.sum())) < MIN_ROWS:
             raise ValueError(
@@ -114,7 +115,7 @@ def frequency_of(usable: Tensor) -> Tensor:
 
 
 def held(values: Tensor) -> Tensor:
-    """Gaps hold a neighbour's value. A response's have no weight, but must not make counts look otherwise."""
+    """The `values` with each gap holding the value before it, so that counts still look like counts."""
     known = ~values.isnan()
     if known.all():
         return values
@@ -123,13 +124,13 @@ def held(values: Tensor) -> Tensor:
 
 
 def autocorrelation(values: Tensor) -> Tensor:
-    """Of each column of (T, q) at lag 1, past its gaps. NaN for a constant one."""
+    """The lag-1 autocorrelation of each column of `values` (T, q), ignoring gaps. NaN for a constant one."""
     centred = values - values.nanmean(0)
     return 1 - centred.diff(dim=0).square().nanmean(0) / (2 * centred.square().nanmean(0))
 
 
 def _filled(values: Tensor) -> Tensor:
-    """A gap decays from the last known value to the mean, at the series' autocorrelation.
+    """The `values` with each gap decaying from the last known value to the mean, at their autocorrelation.
 
     Interpolation would read the next value, which is the very response that this lag is to predict.
     """

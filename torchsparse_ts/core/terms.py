@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, fields, replace
-from enum import IntEnum
+from enum import IntEnum, auto
 from functools import cached_property
 from itertools import repeat
 from numbers import Integral
@@ -21,14 +21,14 @@ from torchsparse_ts.linalg.nested import moved
 class Group(IntEnum):
     """What a term stands for. Terms come in this order, and the first two kinds make up `coef_`."""
 
-    LINK = 0  # one source's value, at one lag if it has any
-    OTHER = 1  # a regression's column, a basis function, or a parameter of the user's drift
-    BLOCK = 2  # a column of one of the user's blocks
-    EXOG = 3
-    EXOG_LAG = 4
-    DETERMINISTIC = 5
-    BACKGROUND = 6  # what the library found by itself, and keeps out of the tables
-    INTERCEPT = 7
+    LINK = auto()  # one source's value, at one lag if it has any
+    OTHER = auto()  # a regression's column, a basis function, or a parameter of the user's drift
+    BLOCK = auto()  # a column of one of the user's blocks
+    EXOG = auto()
+    EXOG_LAG = auto()
+    DETERMINISTIC = auto()
+    BACKGROUND = auto()  # what the library found by itself, and keeps out of the tables
+    INTERCEPT = auto()
 
 
 @dataclass(frozen=True, eq=False)
@@ -127,7 +127,7 @@ class Terms:
 
     @cached_property
     def groups(self) -> Tensor:
-        """(..., p, p): the pairs of terms that are selected together. A kept term is in none."""
+        """A mask (..., p, p) of the pairs of terms that are selected together. A kept term is in none."""
         return (self.leader.unsqueeze(1) == self.leader) & ~self.kept.unsqueeze(-1)
 
     @property
@@ -150,7 +150,7 @@ class Terms:
         return np.array([each[0] if len(each) == 1 else -1 for each in self.sources], dtype=int)
 
     def by_source(self, count: int) -> Tensor:
-        """The terms that depend on each of `count` sources, and then −1: (count, most)."""
+        """The terms that depend on each of `count` sources, (count, most), padded with −1."""
         lists: list[list[int]] = [[] for _ in range(count)]
         for term, sources in enumerate(self.sources):
             for source in sources:
@@ -158,7 +158,7 @@ class Terms:
         return pad_sequence([torch.tensor(each, dtype=torch.long) for each in lists], True, -1)
 
     def in_categories(self, categories: list[list[str]]) -> "Terms":
-        """The levels of each of the `categories` enter unpenalised, and then stay or go together."""
+        """These terms, with the levels of each of the `categories` unpenalised, to stay or go together."""
         category = np.full(len(self), -1)
         for number, names in enumerate(categories):
             category[np.isin(self.name, names)] = number
@@ -166,6 +166,7 @@ class Terms:
         return replace(self, category=category, kept=self.kept | levels, tentative=self.tentative | levels)
 
     def preferring_own(self, n_series: int) -> "Terms":
+        """These terms, with each target's own past preferred to a stand-in from another series."""
         own = self.source == np.arange(n_series)[:, None]
         return replace(self, preferred=self.preferred | torch.from_numpy(own)) if n_series > 1 else self
 
@@ -184,7 +185,7 @@ class Terms:
         return replace(self, barred=barred, kept=self.kept & ~barred)
 
     def keeping(self, keep: Any) -> "Terms":
-        """With the terms that the user's `keep` names kept as well."""
+        """These terms, with those that the user's `keep` names kept as well."""
         if keep is None:
             return self
         if isinstance(keep, str) and keep == "own" and self.source.max() >= 0:

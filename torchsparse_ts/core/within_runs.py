@@ -7,7 +7,10 @@ from torchsparse_ts.linalg.filters import exponential_means
 
 
 def run_means(values: Tensor, frequency: Tensor, run_index: Tensor, more: float = 0.0) -> Tensor:
-    """Of rows (..., n), as (..., runs), with `more` added to each sum. An empty run gets the mean of all."""
+    """The weighted mean of `values` (..., n) in each run, (..., runs), with `more` added to each sum.
+
+    An empty run gets the mean of all.
+    """
 
     n_runs = int(run_index.max()) + 1
 
@@ -28,7 +31,7 @@ def earlier_means(values: Tensor, run_index: Tensor, more_rows: float = 0.0) -> 
 
 
 def recent_means(values: Tensor, run_index: Tensor, rate: float) -> Tensor:
-    """The same with weights that fall by the share `rate` with each row back."""
+    """The mean of the earlier rows of each run, with weights that fall by the share `rate` with each row."""
     sums = exponential_means(values.T, rate).T
     decay = (1 - rate) ** _age(run_index).double()
     return (sums - decay * sums[_first_rows(run_index)]) / (1 - decay).clamp_min(rate)

@@ -3,7 +3,11 @@
 import numpy as np
 import pandas as pd
 
+from torchsparse_ts.core.calendar import MONTHS
+
 FIRST_YEAR, LAST_YEAR = 1700, 2200
+MOST_WEEKS = 53
+TWO_DIGITS = 100  # A code gives them to its month or week, and to any day.
 # Fewer numbers than this may look like dates by chance.
 LEAST_CODES = 5
 DATE_FORMATS = (
@@ -17,17 +21,17 @@ TIME_FORMATS = ("", " %H:%M", " %H:%M:%S")
 def from_codes(index: pd.Index, name: str, least: int = LEAST_CODES) -> pd.Index | None:
     """Numbers as days, months or weeks, if every one of them is such a code; else None."""
     values = index.to_numpy(float, na_value=np.nan)
-    if len(values) < least or not values.min() > 100 * FIRST_YEAR or (values % 1).any():
+    if len(values) < least or not values.min() > TWO_DIGITS * FIRST_YEAR or (values % 1).any():
         return None
-    if values.min() > 10_000 * FIRST_YEAR and values.max() < 10_000 * LAST_YEAR:
+    year, part = np.divmod(values, TWO_DIGITS)
+    if year.min() >= TWO_DIGITS * FIRST_YEAR and year.max() < TWO_DIGITS * LAST_YEAR:
         days = pd.to_datetime(index.astype(int).astype(str), format="%Y%m%d", errors="coerce")
         return None if days.hasnans else days
-    year, part = np.divmod(values, 100)
     # Codes within one year count evenly as they are, and so may row numbers.
     even = least > 1 and not (np.ptp(year) and np.ptp(np.diff(np.unique(values))))
-    if year.max() >= LAST_YEAR or part.min() < 1 or part.max() > 53 or even:
+    if year.max() >= LAST_YEAR or part.min() < 1 or part.max() > MOST_WEEKS or even:
         return None
-    return _periods(index, year, part, "M" if part.max() <= 12 else "W", name)
+    return _periods(index, year, part, "M" if part.max() <= MONTHS else "W", name)
 
 
 def from_text(index: pd.Index, name: str) -> pd.Index | None:
@@ -53,6 +57,7 @@ def from_text(index: pd.Index, name: str) -> pd.Index | None:
 
 
 def _periods(index: pd.Index, year: np.ndarray, part: np.ndarray, kind: str, name: str) -> pd.Index:
+    """The periods of each `year` and its `part`: a month, quarter or week, for `kind` "M", "Q" or "W"."""
     years, parts = (pd.Index(each.astype(int)) for each in (year, part))
     if kind == "W":
         text = years.astype(str) + "-" + parts.astype(str) + "-1"

@@ -13,6 +13,7 @@ from torchsparse_ts.data.times import is_dated
 
 # An index that leaves more of its grid empty than this is taken to have no regular step.
 MAX_EMPTY_SHARE = 0.8
+JITTER = 0.05  # A time within this share of a step from a point of the grid lies on it.
 
 
 @dataclass(frozen=True)
@@ -33,7 +34,7 @@ class Clock:
         return not isinstance(self.origin, Real)
 
     def adopted(self, times: pd.Index, name: str) -> pd.Index:
-        """`times` in this clock's zone. They must be of its kind."""
+        """The `times` in this clock's zone. They must be of its kind: dates, durations or numbers."""
         wanted, given = (_kind(instants(each)) for each in (pd.Index([self.origin]), times))
         if given != wanted:
             raise ValueError(f"{name} must be {wanted}, as the first fitted time is; got {given}.")
@@ -46,6 +47,7 @@ class Clock:
         return np.asarray(spans / pd.Timedelta(days=1) if self.in_days else spans, dtype=float)
 
     def length(self, span: Any, name: str, may_be_zero: bool = False) -> float:
+        """A `span` of time that the user gave as the argument `name`, checked, in this clock's unit."""
         if isinstance(span, Real) and not isinstance(span, np.timedelta64):
             if self.in_days:
                 raise ValueError(f"The times are dates, so {name} needs a unit, such as '{span}D'.")
@@ -63,6 +65,7 @@ class Clock:
         return length
 
     def labels(self, elapsed: np.ndarray) -> pd.Index:
+        """The times that lie so far after the origin: the inverse of `elapsed`."""
         spans = elapsed
         if self.in_days:
             fraction = pd.Timedelta(getattr(self.origin, "nanosecond", 0), "ns")
@@ -89,13 +92,13 @@ class Clock:
         return isinstance(self.step, pd.offsets.Tick) and not isinstance(self.step, pd.offsets.Day)
 
     @property
-    def is_weekdays(self) -> bool:
+    def skips_holidays(self) -> bool:
         return isinstance(self.step, pd.offsets.BusinessDay)
 
     def __str__(self) -> str:
         return (
             "weekdays, holidays skipped"
-            if self.is_weekdays
+            if self.skips_holidays
             else str(getattr(self.step, "freqstr", self.step))
         )
 
@@ -130,12 +133,15 @@ class Clock:
         return (grid.searchsorted(index) - grid.searchsorted(self.origin)).astype(float)
 
     def _without_holidays(self, grid: pd.Index, index: pd.Index) -> pd.Index:
-        if not self.is_weekdays:
+        """The `grid` without the days of short absences from the `index`, if the clock skips holidays."""
+        if not self.skips_holidays:
             return grid
+        is_open = on_wall(grid).normalize().isin(on_wall(index).normalize())
         absence = (index[1:] - index[:-1])[(index.searchsorted(grid) - 1).clip(0)]
-        return grid[grid.isin(index) | (absence > LONGEST_HOLIDAY)]
+        return grid[is_open | (absence > LONGEST_HOLIDAY)]
 
     def _calendar(self, first: Any, last: Any = None, periods: int | None = None) -> pd.Index:
+        """The grid of dates from `first` to `last`, or with so many `periods`."""
         if isinstance(first, pd.Period):
             return pd.period_range(first, last, periods, self.step, self.name)
         if first.tz is None or self.is_fixed:
@@ -150,6 +156,7 @@ class Clock:
         return pd.Index(first + self.step * np.arange(round((last - first) / self.step) + 1), name=self.name)
 
     def _holds(self, index: pd.Index) -> bool:
+        """Whether a sorted `index` lies on this clock's grid, and fills enough of it."""
         if is_dated(index) != isinstance(self.step, pd.offsets.BaseOffset):
             return False
         first, last = (on_wall(end) for end in _far_reaching(index[[0, -1]]))
@@ -157,7 +164,7 @@ class Clock:
             return False
         if index.dtype.kind == "f":
             places = np.asarray((index - index[0]) / self.step)
-            return bool(np.abs(places - places.round()).max() < 0.05 and np.diff(places.round()).all())
+            return bool(np.abs(places - places.round()).max() < JITTER and np.diff(places.round()).all())
         return bool(index.isin(self._between(index[0], index[-1])).all())
 
 
@@ -168,16 +175,17 @@ def _far_reaching(times: pd.Index) -> pd.Index:
 
 
 def on_wall(times: Any) -> Any:
-    """As a clock on the wall shows them."""
+    """The `times` as wall-clock times, with no zone."""
     return times.tz_localize(None) if getattr(times, "tz", None) else times
 
 
 def zoned(wall: pd.DatetimeIndex, zone: Any) -> pd.DatetimeIndex:
-    """The inverse of `on_wall`. A time that the clocks skipped becomes the next that there was."""
+    """Wall-clock times in their time `zone`. A time that the clocks skipped becomes the next one."""
     return wall.tz_localize(zone, ambiguous=np.ones(len(wall), dtype=bool), nonexistent="shift_forward")
 
 
 def instants(times: pd.Index) -> pd.Index:
+    """The `times`, with each period replaced by its start."""
     return _far_reaching(times.to_timestamp() if isinstance(times, pd.PeriodIndex) else times)
 
 

@@ -9,7 +9,7 @@ from typing import IO
 
 
 def write_whole(path: Path, write: Callable[[IO[bytes]], object]) -> None:
-    """The file appears complete or not at all, even if the process is killed.
+    """Call `write` on a file that appears at `path` complete or not at all, even if the process is killed.
 
     As with `open`, a link is followed, and a file that is replaced keeps its permissions.
     """

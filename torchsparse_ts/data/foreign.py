@@ -32,7 +32,7 @@ def as_timed(data: Any) -> Any:
 
 
 def numpy_backed(index: pd.Index) -> pd.Index:
-    """Only then do dates make a `DatetimeIndex`, and numbers allow all arithmetic."""
+    """The `index` on NumPy's types. Only then are dates a `DatetimeIndex`, and numbers fit for arithmetic."""
     if isinstance(index.dtype, pd.ArrowDtype):
         return pd.Index(index.array.__arrow_array__().to_pandas(date_as_object=False), name=index.name)
     if index.dtype.kind in "iuf" and isinstance(index.dtype, pd.api.extensions.ExtensionDtype):
@@ -41,7 +41,7 @@ def numpy_backed(index: pd.Index) -> pd.Index:
 
 
 def _from_xarray(array: Any) -> Any:
-    """Dimensions are (run, time, series), as for any array, unless dates show which is the time.
+    """An xarray in pandas. Its dimensions are (run, time, series), unless dates show which is the time.
 
     Time is then followed by the series, or lies between runs and series. If it comes first of three, the
     other two may be a map as well as runs and series, so that is refused.

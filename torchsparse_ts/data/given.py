@@ -16,7 +16,7 @@ from torchsparse_ts.data.times import given_times, once_each
 
 
 def known_cells(given: Any, runs: Runs, futures: list[pd.Index]) -> Tensor | None:
-    """(runs, steps, series): the `given` table on each run's future times, with NaN where it says nothing."""
+    """The `given` cells on each run's future times, (runs, steps, series), with NaN where there is none."""
     if given is None:
         return None
     parts = zip(each_run(given, runs.labels, "given"), runs.parts, futures, strict=True)
@@ -24,7 +24,7 @@ def known_cells(given: Any, runs: Runs, futures: list[pd.Index]) -> Tensor | Non
 
 
 def _on_future(given: Any, data: SeriesData, future: pd.Index) -> np.ndarray:
-    """Labelled rows are placed by their time. Others start at the first step."""
+    """One run's `given` cells. Labelled rows are placed by their time, and others start at the first step."""
     series = data.values.columns
     given = pd.DataFrame(given) if isinstance(given, Mapping) else as_timed(given)
     is_labelled = isinstance(given, pd.Series | pd.DataFrame)

@@ -11,7 +11,10 @@ Levels = dict[Any, pd.Index]
 
 
 def levels_of(table: Any, name: str) -> Levels:
-    """Each such column's levels, the commonest first. Text that is mostly numbers is mistyped instead."""
+    """The levels of each categorical or text column, the commonest first.
+
+    Text that is mostly numbers is a mistyped column of numbers, and has no levels.
+    """
     if not isinstance(table, pd.Series | pd.DataFrame):
         return {}
     levels = {}
@@ -31,6 +34,7 @@ def levels_of(table: Any, name: str) -> Levels:
 
 
 def with_indicators(table: Any, levels: Levels, name: str) -> Any:
+    """The `table` with an indicator for each of the `levels` but the first, in place of their column."""
     if not levels:
         return table
     if not isinstance(table, pd.Series | pd.DataFrame):

@@ -45,14 +45,17 @@ def neighbour_weights(neighbours: Any, series: pd.Index, name: str = "neighbours
 
 @dataclass(frozen=True, eq=False)
 class Exposure:
-    """A row of `values` (times, series) holds from its time on. With no `times`, the one row always does."""
+    """The exposure of each series. A row of `values` (times, series) holds from its time on.
+
+    With no `times`, the one row always holds.
+    """
 
     values: np.ndarray
     times: pd.Index | None = None
 
     @classmethod
     def of(cls, exposure: Any, data: Runs, rows: pd.Index) -> "Exposure":
-        """An array with a row for each time belongs to `rows`."""
+        """The user's `exposure`, checked. An array with a row for each time belongs to the times `rows`."""
         exposure = as_timed(exposure)
         series = data.values.columns
         labelled = isinstance(exposure, Mapping | pd.Series | pd.DataFrame)
@@ -117,12 +120,15 @@ def flat_covariates(exog: Any, series: pd.Index) -> Any:
 
 
 def _moments(times: pd.Index) -> pd.Index:
-    """Periods of any length, and dates with or without a zone, can all be compared on the wall clock."""
+    """The `times` as wall-clock instants, so that periods and dates of any zone can be compared."""
     return on_wall(instants(times))
 
 
 def _places(labels: pd.Index, series: pd.Index, labelled: bool, name: str) -> np.ndarray:
-    """Where each series is: by label, as text, since files have only that; by place if a side has none."""
+    """The position of each of the `series` among the `labels`.
+
+    They are matched as text, since files have only that, or by place if one side has no labels.
+    """
     numbered = any(each.equals(pd.RangeIndex(len(each))) for each in (labels, series))
     labels = labels.astype(str)
     wanted = series.astype(str)

@@ -20,7 +20,7 @@ class PanelTimes:
 
     @classmethod
     def of(cls, index: pd.Index, has_trend: bool) -> "PanelTimes":
-        """Numbers count as times if a trend needs them, or if they are named and do not repeat."""
+        """The times of an `index`. Numbers count as times if a trend needs them, or if named and unique."""
         numbered = index.dtype.kind in "iuf" and not (
             has_trend or (index.name is not None and index.is_unique)
         )

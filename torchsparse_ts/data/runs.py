@@ -21,7 +21,10 @@ Labelled: TypeAlias = pd.Series | pd.DataFrame
 
 @dataclass(frozen=True, eq=False)
 class Runs:
-    """`labels` names the `parts`, or is None for data that came as one run. `levels` are those of `exog`."""
+    """The `parts` of the data, one for each run. Their `labels` are None if the data came as one run.
+
+    `levels` are those of the categorical covariates.
+    """
 
     parts: list[SeriesData]
     labels: pd.Index | None
@@ -29,7 +32,7 @@ class Runs:
 
     @classmethod
     def of(cls, x: Any, exog: Any, name: str, **reading: bool) -> "Runs":
-        """The longest run sets the step and the names. Runs that were read before stay as they are."""
+        """The user's data `x` and `exog`, checked and timed. The longest run sets the step and the names."""
         if isinstance(x, Runs):
             return x
         given, labels = split(x, name)
@@ -98,7 +101,7 @@ class Runs:
         return self.labels.get_loc(labels[number]) if labels[number] in self.labels else None
 
     def without(self, cells: np.ndarray) -> "Runs":
-        """With NaN in these cells of `values`."""
+        """These runs with NaN in the `cells`, a mask shaped like `values`."""
         pairs = zip(self.parts, np.split(cells, self.starts[1:]), strict=True)
         return replace(self, parts=[replace(part, values=part.values.mask(own)) for part, own in pairs])
 
@@ -172,6 +175,7 @@ def _lists_runs(items: list[Any] | tuple[Any, ...], name: str) -> bool:
 
 
 def _by_index(table: Labelled, name: str) -> tuple[list[Any], pd.Index]:
+    """The runs of a `table` that is indexed by (run, time), and their labels."""
     last = table.index.get_level_values(-1).unique().dropna()
     last = last.astype(object) if isinstance(last, pd.CategoricalIndex) else last
     if as_times(last, name) is None and not any(LOOKS_LIKE_A_DATE.search(str(label)) for label in last):
@@ -211,6 +215,7 @@ def each_run(values: Any, labels: pd.Index | None, name: str) -> list[Any]:
 
 
 def _run_codes(table: Labelled) -> tuple[np.ndarray, pd.Index]:
+    """The number of each row's run, in order of appearance, and the runs' labels."""
     runs = table.index.droplevel(-1)
     codes, labels = runs.factorize()
     if (codes < 0).any():

@@ -87,9 +87,10 @@ class SeriesData:
     def continued(
         self, past: "SeriesData", steps: Any, exog: Any, memory: int, count: int, whole: pd.DataFrame
     ) -> tuple["SeriesData", pd.Index]:
-        """At least the last `count` rows of `past`, then the future as NaN; and the future.
+        """The end of the `past` followed by its future as NaN, and the times of that future.
 
-        The late rows include `memory` complete ones in a row, from which the gaps after them can be drawn.
+        The end has at least `count` rows. They include `memory` complete ones in a row, from which the gaps
+        after them can be drawn.
         """
         if len(past.values) < memory:
             raise ValueError(f"A forecast needs a history of {memory} rows; got {len(past.values)}.")
@@ -120,6 +121,7 @@ class SeriesData:
         )
 
     def _future_exog(self, exog: Any, future: pd.Index, needed: pd.Index) -> pd.DataFrame:
+        """The covariates at the `needed` times: the user's `exog` for the `future`, else the fitted ones."""
         if exog is None and not self.exog.shape[1]:
             return pd.DataFrame(np.zeros((len(needed), 0)), needed, self.exog.columns)
         if exog is None:
@@ -149,7 +151,7 @@ def _follow(times: pd.Index, past: pd.Index, clock: Clock) -> bool:
 
 
 def _refuse_restarts(table: pd.DataFrame, name: str) -> None:
-    """A column that climbs evenly and starts over is the time of runs that were stacked."""
+    """Refuse a column that climbs evenly and starts over. It is the time of runs that were stacked."""
     steps = np.diff(table.to_numpy(), axis=0)
     if table.shape[1] < 2 or len(steps) < 2 * LEAST_RUN - 1:
         return
@@ -168,6 +170,7 @@ def _is_labelled(x: Any) -> bool:
 
 
 def _in_time_order(x: Any, name: str, counts: bool) -> tuple[pd.DataFrame, pd.Index]:
+    """The data `x` as a checked table in time order, and the time of each row in the order given."""
     table = as_table(x, name, allow_missing=True, allow_1d=True)
     table.index = row_times(table.index, name)
     table.columns = table.columns.to_flat_index()

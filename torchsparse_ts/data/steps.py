@@ -6,9 +6,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-DAYS_PER_MONTH = 30.44
+from torchsparse_ts.core.calendar import HOURS, MONTH, WEEK, WORKING_DAYS
+
 # Markets close for a few weekdays at most. A longer absence from a weekday series is a gap.
-LONGEST_HOLIDAY = pd.Timedelta(days=7)
+LONGEST_HOLIDAY = pd.Timedelta(days=WEEK)
 FULL_WEEKS = 3  # a day of the week that is absent for so long is not a working day
 
 
@@ -21,6 +22,7 @@ def candidate_steps(index: pd.Index) -> Iterator[Any]:
 
 
 def _suggested_steps(index: pd.Index) -> list[Any]:
+    """The steps that the commonest gap between the times may stand for, such as a month for 31 days."""
     if len(index) < 2:
         return [pd.offsets.Day() if isinstance(index, pd.DatetimeIndex) else 1]
     if index.dtype.kind == "f":
@@ -31,20 +33,20 @@ def _suggested_steps(index: pd.Index) -> list[Any]:
         return [usual]
     days = usual / pd.Timedelta(days=1)
     offsets = pd.offsets
-    if days < 23 / 24:
+    if days < 1 - 1 / HOURS:  # A day may lose an hour when the clocks change.
         return [pd.tseries.frequencies.to_offset(usual)]
-    steps = [offsets.Day(round(days)), offsets.Hour(24 * round(days))]
-    if round(days) == 1 and index.day_of_week.max() < 5 and index[-1] - index[0] > LONGEST_HOLIDAY:
+    steps = [offsets.Day(round(days)), offsets.Hour(HOURS * round(days))]
+    if round(days) == 1 and index.day_of_week.max() < WORKING_DAYS and index[-1] - index[0] > LONGEST_HOLIDAY:
         return [offsets.BusinessDay()]
     if round(days) == 1 and skips_some_weekday(index):
         return [
-            offsets.CustomBusinessDay(weekmask="".join("01"[day in index.day_of_week] for day in range(7)))
+            offsets.CustomBusinessDay(weekmask="".join("01"[day in index.day_of_week] for day in range(WEEK)))
         ]
-    if months := round(days / DAYS_PER_MONTH):
+    if months := round(days / MONTH):
         monthly = offsets.MonthBegin, offsets.MonthEnd, offsets.BMonthBegin, offsets.BMonthEnd
         return [*(kind(months) for kind in monthly), pd.DateOffset(months=months), *steps]
     return steps
 
 
 def skips_some_weekday(index: pd.Index) -> bool:
-    return len(index) > FULL_WEEKS * 7 and index.day_of_week.nunique() < 7
+    return len(index) > FULL_WEEKS * WEEK and index.day_of_week.nunique() < WEEK

@@ -123,7 +123,7 @@ def as_tensor(table: pd.DataFrame | np.ndarray) -> torch.Tensor:
 
 
 def refuse_extreme_units(table: pd.DataFrame, name: str) -> None:
-    """A few huge cells pass: they may be codes for a missing value."""
+    """Refuse a column whose unit is too large or small to fit. A few huge cells may be codes, and pass."""
     values = table.to_numpy()
     largest = np.fmax(np.fmax.reduce(values), -np.fmin.reduce(values))
     extreme = (largest > 0) & (largest < 1 / LARGEST_SIZE)
@@ -139,7 +139,7 @@ def refuse_extreme_units(table: pd.DataFrame, name: str) -> None:
 
 
 def refuse_unsplit(frame: Any, name: str) -> None:
-    """A file read with the wrong separator has its whole header in one label."""
+    """Refuse a table that was read with the wrong separator, and so has its whole header in one label."""
     if not isinstance(frame, pd.DataFrame) or frame.shape[1] > 1 or not len(frame):
         return
     header = ",".join(str(label) for label in [*frame.index.names, *frame.columns] if label is not None)
@@ -157,6 +157,7 @@ def refuse_unsplit(frame: Any, name: str) -> None:
 
 
 def _frame_values(frame: pd.DataFrame, name: str) -> np.ndarray:
+    """The cells of a `frame` as float64. One that is no real number is refused."""
     if frame.columns.has_duplicates:
         repeated = frame.columns[frame.columns.duplicated()].unique()
         raise ValueError(f"{name} has more than one column named {listed(repeated)}.")
@@ -176,7 +177,7 @@ def _frame_values(frame: pd.DataFrame, name: str) -> np.ndarray:
 
 
 def position_of(series: Any, labels: pd.Index, whole: str) -> Any:
-    """Of the `series` that a user picked. None will do where there is only one."""
+    """The position of the `series` that a user picked among the `labels`. None will do for a lone one."""
     if series not in labels and (series is not None or len(labels) > 1):
         raise ValueError(f"Pass series=, such as {labels.tolist()[0]!r}, to pick one of the {whole}.")
     return 0 if series is None else labels.get_loc(series)

@@ -7,8 +7,8 @@ from scipy import special, stats
 from torch import Tensor
 
 from torchsparse_ts.forecast.members import TINY
-from torchsparse_ts.forecast.record import Record
 from torchsparse_ts.forecast.scales import BoxCox, Range
+from torchsparse_ts.forecast.track_record import TrackRecord
 
 POWERS = (1.0, 0.5, 0.0)  # of the Box–Cox scales on which errors may be even
 # Errors are clipped at this quantile of the first step's, times this factor and the root of the step. The
@@ -26,14 +26,17 @@ SCORES = torch.arange(-FARTHEST, FARTHEST + SPACING / 2, SPACING, dtype=torch.fl
 
 @dataclass(frozen=True, eq=False)
 class PowerOfStep:
-    """`first` × step ^ `growth`, for each series."""
+    """A size that grows with the horizon, as `first` × step ^ `growth`, for each series."""
 
     first: Tensor
     growth: Tensor
 
     @classmethod
     def fitted(cls, sizes: Tensor, weight: Tensor) -> "PowerOfStep":
-        """To `sizes` (steps, series), with a growth from 0 to 1. Later steps overlap, and so count less."""
+        """The least-squares fit to the logarithms of `sizes` (steps, series), with a growth from 0 to 1.
+
+        The errors of later steps overlap, and so have less of the `weight`.
+        """
         steps = step_numbers(len(sizes), sizes)
         weight = weight / steps * (sizes > 0)
         weight = weight / weight.sum(0)
@@ -62,13 +65,13 @@ class Band:
     spread: Tensor  # each series' mean distance from its own mean
 
     @classmethod
-    def of(cls, record: Record, values: Tensor, bounds: Range) -> "Band":
-        """The scale is the one on which the errors of the whole panel of `values` are likeliest."""
-        actual, forecasts = record.actual, record.forecasts
-        total = record.recency.sum(1)
+    def of(cls, track: TrackRecord, values: Tensor, bounds: Range) -> "Band":
+        """The law of the errors in a `track` record, on the scale that makes all series' likeliest."""
+        actual, forecasts = track.actual, track.forecasts
+        total = track.recency.sum(1)
 
         def mean(each: Tensor) -> Tensor:
-            return ((record.recency * each).nansum(1) / total).nan_to_num(0.0)
+            return ((track.recency * each).nansum(1) / total).nan_to_num(0.0)
 
         def cost(scale: BoxCox) -> float:
             size = mean((scale.to(actual) - scale.to(forecasts)).abs())
@@ -76,7 +79,7 @@ class Band:
 
         scale = min((BoxCox.of(values, power, bounds.may_bend) for power in POWERS), key=cost)
         errors = (scale.to(actual) - scale.to(forecasts)).nan_to_num(0.0)
-        usual = _large_value(errors[0].abs(), record.recency[0])
+        usual = _large_value(errors[0].abs(), track.recency[0])
         limit = OUTLIER * usual * step_numbers(len(errors), errors).unsqueeze(1).sqrt()
         limit = limit.where((usual > 0) & ~bounds.is_intermittent, torch.inf)
         errors = errors.clamp(-limit, limit)
@@ -95,13 +98,14 @@ class Band:
         )
 
     def size_at(self, steps: Tensor) -> Tensor:
-        """Errors stop growing at the distance between two unrelated values of the series."""
+        """The errors' mean size so many `steps` ahead, up to the distance between two unrelated values."""
         return self.size.at(steps).minimum(self.size.first.maximum(2**0.5 * self.spread))
 
     def sample(self, steps: int) -> tuple[Tensor, Tensor]:
-        """Past errors (origins, steps × series) with unit length, and their root mean square (steps, series).
+        """A sample (origins, steps × series) of past errors, and their root mean square (steps, series).
 
-        Beyond the record's last step, the errors of that step serve, from origins as much later.
+        The sample's columns have unit length. Beyond the track record's last step, the errors of that step
+        serve, from origins as much later.
         """
         last = len(self.errors)
         later = [self.errors[-1].roll(last - step, 0) for step in range(last + 1, steps + 1)]
@@ -116,18 +120,19 @@ class Band:
         return errors / errors.norm(dim=0), spread
 
     def quantiles(
-        self, centre: Tensor, size: Tensor, dispersion: Tensor, record: Tensor, bounds: Range
+        self, centre: Tensor, size: Tensor, dispersion: Tensor, highest: Tensor, bounds: Range
     ) -> Tensor:
-        """(scores, ...): the law whose mean is the `centre` (..., series), with errors of this `size`.
+        """The quantiles at `SCORES`, (scores, ...), of a law with the mean `centre` (..., series).
 
-        It is Student's on the scale, or else that of an intermittent series.
+        The law is Student's on the band's scale, with errors of this `size`. For an intermittent series it is
+        zero or else gamma, with this `dispersion`.
         """
         scores = SCORES.view(-1, *[1] * centre.ndim)
         shares = special.ndtr(scores.numpy())
         mean_size = 2 * TAILS / (TAILS - 1) * stats.t.pdf(0, TAILS)
         student = centre.new_tensor(special.stdtrit(TAILS, shares) / mean_size)
         found = bounds.nearest(
-            self.scale.back(self.scale.to(centre, record) + WIDEN * size * student, record)
+            self.scale.back(self.scale.to(centre, highest) + WIDEN * size * student, highest)
         )
         if (which := bounds.is_intermittent).any():
             parts = centre, dispersion, bounds.variation, bounds.upper
@@ -141,7 +146,7 @@ class Band:
 def _intermittent(
     scores: Tensor, mean: Tensor, dispersion: Tensor, variation: Tensor, upper: Tensor
 ) -> Tensor:
-    """The quantiles of a law that is zero or else gamma, with this `mean` and variance over it.
+    """The quantiles of a law that is zero or else gamma, whose variance is `dispersion` times its `mean`.
 
     Its positive values have the squared coefficient of `variation` that was seen, or less if none is zero.
     """
@@ -150,7 +155,8 @@ def _intermittent(
     variation = variation.minimum((dispersion + mean) / size - 1).nan_to_num(0.0).clamp_min(LEAST_VARIATION)
     above = (torch.special.ndtr(-scores) / chance).clamp_max(1 - LEAST_VARIATION)
     # Wilson and Hilferty's cube root makes a gamma law normal.
-    root = 1 - variation / 9 - torch.special.ndtri(above) * (variation / 9).sqrt()
+    variance = variation / 9
+    root = 1 - variance - torch.special.ndtri(above) * variance.sqrt()
     # The step up from zero is as wide as the table's spacing, so that interpolation gives it its chance.
     step = ((scores + torch.special.ndtri(chance)) / SPACING + 0.5).clamp(0, 1)
     return size * root.clamp_min(0) ** 3 * step

@@ -12,7 +12,10 @@ DOUBT = 2.0  # In a sample of K rows, the regression on m cells has a ridge of t
 
 @dataclass(frozen=True, eq=False)
 class Conditional:
-    """Each cell's mean `shift` and the share of its variance that is `left`, and the `rest` of the sample."""
+    """What known cells say of each cell: its mean's `shift`, and the share of its variance that is `left`.
+
+    `rest` holds the residuals of the sample that this was learnt from.
+    """
 
     shift: Tensor
     left: Tensor
@@ -20,7 +23,10 @@ class Conditional:
 
     @classmethod
     def of(cls, sample: Tensor, surprise: Tensor) -> "Conditional":
-        """From a `sample` (K, cells) with columns of unit length. `surprise` is NaN where a cell is free."""
+        """The ridge regression on the known cells, in a `sample` (K, cells) whose columns have unit length.
+
+        `surprise` is each known cell's distance from its mean, and NaN where a cell is free.
+        """
         known = ~surprise.isnan()
         given = sample[:, known]
         correlation = given.T @ sample

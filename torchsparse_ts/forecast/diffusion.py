@@ -15,6 +15,7 @@ from torchsparse_ts.blocks.past import Past
 from torchsparse_ts.core.run import Run
 from torchsparse_ts.estimation.design_fit import DesignFit
 from torchsparse_ts.estimation.measurement_noise import noise_share
+from torchsparse_ts.forecast.members import TINY
 from torchsparse_ts.forecast.paths import Process, is_plain
 from torchsparse_ts.linalg.devices import CPU
 from torchsparse_ts.linalg.draws import matrix_root
@@ -33,10 +34,11 @@ class WeakFit(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class DiffusionProcess(Process):
-    """`mixing` gives independent noise the residuals' correlation. `rates` are those of reversion.
+    """A fitted diffusion, whose series revert to their means at `rates`.
 
-    The share `error_share` of a series' residual variance is noise of measurement, of standard deviation
-    `error`. If nothing drives the path, θ is that of the `weak` form.
+    `mixing` gives independent noise the residuals' correlation. The share `error_share` of a series' residual
+    variance is noise of measurement, with the standard deviation `error`. If no noise drives the path, θ is
+    that of the `weak` form.
     """
 
     increments: Increments
@@ -56,6 +58,7 @@ class DiffusionProcess(Process):
         blocks: Blocks,
         rates: np.ndarray,
     ) -> "DiffusionProcess":
+        """The process of a `fit`, with the covariance of its noise measured from the residuals."""
         residuals = torch.atleast_2d(fit.residuals() * fit.design.duration.sqrt())
         known = (~residuals.isnan()).double()
         shocks = (residuals / fit.variance.sqrt()).nan_to_num(0.0)
@@ -97,7 +100,7 @@ class DiffusionProcess(Process):
     def one_step_variances(self, run: Run, mean: Tensor) -> Tensor:
         drift, features = self.mean_at(step_starts(run.filled()))
         # As for one linear series, reversion forgets some of the noise within the step.
-        decay = (2 * self.rates.unsqueeze(1) * run.steps).clamp_min(1e-9)
+        decay = (2 * self.rates.unsqueeze(1) * run.steps).clamp_min(TINY)
         return self.fit.variance_at(features, drift) * run.steps * -(-decay).expm1() / decay
 
     def blurred(self, values: Tensor, generator: torch.Generator) -> Tensor:
@@ -139,19 +142,17 @@ class DiffusionProcess(Process):
 
 
 def reversion_rates(fit: DesignFit, blocks: Blocks, run: Run) -> np.ndarray:
-    """−∂S/∂x of each series in its own state, by differences, averaged over a sample of the rows."""
+    """Each series' rate of mean reversion, −∂S/∂x in its own state, averaged over a sample of the rows."""
     if is_plain(fit):
         return -torch.atleast_2d(fit.theta).diagonal().nan_to_num(0.0).numpy()
     run, rows = run.filled(), slice(None, None, max(1, len(run.values) // SAMPLED_ROWS))
     past = Past.at(run, rows, run.values[rows])
     nudges = 1e-4 * run.values.std(0)
     before = fit.mean_at(blocks.features(past))
-    changes = [
-        torch.atleast_2d(before - fit.mean_at(blocks.features(replace(past, windows=past.windows + nudge))))[
-            series
-        ].mean()
-        for series, nudge in enumerate(nudges.diag())
-    ]
+    changes = []
+    for series, nudge in enumerate(nudges.diag()):
+        after = fit.mean_at(blocks.features(replace(past, windows=past.windows + nudge)))
+        changes.append(torch.atleast_2d(before - after)[series].mean())
     return (torch.stack(changes) / nudges).nan_to_num(0.0, 0.0, 0.0).numpy()
 
 

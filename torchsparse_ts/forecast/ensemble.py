@@ -9,20 +9,20 @@ from torch import Tensor
 from torchsparse_ts.core.run import Run, held
 from torchsparse_ts.core.terms import Group
 from torchsparse_ts.forecast.lags import LagProcess
-from torchsparse_ts.forecast.members import Past, Ridge, Smoother, extremes, windows
+from torchsparse_ts.forecast.members import History, Ridge, Smoother, extremes, windows
 from torchsparse_ts.forecast.scales import BoxCox, Range
 from torchsparse_ts.forecast.seasons import Seasons
 
 # After the sparse model, each of these comes twice: on the series' own scale, and in logarithms.
 DENSE_MEMBERS = ("changes", "smoothing", "near lags", "pooled")
-LEAST_ROWS_PER_LAG = 4  # A short record gets fewer lags than the sparse model has.
+LEAST_ROWS_PER_LAG = 4  # A short series gets fewer lags than the sparse model has.
 
 
 @dataclass(frozen=True, eq=False)
 class Adjustment:
-    """From series (T, d) to what the dense members see, (T, 2, d), and back.
+    """The way from series (T, d) to what the dense members see, (T, 2, d), and back.
 
-    That is each series and its logarithm, without their seasons, in standard deviations from their mean.
+    They see each series and its logarithm, without their seasons, in standard deviations from their mean.
     """
 
     logarithm: BoxCox
@@ -33,7 +33,10 @@ class Adjustment:
 
     @classmethod
     def of(cls, values: Tensor, run: Run, allowed: Tensor, waves: Tensor, period: int) -> "Adjustment":
-        """`allowed` marks the series that may have logarithms, and `waves` the seasonal covariates."""
+        """The adjustment that suits the `values` (T, series), with a season of `period` steps.
+
+        `allowed` marks the series that may have logarithms, and `waves` the seasonal covariates.
+        """
         logarithm = BoxCox.of(values, 0.0, allowed)
         both = torch.cat([values, logarithm.to(values)], 1)
         seasons = Seasons.of(both, run, waves, period)
@@ -45,26 +48,27 @@ class Adjustment:
         noise = -(changes[1:] * changes[:-1]).nanmean(0).nan_to_num(0.0).clamp_max(0)
         return cls(logarithm, seasons, centre, unit.where(unit > 0, 1.0), noise / 2 * logarithm.bent)
 
-    def past(self, values: Tensor, run: Run) -> Past:
+    def history(self, values: Tensor, run: Run, seasons: Tensor) -> History:
+        """The `values` as the dense members see them, given the `seasons` of both scales."""
         both = torch.cat([values, self.logarithm.to(values)], 1)
-        standardised = (both - self.seasons.at(run) - self.centre) / self.unit
+        standardised = (both - seasons - self.centre) / self.unit
         shape = len(values), 2, -1
         if run.closed is not None:
             standardised = standardised.where(run.closed.isnan().tile(2), torch.nan)
-        return Past(held(standardised).view(shape), ~standardised.isnan().view(shape), run.age)
+        return History(held(standardised).view(shape), ~standardised.isnan().view(shape), run.age)
 
-    def back(self, forecasts: Tensor, seasons: Tensor, record: Tensor) -> list[Tensor]:
-        """One member's `forecasts` (..., 2, d) on each scale, in the data's units."""
+    def back(self, forecasts: Tensor, seasons: Tensor, highest: Tensor) -> list[Tensor]:
+        """One member's `forecasts` (..., 2, d) from each of its scales, in the data's units."""
         plain, logarithms = (forecasts.flatten(-2) * self.unit + self.centre + seasons).chunk(2, -1)
-        return [plain, self.logarithm.back(logarithms + self.smearing, record)]
+        return [plain, self.logarithm.back(logarithms + self.smearing, highest)]
 
 
 @dataclass(frozen=True, eq=False)
 class Ensemble:
-    """The `sparse` model, and dense members that were fitted at each of the `stops`.
+    """The `sparse` model, and dense members that were fitted to the rows up to each of the `stops`.
 
-    These forecast a series less the effect that the sparse model gives its covariates, beside `usual` ones.
-    `low` and `high` (stops, series) are the extremes that each series had reached.
+    The dense members forecast a series less the effect that the sparse model gives its covariates, compared
+    with `usual` covariates. `low` and `high` (stops, series) are the extremes that each series had reached.
     """
 
     sparse: LagProcess
@@ -79,6 +83,7 @@ class Ensemble:
 
     @classmethod
     def of(cls, sparse: LagProcess, run: Run, stops: Tensor, waves: Tensor, period: int) -> "Ensemble":
+        """The `sparse` model with the dense members, fitted to the `run`. See `Adjustment.of`."""
         drift = sparse.fit.design.drift
         bounds = Range.of(run.observed, 0.0 if sparse.has_law else drift.lower, drift.upper)
         filled = run.filled()
@@ -90,21 +95,21 @@ class Ensemble:
         )
         values = run.values - _covariates_effect(sparse, filled, usual)
         adjustment = Adjustment.of(values, run, bounds.may_bend & ~(values < 0).any(0), waves, period)
-        past = adjustment.past(values, run)
+        history = adjustment.history(values, run, adjustment.seasons.at(run))
         lags = max(1, min(sparse.memory, len(values) // LEAST_ROWS_PER_LAG))
-        pooled = [Ridge.of(past, lags, stops, is_pooled=True)] if len(run.series) > 1 else []
-        on_levels: tuple[Smoother | Ridge, ...] = (
-            Smoother.of(past, stops),
-            Ridge.of(past, lags, stops),
-            *pooled,
-        )
-        changes = Ridge.of(past.changes, lags, stops)
+        on_levels: tuple[Smoother | Ridge, ...] = Smoother.of(history, stops), Ridge.of(history, lags, stops)
+        if len(run.series) > 1:
+            on_levels += (Ridge.of(history, lags, stops, is_pooled=True),)
+        changes = Ridge.of(history.changes, lags, stops)
         return cls(
             sparse, bounds, usual, adjustment, stops, *extremes(held(run.values), stops), changes, on_levels
         )
 
     def ahead(self, run: Run, origins: Tensor, steps: int, fits: Tensor | None = None) -> Tensor:
-        """(members, steps, origins, series). By default the members have seen all of the fitted rows."""
+        """Each member's forecasts (members, steps, origins, series) from the rows `origins` of the `run`.
+
+        `fits` numbers the stop at which the members of each origin were fitted: by default the last.
+        """
         fits = torch.full_like(origins[:1], -1) if fits is None else fits
         targets = rows_after(origins, steps).clamp_max(len(run.values) - 1)
         filled = run.filled()
@@ -113,18 +118,20 @@ class Ensemble:
         high = self.high[fits].maximum(window.amax(0))
 
         effect = _covariates_effect(self.sparse, filled, self.usual)
-        past = self.adjustment.past(run.values - effect, run)
-        dense = [past.values[origins] + self.changes.ahead(past.changes, origins, fits, steps).cumsum(0)]
-        dense += [member.ahead(past, origins, fits, steps) for member in self.on_levels]
-        seasons = self.adjustment.seasons.at(run)[targets]
-        forecasts = [self._sparse_ahead(filled, window, targets, low, high)]
-        forecasts += [
-            each + effect[targets] for both in dense for each in self.adjustment.back(both, seasons, high)
+        seasons = self.adjustment.seasons.at(run)
+        history = self.adjustment.history(run.values - effect, run, seasons)
+        dense = [
+            history.values[origins] + self.changes.ahead(history.changes, origins, fits, steps).cumsum(0)
         ]
+        dense += [member.ahead(history, origins, fits, steps) for member in self.on_levels]
+        forecasts = [self._sparse_ahead(filled, window, targets, low, high)]
+        seasons, effect = seasons[targets], effect[targets]
+        for both in dense:
+            forecasts += [each + effect for each in self.adjustment.back(both, seasons, high)]
         return torch.stack(forecasts)
 
     def _sparse_ahead(self, run: Run, window: Tensor, targets: Tensor, low: Tensor, high: Tensor) -> Tensor:
-        """The lags stay within the range that was seen, so that no feedback can run away."""
+        """The sparse model's means at the `targets`. Its lags stay from `low` to `high`, and so bounded."""
         means = []
         for now in targets:
             means.append(self.sparse.step(window.transpose(0, 1), run, now, None)[0].nan_to_num(0.0))
@@ -136,12 +143,12 @@ class Ensemble:
 
 
 def rows_after(origins: Tensor, steps: int) -> Tensor:
-    """(steps, origins)."""
+    """The rows (steps, origins) that follow each of the `origins`."""
     return origins + torch.arange(1, steps + 1, device=origins.device).unsqueeze(1)
 
 
 def _covariates_effect(sparse: LagProcess, run: Run, usual: Run) -> Tensor:
-    """(T, series): what the user's covariates and exposure add to the sparse model's mean, at usual lags."""
+    """What the user's covariates and exposure add to the sparse model's mean at usual lags, (T, series)."""
     if not sparse.uses_covariates and run.exposure is None:
         return torch.zeros_like(run.values)
     is_given = np.isin(run.covariate_terms.group, (Group.EXOG, Group.EXOG_LAG))

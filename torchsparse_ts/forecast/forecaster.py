@@ -10,7 +10,7 @@ from torchsparse_ts.forecast.bands import Band, step_numbers, values_at
 from torchsparse_ts.forecast.conditioning import Conditional
 from torchsparse_ts.forecast.ensemble import Ensemble
 from torchsparse_ts.forecast.origins import Origins
-from torchsparse_ts.forecast.record import MEMORY, ORIGINS, recency
+from torchsparse_ts.forecast.track_record import MEMORY, ORIGINS, recency
 from torchsparse_ts.linalg.kernels import empty
 from torchsparse_ts.linalg.rows import working_numbers
 
@@ -27,14 +27,17 @@ class Forecaster:
     band: Band
 
     def centre(self, run: Run, origins: Tensor, steps: int) -> Tensor:
-        """(origins, steps, series). Beyond the record's last step, the weights stay."""
+        """The members' weighted mean, (origins, steps, series). Later steps keep the last judged weights."""
         judged_step = torch.arange(steps, device=origins.device).clamp_max(self.weights.shape[1] - 1)
         weights = self.weights[:, judged_step]
         forecasts = self.ensemble.range.nearest(self.ensemble.ahead(run, origins, steps))
         return (weights.unsqueeze(2) * forecasts).sum(0).transpose(0, 1)
 
     def recent_noise(self, run: Run, last: Tensor) -> tuple[Tensor, Tensor]:
-        """Sums (runs, series) up to the rows `last`: of weighted root one-step errors, and of weights."""
+        """The weighted sum of the roots of the one-step errors up to the rows `last`, and of the weights.
+
+        Each is (runs, series). Recent errors weigh most, and roots keep an outlier from ruling the sum.
+        """
         ago = torch.arange(ORIGINS // 2, device=last.device)
         number, ago = (ago < run.age[last].minimum(last).unsqueeze(1)).nonzero().T
         rows = last[number] - ago
@@ -45,9 +48,10 @@ class Forecaster:
         return total.index_add(0, number, weight * errors.nan_to_num(0.0)), total.index_add(0, number, weight)
 
     def nowcast(self, origins: Origins) -> tuple[Run, Tensor, Tensor]:
-        """The run with the last cells that only some series lack filled in, from the others' surprises.
+        """The run, with the last cells that only some series lack predicted from the others' surprises.
 
-        Also how many rows each series is late (runs, series), and how many of them remain unexplained.
+        It also returns how many rows each series is late, (runs, series), and how many rows' worth of noise
+        the other series leave unexplained.
         """
         run = origins.run
         rows = torch.arange(len(run.values), device=run.age.device).unsqueeze(1)
@@ -73,10 +77,10 @@ class Forecaster:
     ) -> tuple[Tensor, Conditional]:
         """The `centre` given the `known` cells, the others being NaN, by regression on the band's scale."""
         scale = self.band.scale
-        record = self.ensemble.high[-1].maximum(centre)
-        surprise = (scale.to(known, record) - scale.to(centre)) / spread.where(spread > 0, torch.inf)
+        highest = self.ensemble.high[-1].maximum(centre)
+        surprise = (scale.to(known, highest) - scale.to(centre)) / spread.where(spread > 0, torch.inf)
         found = Conditional.of(sample, surprise.flatten())
-        shifted = scale.back(scale.to(centre) + spread * found.shift.view_as(spread), record)
+        shifted = scale.back(scale.to(centre) + spread * found.shift.view_as(spread), highest)
         bounds = self.ensemble.range
         lower, upper = (
             (1 - SHORT_OF_BOUND) * end + SHORT_OF_BOUND * centre for end in (bounds.lower, bounds.upper)
@@ -86,14 +90,17 @@ class Forecaster:
     def paths(
         self, origins: Origins, noise: Tensor, n_rows: Tensor, n_paths: int, generator: torch.Generator
     ) -> tuple[Tensor, Tensor]:
-        """As `Process.paths`, with errors `noise` (runs, series) times those of the `n_rows` fitted."""
+        """The paths (n_paths, runs, steps, series) from the `origins`, and their mean.
+
+        Their errors are `noise` (runs, series) times as large as those in the `n_rows` that were fitted.
+        """
         band, bounds = self.band, self.ensemble.range
         run, late, unexplained = self.nowcast(origins)
         centre = self.centre(run, origins.last, origins.steps)
         later = step_numbers(origins.steps, centre)
         on_time, behind = (band.size_at(later + rows).square() for rows in (0, late.unsqueeze(1)))
         size = on_time.lerp(behind, (unexplained / late.clamp_min(1)).unsqueeze(1)).sqrt()
-        # A short record has seen little of what can happen that far ahead.
+        # A short series has seen little of what can happen that far ahead.
         size = size * noise.unsqueeze(1) * (1 + (later / n_rows).clamp_max(1))
         dispersion = band.dispersion.at(later).expand_as(centre).clone()
 
@@ -107,8 +114,8 @@ class Forecaster:
             dispersion[number] *= found.left.view_as(spread)
             samples[number] = (found.rest / found.rest.norm(dim=0)).nan_to_num(0.0)
 
-        record = self.ensemble.high[-1].maximum(held(run.values)[origins.last]).unsqueeze(1)
-        quantiles = band.quantiles(centre, size, dispersion, record, bounds).flatten(2).movedim(0, -1)
+        highest = self.ensemble.high[-1].maximum(held(run.values)[origins.last]).unsqueeze(1)
+        quantiles = band.quantiles(centre, size, dispersion, highest, bounds).flatten(2).movedim(0, -1)
         paths = empty((*quantiles.shape[:2], n_paths), centre)
         for own, table, into in zip(samples, quantiles, paths, strict=True):
             _draw(own, table, bounds.is_whole.repeat(origins.steps), generator, into)

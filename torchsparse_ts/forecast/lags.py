@@ -20,10 +20,7 @@ from torchsparse_ts.linalg.rows import Rows
 
 @dataclass(frozen=True, eq=False)
 class LagProcess(Process):
-    """If it `has_law`, noise follows the family's, and else the residuals'.
-
-    `windows` are the rows before each of a run's `rows`, in time order: (n, max_lag × series).
-    """
+    """A fitted autoregression. If it `has_law`, its noise follows the family's law, else the residuals."""
 
     has_law: bool
 
@@ -37,12 +34,12 @@ class LagProcess(Process):
 
     @cached_property
     def ceiling(self) -> Tensor | None:
-        """The exponential of a series' own value would feed on itself once a path passed what was seen."""
+        """Each series' greatest value, at which the lags of an exponential mean stop, lest it explode."""
         feeds = isinstance(self.fit.design.drift, Exponential) and self.fit.terms.group[0] == Group.LINK
         return torch.atleast_2d(self.fit.design.response).amax(1) if feeds else None
 
     def expected(self, windows: Tensor, run: Run, rows: RowIndex) -> tuple[Tensor, Rows]:
-        """The mean (..., n), and the features that its variance needs."""
+        """The mean (..., n) at the `rows` after the `windows` of `Past`, and the features of its variance."""
         return self.mean_at(Past.at(run, rows, windows))
 
     @cached_property
@@ -56,7 +53,7 @@ class LagProcess(Process):
         return self.fit.variance_at(features, mean)
 
     def unknown(self, run: Run) -> Tensor:
-        """(series, time): whether something that the mean needs is missing."""
+        """A mask (series, time) of the means that need a missing value."""
         return self.needs_missing(Past.of(run, self.memory))
 
     def one_step_means(self, run: Run) -> Tensor:
@@ -68,6 +65,7 @@ class LagProcess(Process):
     def step(
         self, past: Tensor, run: Run, now: Tensor, generator: torch.Generator | None
     ) -> tuple[Tensor, Tensor]:
+        """The means of the rows `now` after each `past`, and draws with noise. See `Process.step`."""
         if self.ceiling is not None:
             seen = run.values[now.unsqueeze(1) + torch.arange(-self.memory, 0, device=now.device)]
             past = past.minimum(self.ceiling.fmax(seen))

@@ -15,12 +15,12 @@ from torchsparse_ts.linalg.filters import decayed_sums
 from torchsparse_ts.linalg.lu import solved
 
 RATES = torch.logspace(-1.7, 0, 8, dtype=torch.float64)  # at which the smoother's level adapts, from 0.02
-DRIFT = 0.5  # the share of the record's slope that the smoother carries on
+DRIFT = 0.5  # the share of a series' slope so far that the smoother carries on
 TINY = 1e-12
 
 
 @dataclass(frozen=True, eq=False)
-class Past:
+class History:
     """The history that the members see: series whose gaps hold the last observation.
 
     `known` marks the `values` that were observed, and `age` counts the rows since each run began.
@@ -31,15 +31,15 @@ class Past:
     age: Tensor
 
     @cached_property
-    def changes(self) -> "Past":
+    def changes(self) -> "History":
         """First differences. One after a gap spans the gap, so that they add up to the series."""
         known = self.known & (self.age > 0).view(-1, 1, 1)
         known[0] = False
-        return Past((self.values - self.values.roll(1, 0)) * known, known, self.age)
+        return History((self.values - self.values.roll(1, 0)) * known, known, self.age)
 
 
 def windows(values: Tensor, age: Tensor, rows: Tensor, count: int) -> Tensor:
-    """(count, rows, ...): the latest `values` up to each row. A run's first one stands for all before it."""
+    """The latest `count` values up to each row, (count, rows, ...). A run's first stands for all before."""
     back = torch.arange(count - 1, -1, -1, device=rows.device).unsqueeze(1)
     return values[rows - back.minimum(age[rows].minimum(rows))]
 
@@ -59,26 +59,29 @@ class Ridge:
     is_pooled: bool
 
     @classmethod
-    def of(cls, past: Past, lags: int, stops: Tensor, is_pooled: bool = False) -> "Ridge":
-        window = windows(past.values, past.age, torch.arange(len(past.age), device=stops.device), lags + 1)
+    def of(cls, history: History, lags: int, stops: Tensor, is_pooled: bool = False) -> "Ridge":
+        """The posterior means of autoregressions on so many `lags`, from the rows up to each stop."""
+        window = windows(
+            history.values, history.age, torch.arange(len(history.age), device=stops.device), lags + 1
+        )
         own, response = window.split(lags)
         of_mean = [own.mean(-1, keepdim=True).expand_as(own)] * is_pooled
-        table = torch.cat([own, *of_mean, torch.ones_like(response), response]).mul_(past.known)
+        table = torch.cat([own, *of_mean, torch.ones_like(response), response]).mul_(history.known)
         table = table.permute(2, 3, 0, 1)
         spans = table.tensor_split((stops + 1).tolist(), -1)[:-1]
         gram = torch.stack([_products(span, is_pooled) for span in spans]).cumsum_(0)
 
-        noise = past.changes.values.square().mean(0).unsqueeze(-1) + TINY
+        noise = history.changes.values.square().mean(0).unsqueeze(-1) + TINY
         noise = noise.mean(1, keepdim=True) if is_pooled else noise
         penalty = (noise * torch.arange(lags, 0, -1).to(gram).square()).tile(1 + is_pooled)
         coef = solved(gram[..., :-1, :-1] + pad(penalty, (0, 1), value=1.0).diag_embed(), gram[..., :-1, -1])
-        return cls(coef.movedim(-1, 0), *extremes(past.values, stops), is_pooled)
+        return cls(coef.movedim(-1, 0), *extremes(history.values, stops), is_pooled)
 
-    def ahead(self, past: Past, origins: Tensor, fits: Tensor, steps: int) -> Tensor:
-        """(steps, origins, scales, series), each from the fit whose number is in `fits`."""
+    def ahead(self, history: History, origins: Tensor, fits: Tensor, steps: int) -> Tensor:
+        """Forecasts (steps, origins, scales, series), each from the stop whose number is in `fits`."""
         coef = self.coef[:, fits]
         lags = (len(coef) - 1) // (1 + self.is_pooled)
-        window = windows(past.values, past.age, origins, lags)
+        window = windows(history.values, history.age, origins, lags)
         low = self.low[fits].minimum(window.amin(0))
         high = self.high[fits].maximum(window.amax(0))
         path = torch.cat([window, window.new_empty(steps, *window.shape[1:])])
@@ -102,17 +105,18 @@ class Smoother:
     belief: Tensor
 
     @classmethod
-    def of(cls, past: Past, stops: Tensor) -> "Smoother":
-        drift = DRIFT * _running_slope(past)
-        level, lag = _levels(past)
+    def of(cls, history: History, stops: Tensor) -> "Smoother":
+        """The smoother's drift, and its belief in each rate, from the rows up to each of the `stops`."""
+        drift = DRIFT * _running_slope(history)
+        level, lag = _levels(history)
         forecast = level.addcmul_(drift.unsqueeze(1), lag + 1).roll(1, 0)
-        counted = past.changes.known.unsqueeze(1)
-        missed = forecast.sub_(past.values.unsqueeze(1)).abs_().mul_(counted).cumsum_(0)[stops]
+        counted = history.changes.known.unsqueeze(1)
+        missed = forecast.sub_(history.values.unsqueeze(1)).abs_().mul_(counted).cumsum_(0)[stops]
         return cls(drift[stops], (-counted.cumsum(0)[stops] * (missed + TINY).log()).softmax(1))
 
-    def ahead(self, past: Past, origins: Tensor, fits: Tensor, steps: int) -> Tensor:
-        """As `Ridge.ahead`."""
-        level, lag = (part[origins] for part in _levels(past))
+    def ahead(self, history: History, origins: Tensor, fits: Tensor, steps: int) -> Tensor:
+        """Forecasts (steps, origins, scales, series), each from the stop whose number is in `fits`."""
+        level, lag = (part[origins] for part in _levels(history))
         drift = self.drift[fits]
         present = (self.belief[fits] * (level + drift.unsqueeze(1) * lag)).sum(1)
         return present + drift * torch.arange(1, steps + 1).to(drift).view(-1, 1, 1, 1)
@@ -134,17 +138,17 @@ def _products(table: Tensor, is_pooled: bool) -> Tensor:
     return table @ table.mT
 
 
-def _levels(past: Past) -> tuple[Tensor, Tensor]:
+def _levels(history: History) -> tuple[Tensor, Tensor]:
     """Exponential means (T, rates, scales, series) of each run so far, and by how many rows they lag."""
-    decay = (past.age > 0).view(-1, 1, 1, 1) * (1 - RATES.to(past.age.device)).view(-1, 1, 1)
+    decay = (history.age > 0).view(-1, 1, 1, 1) * (1 - RATES.to(history.age.device)).view(-1, 1, 1)
     decay[0] = 0.0
-    return decayed_sums((1 - decay) * past.values.unsqueeze(1), decay), decayed_sums(decay, decay)
+    return decayed_sums((1 - decay) * history.values.unsqueeze(1), decay), decayed_sums(decay, decay)
 
 
-def _running_slope(past: Past) -> Tensor:
+def _running_slope(history: History) -> Tensor:
     """The least-squares slope of the rows so far on their age."""
-    weight = past.known.double()
-    time = past.age.view(-1, 1, 1) * weight
-    count, times, values = weight.cumsum(0), time.cumsum(0), (weight * past.values).cumsum(0)
-    covariance = count * (time * past.values).cumsum(0) - times * values
+    weight = history.known.double()
+    time = history.age.view(-1, 1, 1) * weight
+    count, times, values = weight.cumsum(0), time.cumsum(0), (weight * history.values).cumsum(0)
+    covariance = count * (time * history.values).cumsum(0) - times * values
     return (covariance / (count * time.square().cumsum(0) - times.square())).nan_to_num(0.0, 0.0, 0.0)

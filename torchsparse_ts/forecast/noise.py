@@ -15,7 +15,7 @@ RANKED_ROWS = 1000  # at least; they measure a correlation to 0.03
 
 @dataclass(frozen=True, eq=False)
 class Noise:
-    """`rows` (time, series) are standardised residuals, which keep their tails.
+    """The `rows` (time, series) that noise is drawn from: standardised residuals, which keep their tails.
 
     If the family's law is trusted, they are `ranks` instead, and a draw is that law's quantile.
     """
@@ -26,7 +26,7 @@ class Noise:
 
     @classmethod
     def of(cls, family: Family, response: Tensor, mean: Tensor, variance: Tensor, has_law: bool) -> "Noise":
-        """From fitted rows (..., n), with a mean of NaN in those that were left out."""
+        """The noise of fitted rows (..., n), whose `mean` is NaN in those that were left out."""
         if not has_law:
             shocks = _complete(torch.atleast_2d((response - mean) / variance.sqrt()).T)
             return cls(family, shocks - shocks.mean(0), False)
@@ -61,7 +61,7 @@ class Noise:
 
 
 def _complete(rows: Tensor) -> Tensor:
-    """A series that lacks a row repeats its own, so that no other loses that row."""
+    """The `rows` with no gap: a series that lacks a row repeats one of its own."""
     rows = rows[~rows.isnan().all(1)]
     own = rows.isnan().char().argsort(dim=0, stable=True)
     turn = torch.arange(len(rows), device=rows.device).unsqueeze(1) % (~rows.isnan()).sum(0).clamp_min(1)

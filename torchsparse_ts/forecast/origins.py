@@ -10,7 +10,7 @@ from torchsparse_ts.core.run import Run
 
 @dataclass(frozen=True, eq=False)
 class Origins:
-    """Each run of `run` holds a history, which ends in row `last` (runs,), and then `steps` rows of NaN.
+    """A batch of forecasts. Each run holds a history up to its row `last`, and then `steps` rows of NaN.
 
     A history that came without its covariates `guesses_covariates`, and its residuals then mean nothing.
     `given` (runs, steps, series) holds any future cells that are known or assumed, and NaN in the others.
@@ -24,6 +24,7 @@ class Origins:
 
     @classmethod
     def of(cls, run: Run, steps: int, guesses_covariates: bool, given: Tensor | None) -> "Origins":
+        """The origins of a `run` whose runs each end in `steps` rows to forecast."""
         is_end = run.age.roll(-1) == 0
         origins = cls(run, steps, is_end.nonzero()[:, 0] - steps, guesses_covariates, given)
         if given is None or run.closed is None:
@@ -42,7 +43,7 @@ class Origins:
         return self.last.unsqueeze(1) + torch.arange(1, self.steps + 1)
 
     def rows_to_draw(self, memory: int) -> Tensor:
-        """(runs, n): from each history's latest `memory` complete rows to the end of its future.
+        """The rows (runs, n) from each history's latest `memory` complete ones to the end of its future.
 
         Shorter stretches begin with copies of their first row, so that all futures line up.
         """
@@ -62,7 +63,7 @@ class Origins:
         return forecasts.where(closed.isnan(), closed)
 
     def latest(self, values: Tensor, count: int) -> Tensor:
-        """(runs, count, ...): `values` (T, ...) up to each origin, with NaN before a history begins."""
+        """The last `count` `values` up to each origin, (runs, count, ...), with NaN before its history."""
         back = torch.arange(count - 1, -1, -1)
         found = values[(self.last.unsqueeze(1) - back).clamp_min(0)]
         found[back > self.run.age[self.last].unsqueeze(1)] = torch.nan

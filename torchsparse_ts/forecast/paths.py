@@ -48,7 +48,7 @@ class Process:
 
     @property
     def leaves_noise(self) -> bool:
-        """Whether noise drives it, in which a background could lie."""
+        """Whether noise drives the process. If none does, there is no background to look for in it."""
         return True
 
     @property
@@ -81,11 +81,11 @@ class Process:
         return direct.transpose(1, 0, 2)
 
     def one_step_means(self, run: Run) -> Tensor:
-        """(series, time), from the first time that has a full history; NaN where that is missing."""
+        """Each row's mean given the rows before, (series, time), from row `memory` on; NaN after a gap."""
         raise NotImplementedError
 
     def log_densities(self, run: Run) -> Tensor:
-        """Of the values that `one_step_means` predicts."""
+        """The log density of each value that `one_step_means` predicts."""
         mean = self.one_step_means(run)
         variance = self.fit.family.variance(mean, self.one_step_variances(run, mean.nan_to_num(1.0)))
         return self.fit.family.log_density(run.values[self.memory :].T, mean, variance)
@@ -104,7 +104,7 @@ class Process:
         return self.memory
 
     def blurred(self, values: Tensor, generator: torch.Generator) -> Tensor:
-        """With any noise of measurement added."""
+        """The `values` with any noise of measurement added."""
         return values
 
     def step(
@@ -138,7 +138,7 @@ class Process:
     def _continued(
         self, run: Run, rows: Tensor, steps: int, n_paths: int, generator: torch.Generator
     ) -> tuple[Tensor, Tensor]:
-        """`paths` through the `rows` (n, runs), which begin with a history and end with the `steps`."""
+        """The paths and their mean through the `rows` (n, runs), which are a history and then the `steps`."""
         memory = self.memory
         known = run.values[rows].unsqueeze(2)
         means = known.clone()
@@ -168,7 +168,7 @@ class Process:
     def _next(
         self, past: Tensor, run: Run, now: Tensor, generator: torch.Generator | None
     ) -> tuple[Tensor, Tensor]:
-        """`step` for `past` (memory, runs, paths, series), with a row `now` for each run."""
+        """The means and draws of `step` for a `past` (memory, runs, paths, series) and the rows `now`."""
         now = now if len(now) == 1 else now.repeat_interleave(past.shape[2])
         expected, drawn = self.step(past.flatten(1, 2).transpose(0, 1), run, now, generator)
         return expected.unflatten(0, past.shape[1:3]), drawn.unflatten(0, past.shape[1:3])
@@ -179,7 +179,7 @@ class Process:
 
 
 def add_doubt(paths: Tensor, jumps: Tensor, family: Family, given: Tensor | None) -> None:
-    """Some paths take the `jumps` (runs, series) to be lasting, so that a band holds both readings."""
+    """Move some of the `paths` by the last row's `jumps` (runs, series), in case those are new levels."""
     some = paths[: int(DOUBT * len(paths))]
     moves = jumps.unsqueeze(1) * (1 if given is None else given.isnan().all(1, keepdim=True))
     some.copy_(family.nearest((some + moves).unsqueeze(-1)).squeeze(-1).where(moves != 0, some))
@@ -194,7 +194,7 @@ def is_plain(fit: DesignFit) -> bool:
 def require_room(steps: int, n_paths: int, width: int) -> None:
     require_positive_integers(steps=steps, n_paths=n_paths)
     require_few_steps(steps)
-    require_memory(4 * n_paths * steps * width, f"{n_paths:,} paths of {steps:,} steps", torch.device("cpu"))
+    require_memory(4 * n_paths * steps * width, f"{n_paths:,} paths of {steps:,} steps", CPU)
 
 
 def seeded(random_state: int | None) -> torch.Generator:

@@ -27,25 +27,25 @@ class BoxCox:
 
     @classmethod
     def of(cls, values: Tensor, power: float, allowed: Tensor) -> "BoxCox":
-        """For the `allowed` series in `values` (T, series), which must be positive or zero."""
+        """The transformation of the `allowed` series in `values` (T, series), which are never negative."""
         least = values.where(values > 0, torch.inf).amin(0)
         bent = allowed & (power < 1) & least.isfinite()
         least = least.where(bent, 1.0)
         return cls(power, bent, least * (values == 0).any(0), least)
 
-    def to(self, values: Tensor, record: Tensor | None = None) -> Tensor:
-        """The `values` on this scale. With a `record`, the scale goes on from there along its tangent."""
-        if record is not None:
-            return self.to(values.minimum(record)) + (values - record).clamp_min(0) / self.stretch(record)
+    def to(self, values: Tensor, highest: Tensor | None = None) -> Tensor:
+        """The `values` on this scale. Above any `highest` value seen, the scale follows its tangent."""
+        if highest is not None:
+            return self.to(values.minimum(highest)) + (values - highest).clamp_min(0) / self.stretch(highest)
         size = self._size(values)
         return (size**self.power / self.power if self.power else size.log()).where(self.bent, values)
 
-    def back(self, scaled: Tensor, record: Tensor) -> Tensor:
-        """The inverse of `to`. It is straight above the `record`, so that nothing grows exponentially."""
-        knee = self.to(record)
+    def back(self, scaled: Tensor, highest: Tensor) -> Tensor:
+        """The inverse of `to`. It is straight above `highest`, so that nothing grows exponentially."""
+        knee = self.to(highest)
         below = scaled.minimum(knee)
         size = (self.power * below.clamp_min(0)) ** (1 / self.power) if self.power else below.exp()
-        values = size * self.least - self.shift + (scaled - below) * self.stretch(record)
+        values = size * self.least - self.shift + (scaled - below) * self.stretch(highest)
         return values.where(self.bent, scaled)
 
     def stretch(self, values: Tensor) -> Tensor:
@@ -53,13 +53,13 @@ class BoxCox:
         return (self.least * self._size(values) ** (1 - self.power)).where(self.bent, 1.0)
 
     def _size(self, values: Tensor) -> Tensor:
-        """In units of the least value seen. New data may fall far below that, or below zero."""
+        """The shifted `values` over the least value seen. New data may fall far below that, or below zero."""
         return ((values + self.shift) / self.least).clamp_min(LEAST_SIZE)
 
 
 @dataclass(frozen=True, eq=False)
 class Range:
-    """The values that each series can take, as far as its record shows."""
+    """The values that each series can take, as far as its past shows."""
 
     lower: Tensor
     upper: Tensor
@@ -69,7 +69,7 @@ class Range:
 
     @classmethod
     def of(cls, values: Tensor, lower: float, upper: float) -> "Range":
-        """From `values` (T, series), with NaN in gaps, of a model whose own range is `lower` to `upper`."""
+        """The range of `values` (T, series), with NaN in gaps, within a model's own `lower` and `upper`."""
         is_missing = values.isnan()
         is_positive = ~(values < 0).any(0)
         is_binary = ((values == 0) | (values == 1) | is_missing).all(0) & (values == 1).any(0)
@@ -103,7 +103,7 @@ def _falls_through_zero(values: Tensor) -> Tensor:
 
 
 def _ceiling(values: Tensor) -> Tensor:
-    """Each series' greatest value if it keeps returning there, far more than to the next; else ∞."""
+    """Each series' greatest value, if it returns there far more often than to the next one; else ∞."""
     known = values.nan_to_num(-torch.inf, neginf=-torch.inf)
     top = known.amax(0)
     is_top = known == top

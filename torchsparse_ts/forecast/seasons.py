@@ -23,9 +23,10 @@ STRONG, CLEAR = 0.2, 3.0
 
 @dataclass(frozen=True, eq=False)
 class Seasons:
-    """The fit's own seasonal covariates, at `columns`, times `coef`; and `indices` (period, series).
+    """The seasons of each series: `coef` times the covariates at `columns`, plus `indices` (period, series).
 
-    The indices hold what the latest cycles of the shortest season add to the fixed pattern.
+    The covariates are the fit's own seasonal ones. The indices hold what the latest cycles of the shortest
+    season add to that fixed pattern.
     """
 
     columns: Tensor
@@ -34,7 +35,7 @@ class Seasons:
 
     @classmethod
     def of(cls, values: Tensor, run: Run, columns: Tensor, period: int) -> "Seasons":
-        """Of `values` (T, series), with NaN in gaps. Both parts are fitted to changes, free of trend."""
+        """The seasons of `values` (T, series), with NaN in gaps. They are fitted to its changes."""
         changes = values.diff(dim=0).masked_fill(run.age[1:, None] == 0, torch.nan)
         waves = run.covariates[:, columns].diff(dim=0) * (run.age[1:, None] > 0)
         gram = waves.T @ waves
@@ -43,7 +44,7 @@ class Seasons:
         return cls(columns, coef, _indices(changes - waves @ coef, _slots(run, period)[1:], period))
 
     def at(self, run: Run) -> Tensor:
-        """(T, series)."""
+        """The seasons' sum at each row of the `run`, (T, series)."""
         return run.covariates[:, self.columns] @ self.coef + self.indices[_slots(run, len(self.indices))]
 
 
@@ -73,7 +74,11 @@ def _slots(run: Run, period: int) -> Tensor:
 
 
 def _indices(changes: Tensor, slots: Tensor, period: int) -> Tensor:
-    """A weighted mean of the latest cycles, shrunk as by James and Stein. A jump in level leaves no mark."""
+    """The seasonal indices (period, series), from the `changes` in each of the cycle's `slots`.
+
+    They are a weighted mean of the latest cycles, shrunk as by James and Stein. A jump in level leaves no
+    mark.
+    """
     # Cycles are counted back from the last row, so that the latest one is whole.
     place = (slots - slots[-1] - 1) % period
     cycle = pad((place[1:] <= place[:-1]).cumsum(0), (1, 0))

@@ -37,7 +37,7 @@ def spectral_radius(coef: np.ndarray) -> float:
 
 
 def _largest_eigenvalue(stacked: sparse.csr_array) -> float:
-    """In size, of any of the square matrices that are `stacked` on top of each other."""
+    """The largest modulus of an eigenvalue of the square matrices that are `stacked` on top of each other."""
     size = stacked.shape[1]
     if size <= MAX_DENSE_EIGENVALUES:
         return np.abs(np.linalg.eigvals(stacked.toarray().reshape(-1, size, size))).max()

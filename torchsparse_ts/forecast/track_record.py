@@ -20,13 +20,13 @@ OPTIMISM = 2.0  # Each fitted term hides about two terms' worth of error, as in 
 
 
 def origins_in(run: Run) -> Tensor:
-    """The last rows of a run, but for its first two. Of several runs, as many rows evenly spread."""
+    """The rows to forecast from: the last ones, or as many spread evenly over several runs."""
     every = min(int((run.age[1:] == 0).sum()) + 1, -(-len(run.age) // ORIGINS))
     return torch.arange(len(run.age) - 1, 1, -every, device=run.age.device)[:ORIGINS].flip(0)
 
 
 def stops_among(origins: Tensor) -> Tensor:
-    """Closer together towards the end, where errors count most."""
+    """The `origins` at which the dense members are refitted. They lie closest together at the end."""
     from_end = torch.linspace(1, 0, STOPS).square() * (len(origins) - 1)
     return origins[(len(origins) - 1 - from_end.round().long()).unique().to(origins.device)]
 
@@ -37,7 +37,7 @@ def recency(origins_ago: Tensor) -> Tensor:
 
 
 @dataclass(frozen=True, eq=False)
-class Record:
+class TrackRecord:
     """The combined `forecasts` (steps, origins, series), and the `actual` values, NaN where there are none.
 
     `recency` is each error's weight, and `weights` (members, steps, series) are those at the last origin.
@@ -49,7 +49,8 @@ class Record:
     weights: Tensor
 
     @classmethod
-    def of(cls, ensemble: Ensemble, run: Run, steps: int) -> "Record":
+    def of(cls, ensemble: Ensemble, run: Run, steps: int) -> "TrackRecord":
+        """The `ensemble`'s forecasts, up to `steps` ahead, from each origin in the `run`."""
         origins = origins_in(run)
         later = rows_after(origins.new_zeros(1), steps)
         targets = (origins + later).clamp_max(len(run.values) - 1)
@@ -78,7 +79,10 @@ class Record:
 
 
 def _weights(errors: Tensor, delays: Tensor, is_intermittent: Tensor) -> Tensor:
-    """Exponential weights from `errors` (members, steps, origins, series). Step h goes by steps 1 to h."""
+    """The members' weights at each origin, from the `errors` (members, steps, origins, series) known by then.
+
+    The weights of step h rest on the errors of steps 1 to h, each of which is known `delays` origins later.
+    """
     count = errors.shape[2]
     errors = errors.nan_to_num_(0.0).abs_()
     errors = errors.div_(errors.amax((0, 1, 2)).clamp_min(1e-300)).float()
@@ -101,4 +105,5 @@ def _weights(errors: Tensor, delays: Tensor, is_intermittent: Tensor) -> Tensor:
 
 
 def _log_relative(loss: Tensor) -> Tensor:
+    """The logarithm of each member's `loss` over the mean of all members'."""
     return (loss / loss.mean(0)).nan_to_num_(1.0).add_(TINY).log_()
