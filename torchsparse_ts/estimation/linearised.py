@@ -93,10 +93,10 @@ class Linearised(WeightedRows):
             return residual
         return (residual.square() + self.resolution).sqrt().copysign(residual)
 
-    def summarised(self) -> "Linearised":
-        """The same regression with its `moments`, if they are worth storing."""
+    def summarised(self, uses: int = 1) -> "Linearised":
+        """The same regression with its `moments`, if they are worth storing for so many `uses`."""
         n_problems = broadcast(self.slopes.batch, self.weight.shape[:-1], self.response.shape[:-1]).numel()
-        if self.instruments is not None or not is_worth_storing(self.slopes, self.weight, n_problems):
+        if self.instruments is not None or not is_worth_storing(self.slopes, self.weight, uses * n_problems):
             return self
         cross = self.slopes.cross(self.weight * self.response)
         moments = Moments(weighted_gram(self.slopes, self.weight), cross, self.mean_square(self.response))
@@ -286,4 +286,4 @@ def weighted_squares(values: Tensor, weight: Tensor) -> Tensor:
 
 def combinations(rows: Rows, maps: Tensor) -> Rows:
     """(..., n, q): the combinations `maps` (..., q, k) of the columns, worked out a chunk at a time."""
-    return rows.map(lambda chunk: (maps @ chunk.mT).mT)
+    return rows.map(lambda chunk: product(maps, chunk.mT).mT)

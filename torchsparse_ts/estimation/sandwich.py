@@ -34,9 +34,10 @@ def covariance(
     return clustered_by_time(influences(fit, scores.where(model.weight > 0, 0.0), maps), fit.used, cov_type)
 
 
-def classical_covariance(fit: Regression) -> Tensor:
-    """The covariance of `fit.coef` if the weights are right."""
-    return fit.inverse @ fit.gram @ fit.inverse.mT * (fit.mean_square / fit.degrees_of_freedom).unsqueeze(-1)
+def classical_covariance(fit: Regression, maps: Tensor | None = None) -> Tensor:
+    """The covariance of `fit.coef`, or of its combinations `maps`, if the weights are right."""
+    pulls = fit.inverse if maps is None else maps @ fit.inverse
+    return pulls @ fit.gram @ pulls.mT * (fit.mean_square / fit.degrees_of_freedom).unsqueeze(-1)
 
 
 def influences(fit: Regression, scores: Tensor, maps: Tensor | None = None) -> Rows:

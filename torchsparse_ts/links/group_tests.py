@@ -18,7 +18,7 @@ from torchsparse_ts.estimation.linearised import DEPENDENT, Regression
 from torchsparse_ts.estimation.select.groups import rough_p_value
 from torchsparse_ts.linalg.kernels import product, rfft
 from torchsparse_ts.linalg.lu import solved
-from torchsparse_ts.linalg.matrix import padded, weighted_gram
+from torchsparse_ts.linalg.matrix import crossed, padded, weighted_gram
 from torchsparse_ts.linalg.nested import changed
 from torchsparse_ts.linalg.rows import STORED_ELEMENTS, Rows, apply, take, working_numbers
 from torchsparse_ts.linalg.threads import cached
@@ -43,7 +43,7 @@ class Groups:
     def grams(self, weight: Tensor) -> Tensor:
         """(d, m, g, g), under each target's `weight` (d, n). Targets share the products of small groups."""
         g = self.index.shape[2]
-        if len(self.values) > 1 or g > len(weight) or g * self.values.numel() > STORED_ELEMENTS:
+        if len(self.values) > 1 or g * self.values.numel() > STORED_ELEMENTS:
             return weighted_gram(Rows((self.values.mT,)), weight.unsqueeze(1))
         return product(weight, self._products.T).unflatten(1, (-1, g, g))
 
@@ -79,9 +79,9 @@ class Added:
         # A new column loses its fit on the controls. A control becomes its dual vector, which is what all
         # the other controls leave of it.
         columns = groups.values.flatten(1, 2).squeeze(0)
-        coordinates = fit.basis * weight.unsqueeze(1) @ columns.mT
-        duals = take(fit.whitening, place.unsqueeze(1))
-        inside = torch.where(is_new.unsqueeze(1), -coordinates, duals).mT
+        coordinates = crossed(columns.mT, (fit.basis * weight.unsqueeze(1)).mT)
+        duals = take(fit.whitening, place.unsqueeze(1)).mT
+        inside = torch.where(is_new.unsqueeze(2), -coordinates, duals).contiguous()
         score = torch.where(is_new, apply(columns, weight * fit.residual), take(fit.coef, place))
         inside, score, is_new, is_control = (
             part.unflatten(1, groups.index.shape[1:]) for part in (inside, score, is_new, is_control)

@@ -30,6 +30,7 @@ from torchsparse_ts.links.own_past import echoes, running_means, slow_waves
 # A row's weight follows a running mean of the residuals' size, which this share of their mean keeps from
 # zero.
 FORGETTING, LEAST_SIZE = 0.2, 0.25
+CACHES = 4  # A part of the panel fills the nearest cache so many times.
 ROWS_PER_OWN_LAG = 5  # With fewer, only the selected lags of a target are controls.
 
 
@@ -144,7 +145,7 @@ class Panel:
     def mapped(self, work: Callable[["Panel"], Found]) -> list[Found]:
         """`work` on parts of the panel, each of so few targets that their regressions stay in cache."""
         width = 1 + self.past.shape[1] + int((self.own | self.selected).sum(1).max())
-        step = max(1, 2 * working_numbers(self.past.device) // (width * max(self.columns.shape[1:])))
+        step = max(1, CACHES * working_numbers(self.past.device) // (width * max(self.columns.shape[1:])))
         parts = [cut(self, -1, slice(start, start + step)) for start in range(0, len(self.past), step)]
         return side_by_side(work, parts) if self.past.is_cpu else list(map(work, parts))
 

@@ -13,8 +13,7 @@ from torch import Tensor
 from torch.nn.functional import one_hot
 
 from torchsparse_ts.core.design import Design, shift_intercept
-from torchsparse_ts.estimation.batches import in_parts, room_on
-from torchsparse_ts.estimation.designs import WORKING_COLUMNS
+from torchsparse_ts.estimation.batches import in_parts
 from torchsparse_ts.estimation.digests import wald
 from torchsparse_ts.estimation.infer.full_regression import uncentring, with_covariance
 from torchsparse_ts.estimation.infer.neighbours import NeighbourSearch
@@ -22,7 +21,10 @@ from torchsparse_ts.estimation.linearised import Linearised, Regression
 from torchsparse_ts.estimation.objectives.score import WeightedScore, scores_of
 from torchsparse_ts.estimation.sandwich import classical_covariance, covariance
 from torchsparse_ts.estimation.select.candidates import MAX_SHARE_OF_ROWS, largest
-from torchsparse_ts.linalg.rows import apply, take
+from torchsparse_ts.linalg.nested import cut
+from torchsparse_ts.linalg.rows import apply, take, working_numbers
+
+CACHED_COLUMNS = 4  # for each term of a refit, in the count of how many refits the cache holds
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,11 +57,10 @@ def refit_each_group(design: Design, fit: SecondStep, groups: Tensor, digest: Di
 
     def work(design: Design, fit: SecondStep, flat: Tensor) -> Tensor:
         local = Local(design, fit)
-        groups = flat.expand(*design.batch, -1).unflatten(-1, (m, g))
         near = local.neighbours(terms) if table is None else table
-        size = design.batch.numel() * (design.features.n_rows + len(design.terms)) * WORKING_COLUMNS * g
-        parts = groups.split(max(1, room_on(flat.device) // size), -2)
-        return torch.cat([digest(*local.refitted(part, near)) for part in parts], -2).flatten(-2)
+        return local.refits.digested(
+            flat.expand(*design.batch, -1).unflatten(-1, (m, g)), near, digest
+        ).flatten(-2)
 
     return in_parts(work, design, fit, groups.flatten(-2)).unflatten(-1, (m, -1))
 
@@ -77,14 +78,16 @@ def refitted_contrasts(design: Design, fit: SecondStep, weights: Tensor, trusts_
     involved = weights.any(0)
 
     def work(design: Design, fit: SecondStep) -> Tensor:
+        """The contrasts of a part of the batch."""
         local = Local(design, fit)
+        refits = local.refits
         if trusts_support:
-            return local.contrasts(local.whole.regress(fit.active), weights * fit.active.unsqueeze(-2))
-        if ((involved | fit.active).sum(-1, keepdim=True) >= local.model.n).any():
+            return refits.contrasts(local.whole.regress(fit.active), weights * fit.active.unsqueeze(-2))
+        if ((involved | fit.active).sum(-1, keepdim=True) >= refits.model.n).any():
             raise ValueError("These combinations involve as many terms as there are rows; use fewer.")
         terms = involved.nonzero().squeeze(-1)
         near = None if (involved | fit.active).all() else local.neighbours(terms)[..., terms, :]
-        return local.contrasts(local.model.regress(local.rank(involved, near)), weights)
+        return refits.contrasts(refits.model.regress(refits.rank(involved, near)), weights)
 
     return in_parts(lambda *part: work(*part).flatten(-2), design, fit).unflatten(-1, (len(weights), -1))
 
@@ -110,17 +113,15 @@ class Local:
         return self.score.weighted(self.fit.weighting, self.theta).linearised(self.theta)
 
     @cached_property
-    def model(self) -> Linearised:
-        """The regression of what the `held` terms leave."""
-        return replace(
+    def refits(self) -> "Refits":
+        """The regressions of what the `held` terms leave."""
+        model = replace(
             self.whole, response=self.whole.response - self.whole.slopes.times(self.theta * self.held)
         )
-
-    @cached_property
-    def room(self) -> Tensor:
-        """How many terms a refit may hold, the kept ones included."""
         kept = self.keep.sum(-1, keepdim=True)
-        return kept + (MAX_SHARE_OF_ROWS * (self.model.n - kept)).floor()
+        room = kept + (MAX_SHARE_OF_ROWS * (model.n - kept)).floor()
+        standing = (self.fit.active | self.keep).long() + self.keep
+        return Refits(model, standing, ~self.held, room, self.origin, self.fit.cov_type)
 
     @cached_property
     def columns(self) -> Linearised:
@@ -136,29 +137,66 @@ class Local:
         return replace(score.linearised(self.theta), response=frequency)
 
     def neighbours(self, terms: Tensor) -> Tensor:
+        """The table (..., p, most) of the columns that predict those of the `terms`."""
         solver = self.fit.solver
         search = NeighbourSearch(
             self.columns, self.kept_by_all, self.held, self.origin, solver, self.design.has_feedback
         )
         return search.of_terms(terms)
 
-    def rank(self, wanted: Tensor, near: Tensor | None) -> Tensor:
+
+@dataclass(frozen=True, eq=False)
+class Refits:
+    """Regressions of a `model` on its selected terms and on some others, of those that are `free` (..., p).
+
+    A term's `standing` (..., p) is 2 if it is kept, 1 if it is selected, and else 0. A refit has `room`
+    (..., 1) for so many terms. The columns are measured from `origin`.
+    """
+
+    model: Linearised
+    standing: Tensor
+    free: Tensor
+    room: Tensor
+    origin: Tensor
+    cov_type: str
+
+    def rank(self, wanted: Tensor, near: Tensor | None = None) -> Tensor:
         """Who stays if columns are dependent: kept terms, then selected, wanted and `near` (..., g, most)."""
-        rank = (2 * wanted + 4 * self.fit.active + 8 * self.keep) * ~self.held
+        rank = 2 * (2 * self.standing + wanted) * self.free
         if near is None:
             return rank
         strength = torch.arange(near.shape[-1], 0, -1, device=near.device).expand_as(near) * (near >= 0)
         sizes = near.new_zeros(*near.shape[:-2], rank.shape[-1])
         sizes.scatter_reduce_(-1, near.clamp_min(0).flatten(-2), strength.flatten(-2), "amax")
-        return rank + largest(sizes * (rank == 0), self.room - (rank > 0).sum(-1, keepdim=True))
+        return rank + largest(sizes * (self.free & (rank == 0)), self.room - (rank > 0).sum(-1, keepdim=True))
 
     def contrasts(self, regression: Regression, weights: Tensor) -> Tensor:
         """The estimates of `weights` (..., q, p) times θ in a refit, beside their covariance."""
         maps = take(weights, regression.index.unsqueeze(-2)) @ uncentring(regression, self.origin)
-        spread = covariance(regression, self.fit.cov_type, maps=maps)
+        spread = covariance(regression, self.cov_type, maps=maps)
         return with_covariance(regression, weights, apply(maps, regression.coef), spread)
 
-    def refitted(self, groups: Tensor, table: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    def digested(self, groups: Tensor, table: Tensor, digest: Digest) -> Tensor:
+        """The `digest` (..., m, q) of a refit for each of the `groups`, with neighbours from the `table`."""
+        m, g = groups.shape[-2:]
+        at_once = max(1, working_numbers(groups.device) // (self.model.slopes.n_rows * g * CACHED_COLUMNS))
+        step = 1 if m > at_once else at_once
+        if groups.ndim == 3 and len(groups) > step:  # The rows of a few problems stay in cache.
+            table = table.expand(len(groups), -1, -1)
+            spans = (slice(start, start + step) for start in range(0, len(groups), step))
+            return torch.cat(
+                [cut(self, -1, span).digested(groups[span], table[span], digest) for span in spans]
+            )
+        # Many refits of one problem share the products of its columns.
+        refits = replace(self, model=self.model.summarised(m)) if m > at_once else self
+        # All refits of a part take as long as its widest, so those of like width go together.
+        widths = take((table >= 0).sum(-1), groups.flatten(-2).clamp_min(0)).view_as(groups)
+        order = widths.sum(-1, keepdim=True).argsort(-2)
+        parts = groups.take_along_dim(order, -2).split(max(1, at_once // groups.shape[:-2].numel()), -2)
+        found = torch.cat([digest(*refits._refitted(part, table)) for part in parts], -2)
+        return found.take_along_dim(order.argsort(-2), -2)
+
+    def _refitted(self, groups: Tensor, table: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """The arguments of a `Digest`."""
         groups = groups.movedim(-2, 0)
         absent = groups.unsqueeze(-1) < 0
@@ -167,9 +205,8 @@ class Local:
         near = take(table.mT, terms.unsqueeze(-2)).mT.masked_fill(absent, -1)
         regression = self.model.regress(self.rank(own.any(-2), near))
         found = self.contrasts(regression, own.double())
-        estimate, robust = found[..., 0], found[..., 1:]
         slots = take(own, regression.index.unsqueeze(-2)).double()
-        freedom = regression.degrees_of_freedom
-        covariances = torch.stack([robust, slots @ classical_covariance(regression) @ slots.mT], -3)
-        estimate = estimate.masked_fill(absent[..., 0], torch.nan)
-        return estimate.movedim(0, -2), covariances.movedim(0, -4), freedom[..., 0].movedim(0, -1)
+        covariances = torch.stack([found[..., 1:], classical_covariance(regression, slots)], -3)
+        estimate = found[..., 0].masked_fill(absent[..., 0], torch.nan)
+        freedom = regression.degrees_of_freedom[..., 0]
+        return estimate.movedim(0, -2), covariances.movedim(0, -4), freedom.movedim(0, -1)

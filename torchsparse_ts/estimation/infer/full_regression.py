@@ -56,7 +56,7 @@ class FullRegression:
         change = uncentring(fit, self.origin)
         robust = change @ covariance(fit, self.cov_type) @ change.mT
         if self.has_rare_outcomes:
-            excess = change @ classical_covariance(fit) @ change.mT - robust
+            excess = classical_covariance(fit, change) - robust
             robust = robust + excess.diagonal(dim1=-2, dim2=-1).clamp_min(0).diag_embed()
         if weights is None:
             variance = fit.spread(robust.diagonal(dim1=-2, dim2=-1))

@@ -50,8 +50,9 @@ def on_all_columns(design: Design, fit: SecondStep, weights: Tensor | None = Non
     """`FullRegression.estimates` of the second step, linearised at its estimate."""
 
     def work(design: Design, fit: SecondStep) -> Tensor:
+        """The estimates of a part of the batch."""
         local = Local(design, fit)
-        rank = local.rank(torch.ones_like(fit.active), None)
+        rank = local.refits.rank(torch.ones_like(fit.active))
         theta, rank = (part.expand(*design.batch, -1) for part in (local.theta, rank))
         model = local.whole
         if design.drift.saturates:
