@@ -14,8 +14,9 @@ from torchsparse_ts.background.recording_errors import WrongCells, wild_cells
 from torchsparse_ts.background.search import settled
 from torchsparse_ts.background.setting import Setting
 from torchsparse_ts.blocks.background import Background
-from torchsparse_ts.blocks.cycle import MONTH, Dates
+from torchsparse_ts.blocks.cycle import Dates
 from torchsparse_ts.blocks.deterministic import Named, resolved_terms
+from torchsparse_ts.core.calendar import MONTH
 from torchsparse_ts.core.run import Run
 from torchsparse_ts.core.terms import Group
 from torchsparse_ts.data.clock import Clock, on_wall

@@ -53,11 +53,6 @@ class Panel:
     weights: Tensor
     n_waves: int = 0
 
-    @staticmethod
-    def suits(fit: DesignFit) -> bool:
-        """Whether each target has one output a row, and is no network."""
-        return fit.design.drift.outputs == 1 and not fit.terms.selects_inputs
-
     @classmethod
     def of(cls, fit: DesignFit, run: Run, memory: int) -> "Panel":
         """The weighted regression that has the `fit`'s score near its estimate, whatever its drift."""

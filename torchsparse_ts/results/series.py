@@ -21,6 +21,7 @@ from torchsparse_ts.forecast.origins import Origins
 from torchsparse_ts.forecast.paths import Process, add_doubt, require_room, seeded
 from torchsparse_ts.forecast.seasons import period_of
 from torchsparse_ts.linalg.rows import CACHED_ELEMENTS
+from torchsparse_ts.links.granger import granger_tests
 from torchsparse_ts.links.group_tests import p_values
 from torchsparse_ts.links.panel import Panel
 from torchsparse_ts.results.background import SeriesBackground, background_facts, background_table
@@ -122,14 +123,6 @@ class SeriesResult(Result):
             "inputs_": self._inputs(),
         }
 
-    @property
-    def has_panel(self) -> bool:
-        """Whether plain regressions can test the links. Else that takes refits of the model's own score."""
-        return len(self.series) > 1 and self.fit is self.process.fit and Panel.suits(self.fit)
-
-    def panel(self) -> Panel:
-        return Panel.of(self.fit, self.data.run, self.process.memory)
-
     @cached_property
     def twins(self) -> np.ndarray:
         """(series, series): the pairs of which one is the other in another unit."""
@@ -142,24 +135,18 @@ class SeriesResult(Result):
         """F and the p-value (target, source) of all of each source's terms."""
         if self.searched is not None:
             return self.searched.pair_tests
-        groups = self.terms.by_source(len(self.series))
-        if not self.has_panel:
-            statistic, p_value = (part.numpy() for part in self.fit.group_tests(groups))
-        else:
-            tests = self.panel().source_tests(groups)
-            tests[..., 0] /= self.fit.widening**2
-            statistic = tests[..., 0].numpy()
-            p_value = p_values(tests)
-        return np.where(self.twins, np.nan, statistic), np.where(self.twins, np.nan, p_value)
+        tests = granger_tests(self.fit, self.data.run, self.process.memory)
+        tests[torch.from_numpy(self.twins)] = torch.nan
+        return tests[..., 0].numpy(), p_values(tests)
 
     @cached_property
     def link_p_values(self) -> np.ndarray:
         """(target, terms): for each selected link between two series, that of `links`' test; else 0."""
         found = np.zeros(self.listed.shape)
-        if self.has_panel:
-            is_link = torch.from_numpy(self.terms.group < Group.EXOG)
-            wanted = (self.fit.active & is_link & ~self.terms.own)[:, :-1]
-            found[:, :-1][wanted.numpy()] = np.nan_to_num(p_values(self.panel().term_tests(wanted)), nan=1.0)
+        if self.targets is not None:
+            wanted = self.fit.active & torch.from_numpy(self.terms.group < Group.EXOG) & ~self.terms.own
+            tests = Panel.of(self.fit, self.data.run, self.process.memory).term_tests(wanted)
+            found[wanted.numpy()] = np.nan_to_num(p_values(tests), nan=1.0)
             found[:, : self.terms.n_main][self.twins[:, self.terms.source[: self.terms.n_main]]] = 1.0
         return found
 
