@@ -59,14 +59,14 @@ class LagFitter:
 
     @property
     def _searches_unweighted(self) -> bool:
-        """The default variance takes a selection of its own. `INAR` needs its weights in the search too."""
+        """Whether the search ignores the variance, which is costly to select. `INAR` needs its weights."""
         options = self.options
         return (
             options.is_automatic and options.variance == "auto" and options.drift is None and not self.counts
         )
 
     def _after(self, run: Run, background: Background, earlier: LagProcess | None) -> LagProcess:
-        """`process`, going on from an `earlier` one whose regression differs only in some terms."""
+        """The fit with this `background`, going on from an `earlier` one that differs only in some terms."""
         is_plain = self.options.is_automatic and self.options.drift is None
         if earlier is None or not is_plain or earlier.background.run_levels != background.run_levels:
             return self.process(run, background)

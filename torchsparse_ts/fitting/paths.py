@@ -29,12 +29,14 @@ from torchsparse_ts.results.warning import warn
 
 @dataclass(frozen=True, eq=False)
 class PathFitter:
+    """How a diffusion is fitted: with this `basis` of the state, and by the trapezoid or Euler's `scheme`."""
+
     basis: Any
     scheme: str
     options: Options
 
     def process(self, run: Run, background: Background) -> DiffusionProcess:
-        """Fit with the steps as they are. If they prove noisy, undriven or coarse, fit again to suit that."""
+        """The fitted diffusion. If its steps prove noisy, undriven or coarse, it is fitted again to suit."""
         increments = Increments.of(run, self.scheme)
         fit, blocks = self.fit(increments, run, background, run.steps)
         if increments.trapezoid and self.options.lam_rule == "auto":
@@ -100,6 +102,7 @@ def path_process(
     blocks: Blocks,
     rates: np.ndarray,
 ) -> DiffusionProcess:
+    """The diffusion of a `fit`. A linear one is told what the intervals of its rates need."""
     if is_plain(fit):
         # The intervals of the rates of reversion need the record's length. See `Estimates`.
         t_bias = TREND_BIAS if "trend" in run.covariate_terms.name else WALK_BIAS

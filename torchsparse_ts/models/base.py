@@ -8,6 +8,7 @@ import pandas as pd
 import torch
 from scipy import stats
 from sklearn.exceptions import ConvergenceWarning
+from sklearn.preprocessing import normalize
 from sklearn.utils.validation import check_is_fitted
 
 from torchsparse_ts.data.tables import listed
@@ -24,7 +25,7 @@ AnyResult = TypeVar("AnyResult", bound=Result)
 
 @dataclass(eq=False, repr=False, kw_only=True)
 class TwoStepModel(Estimator, Generic[AnyResult]):
-    """It holds its parameters and, once fitted, one frozen `Result`."""
+    """An estimator with its parameters and, once it is fitted, one frozen `Result`."""
 
     keep: Any = None
     lam: Any = "auto"
@@ -45,6 +46,7 @@ class TwoStepModel(Estimator, Generic[AnyResult]):
         return self._replace_results(result.attributes() | {"_result": result})
 
     def _adopt_with_warnings(self, result: AnyResult) -> Self:
+        """Become the `result`, and warn if its fit failed or is not stationary."""
         fit = result.fit
         if not fit.converged.all():
             step = "second step found no root" if fit.feasible.all() else "first step failed"
@@ -88,7 +90,7 @@ class TwoStepModel(Estimator, Generic[AnyResult]):
     def wald_test(self, weights: Any, value: Any = 0.0, method: str = "double") -> pd.Series | pd.DataFrame:
         """The χ² test that all rows of `weights` (see `linear_combination`) times θ equal `value`."""
         rows, estimate, covariance, targets = self._fitted().contrasts(weights, method)
-        if np.linalg.matrix_rank(rows / np.abs(rows).max(1, keepdims=True).clip(1e-300)) < len(rows):
+        if np.linalg.matrix_rank(normalize(rows, norm="max")) < len(rows):
             raise ValueError(
                 "The rows of weights are linearly dependent; leave out those that repeat others."
             )

@@ -14,6 +14,8 @@ from torchsparse_ts.storage.fits import Stored
 
 
 class Estimator(BaseEstimator):
+    """A scikit-learn estimator that can be saved, and whose fit succeeds or fails as a whole."""
+
     def __init_subclass__(cls, **options: Any) -> None:
         """Every public method is shielded from the caller's global settings of torch."""
         super().__init_subclass__(**options)
@@ -38,7 +40,7 @@ class Estimator(BaseEstimator):
         raise NotImplementedError
 
     def _replace_results(self, attributes: dict[str, Any]) -> Self:
-        """In one assignment, so that a fit that fails leaves the last one whole."""
+        """Take these fitted `attributes` in one assignment, so that a failed fit leaves the last whole."""
         kept = {name: value for name, value in vars(self).items() if not name.endswith("_")}
         # `set_params` may change the parameters after the fit.
         settings = {

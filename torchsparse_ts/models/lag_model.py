@@ -32,6 +32,8 @@ from torchsparse_ts.storage.series import restored_lags, restored_shared, stored
 
 @dataclass(eq=False, repr=False)
 class LagModel(SeriesModel[LagResult]):
+    """An estimator whose mean is a function of the last `max_lag` rows."""
+
     _counts: ClassVar[bool] = False
 
     max_lag: int
@@ -167,6 +169,7 @@ class LagModel(SeriesModel[LagResult]):
         return replace(search, factors=False) if self._limits_links and self.factors == "auto" else search
 
     def _fitter(self, data: Runs, x: Any = None) -> LagFitter:
+        """The fit that the settings ask for, on the device of `x` if that is a tensor."""
         links = None
         if self._limits_links:
             if self.shared or callable(getattr(self, "drift", None)):
@@ -185,6 +188,7 @@ class LagModel(SeriesModel[LagResult]):
 
     @one_progress_bar()
     def _fit(self, x: Any, exog: Any, exposure: Any) -> Self:
+        """Fit each series on its own, or all at once if the coefficients are `shared`."""
         if not isinstance(self.shared, bool | np.bool_):
             raise ValueError(f"shared must be True or False; got {self.shared!r}.")
         data = self._read(x, exog)
@@ -214,6 +218,7 @@ class LagModel(SeriesModel[LagResult]):
 
 
 def _require_shareable(fitter: LagFitter) -> None:
+    """Refuse the settings that `shared=True` cannot honour."""
     if fitter.options.drift is not None or fitter.basis is not None or fitter.blocks:
         raise ValueError(
             "shared=True is linear in the lags. To share another mean, write a drift that returns all series."

@@ -20,6 +20,8 @@ from torchsparse_ts.storage.series import restored_path, stored_path
 
 @dataclass(eq=False, repr=False, kw_only=True)
 class PathModel(SeriesModel[PathResult]):
+    """An estimator of a diffusion's drift."""
+
     _result_kind: ClassVar[type[PathResult]] = PathResult
     _input_name: ClassVar[str] = "x"
 

@@ -25,6 +25,8 @@ AnyResult = TypeVar("AnyResult", bound=SeriesResult)
 
 @dataclass(eq=False, repr=False, kw_only=True)
 class SeriesModel(TwoStepModel[AnyResult]):
+    """An estimator of rows in time, which looks for a background and can forecast."""
+
     deterministic: Any = "auto"
     factors: str | int | None = "auto"
     outliers: str | None = "auto"

@@ -48,6 +48,7 @@ class SeriesBackground:
 
     @cached_property
     def pieces(self) -> list[Piece]:
+        """The factors, and then the blocks of time. Blocks of one kind and subject make one piece."""
         background = self.process.background
         merged: dict[tuple[str, float], Piece] = {}
         for block, series in zip(background.parts, self.process.having_parts(), strict=True):
@@ -65,10 +66,10 @@ class SeriesBackground:
     def regressed(
         self, alike: list[int], with_factors: bool = True
     ) -> tuple[np.ndarray, dict[int, np.ndarray]]:
-        """The levels (T, series) apart from the links, by least squares; and each piece's coefficients.
+        """The series' levels (T, series) without their links, and each piece's coefficients.
 
-        The series are `alike` in their pieces and their gaps. The model's own coefficients would say what is
-        added at a step, before the lags pass it on.
+        They come from least squares on the pieces, for series that are `alike` in their pieces and their
+        gaps. The model's own coefficients would say what is added at a step, before the lags pass it on.
         """
         values = self.run.values.numpy()[:, alike]
         known = ~np.isnan(values[:, 0])
@@ -103,7 +104,7 @@ class SeriesBackground:
 
     @cached_property
     def findings(self) -> Findings:
-        """Series may have different units, so each size is that of one of them."""
+        """All that was found, with the series that have it. Each size is in the unit of one of those."""
         names = self.table.columns
         sizes: list[dict[int, float]] = [{} for _ in self.pieces]
         for alike in self._alike():
@@ -158,7 +159,7 @@ def background_table(findings: Findings) -> pd.DataFrame:
 
 
 def background_facts(findings: Findings, n_series: int) -> dict[str, object]:
-    """A line for each finding; of a kind with many, for those that most series have."""
+    """The summary's lines: one for each finding, or of a kind with many, for the widest spread."""
     facts: dict[str, object] = {}
     for kind in dict.fromkeys(finding.kind for finding, _ in findings):
         alike = [each for each in findings if each[0].kind == kind]

@@ -41,7 +41,7 @@ class Layout:
 
 @dataclass(frozen=True, eq=False)
 class CleanedData:
-    """The data as `given`; `clean` of their `wrong` cells, as they are fitted; and the `run` of those."""
+    """The data as `given`, the same data `clean` of their `wrong` cells, and the `run` that is fitted."""
 
     given: Runs
     clean: Runs
@@ -59,6 +59,7 @@ class CleanedData:
         wrong: WrongCells = NO_WRONG_CELLS,
         cleans: bool = False,
     ) -> "CleanedData":
+        """The `given` data without their `wrong` cells, as a run with this `layout`."""
         clean = _without(given, wrong.row, wrong.column)
         return cls(given, clean, wrong, layout, as_run(clean, layout, dt), cleans)
 
@@ -78,7 +79,7 @@ class CleanedData:
         return other.without(coded) if coded.any() else other
 
     def last_jumps(self) -> np.ndarray:
-        """(runs, series): how far the last value jumped, if that was taken for an error.
+        """How far each last value jumped, (runs, series), if that was taken for an error.
 
         No later row can tell such an error from the start of a new level.
         """
@@ -137,6 +138,7 @@ def as_run(
 
 
 def _one_run(data: SeriesData, dt: Any, run_index: int, layout: Layout, clock: Clock) -> Run:
+    """One run's data as tensors, with the covariates that the `layout` asks for."""
     index = data.values.index
     position = clock.positions(index)
     known = deterministic_terms(layout.named, position)

@@ -25,6 +25,8 @@ EXPLOSIVE = 4.0  # the logarithm of what a root would make a shock grow to over 
 
 @dataclass(frozen=True, eq=False)
 class LagResult(SeriesResult):
+    """The result of a lag model, whose forecasts may be combined."""
+
     process: LagProcess
     plain: LagProcess
 
@@ -36,6 +38,7 @@ class LagResult(SeriesResult):
 
     @property
     def instability(self) -> str:
+        """A warning if the fit has an explosive root, else nothing."""
         # A root near 1 is a trend or a random walk, which forecasts and tests of links allow for.
         radius = self.process.spectral_radius
         if not (radius - 1) * len(self.data.run.values) >= EXPLOSIVE:
@@ -73,6 +76,7 @@ class LagResult(SeriesResult):
         raise ValueError("effects() needs shared=True, and a covariate that differs by series.")
 
     def combined(self, process: Process, in_time: bool = True) -> Process:
+        """The combination of `process` with dense members, which is fitted on first use."""
         assert isinstance(process, LagProcess)
         if not process.fit.theta.isfinite().all():
             return process

@@ -16,13 +16,17 @@ LIKE_STEPS = 1.25  # Runs whose usual steps are within this factor share one.
 
 @dataclass(frozen=True, eq=False)
 class PathResult(SeriesResult):
-    """New rows are a run's usual step apart, unless they and the fitted ones were `timed` by one clock."""
+    """The result of a diffusion. If it is `timed`, its steps came from the index.
+
+    New rows are a run's usual step apart, unless they are on the same clock.
+    """
 
     process: DiffusionProcess
     plain: DiffusionProcess
     timed: bool
 
     def facts(self) -> Facts:
+        """The summary's first lines, with any use of the weak form or of instruments."""
         facts = super().facts()
         if self.process.weak is not None:
             facts["Weak form"] = (
@@ -51,6 +55,7 @@ class PathResult(SeriesResult):
         return not self.timed and max(self._usual_steps) > LIKE_STEPS * min(self._usual_steps)
 
     def _steps(self, data: Runs, run_indices: list[int] | None, request: Request) -> Any:
+        """The time between the rows of `data`: as requested, from their index, or else as in the fit."""
         if request.dt is not None or (self.timed and data.clock is self.data.given.clock):
             return request.dt
         if not self._steps_differ:
@@ -73,7 +78,7 @@ class PathResult(SeriesResult):
 
 @dataclass(frozen=True, eq=False)
 class OrnsteinUhlenbeckResult(PathResult):
-    """The drift is linear, so it has eigenvalues, half-lives and a mean level."""
+    """The result of a linear diffusion, which has eigenvalues, half-lives and a mean level."""
 
     by_target = True
 
@@ -116,6 +121,7 @@ class OrnsteinUhlenbeckResult(PathResult):
         }
 
     def _mean(self) -> np.ndarray:
+        """The level to which each series reverts, or NaN if it may have none."""
         mean = self.data.clean.values.mean().to_numpy(copy=True)
         if self.growth >= 0:
             mean[self.moving] = np.nan

@@ -78,7 +78,7 @@ class Result:
         return np.atleast_2d(self.fit.active.numpy()) & (self.terms.group != Group.BACKGROUND)
 
     def arranged(self, values: Any) -> np.ndarray:
-        """From (..., terms) to the shape of `coef_`."""
+        """The `values` (..., terms) in the shape of `coef_`."""
         return self.terms.arranged(np.array(np.asarray(values), ndmin=2 if self.by_target else 1))
 
     def attributes(self) -> dict[str, Any]:
@@ -98,6 +98,7 @@ class Result:
         }
 
     def summary(self, title: str, table: pd.DataFrame, selected: str, alpha: float, method: str) -> Summary:
+        """The `table` of selected terms, under facts about the fit and above notes on how to read it."""
         fit = self.fit
         facts = self.facts() | {"Selected": selected, "Variance": fit.variance_name}
         if tempered := int((fit.power < 1).sum()):
@@ -156,6 +157,7 @@ class Result:
         )
 
     def combinations(self, weights: Any, alpha: float, method: str) -> pd.DataFrame:
+        """The table of the linear combinations of θ that `weights` gives, for each target."""
         _, estimate, covariance, targets = self.contrasts(weights, method)
         found = Estimates(estimate, covariance.diagonal(dim1=-2, dim2=-1).sqrt())
         index = pd.RangeIndex(estimate.shape[-1], name="combination")
@@ -170,7 +172,7 @@ class Result:
         return Contrasts(rows, *self.fit.contrasts(rows, method), self.targets)
 
     def _table(self, cells: np.ndarray, alpha: float, method: str) -> pd.DataFrame:
-        """`cells` are flat positions in the array (targets, terms)."""
+        """The table of estimates for the `cells`, which are flat positions in the array (targets, terms)."""
         target, term = np.divmod(cells, len(self.terms))
         slot = pd.Series(target).groupby(target).cumcount().to_numpy()
         index = np.full((self.fit.batch.numel(), slot.max(initial=-1) + 1), term[0] if len(term) else 0)
@@ -185,6 +187,7 @@ class Result:
 
 
 def weight_rows(weights: Any, terms: Terms, has_intercept: bool) -> np.ndarray:
+    """The user's `weights`, given by name or in order, as a matrix (combinations, terms)."""
     given = weights.tolist() if isinstance(weights, Tensor | np.ndarray) else weights
     single = isinstance(given, Mapping | pd.Series) or np.isscalar(given[0])
     rows = np.zeros((1 if single else len(given), len(terms)))
@@ -207,6 +210,7 @@ def rows_used(fit: Fit) -> Facts:
 
 
 def columns_of(found: Estimates, alpha: float) -> dict[str, np.ndarray]:
+    """The columns of a table of the estimates that were `found`, each (targets, terms)."""
     lower, upper = found.conf_int(alpha)
     columns = {
         "estimate": found.estimate,

@@ -62,7 +62,7 @@ class SeriesResult(Result):
     searched: "SeriesResult | None" = field(default=None, kw_only=True)
 
     def as_written(self) -> Self:
-        """Without any background that was found."""
+        """This result without the background that was found, which it keeps as `searched`."""
         return self if self.process is self.plain else replace(self, process=self.plain, searched=self)
 
     @property
@@ -90,6 +90,7 @@ class SeriesResult(Result):
         return period_of(self.data.run, self.calendar, self.process.memory)
 
     def facts(self) -> Facts:
+        """The summary's first lines: the rows that were used, and what was found in them."""
         facts = _row_facts(self.data.clean, self.process)
         if isinstance(self.data.given.clock.step, pd.offsets.BaseOffset):
             facts["Time step"] = str(self.data.given.clock)
@@ -233,12 +234,12 @@ class SeriesResult(Result):
         return self.data.run.age[memory:].numpy() >= memory
 
     def _batches(self, n_runs: int, rows_each: int, request: Request) -> list[slice]:
-        """So many runs at a time that a step stays in cache. An exposure belongs to each run's own future."""
+        """Spans of so few runs that a step stays in cache; of one run, if each has its own exposure."""
         at_once = max(1, CACHED_ELEMENTS // (rows_each * len(self.series))) if request.exposure is None else 1
         return [slice(start, start + at_once) for start in range(0, n_runs, at_once)]
 
     def _inputs(self) -> np.ndarray:
-        """The background's columns come last, and are none of the user's features."""
+        """A mask of the features that the mean depends on, less the background's, which come last."""
         used = self.process.fit.fitted.columns.numpy()
         is_background = self.terms.group[: len(self.terms) - self.fit.has_intercept] == Group.BACKGROUND
         return used[..., : used.shape[-1] - is_background.sum() // self.fit.design.drift.outputs]
@@ -253,6 +254,7 @@ class SeriesResult(Result):
         return 1.0
 
     def _process_for(self, run_indices: list[int] | None) -> Process:
+        """The fitted process; or, with a warning, the plain one for rows whose time or run is unknown."""
         if run_indices is not None or not self._needs_time:
             return self.process
         warn(
@@ -292,6 +294,7 @@ class SeriesResult(Result):
         return self.data.given.run_indices_of(data, by_run=self.process.background.run_levels)
 
     def _like_fit(self, x: Any, name: str) -> Runs:
+        """Other data `x` with the fitted series, without their codes. Their time may have to be known."""
         fitted = self.data.given
         data = fitted.like(x, name)
         if data.clock is not fitted.clock and not self._in_time(data) and self.has_named_times:

@@ -31,6 +31,7 @@ class Saved:
 
 
 def write(path: str | os.PathLike, saved: Saved) -> None:
+    """Write the `saved` model to `path`, unless it could not be read back."""
     arrays: dict[str, Any] = {}
     content = plain(_sorted_settings(saved.settings) | {"fit": saved.fit}, arrays)
     text = json.dumps({"format": FORMAT, "model": saved.model, "content": content}, allow_nan=False)
@@ -45,7 +46,7 @@ def write(path: str | os.PathLike, saved: Saved) -> None:
 
 
 def read(path: str | os.PathLike, functions: dict[str, Any]) -> Saved:
-    """In the present format, with the user's `functions` among the settings."""
+    """The model at `path` in the present format, with the user's `functions` among its settings."""
     with Path(path).open("rb") as file:
         try:
             with np.load(file) as archive:
@@ -69,7 +70,7 @@ def read(path: str | os.PathLike, functions: dict[str, Any]) -> Saved:
 
 
 def _sorted_settings(settings: dict[str, Any]) -> dict[str, Any]:
-    """Plain values, the library's functions, and the names of the user's."""
+    """The `settings` in three parts: plain values, the library's functions, and the names of the user's."""
     values = {}
     ready = {}
     functions = []

@@ -21,6 +21,7 @@ CHECKED_ROWS = 100
 
 
 def stored_fit(fit: DesignFit) -> Stored:
+    """All that the engine found, under the names that the file format gives it."""
     whole = fit.joint or fit
     return {
         "coefficients": whole.theta,
@@ -40,7 +41,7 @@ def stored_fit(fit: DesignFit) -> Stored:
         "variance model": whole.variance_name,
         "rows": whole.design.frequency,
         "device": whole.workplace and str(whole.workplace),
-        "some means": _some_means(whole),
+        "some means": _sampled_means(whole),
     }
 
 
@@ -48,6 +49,7 @@ def recalling(stored: Stored) -> Engine:
     """A stand-in for `fitted` that gives the stored results."""
 
     def recalled(design: Design, family: Family, options: Options) -> DesignFit:
+        """The stored fit, on this `design`. It is refused if it does not give the stored means."""
         family = restored_family(stored["family"], design) if "family" in stored else family
         if isinstance(family, Counts | Mixed):
             family = replace(family, has_origin=stored.get("family has origin", True))
@@ -83,7 +85,7 @@ def recalling(stored: Stored) -> Engine:
 
 
 def floored(fit: DesignFit, stored: Stored) -> DesignFit:
-    """With the least mean that it had when it was saved."""
+    """The `fit` with the least mean that it had when it was saved."""
     if "least mean" in stored:
         return replace(fit, floor=stored["least mean"])
     if fit.design.drift.lower == 0 or not isinstance(fit.family, Counts | Mixed):
@@ -111,9 +113,9 @@ def _stored_family(family: Family) -> str | Tensor:
 
 def _agrees(fit: DesignFit, means: Tensor) -> bool:
     tolerance = 1e-6 * float(means.nan_to_num(0.0).abs().max())
-    return is_plain(fit) or _some_means(fit).allclose(means, 0, tolerance, equal_nan=True)
+    return is_plain(fit) or _sampled_means(fit).allclose(means, 0, tolerance, equal_nan=True)
 
 
-def _some_means(fit: DesignFit) -> Tensor:
+def _sampled_means(fit: DesignFit) -> Tensor:
     means = fit.design.mean(fit.design.features, fit.theta)
     return means[..., :: 1 + means.shape[-1] // CHECKED_ROWS].contiguous()

@@ -74,6 +74,7 @@ def _series(settings: Stored, stored: Stored) -> Stored:
 
 
 def _lags(settings: Stored, stored: Stored, counts: bool) -> Stored:
+    """A lag model's fits, with their family, and for shared counts the levels of their runs."""
     response = pd.DataFrame(_values(stored)).ffill().bfill().fillna(0.0).to_numpy()[settings["max_lag"] :].T
     if stored["fits"][0]["coefficients"].ndim == 1:
         response = response.reshape(1, -1)  # One θ serves all series, which lie end to end.
@@ -90,6 +91,7 @@ def _lags(settings: Stored, stored: Stored, counts: bool) -> Stored:
 
 
 def _path(stored: Stored) -> Stored:
+    """A diffusion's fit, with its usual and coarsest step and the continuity of its covariates."""
     steps = stored["steps"] or [_elapsed_steps(run["values"].index) for run in stored["runs"]]
     steps = [torch.as_tensor(own) for own in steps]
     # Between two runs lay the lower median of all steps.
@@ -163,6 +165,7 @@ def _background(stored: Stored) -> Stored:
 
 
 def _named_terms(wanted: Any) -> list[Any]:
+    """The setting `deterministic` as a list of "trend" and pairs (period, harmonics)."""
     if wanted is None or (isinstance(wanted, str) and wanted == "auto"):
         return []
     named: list[Any] = []
@@ -192,6 +195,7 @@ def _wall(times: Any) -> Any:
 
 
 def _trading_hours(index: pd.Index) -> Stored | None:
+    """The step, hours and days of an `index` that skips some hours or days; else None."""
     if not isinstance(index, pd.DatetimeIndex) or len(index) < 2:
         return None
     wall, step = _wall(index), _commonest_step(index)
@@ -207,6 +211,7 @@ def _trading_hours(index: pd.Index) -> Stored | None:
 
 
 def _candidate_steps(index: pd.Index) -> list[Any]:
+    """The steps that a sorted `index` may have, likeliest first."""
     offsets = pd.offsets
     if getattr(index, "freq", None) is not None:
         return [pd.Timedelta(index.freq) if isinstance(index, pd.TimedeltaIndex) else index.freq]
@@ -235,6 +240,7 @@ def _candidate_steps(index: pd.Index) -> list[Any]:
 
 
 def _lies_on_grid(index: pd.Index, step: Any) -> bool:
+    """Whether a sorted `index` lies on a grid with this `step`, and fills enough of it."""
     first, last = index[0], index[-1]
     if len(index) > 1 and _wall(last) > _wall(first) + step * int(len(index) / (1 - 0.8)):
         return False

@@ -13,6 +13,7 @@ Parts = tuple[str, tuple]
 
 
 def index_parts(index: pd.Index) -> Parts:
+    """The kind of an `index`, and the arguments from which `BUILDERS` makes it again."""
     match index:
         case pd.MultiIndex():
             return "levels", tuple(index.get_level_values(level) for level in range(index.nlevels))
@@ -36,6 +37,7 @@ def index_parts(index: pd.Index) -> Parts:
 
 
 def zone_parts(zone: datetime.tzinfo) -> Parts:
+    """A time `zone` by its offset or its name."""
     if (offset := zone.utcoffset(None)) is not None:
         return "fixed zone", (offset.total_seconds(), zone.tzname(None))
     if isinstance(zone, tz.tzlocal):
@@ -48,7 +50,7 @@ def zone_parts(zone: datetime.tzinfo) -> Parts:
 
 
 def offset_parts(offset: pd.offsets.BaseOffset) -> Parts:
-    """A step's name, such as "bh", would lose its hours and its holidays."""
+    """A calendar step by its class and arguments. Its name, such as "bh", would lose hours and holidays."""
     words = {name: part for name, part in offset.kwds.items() if name != "calendar"}
     if calendar := offset.kwds.get("calendar"):
         words |= {
@@ -75,6 +77,7 @@ def _fixed_zone(seconds: float, name: str | None) -> datetime.timezone:
 
 
 def _dates(instants: np.ndarray, zone: Any, freq: Any, name: Any) -> pd.DatetimeIndex:
+    """The index of these `instants`, which are in UTC if it has a `zone`."""
     dates = pd.DatetimeIndex(instants, name=name)
     if zone is not None:
         dates = dates.tz_localize("UTC").tz_convert(zone)

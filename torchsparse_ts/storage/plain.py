@@ -39,6 +39,7 @@ def restored(node: Any, arrays: Mapping[str, np.ndarray]) -> Any:
 
 
 def _parts(value: Any) -> labels.Parts:
+    """The kind of a `value`, and the arguments from which `BUILDERS` makes it again."""
     match value:
         case tuple():
             return "tuple", value

@@ -1,7 +1,7 @@
 """The stored fits of series and panels. All that a fit decided is stored, so loading decides nothing."""
 
 from collections.abc import Callable
-from dataclasses import asdict, fields, replace
+from dataclasses import asdict, replace
 from functools import singledispatch
 from typing import TypeVar
 
@@ -43,6 +43,7 @@ def stored_lags(result: LagResult) -> Stored:
 
 
 def stored_series(result: SeriesResult) -> Stored:
+    """What every series model stores: its data, how they were cleaned, and its fits."""
     given = result.data.given
     return {
         "runs": [_stored_run(part) for part in given.parts],
@@ -117,6 +118,7 @@ def restored_shared(stored: Stored, sharing_of: Callable[[Runs], Sharing], optio
 
 
 def stored_path(result: PathResult) -> Stored:
+    """What a diffusion stores: the same as any series model, and how its steps were counted."""
     stored = stored_series(result)
     for own, process in zip(stored["fits"], _distinct(result.process, result.plain), strict=True):
         own |= {
@@ -141,12 +143,14 @@ def stored_path(result: PathResult) -> Stored:
 
 
 def restored_path(stored: Stored, fitter: PathFitter, kind: type[PathResult]) -> PathResult:
+    """The result of a diffusion, from what `stored_path` gave."""
     steps = stored["steps"]
     data = _restored_data(
         stored, counts=False, dt=steps[0] if steps and stored["run labels"] is None else steps
     )
 
     def process(run: Run, background: Background, own: Stored) -> DiffusionProcess:
+        """The diffusion with this `background`, from its `own` stored fit."""
         # Functions of time follow the covariates, and are continuous.
         continuity = run.covariates.new_ones(run.covariates.shape[1])
         continuity[: len(stored["continuity"])] = stored["continuity"]
@@ -171,17 +175,18 @@ def _distinct(process: AnyProcess, plain: AnyProcess) -> list[AnyProcess]:
 
 
 def _stored_run(part: SeriesData) -> Stored:
-    clock = {field.name: getattr(part.clock, field.name) for field in fields(part.clock)}
+    """One run's tables and clock."""
     return {
         "values": part.values,
         "exog": part.exog,
         "given": part.given,
         "labelled": part.labelled,
-        "clock": clock,
+        "clock": vars(part.clock),
     }
 
 
 def _restored_data(stored: Stored, counts: bool, dt: object = 1.0) -> CleanedData:
+    """The fitted data with their layout and their recording errors, as they were stored."""
     parts = []
     for run in stored["runs"]:
         clock = TradingClock(**run["clock"]) if "hours" in run["clock"] else Clock(**run["clock"])

@@ -149,7 +149,7 @@ class _Forecaster:
 
     @cached_property
     def log_scores(self) -> np.ndarray:
-        """Of every row, one step ahead."""
+        """The log score of every row, one step ahead."""
         densities = self.result.predicted(
             self._labelled(self.run.values), self._request(None), densities=True
         )
@@ -160,7 +160,7 @@ class _Forecaster:
         return self.run.values.ffill().to_numpy()
 
     def _labelled(self, table: pd.DataFrame) -> Any:
-        """Under its run's label, so that it gets that run's level."""
+        """The `table` under its run's label, so that it gets that run's level."""
         return table if self.label is None else {self.label: table}
 
     def _request(self, end: int | None) -> Request:
@@ -170,6 +170,7 @@ class _Forecaster:
 
     @with_autograd
     def forecasts(self, origin: int, steps: int, level: float, n_paths: int) -> pd.DataFrame:
+        """The forecasts from row `origin`, with their scores, the actual values and the baselines."""
         result = self.result
         request = self._request(origin + steps)
         history = self.run.values.iloc[:origin]
@@ -177,6 +178,7 @@ class _Forecaster:
         truth = actual.to_numpy()
 
         def scored(paths: Tensor, mean: Any) -> pd.DataFrame:
+            """The forecast's table, with the CRPS and the log score of each cell."""
             # Beyond the first step, the law is the family's with the paths' mean and variance.
             centre = as_tensor(mean).view(truth.shape).T
             family = result.process.fit.family
@@ -235,6 +237,7 @@ def _own_lags(runs: list[np.ndarray], max_lag: int) -> np.ndarray:
 
 
 def _continued(fits: np.ndarray, history: np.ndarray, steps: int) -> np.ndarray:
+    """The forecasts of `_own_lags` for so many `steps` after the `history`, step by step."""
     order = len(fits) - 1
     path = np.pad(history[-order:], ((0, steps), (0, 0)))
     for step in range(steps):
@@ -243,6 +246,7 @@ def _continued(fits: np.ndarray, history: np.ndarray, steps: int) -> np.ndarray:
 
 
 def _errors(forecasts: pd.DataFrame) -> pd.DataFrame:
+    """The table of a backtest: the errors and scores of the `forecasts`, by steps ahead."""
     actual = forecasts["actual"]
     by_steps = forecasts["steps"]
     means = forecasts[["mean", *BASELINES, "sparse"]].rename(columns={"mean": "model"})

@@ -18,7 +18,7 @@ INSTALLED = (sysconfig.get_path("stdlib"), *site.getsitepackages(), site.getuser
 
 
 def of_pickle(study: Callable[..., Any]) -> str:
-    """It covers a lambda, a closure or a script's function; of an imported function, only the name."""
+    """A checksum of a lambda, a closure or a script's function; of an imported one, only of its name."""
     try:
         return hashlib.sha256(cloudpickle.dumps(study)).hexdigest()
     except (TypeError, RuntimeError, PicklingError):
@@ -26,7 +26,7 @@ def of_pickle(study: Callable[..., Any]) -> str:
 
 
 def of_sources(study: Callable[..., Any]) -> str:
-    """It covers the study's module, and the user's own modules that this imports, directly or not."""
+    """A checksum of the study's module, and of the user's own modules that it imports, directly or not."""
     sources: dict[str, bytes] = {}
     waiting = [own] if (own := inspect.getmodule(study)) else []
     while waiting:

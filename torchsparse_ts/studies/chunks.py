@@ -22,9 +22,10 @@ Results = dict[str, Tensor]
 
 
 class ChunkFolder:
-    """Opens or starts the folder of the run that `settings` describe, and refuses any other run's."""
+    """The folder of the study that its settings describe. Another study's is refused."""
 
     def __init__(self, path: str | os.PathLike, settings: dict[str, Any]) -> None:
+        """Create the folder with its `settings`, or check them against those that it holds."""
         self.path = Path(path)
         text = json.dumps({"format": FORMAT, **settings}, indent=1)
         self.path.mkdir(parents=True, exist_ok=True)

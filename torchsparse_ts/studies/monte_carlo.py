@@ -16,7 +16,7 @@ from torchsparse_ts.linalg.devices import any_gpu, choose_device
 from torchsparse_ts.studies import workers
 from torchsparse_ts.studies.chunks import ChunkFolder, Results
 
-MAX_REPLICATIONS, MAX_CHUNKS = 10**9, 10**6
+MAX_REPLICATIONS, MAX_CHUNKS = 1_000_000_000, 1_000_000
 
 
 def monte_carlo(
@@ -95,7 +95,7 @@ def monte_carlo(
 
 
 def _agree(stored: Results, fresh: Results) -> bool:
-    """Up to the rounding in which GPUs vary."""
+    """Whether two results of a chunk agree, up to the rounding in which GPUs vary."""
     return stored.keys() == fresh.keys() and all(
         old.shape == fresh[name].shape
         and np.allclose(old.numpy(), fresh[name].numpy(), 1e-6, 0, equal_nan=True)
@@ -104,6 +104,8 @@ def _agree(stored: Results, fresh: Results) -> bool:
 
 
 def _recordable(study: Callable[..., Any], run: dict[str, Any]) -> dict[str, Any]:
+    """The description of a `run` as JSON would give it back."""
+
     def plain(value: Any) -> Any:
         if not isinstance(value, np.ndarray | np.generic | torch.Tensor):
             raise TypeError(
@@ -117,6 +119,7 @@ def _recordable(study: Callable[..., Any], run: dict[str, Any]) -> dict[str, Any
 
 
 def _checked(results: Any, size: int) -> Results:
+    """A chunk's `results` as tensors on the CPU, each with a row for each of `size` replications."""
     if not isinstance(results, Mapping) or not all(isinstance(name, str) for name in results):
         raise TypeError(f"The study must return a dict from names to tensors; got {type(results).__name__}.")
     tensors = {

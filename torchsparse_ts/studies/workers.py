@@ -10,7 +10,7 @@ import torch.distributed as distributed
 
 Value = TypeVar("Value")
 # Workers meet only before and after all their chunks, so one may wait long for another.
-PATIENCE = timedelta(days=7)
+PATIENCE = timedelta(weeks=1)
 
 
 @cache
