@@ -10,7 +10,7 @@ import numba
 import pytest
 
 import torchsparse_ts as ts
-from torchsparse_ts.linalg import code_cache
+from torchsparse_ts.linalg import compiler
 
 SIZES = ("size", "width", "begun", "count")
 
@@ -57,10 +57,10 @@ def test_only_the_first_solve_compiles_and_says_so_and_nothing_is_cached_in_the_
 
 
 def test_the_checksum_covers_a_constant_imported_from_another_folder(monkeypatch):
-    source = code_cache.PACKAGE / "estimation" / "infer" / "many_refits.py"
-    before, read = code_cache.checksum(source), Path.read_bytes
-    monkeypatch.setattr(Path, "read_bytes", lambda path: read(path) + b"#" * (path.name == "linearised.py"))
-    assert code_cache.checksum(source) != before
+    source = compiler.PACKAGE / "simulate" / "count_steps.py"
+    before, read = compiler.checksum(source), Path.read_bytes
+    monkeypatch.setattr(Path, "read_bytes", lambda path: read(path) + b"#" * (path.name == "draws.py"))
+    assert compiler.checksum(source) != before
 
 
 def _doubled(x):
@@ -73,7 +73,7 @@ def test_a_damaged_or_full_cache_only_costs_time(fault, tmp_path, monkeypatch):
 
     def call():
         dispatcher = numba.njit(_doubled)
-        dispatcher._cache = code_cache.CodeCache(_doubled)
+        dispatcher._cache = compiler.CodeCache(_doubled)
         return dispatcher(21), sum(dispatcher.stats.cache_hits.values())
 
     def refuse(*_):

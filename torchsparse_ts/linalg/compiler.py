@@ -1,19 +1,28 @@
-"""How inner loops are compiled: on first use, and once for each installation."""
+"""How inner loops are compiled: on first use, and once for each installation.
+
+This is the one file that uses private names of numba, which is why pyproject.toml bounds its version.
+"""
 
 import logging
+import re
 import threading
+import zlib
 from collections.abc import Callable
+from contextlib import suppress
+from functools import cache
 from pathlib import Path
+from pickle import UnpicklingError
 from typing import Any, TypeVar
 
 import numba
+from numba.core.caching import CompileResultCacheImpl, FunctionCache
 from numba.core.event import Event, Listener, install_listener
 
-from torchsparse_ts.linalg.code_cache import CodeCache, checksum
-
+PACKAGE = Path(__file__).parents[1]
+OWN_IMPORT = re.compile(rf"^from {PACKAGE.name}\.([\w.]+) import (\([^)]*\)|.*)", re.MULTILINE)
 Function = TypeVar("Function", bound=Callable[..., Any])
 
-# They allocate nothing, so they run without reference counts, over which threads would contend.
+# Most allocate nothing, so they run without reference counts, over which threads would contend.
 OPTIONS = {"nogil": True, "error_model": "numpy", "fastmath": {"contract", "reassoc"}, "_nrt": False}
 _one_at_a_time = threading.Lock()
 
@@ -24,7 +33,7 @@ def compiled(function: Function) -> Function:
 
 
 def inlined(function: Function) -> Function:
-    """`compiled` for a thin layer over large functions, which numba would otherwise optimise once more."""
+    """A thin layer over large compiled functions, which numba would otherwise optimise once more."""
     return numba.njit(inline="always", **OPTIONS)(function)
 
 
@@ -46,7 +55,7 @@ def allocating_entry_point(function: Function) -> Function:
 
 
 def ready(dispatcher: Any, signature: str) -> Any:
-    """`dispatcher` for this one signature, so that no other layout of its arrays is compiled."""
+    """The `dispatcher`, compiled for this one signature and for no other layout of its arrays."""
     if numba.config.DISABLE_JIT:
         raise RuntimeError("torchsparse_ts runs compiled code, which NUMBA_DISABLE_JIT forbids. Unset it.")
     with _one_at_a_time:
@@ -75,3 +84,48 @@ class _Notice(Listener):
 
     def on_end(self, event: Event) -> None:
         pass
+
+
+class _OutsideThePackage(CompileResultCacheImpl):
+    # pip would leave a cache behind, whose folders then shadow a later editable install.
+    _locator_classes = tuple(
+        locator for locator in CompileResultCacheImpl._locator_classes if "InTree" not in locator.__name__
+    )
+
+
+class CodeCache(FunctionCache):
+    """numba's cache, in `NUMBA_CACHE_DIR` or else in the user's cache folder."""
+
+    _impl_class = _OutsideThePackage
+
+    def load_overload(self, *key: Any) -> Any:
+        """The cached code, or None if it must be compiled. A crash can leave a file empty or cut short."""
+        try:
+            return super().load_overload(*key)
+        except Exception:  # Unpickling can fail in any way.
+            with suppress(OSError):
+                self.flush()
+            return None
+
+    def save_overload(self, *code: Any) -> None:
+        with suppress(OSError, EOFError, UnpicklingError):  # A full or read-only cache only costs time.
+            super().save_overload(*code)
+
+
+def checksum(source: Path) -> int:
+    """The checksum of a file and of all that it imports from the package, whose constants it may hold."""
+    reached = set()
+    waiting = {source}
+    while waiting:
+        reached |= waiting
+        waiting = {imported for path in waiting for imported in _imports(path)} - reached
+    return zlib.crc32(b"".join(path.read_bytes() for path in sorted(reached)))
+
+
+@cache
+def _imports(source: Path) -> list[Path]:
+    paths = []
+    for module, names in OWN_IMPORT.findall(source.read_text(encoding="utf-8")):
+        place = PACKAGE.joinpath(*module.split("."))
+        paths += [place.with_suffix(".py"), *(place / f"{name}.py" for name in re.findall(r"\w+", names))]
+    return [path for path in paths if path.is_file()]

@@ -7,23 +7,21 @@ from torch import Tensor
 
 from torchsparse_ts.estimation.linearised import Regression
 from torchsparse_ts.estimation.sandwich import classical_covariance, covariance
-from torchsparse_ts.estimation.select.batched_elimination import eliminated_in_step
+from torchsparse_ts.estimation.select.elimination import eliminated
 from torchsparse_ts.estimation.select.groups import equivalent_z, group_wald
 from torchsparse_ts.linalg.devices import CPU
 from torchsparse_ts.linalg.nested import Remainder, changed, moved
 from torchsparse_ts.linalg.rows import take
 
-# The best of many stand-ins for a preferred term passes the cutoff by chance. So theirs rises by up to this
-# share, with the squared correlation of the two estimates.
-HANDICAP = 0.3
 FEW_SLOTS = 2**15  # in a batch. The host eliminates among so many sooner than a GPU has launched its steps.
 
 
 @dataclass(frozen=True, eq=False)
 class Rule:
-    """The masks of `Terms`, and the t that each term must exceed: (..., p), or for a fit's slots.
+    """What a term needs in order to stay: the masks of `Terms`, and the t that it must exceed.
 
-    Terms with the same `leader`, if that is given, stay or go together. Their F must be as rare as that t.
+    Each is (..., p), or has an entry for each slot of a fit. Terms with the same `leader`, if that is given,
+    stay or go together. Their F must be as rare as that t.
     """
 
     kept: Tensor
@@ -50,7 +48,7 @@ def prune(fit: Regression, rule: Rule, cov_type: str, roughly: bool = False) -> 
             fit = _without(dropped, fit, rule)
         slots = rule.for_slots(fit)
         if slots.leader is None:
-            dropped = _failing_terms(fit, slots, covariance(fit, cov_type, ~slots.kept))
+            dropped = _failing_terms(fit, slots, covariance(fit, cov_type))
         else:
             dropped = _failing_group(fit, slots, slots.leader, cov_type)
         if not dropped.any():
@@ -73,26 +71,16 @@ def _without(dropped: Tensor, fit: Regression, rule: Rule) -> Regression:
 
 
 def _failing_terms(fit: Regression, slots: Rule, sandwich: Tensor | None) -> Tensor:
-    """A mask of slots."""
-    cutoff = _handicapped(slots, fit.inverse) if sandwich is None else slots.cutoff
+    """The mask of the slots that backward elimination drops, by the classical t or with a `sandwich`."""
     estimates = fit.coef, fit.inverse, sandwich, fit.mean_square, fit.degrees_of_freedom
-    parts = *estimates, cutoff, slots.kept, slots.positive, slots.preferred
+    parts = *estimates, slots.cutoff, slots.kept, slots.positive, slots.preferred
     if not fit.coef.is_cpu and fit.coef.numel() <= FEW_SLOTS:
         parts = moved(parts, CPU)
-    return eliminated_in_step(*parts)
-
-
-def _handicapped(slots: Rule, inverse: Tensor) -> Tensor:
-    """The cutoffs of the classical t, which are higher for the stand-ins of preferred terms."""
-    contested = slots.preferred & ~slots.kept
-    if not contested.any():
-        return slots.cutoff
-    unit = inverse.diagonal(dim1=-2, dim2=-1).reciprocal().nan_to_num_(0.0, 0.0)
-    likeness = (inverse.square() * (unit * contested).unsqueeze(-2)).amax(-1) * unit
-    return slots.cutoff * (1 + HANDICAP * likeness.clamp_(0, 1) * ~slots.preferred)
+    return eliminated(*parts)
 
 
 def _failing_group(fit: Regression, slots: Rule, leader: Tensor, cov_type: str) -> Tensor:
+    """The mask of the slots of the weakest group, if its F fails its cutoff."""
     tested = ~slots.kept
     robust, size = group_wald(fit.coef, covariance(fit, cov_type), leader, tested)
     classical, _ = group_wald(fit.coef, classical_covariance(fit), leader, tested)
