@@ -37,7 +37,6 @@ RULES: dict[str, tuple[str, Any]] = {
     "factors in place of links": ("background.trial._gain_over_links", lambda _, gain, *__: gain),
     "spikes": ("background.recording_errors.LARGE", math.inf),
     "gross spikes": ("background.recording_errors.GROSS", math.inf),
-    "handicap of stand-ins": ("estimation.select.pruning.HANDICAP", 0.0),
     "a deeper λ": ("estimation.select.candidates.DEEP", 1.0),
     "confirmation": ("estimation.select.automatic._confirmed", lambda search, _: search),
     "flatter weights in outbreaks": (

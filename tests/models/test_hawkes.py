@@ -26,14 +26,16 @@ def marked():
 @pytest.mark.parametrize("merge", [False, True])
 def test_collapsed_rows_are_the_bins_written_out(rng, merge):
     bins, marks, edges = np.sort(rng.integers(0, 200, 90)), rng.integers(0, 2, 90), np.array([0, 1, 3, 8])
-    collapsed = collapse([Events(bins * 0.1, marks, 0.0 * marks, 2.0, 20.0)], 2, 0.1, edges, False, merge)
+    counts, frequency = collapse(
+        [Events(bins * 0.1, marks, 0.0 * marks, 2.0, 20.0)], 2, 0.1, edges, False, merge
+    )
     lags = np.arange(20, 200)[:, None] - bins
     rows = [
         ((lags > low) & (lags <= high) & (marks == mark)).sum(1)
         for low, high in zip([-1, 0, 1, 3], edges, strict=True)
         for mark in (0, 1)
     ]
-    found = collapsed.counts.reshape(8, -1).T.repeat(collapsed.frequency.astype(int), 0)
+    found = counts.reshape(-1, 8).repeat(frequency.astype(int), 0)
     assert sorted(found.tolist()) == sorted(np.transpose(rows).tolist())
     assert merge or np.array_equal(found, np.transpose(rows))
 
@@ -211,3 +213,48 @@ def test_roughly_rounded_times_make_no_false_kernel(rng, disguise, max_lag):
     assert not model.coef_.any()
     assert model.baseline_.item() == pytest.approx(4000 / 3650, rel=0.02)
     assert model.kernel(pd.Timedelta("1D")).shape == (1, 1)
+
+
+def test_an_array_for_each_mark(marked, rng):
+    times, marks = marked
+    sizes = rng.exponential(size=len(times))
+    by_name, own_sizes = ({name: part[marks == name] for name in set(marks)} for part in (times, sizes))
+    expected = ts.Hawkes(8).fit(times, marks, sizes=sizes)
+    model = ts.Hawkes(8).fit(by_name, sizes=dict(reversed(own_sizes.items())))
+    assert model.marks_.tolist() == ["first", "second"]
+    np.testing.assert_allclose(model.coef_, expected.coef_)
+    assert model.score(by_name, sizes=own_sizes) == pytest.approx(expected.score(times, marks, sizes=sizes))
+
+    arrays = [by_name["first"], by_name["second"]]
+    nested = ts.Hawkes(8).fit([arrays, [arrays[0].tolist(), torch.tensor(arrays[1])]])
+    assert nested.summary().facts["Realisations"] == "2"
+    np.testing.assert_allclose(nested.branching_matrix_, BRANCHING, atol=0.08)
+    assert "separate realisations of one mark" in "".join(ts.Hawkes(8).fit(arrays).summary().notes)
+    dated = {name: pd.to_datetime(part, unit="h", utc=True) for name, part in by_name.items()}
+    assert ts.Hawkes("8h").fit(dated | {"never": []}).n_events_ == len(times)
+    with pytest.raises(ValueError, match="leave marks out"):
+        ts.Hawkes(8).fit(by_name, marks)
+    with pytest.raises(ValueError, match="same marks and lengths"):
+        ts.Hawkes(8).fit(by_name, sizes={"first": own_sizes["first"]})
+    with pytest.raises(ValueError, match="same marks and lengths"):
+        ts.Hawkes(8).fit(by_name, sizes=sizes)
+
+
+@pytest.mark.parametrize(("count", "end"), [(300, 3000), (2000, 4000)])
+def test_the_children_of_a_delayed_parent_do_not_trigger_each_other(count, end, rng):
+    parents = rng.uniform(0, end, count)
+    children = parents.repeat(rng.poisson(0.5, count))
+    children = np.append(children + 5 + rng.exponential(0.2, len(children)), rng.uniform(0, end, count // 5))
+    model = ts.Hawkes(10).fit({"A": parents, "B": children})
+    (edge,) = model.edges().itertuples()
+    assert (edge.source, edge.target) == ("A", "B")
+    assert abs(edge.estimate - 0.5) < 3 * edge.stderr < 0.2
+    assert model.kernel(5.1)[1, 0] > 1
+
+    coarse = ts.Hawkes(10, blocks=[0.3, 1, 2.5, 5]).fit({"A": parents, "B": children})
+    assert len(coarse.blocks_) == 6
+    assert (coarse.edges()["estimate"] > 0).all()
+
+
+def test_the_longest_of_a_few_waits_is_no_outage(rng):
+    assert all(ts.Hawkes(0.5).fit(rng.uniform(0, 30, 30)).background_.empty for _ in range(30))

@@ -7,22 +7,20 @@ import numpy as np
 from numpy import ndarray
 
 from torchsparse_ts.background.evidence import threshold
-from torchsparse_ts.blocks.block import Block
 from torchsparse_ts.blocks.events.baseline import BaselineTerms
 from torchsparse_ts.blocks.events.bins import COARSE_BINS, Events
 from torchsparse_ts.blocks.events.opening_hours import Closure, OpeningHours
 from torchsparse_ts.blocks.outage import Outage
+from torchsparse_ts.blocks.time_block import TimeBlock
 
 LEAST_SHARE = 1 / 50  # of its period, so that half an hour a day counts
-LEAST_CYCLES, MOST_CYCLES_PER_EVENT = 3, 10
+MOST_CYCLES_PER_EVENT = 10  # A shorter period would only cost time.
 # Events may come while closed, at up to these shares of the mean rate and of the rate of bursts at its ends.
 STRAY_RATE, STRAY_BURSTS = 0.01, 0.1
-# A holiday lasts this share of the open time between two closures, as one working day does of a week, and so
-# many times the longest wait that is usual there.
-LEAST_HOLIDAY, LULLS = 1 / 6, 5
+# A holiday lasts this many times the longest wait that is usual between two closures.
+LULLS = 5
 # An outage lasts LULLS times the tenth longest wait. It takes this many waits for that to be a long one.
 MOST_OUTAGES, LEAST_WAITS = 10, 200
-LEAST_NIGHTS = 20  # to tell that the hours move
 SAMPLED_TIMES = 1000
 
 
@@ -33,7 +31,10 @@ def opening_hours(
     max_lag: float,
     unit: float,
 ) -> OpeningHours:
-    """By whichever of the `calendars` of periods closes most. Times may be rounded to a `unit`."""
+    """The opening hours by whichever of the `calendars` of periods closes most time.
+
+    Times may be rounded to a `unit`.
+    """
     shown = [part._replace(times=np.sort(always.wall(part.times[part.counted]))) for part in events]
     low = min(part.start for part in events)
     high = max(part.end for part in events)
@@ -48,13 +49,13 @@ def opening_hours(
 def _with_closures(
     always: OpeningHours, events: list[Events], periods: list[float], max_lag: float, unit: float
 ) -> OpeningHours:
-    """Shortest period first. The events' times are on the wall clock."""
+    """The hours with the closures of each period, shortest first. Times are on the wall clock."""
     times = np.concatenate([part.times for part in events])
     hours = always
     observed = sum(part.end - part.start for part in events)
     # In a shorter period, rounding that is too fine to give a `unit` would look like a closure.
     shortest = max(max_lag / COARSE_BINS / LEAST_SHARE, observed / len(times) / MOST_CYCLES_PER_EVENT)
-    for period in sorted(each for each in periods if shortest < each < observed / (LEAST_CYCLES - 1)):
+    for period in sorted(each for each in periods if shortest < each < observed / 2):
         for closure in sorted(_empty_phases(times, period, unit)):
             samples = closure.start + np.linspace(0, closure.length, SAMPLED_TIMES)
             new = closure.length * hours.is_usually_open(samples).mean()
@@ -115,7 +116,7 @@ def _is_abrupt(closure: Closure, new: float, events: list[Events]) -> bool:
     for waits in map(np.concatenate, (before, after)):
         seen = (waits < reach).sum()
         waited = waits.clip(1e-9 * period, reach).sum()
-        if seen < LEAST_CYCLES or strays * waited > STRAY_BURSTS * seen:
+        if not seen or strays * waited > STRAY_BURSTS * seen:
             return False
         # One event only sets the closure's end.
         evidence += (seen - 1) * np.log1p(cycles * new / waited) / 2
@@ -123,7 +124,7 @@ def _is_abrupt(closure: Closure, new: float, events: list[Events]) -> bool:
 
 
 def _holidays(hours: OpeningHours, events: list[Events], max_lag: float, unit: float) -> ndarray:
-    """Waits (count, 2) whose open time is far longer than the usual long ones."""
+    """The ends (count, 2) of the waits whose open time is far longer than the usual long ones."""
     times, waits, observed = _waits(hours, events, unit)
     clock = hours.clock(times[0], times[-1])
     least = min(
@@ -136,9 +137,9 @@ def _holidays(hours: OpeningHours, events: list[Events], max_lag: float, unit: f
 
 def outages_of_marks(
     baseline: BaselineTerms, events: list[Events], n_marks: int, max_lag: float, unit: float
-) -> dict[Block, ndarray]:
+) -> dict[TimeBlock, ndarray]:
     """The silences of single marks while others go on, each with a mask of that mark."""
-    found: dict[Block, ndarray] = {}
+    found: dict[TimeBlock, ndarray] = {}
     for mark in range(n_marks):
         own = [part._replace(times=part.times[part.marks == mark]) for part in events]
         if sum(part.counted.sum() for part in own) <= LEAST_WAITS:
@@ -162,7 +163,10 @@ def _waits(hours: OpeningHours, events: list[Events], unit: float) -> tuple[ndar
 
 
 def _least_outage(waits: ndarray, max_lag: float, unit: float) -> float:
-    """Beyond `max_lag` the waits of a Hawkes process have an exponential tail, so the longest are alike."""
+    """The shortest wait that counts as an outage.
+
+    Beyond `max_lag` the waits of a Hawkes process have an exponential tail, so the longest are alike.
+    """
     if len(waits) < LEAST_WAITS:
         return np.inf
     least = max(LULLS * (np.sort(waits)[-MOST_OUTAGES] + unit), max_lag)
@@ -173,7 +177,10 @@ def _least_outage(waits: ndarray, max_lag: float, unit: float) -> float:
 def _least_holiday(
     hours: OpeningHours, clock: Callable[[ndarray], ndarray], times: ndarray, observed: ndarray, unit: float
 ) -> float:
-    """Holidays are many, but the waits across the closures show what is usual."""
+    """The shortest wait that counts as a holiday.
+
+    Holidays may be many, but the waits across the closures show what is usual.
+    """
     if not hours.closures:
         return np.inf
     whole = np.diff(times)
@@ -186,15 +193,13 @@ def _least_holiday(
     # Such a wait is two waits for a burst, one on each side.
     usual = np.quantile(across, 0.75) / 2
     lull = np.median(np.sort(waits[observed])[-len(across) :]) - unit
-    return max(
-        LEAST_HOLIDAY * waits[observed].sum() / len(across), LULLS * lull, threshold(len(waits)) * usual
-    )
+    return max(LULLS * lull, threshold(len(waits)) * usual)
 
 
 def _refuse_moving(hours: OpeningHours, before: ndarray, across: ndarray) -> None:
-    """If the hours move, the wait `before` a closure varies more than the whole wait `across` it."""
+    """Refuse hours that move: the wait `before` a closure then varies more than that `across` it."""
     moves, noise = (np.ptp(np.quantile(waits, [0.1, 0.9])) for waits in (before, across))
-    if len(across) >= LEAST_NIGHTS and moves > max(1.5 * noise, LEAST_SHARE * hours.closures[0].period):
+    if moves > max(1.5 * noise, LEAST_SHARE * hours.closures[0].period):
         raise ValueError(
             "The opening hours move during the record, as they do with summer time if the times are in UTC. "
             "Pass dates on the local clock, as from .tz_convert(zone), fit each part alone, or ignore the "

@@ -57,7 +57,7 @@ class CellRegression:
 
 
 def cell_length(events: list[Events], n_marks: int, unit: float, in_days: bool) -> float:
-    """For the search. Times that are rounded to a `unit` lie in the middle of a cell."""
+    """The length of the cells in which events are counted. Times rounded to a `unit` lie mid-cell."""
     time = sum(part.end - part.start for part in events)
     n_events = sum(len(part.times) for part in events)
     wanted = max(SEARCHED_CELLS / n_marks, min(in_days * HOURS * time, MOST_CELLS / n_marks))
@@ -71,7 +71,7 @@ def cell_length(events: list[Events], n_marks: int, unit: float, in_days: bool) 
 def event_background(
     baseline: BaselineTerms, events: list[Events], n_marks: int, max_lag: float, calendar: dict[float, str]
 ) -> Background:
-    """What the counts in cells show beside recent sums, their own and of all marks.
+    """The background that the counts in cells show beside recent sums, their own and of all marks.
 
     Recent events follow a slow rate almost as well as a trend or a shift does, so those may also win in
     their place.
@@ -94,6 +94,7 @@ def event_background(
     weights = torch.from_numpy(share)
 
     def regression(found: Background) -> CellRegression:
+        """The regression of the rates in cells on the recent sums and the background `found`."""
         terms = Terms.of([""] * past.shape[1], Group.DETERMINISTIC) + found.terms()
         columns = torch.from_numpy(np.reshape(found.columns(position), (-1, len(position))))
         slopes = torch.cat([past, columns.expand(n_marks, -1, -1)], 1).mT
@@ -114,7 +115,7 @@ def event_background(
 
 
 def _counted(baseline: BaselineTerms, events: Events, n_marks: int, edges: ndarray) -> Counted:
-    """The earlier sums are over blocks of cells between the `edges`."""
+    """One realisation's counts in its open cells, and their sums over earlier cells between the `edges`."""
     step = baseline.step
     memory = edges[-1]
     first = math.ceil((events.start - baseline.origin) / step - 1e-9)

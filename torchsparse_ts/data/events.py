@@ -1,5 +1,6 @@
 """Event times and marks, from what a user hands over."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -38,7 +39,7 @@ def read_events(
 
     Events that are not `windowed` are only a history, which may be of any length.
     """
-    times, marks, sizes = map(as_pandas, (times, marks, sizes))
+    times, marks, sizes = map(as_pandas, _with_marks_apart(times, marks, sizes))
     require_same_order(times=times, marks=marks)
     require_same_order(times=times, sizes=sizes)
     each_times, each_marks = _realisations(times, marks)
@@ -78,8 +79,37 @@ def read_events(
     return realisations, clock, labels
 
 
+def _with_marks_apart(times: Any, marks: Any, sizes: Any) -> tuple[Any, Any, Any]:
+    """The times, marks and sizes of each realisation, if they came as an array for each mark.
+
+    That is a dict, or a list with a dict or a list for each realisation. Other input stays as it is.
+    """
+    if isinstance(times, Mapping):
+        return _with_marks_apart([times], marks, sizes if sizes is None else [sizes])
+    first = times[0] if isinstance(times, list | tuple) and times else None
+    if not (isinstance(first, Mapping) or (isinstance(first, list | tuple) and first and np.ndim(first[0]))):
+        return times, marks, sizes
+    if marks is not None:
+        raise ValueError("times has an array for each mark, so leave marks out.")
+    times = list(map(_joined, times))
+    if sizes is not None:
+        sizes = [_joined(each) for each in sizes if isinstance(each, Mapping | list | tuple)]
+        if [dict(each.index) for each in sizes] != [dict(each.index) for each in times]:
+            raise ValueError("times has an array for each mark, so sizes needs the same marks and lengths.")
+        sizes = [own.reindex(each.index) for own, each in zip(sizes, times, strict=True)]
+    return times, [each.index.get_level_values(0) for each in times], sizes
+
+
+def _joined(arrays: Any) -> pd.Series:
+    """The values of a dict or a list of arrays, indexed by each array's key and the position in it."""
+    pairs = arrays.items() if isinstance(arrays, Mapping) else enumerate(arrays)
+    parts = {mark: pd.Series(as_pandas(part)).reset_index(drop=True) for mark, part in pairs}
+    parts = {mark: part for mark, part in parts.items() if len(part)}
+    return pd.concat(parts or {0: pd.Series(dtype=float)})
+
+
 def require_windows(realisations: list[Realisation], start: Any, end: Any) -> None:
-    """A window from the first event to the last leaves out two waits, which many short ones add up."""
+    """Refuse many short realisations with no window: from first to last event leaves out two waits."""
     usual = np.mean([len(times) for times, *_ in realisations])
     if (start is None or end is None) and len(realisations) >= MANY_REALISATIONS and usual < FEW_EVENTS:
         raise ValueError(
@@ -89,7 +119,7 @@ def require_windows(realisations: list[Realisation], start: Any, end: Any) -> No
 
 
 def doubt_about_marks(labels: pd.Index) -> str:
-    """What is probably not meant, if anything."""
+    """A warning about marks that are probably not meant as they are, or else an empty string."""
     if labels.dtype.kind == "f" and (labels % 1).any():
         return (
             f"marks holds fractional numbers, which makes {len(labels):,} unrelated kinds of event. If they "
@@ -132,7 +162,7 @@ def wall_times(clock: Clock, times: np.ndarray) -> np.ndarray:
 
 
 def refuse_timetable(days: np.ndarray, shortest_lag: float) -> None:
-    """A rate that leaps within the hour, at the same times each day, would pass for excitation.
+    """Refuse a rate that leaps at the same minutes of each day, since that would pass for excitation.
 
     Pairs of events from different days are counted in cells of the `shortest_lag`, against a running mean.
     """
@@ -154,7 +184,7 @@ def refuse_timetable(days: np.ndarray, shortest_lag: float) -> None:
 
 
 def refuse_heaped(days: np.ndarray) -> None:
-    """Events whose time of day was not known all lie at one, and would seem to trigger those a day later."""
+    """Refuse a heap of events at one time of day, since they would seem to trigger those a day later."""
     counts = np.sort(np.unique((days * SECONDS).round() % SECONDS, return_counts=True)[1])
     if len(counts) > 1 and counts[-1] > max(HEAPED_SHARE * len(days), HEAPED_RATIO * counts[-2]):
         raise ValueError(
@@ -165,6 +195,7 @@ def refuse_heaped(days: np.ndarray) -> None:
 
 
 def _window(times: np.ndarray, clock: Clock, start: Any, end: Any) -> tuple[float, float]:
+    """A realisation's start and end on the clock: by default, its first and last event."""
     if not len(times) and (start is None or end is None):
         raise ValueError("A realisation has no events, so pass start and end.")
     first = (
@@ -181,6 +212,7 @@ def _window(times: np.ndarray, clock: Clock, start: Any, end: Any) -> tuple[floa
 
 
 def _realisations(times: Any, marks: Any, name: str = "marks") -> tuple[list[Any], list[Any]]:
+    """The times of each realisation, and the `marks` or sizes that go with them."""
     times, marks = (
         part.detach().cpu().numpy() if isinstance(part, torch.Tensor) else part for part in (times, marks)
     )
@@ -224,6 +256,7 @@ def _as_sizes(sizes: Any, count: int) -> np.ndarray:
 
 
 def _as_marks(marks: Any, count: int) -> np.ndarray:
+    """The marks of `count` events, checked; zeros if there are none."""
     if marks is None:
         return np.zeros(count, dtype=int)
     marks = pd.Series(marks.cpu().numpy() if isinstance(marks, torch.Tensor) else marks)

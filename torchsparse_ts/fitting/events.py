@@ -32,20 +32,28 @@ from torchsparse_ts.results.events import CALENDAR, BinnedResult, HawkesResult, 
 # Times that are numbers may count days, hours, minutes, seconds or milliseconds.
 DAYS = 1, 24, 1440, 86_400, 86_400_000
 LEVELS_P_VALUE = 1e-4
+DELAY_Z = 4.0  # the standard errors by which a kernel must rise; it is the best of many blocks and pairs
 HARMONICS = 3  # of a period that comes with no number of them
 
 
 @dataclass(frozen=True, eq=False)
 class EventFitter:
-    """With `common_input`, many marks may share one kernel. With `signed`, kernels may be negative."""
+    """The settings of a Hawkes fit, and its steps.
+
+    With `common_input`, many marks may share one kernel. With `signed`, kernels may be negative.
+    """
 
     log: EventLog
     signed: bool
     common_input: bool
     options: Options
 
-    def result(self, deterministic: Any, exog: Any) -> HawkesResult:
-        varying = self._given_baseline(deterministic, as_timed(exog))
+    def result(self, deterministic: Any, exog: Any, may_divide: bool) -> HawkesResult:
+        """The fit by the likelihood, or by the paper's regression if a setting asks for that.
+
+        If it `may_divide` the blocks, it fits again with finer ones where a kernel peaks after a delay.
+        """
+        varying = given = self._given_baseline(deterministic, as_timed(exog))
         if self.log.blocks.literal or not self.options.is_automatic or self.options.variance != "mean":
             if len(varying.terms) or self.log.sized or self.signed:
                 raise ValueError(
@@ -53,12 +61,15 @@ class EventFitter:
                     "threshold and variance as they are."
                 )
             return BinnedResult(self.log, varying, self.regression())
-        if deterministic is None:
-            return self._by_likelihood(varying)
-        result = self._by_likelihood(self._searched(varying, for_background=is_auto(deterministic)))
+        if deterministic is not None:
+            varying = self._searched(varying, for_background=is_auto(deterministic))
+        result = self._by_likelihood(varying)
         if is_auto(deterministic) and _levels_differ(result):
-            levelled = replace(varying, background=Background(run_levels=True))
-            return self._by_likelihood(self._searched(levelled, for_background=True))
+            levelled = replace(given, background=Background(run_levels=True))
+            result = self._by_likelihood(self._searched(levelled, for_background=True))
+        if may_divide and len(delays := _blocks_of_delays(result)):
+            log = replace(self.log, blocks=self.log.blocks.divided(delays))
+            return replace(self, log=log)._by_likelihood(result.varying)
         return result
 
     def regression(self, engine: Engine = fitted) -> DesignFit:
@@ -76,6 +87,7 @@ class EventFitter:
         return LikelihoodResult(self.log, varying, EventFit.of(self.problem(varying), self.log.sizes))
 
     def _given_baseline(self, deterministic: Any, exog: Any) -> BaselineTerms:
+        """The baseline with the user's covariates and named terms, before any search."""
         log = self.log
         levels = levels_of(exog, "exog")
         names, times, values = read_covariates(
@@ -98,7 +110,7 @@ class EventFitter:
         return terms.refined(log.blocks.unit)
 
     def _in_time(self, item: Any) -> Named:
-        """ "trend", or a season as a pair of its period in units of time and its harmonics."""
+        """A named term: "trend", or a season as its period in units of time and its harmonics."""
         if item == "trend":
             return item
         period, harmonics = item
@@ -107,7 +119,7 @@ class EventFitter:
         return self.log.clock.length(period, "a period in deterministic"), int(harmonics)
 
     def _searched(self, varying: BaselineTerms, for_background: bool) -> BaselineTerms:
-        """With any opening hours, and with a background too if that is asked for."""
+        """The baseline with any opening hours, and with a background too if that is asked for."""
         log = self.log
         dated = log.clock.in_days
         unit = log.blocks.unit
@@ -127,8 +139,21 @@ class EventFitter:
         return replace(varying, background=found).refined(unit)
 
 
+def _blocks_of_delays(result: LikelihoodResult) -> np.ndarray:
+    """The blocks in which some kernel rises furthest above twice its mean height at shorter lags.
+
+    Blocks that double in length suit a kernel that decays. One that holds a sharp delay would blur it, and
+    the children of one parent would then seem to trigger each other.
+    """
+    lags = result.log.blocks.lags[:, None, None]
+    earlier = (result.heights.clip(0) * np.diff(lags, axis=0)).cumsum(0) / lags[1:]
+    rise = result.heights[1:] - 2 * earlier[:-1] - DELAY_Z * result.arranged(result.fit.theta_stderr)[1:]
+    rise = np.pad(rise, ((1, 0), (0, 0), (0, 0)))
+    return np.setdiff1d(rise.argmax(0), 0)
+
+
 def _levels_differ(result: LikelihoodResult) -> bool:
-    """Pearson's test of each realisation's count against its compensator. Busy ones would look excited."""
+    """Whether the realisations' counts depart from their compensators, by Pearson's test."""
     windows = result.log.windows
     if len(windows) < 2 or not has_room_for_levels(windows, result.varying):
         return False

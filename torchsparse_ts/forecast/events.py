@@ -24,7 +24,7 @@ TREND_REACHES = (1.0, 0.5, 1.5, 0.01, 2.0)  # times the usual one
 
 @dataclass(frozen=True, eq=False)
 class Future:
-    """What follows the events `after` for `horizon`, timed from their end. Sizes recur as `seen`."""
+    """The process for `horizon` beyond the events `after`. Sizes are drawn from those `seen`."""
 
     intensity: Intensity
     after: Events
@@ -33,7 +33,7 @@ class Future:
     generator: torch.Generator
 
     def with_trends_in_doubt(self, n_paths: int) -> Draws:
-        """`draws` in groups, in which any trend goes on for a shorter or a longer time than usual."""
+        """The `draws` of groups of paths, in which any trend goes on for shorter or longer than usual."""
         baseline = self.intensity.baseline
         background = baseline.varying.background
         if not background.of_kind(Trend):
@@ -54,6 +54,7 @@ class Future:
         return Draws(*map(torch.cat, zip(*groups, strict=True)))
 
     def draws(self, n_paths: int) -> Draws:
+        """The events of `n_paths` paths, timed from the end of the data."""
         recent = self.after.times >= self.after.end - self.intensity.edges[-1]
         require_bounded(int(recent.sum()) * n_paths, MAX_EVENTS)
         # Just before zero, so that an event at the very end of the data is not counted again.
@@ -111,7 +112,7 @@ class Future:
         return drawn._replace(sizes=self._sizes(drawn.marks))
 
     def _thinned(self, past: Draws, n_paths: int) -> Draws:
-        """Ogata's method for all paths at once. A path's row holds its events within reach, oldest first."""
+        """The draws by Ogata's thinning. A path's row holds its events within reach, oldest first."""
         edges = torch.from_numpy(self.intensity.edges)
         breaks, areas = self._baseline
         heights = torch.from_numpy(np.pad(self.intensity.heights, ((0, 1), (0, 0), (0, 0)))).mT

@@ -65,11 +65,11 @@ class Intensity:
         return padded[self.edges.searchsorted(lags - ON_EDGE * self.edges[-1] * (lags > self.edges[1]))]
 
     def at(self, times: ndarray, events: Events) -> ndarray:
-        """(times, marks), given the events strictly before each time. It stops at the least baseline."""
+        """The rates (times, marks), given the events strictly before each time."""
         return self._uncut(times, events).clip(self.baseline.least)
 
     def integral(self, times: ndarray, events: Events) -> ndarray:
-        """(times, marks), from any one origin."""
+        """The compensator (times, marks): the integral of the rates, from any one origin."""
         if not len(times):
             return np.zeros((0, self.heights.shape[1]))
         low = times.min()
@@ -93,6 +93,7 @@ class Intensity:
         return total
 
     def _uncut(self, times: ndarray, events: Events) -> ndarray:
+        """The rates (times, marks) before they are cut off, which negative kernels may take below zero."""
         total = self.baseline.at(times)
         nudge = ON_EDGE * self.edges[-1] + 4 * np.spacing(np.abs(times))
         is_open = self.baseline.varying.hours.is_open(times)

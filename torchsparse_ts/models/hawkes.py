@@ -36,7 +36,7 @@ class Hawkes(TwoStepModel[HawkesResult]):
         The longest time for which an event may raise a rate.
     blocks : sequence of lags, optional
         The edges of the kernels' steps. By default they halve from `max_lag` down, as far as the data
-        allow.
+        allow, and are finer where a kernel peaks after a delay.
     bin_width : float or duration, optional
         Gives the paper's INAR approximation: counts in bins of this width, with a step for each bin.
     deterministic : "auto", None or list
@@ -131,6 +131,7 @@ class Hawkes(TwoStepModel[HawkesResult]):
 
         `times` are numbers or dates, in any order. Several realisations are lists of `times` and of
         `marks`, with one `start` and `end` or a list of each. Events before `start` serve as history.
+        A dict of arrays, in place of `times` and `marks`, gives each mark's times by name.
         `sizes`, such as magnitudes, go with `times`. Each row of `exog` holds from the time in its index on.
         """
         realisations, clock, labels = read_events(times, marks, sizes, start, end)
@@ -150,7 +151,7 @@ class Hawkes(TwoStepModel[HawkesResult]):
         fitter = EventFitter(
             log, self.signed, has_common_input(self.factors, len(labels)), self._options(times)
         )
-        return self._adopt_with_warnings(fitter.result(self.deterministic, exog))
+        return self._adopt_with_warnings(fitter.result(self.deterministic, exog, may_divide=edges is None))
 
     def _stored(self) -> Stored:
         return stored_events(self._fitted())
@@ -201,8 +202,8 @@ class Hawkes(TwoStepModel[HawkesResult]):
     def edges(self, alpha: float = 0.05, fdr: float | None = 0.05, method: str = "double") -> pd.DataFrame:
         """The selected kernels: source, target, `support` (τ), and the integral with interval and p-value.
 
-        Only those are listed that pass Benjamini–Hochberg at the rate `fdr` among all pairs of marks. None
-        lists every one.
+        Only those are listed whose estimate has the sign of their `coef`, and passes Benjamini–Hochberg at
+        the rate `fdr` among all pairs of marks. None lists every one.
         """
         result = self._fitted()
         target, source = np.nonzero(self.branching_matrix_)
@@ -212,7 +213,8 @@ class Hawkes(TwoStepModel[HawkesResult]):
         table = table.join(
             sums.iloc[target * (len(sums) // len(self.marks_)) + source].reset_index(drop=True)
         )
-        return with_false_discoveries_controlled(table, self.branching_matrix_.size, fdr)
+        p_values = table["p_value"].where(table["estimate"] * table["coef"] > 0)
+        return with_false_discoveries_controlled(table, self.branching_matrix_.size, fdr, p_values)
 
     def granger(self, fdr: float = 0.05) -> pd.DataFrame:
         """Whether each mark changes the rate of each other one, given the kernels that were selected.

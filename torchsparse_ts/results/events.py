@@ -8,9 +8,9 @@ import numpy as np
 import pandas as pd
 import torch
 
-from torchsparse_ts.blocks.block import TimeScale
 from torchsparse_ts.blocks.events.baseline import BaselineTerms
 from torchsparse_ts.blocks.events.kernels import described_common_input
+from torchsparse_ts.blocks.findings import TimeScale
 from torchsparse_ts.blocks.run_levels import described_levels
 from torchsparse_ts.core.estimates import Estimates
 from torchsparse_ts.data.events import read_covariates
@@ -83,11 +83,14 @@ class HawkesResult(Result):
         )
 
     def facts(self) -> Facts:
+        """The first lines of the summary: what was read, the blocks, the background and the radius."""
         log = self.log
         facts: Facts = {"Events": f"{log.n_events:,}"}
         if self.intensity.baseline.strays.any():
             closed = log.n_events - int(self.fit.n_rows.sum())
             facts["Events"] = f"{log.n_events:,}, of which {closed:,} came while closed"
+        if len(log.events) > 1:
+            facts["Realisations"] = f"{len(log.events):,}"
         if log.clock.in_days:
             facts["Unit of time"] = "day"
         lags = log.blocks.lags
@@ -96,10 +99,16 @@ class HawkesResult(Result):
         return facts | {"Spectral radius": f"{self.spectral_radius:.4g}"}
 
     def notes(self) -> list[str]:
+        """Notes on how to read the table, and on how the input was read."""
         notes = []
         if self.targets is not None:
             notes.append(
                 "Each row is a source's kernel on a target: the lag at which it ends, and its integral."
+            )
+        elif len(self.log.events) > 1:
+            notes.append(
+                "The arrays of times were read as separate realisations of one mark. If each is a mark, pass "
+                "them as a dict, by name."
             )
         if tied := sum(int((np.diff(part.times) == 0).sum()) for part in self.log.events):
             notes.append(
@@ -108,6 +117,7 @@ class HawkesResult(Result):
         return notes
 
     def attributes(self) -> dict[str, Any]:
+        """The estimator's fitted attributes."""
         lags = self.log.blocks.lags
         return super().attributes() | {
             "marks_": self.log.marks,
@@ -122,7 +132,7 @@ class HawkesResult(Result):
         }
 
     def given(self, exog: Any) -> Intensity:
-        """With new covariates from their first time on. Without any, the last fitted ones stay."""
+        """The intensity with new covariates from their first time on. Without any, the last ones stay."""
         if exog is None:
             return self.intensity
         old = self.varying
@@ -173,7 +183,7 @@ class HawkesResult(Result):
         return self.combined(weights, alpha, method)
 
     def combined(self, weights: np.ndarray, alpha: float, method: str) -> pd.DataFrame:
-        """As in a summary: the sparse model's `coef` and, where that is not zero, a refit by `method`."""
+        """A row for each target and row of `weights`: the sparse model's `coef`, and a refit by `method`."""
         coef = np.atleast_2d(self.fit.theta.numpy()) @ weights.T
         slots, asked = self._refitted_rows(coef, weights)
         estimate, covariance = self.fit.contrasts(asked, method)
@@ -192,6 +202,7 @@ class HawkesResult(Result):
         return pd.DataFrame({"coef": self.size_effect[0]} | columns, index)[: int(self.log.sized)]
 
     def asked_for(self, terms: Any, alpha: float, method: str) -> pd.DataFrame:
+        """The table of `terms`, which may also be the size effect, or the branching ratio of one mark."""
         if self.log.sized and np.ravel(terms).tolist() == [SIZE_EFFECT]:
             return self.size_table(alpha).drop(columns="coef")
         if len(self.log.marks) == 1 and np.ravel(terms).tolist() == [RATIO]:
@@ -248,6 +259,7 @@ class LikelihoodResult(HawkesResult):
 
     @cached_property
     def intensity(self) -> Intensity:
+        """The fitted intensity, with any common input and effect of sizes."""
         targets = self.fit.targets
         coef = np.array([each.latent[-1 - len(self.varying.terms) :] for each in targets])
         knees = np.array([each.knee for each in targets])
@@ -265,6 +277,7 @@ class LikelihoodResult(HawkesResult):
         return self.fit.kernel_tests
 
     def facts(self) -> Facts:
+        """The summary's first lines, with both ends of the ratio where rounded times leave it open."""
         facts = super().facts()
         if self._dispersion > NOTABLE_DISPERSION:
             radius = self.spectral_radius
@@ -277,6 +290,7 @@ class LikelihoodResult(HawkesResult):
         return facts
 
     def notes(self) -> list[str]:
+        """The notes of any Hawkes fit, and those on rounded times and on too short a `max_lag`."""
         notes = super().notes()
         if self._dispersion > NOTABLE_DISPERSION:
             notes.append(
@@ -289,12 +303,13 @@ class LikelihoodResult(HawkesResult):
         return notes
 
     def _refitted_rows(self, coef: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Only those that are not zero, since each other kernel would cost a refit."""
+        """The rows whose `coef` is not zero, since each other kernel would cost a refit."""
         slots = np.argsort(coef == 0, 1, stable=True)[:, : np.count_nonzero(coef, 1).max()]
         return slots, weights[slots] * np.take_along_axis(coef != 0, slots, 1)[..., None]
 
     @cached_property
     def findings(self) -> Findings:
+        """The opening hours, background, levels and common input, each with the marks that have it."""
         log = self.log
         terms = self.varying
 
@@ -321,7 +336,7 @@ class LikelihoodResult(HawkesResult):
 
     @property
     def _dispersion(self) -> float:
-        """Of the counts within a bin, where times are rounded to bins."""
+        """The variance over the mean of the counts within a bin, where times are rounded to bins."""
         each = [target.dispersion for target in self.fit.targets]
         return (
             float(np.average(each, weights=self.fit.n_rows.reshape(-1))) if self.log.blocks.rounded else 1.0

@@ -1,7 +1,7 @@
 """The stored fit of a Hawkes process."""
 
 from dataclasses import asdict, replace
-from functools import partial, singledispatch
+from functools import partial
 
 import numpy as np
 
@@ -12,6 +12,7 @@ from torchsparse_ts.blocks.events.kernels import LagBlocks
 from torchsparse_ts.blocks.events.opening_hours import Closure, OpeningHours
 from torchsparse_ts.data.clock import Clock
 from torchsparse_ts.data.events import wall_times
+from torchsparse_ts.estimation.design_fit import DesignFit
 from torchsparse_ts.estimation.events.fit import EventFit, TargetFit
 from torchsparse_ts.estimation.events.selection import Selected
 from torchsparse_ts.estimation.options import Options
@@ -35,6 +36,7 @@ BASELINE = (
 
 
 def _stored_log(result: HawkesResult) -> Stored:
+    """The events, the blocks of lags and the baseline's terms, which every fit stores."""
     log = result.log
     varying = result.varying
     return {
@@ -51,19 +53,12 @@ def _stored_log(result: HawkesResult) -> Stored:
     }
 
 
-@singledispatch
 def stored_events(result: HawkesResult) -> Stored:
-    raise NotImplementedError
-
-
-@stored_events.register
-def _stored_bins(result: BinnedResult) -> Stored:
-    return _stored_log(result) | {"regression": stored_fit(result.fit)}
-
-
-@stored_events.register
-def _stored_likelihood(result: LikelihoodResult) -> Stored:
+    """What a saved file holds of a fit, by the likelihood or by the regression on bins."""
     fit = result.fit
+    if isinstance(fit, DesignFit):
+        return _stored_log(result) | {"regression": stored_fit(fit)}
+    assert isinstance(fit, EventFit)
     targets = [
         {
             "coefficients": each.latent,
@@ -79,6 +74,7 @@ def _stored_likelihood(result: LikelihoodResult) -> Stored:
 
 
 def restored_events(stored: Stored, signed: bool, options: Options) -> HawkesResult:
+    """The result that `stored_events` stored. Its rows are built again, and nothing is decided."""
     clock = Clock(stored["origin"])
     log = EventLog(
         events=[Events(**part) for part in stored["realisations"]],

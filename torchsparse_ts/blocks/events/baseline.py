@@ -20,8 +20,9 @@ CELLS_PER_WAVE = 8
 
 @dataclass(frozen=True, eq=False)
 class BaselineTerms:
-    """Cells of one `width` start at `origin`. The background counts `step`s from there, on the wall clock.
+    """The covariates, named terms, background and opening hours of a baseline.
 
+    Its cells of one `width` start at `origin`. The background counts `step`s from there, on the wall clock.
     Covariates hold each row of `exog` from its time in `exog_times` on. `given` holds "trend", and pairs of a
     period in units of time and its harmonics.
     """
@@ -42,7 +43,7 @@ class BaselineTerms:
     least_events: float = 0.5
 
     def refined(self, unit: float) -> "BaselineTerms":
-        """With cells short enough for every harmonic."""
+        """The same terms, with cells that are short enough for every harmonic."""
         waves = [part.shortest_wave * self.step for part in self.background.parts]
         waves += [item[0] / item[1] for item in self.given if item != "trend"]
         cells_per_step = math.ceil(CELLS_PER_WAVE * self.step / min(waves, default=math.inf))
@@ -65,7 +66,7 @@ class BaselineTerms:
         return np.unique(np.append(inner.clip(low, high), self.hours.changes(low, high)))
 
     def columns(self, times: ndarray) -> ndarray:
-        """(times, terms + 1), which end with ones."""
+        """The value (times, terms + 1) of each term at the `times`, and then a column of ones."""
         middles = self.origin + self.width * (np.floor((times - self.origin) / self.width) + 0.5)
         exog = self.exog[(self.exog_times.searchsorted(times, "right") - 1).clip(0)].T
         found = self.background.columns(self.positions(middles))

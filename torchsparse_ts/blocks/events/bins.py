@@ -5,14 +5,13 @@ weighted row. The cost then follows the events, and bins can be narrow enough to
 """
 
 import math
-from dataclasses import dataclass
-from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
-import torch
 
+from torchsparse_ts.estimation.events.record import Record
 from torchsparse_ts.linalg.checks import require_memory
+from torchsparse_ts.linalg.devices import CPU
 
 FINE_BINS = 2**24  # in max_lag, when the times have no resolution that matters
 COARSE_BINS = 2**16  # a resolution finer than this many in max_lag does not matter
@@ -22,11 +21,12 @@ TRIED_UNITS, SHORT_GAP, ROUGHNESS = 8, 12, 0.1
 MAX_BLOCKS = 12
 # The first block should hold about this share of the gaps between events, and at least this many.
 FIRST_BLOCK_SHARE, FIRST_BLOCK_GAPS = 0.03, 30
-NUMBERS_PER_CHANGE = 8  # held at once while the changes are sorted
+# A time within this share of a bin from its edge lies on the edge, whatever its rounding.
+ON_EDGE = 1e-4
 
 
 class Events(NamedTuple):
-    """One realisation: sorted times, each mark's position, sizes or zeros, and the window.
+    """One realisation: its sorted times, each event's mark as a position, sizes or zeros, and the window.
 
     Events before `start` are history. Those from `end` on are gone, unless the last event set `end`.
     """
@@ -40,14 +40,6 @@ class Events(NamedTuple):
     @property
     def counted(self) -> np.ndarray:
         return self.times >= self.start
-
-
-@dataclass(frozen=True, eq=False)
-class Bins:
-    """`counts` (1 + blocks, marks, rows): the bin's own, then each block's. `frequency` counts bins."""
-
-    counts: np.ndarray
-    frequency: np.ndarray
 
 
 def resolution(realisations: list[Events], max_lag: float) -> float | None:
@@ -73,6 +65,7 @@ def resolution(realisations: list[Events], max_lag: float) -> float | None:
 
 
 def _common_divisor(gaps: np.ndarray, rounding: float, least: float) -> float | None:
+    """The greatest unit above `least` that divides all `gaps` but for `rounding`, by Euclid's algorithm."""
     unit = gaps.min() if len(gaps) > 1 else 0.0
     while unit > least:
         multiples = (gaps / unit).round()
@@ -102,7 +95,7 @@ def _rough_divisor(gaps: np.ndarray, guess: float, least: int) -> float | None:
 
 
 def halving_edges(realisations: list[Events], max_lag: float) -> np.ndarray:
-    """0, …, max_lag / 4, max_lag / 2, max_lag: as many halvings as leave the first block some events."""
+    """The edges 0, …, max_lag / 4, max_lag / 2, max_lag, halved while the first block has some events."""
     gaps = np.sort(_gaps(realisations))
     rank = max(FIRST_BLOCK_GAPS, int(FIRST_BLOCK_SHARE * len(gaps)))
     halvings = int(math.log2(max_lag / gaps[rank])) if rank < len(gaps) else 0
@@ -111,38 +104,28 @@ def halving_edges(realisations: list[Events], max_lag: float) -> np.ndarray:
 
 def collapse(
     realisations: list[Events], n_marks: int, width: float, edges: np.ndarray, rounded: bool, merge: bool
-) -> Bins:
-    """Rows in time order, for blocks between `edges` (in bins).
+) -> tuple[np.ndarray, np.ndarray]:
+    """The counts (rows, 1 + blocks, marks) in a bin and its blocks of lags, and how many bins each row is.
 
-    `rounded` says that the times lie on the bins, or nearly. `merge` joins equal rows that lie apart.
+    Rows are in time order, and the blocks lie between `edges`, in bins. `rounded` says that the times lie on
+    the bins, or nearly. `merge` joins equal rows that lie apart.
     """
     bins, marks, windows = on_one_axis(realisations, width, int(edges[-1]), rounded)
-    # An event is in its own bin at lag 0, and in block k at the lags above edge k, up to edge k + 1.
-    entries = np.append(0, edges + 1)
-    n_changes = len(bins) * len(entries)
-    what = f"{len(bins):,} events in {len(edges) - 1:,} blocks"
-    require_memory(NUMBERS_PER_CHANGE * n_changes, what, torch.device("cpu"))
-    starts, keys = _runs(bins, marks, n_marks, entries, windows)
-    inside = np.flatnonzero(windows.searchsorted(starts, "right") % 2)
-    frequency = (starts[inside + 1] - starts[inside]).astype(float)
-    starts = starts[inside]
-    keys = keys[inside]
-    if merge:
-        _, first, group = np.unique(keys, return_index=True, return_inverse=True)
-        order = first.argsort()
-        starts = starts[first[order]]
-        frequency = np.bincount(group, frequency)[order]
-
-    most = int((np.arange(len(bins)) + 1 - bins.searchsorted(bins - entries[-1])).max())
-    kind = np.int16 if most <= np.iinfo(np.int16).max else np.int32
-    require_memory(len(edges) * n_marks * len(starts) * kind().itemsize / 8, what, torch.device("cpu"))
-    counts = np.empty((len(edges), n_marks, len(starts)), kind)
-    for mark in range(n_marks):
-        own = bins[marks == mark]
-        entered = (own.searchsorted(starts - entry, "right") for entry in entries)
-        for block, (this, following) in enumerate(pairwise(entered)):
-            counts[block, mark] = this - following
-    return Bins(counts, frequency)
+    # An event's own bin is one more block, which holds the lag 0.
+    edges = np.append(-1, edges)
+    require_memory(3 * len(bins) * len(edges), f"{len(bins):,} events in {len(edges) - 2:,} blocks", CPU)
+    changes = np.unique(np.append(bins + 1 + edges[:, None], windows))
+    inside = np.flatnonzero(windows.ravel().searchsorted(changes, "right") % 2)
+    frequency = np.diff(changes)[inside].astype(float)
+    counts = Record(bins, marks, np.ones(len(bins)), windows, edges, width, n_marks).sums(changes[inside])
+    if not merge:
+        return counts, frequency
+    # Equal rows are found by a 64-bit linear hash, which sorts much faster than they do.
+    codes = np.random.default_rng(0).integers(2**64, size=counts.shape[1:], dtype=np.uint64)
+    keys = np.einsum("nbm,bm->n", counts, codes, dtype=np.uint64, casting="unsafe")
+    _, first, group = np.unique(keys, return_index=True, return_inverse=True)
+    order = first.argsort()
+    return counts[first[order]], np.bincount(group, frequency)[order]
 
 
 def _gaps(realisations: list[Events]) -> np.ndarray:
@@ -153,7 +136,10 @@ def _gaps(realisations: list[Events]) -> np.ndarray:
 def on_one_axis(
     realisations: list[Events], width: float, memory: int, rounded: bool
 ) -> tuple[np.ndarray, ...]:
-    """Every event's bin and mark, and the windows' ends, with the realisations too far apart to interact."""
+    """Every event's bin and mark, and the ends (realisations, 2) of the windows, on one axis of bins.
+
+    The realisations lie over `memory` bins apart, so that they do not interact.
+    """
     bins = []
     windows = []
     offset = 0
@@ -163,31 +149,13 @@ def on_one_axis(
             raise ValueError(
                 "max_lag or bin_width is too short beside the span of the times; check its unit."
             )
-        # The nudge keeps a time that lies on a bin's edge in the same bin whatever its rounding.
-        own = np.floor((events.times - origin) / width + 1e-4).astype(np.int64)
+        own = np.floor((events.times - origin) / width + ON_EDGE).astype(np.int64)
         if rounded:
             own = (np.diff(events.times, prepend=origin) / width).round().cumsum().astype(np.int64)
-        low, high = (math.ceil((bound - origin) / width - 1e-4) for bound in (events.start, events.end))
+        low, high = (math.ceil((bound - origin) / width - ON_EDGE) for bound in (events.start, events.end))
         low, high = min(low, own[events.counted].min(initial=low)), max(high, own.max(initial=low) + 1)
         offset -= min(low, 0)
         bins.append(own + offset)
-        windows += [low + offset, high + offset]
+        windows.append([low + offset, high + offset])
         offset += high + memory + 1
     return np.concatenate(bins), np.concatenate([events.marks for events in realisations]), np.array(windows)
-
-
-def _runs(
-    bins: np.ndarray, marks: np.ndarray, n_marks: int, entries: np.ndarray, windows: np.ndarray
-) -> tuple[np.ndarray, np.ndarray]:
-    """The bins at which any count changes, and a 64-bit linear hash of the counts from each on."""
-    codes = np.random.default_rng(0).integers(2**64, size=(len(entries) - 1, n_marks), dtype=np.uint64)
-    zero = np.zeros((1, n_marks), np.uint64)
-    changes = np.append(
-        np.diff(codes, axis=0, prepend=zero, append=zero)[:, marks], 0 * windows.view(np.uint64)
-    )
-    places = np.append(bins + entries[:, None], windows)
-    order = places.argsort(kind="stable")
-    places = places[order]
-    keys = changes[order].cumsum()
-    last = np.append(places[1:] != places[:-1], True)
-    return places[last], keys[last]

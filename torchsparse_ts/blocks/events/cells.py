@@ -21,7 +21,7 @@ class Spans(NamedTuple):
 
 
 def shared_cells(windows: list[Events], varying: BaselineTerms) -> Spans:
-    """Realisations that overlap share their cells."""
+    """The cells of a baseline that all realisations share."""
     starts, ends = (np.sort([getattr(part, name) for part in windows]) for name in ("start", "end"))
     breaks = np.unique(np.concatenate([varying.breaks(part.start, part.end) for part in windows]))
     middles = (breaks[:-1] + breaks[1:]) / 2
@@ -31,7 +31,10 @@ def shared_cells(windows: list[Events], varying: BaselineTerms) -> Spans:
 
 
 def cells_of_each(windows: list[Events], varying: BaselineTerms) -> Spans:
-    """The columns begin with an indicator of each realisation but the first, centred over the time."""
+    """The cells of a baseline with a level for each realisation.
+
+    The columns begin with an indicator of each realisation but the first, centred over the time.
+    """
     parts = [shared_cells([window], varying) for window in windows]
     sizes = [len(part.time) for part in parts]
     firsts = np.cumsum([0, *sizes])

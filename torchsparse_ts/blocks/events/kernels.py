@@ -8,7 +8,6 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from torchsparse_ts.blocks.block import Finding
 from torchsparse_ts.blocks.events.baseline import BaselineTerms
 from torchsparse_ts.blocks.events.bins import (
     FINE_BINS,
@@ -19,6 +18,7 @@ from torchsparse_ts.blocks.events.bins import (
     resolution,
 )
 from torchsparse_ts.blocks.events.cells import cells_of_each, shared_cells
+from torchsparse_ts.blocks.findings import Finding
 from torchsparse_ts.core.design import Design
 from torchsparse_ts.core.terms import Group, Terms
 from torchsparse_ts.estimation.designs import design_of
@@ -28,7 +28,9 @@ from torchsparse_ts.estimation.options import Options
 from torchsparse_ts.linalg.rows import Rows
 
 MIN_EVENTS = 5
+ROUNDING = 1e-6  # of a bin, by which a lag may fall short of its edge
 MAX_TERMS = 100_000
+DELAY_STEPS = 16  # into which the blocks that hold delays are divided, between them
 MAX_RECORDS = 100  # in max_lag; the bins, which are a share of it, must still resolve the record
 # Where a signed rate is cut off at zero is seen at this many times for each of a mark's events, or at least
 # so many. Multiples of the golden ratio spread them evenly, yet in step with no rhythm.
@@ -37,9 +39,9 @@ SAMPLES_PER_EVENT, LEAST_SAMPLES, GOLDEN = 5, 20_000, (5**0.5 - 1) / 2
 
 @dataclass(frozen=True, eq=False)
 class LagBlocks:
-    """Bins of one `width`, and the blocks' `edges` in whole bins.
+    """The blocks of lags on which kernels are constant: their `edges`, in whole bins of one `width`.
 
-    `rounded` says that the times lie on the bins, and `literal` that the user chose them.
+    `rounded` says that the times lie on the bins, and `literal` that the user chose the bins.
     """
 
     marks: list[str]
@@ -57,6 +59,7 @@ class LagBlocks:
         edges: list[float] | None,
         bin_width: float | None,
     ) -> "LagBlocks":
+        """The blocks on the user's `edges` or `bin_width`, or else halving from `max_lag`."""
         if (count := sum(part.counted.sum() for part in events)) < MIN_EVENTS:
             raise ValueError(f"Too few events: {count} lie in the window, and {MIN_EVENTS} are needed.")
         longest = max(part.end - part.times.min(initial=part.start) for part in events)
@@ -66,7 +69,7 @@ class LagBlocks:
             )
         unit = None if bin_width else resolution(events, max_lag)
         width = bin_width or unit or max_lag / FINE_BINS
-        n_bins = int(max_lag / width + 1e-6)
+        n_bins = int(max_lag / width + ROUNDING)
         if not n_bins:
             cause = "bin_width" if bin_width else "the resolution of the times"
             raise ValueError(f"max_lag, {max_lag:g}, is shorter than {cause}, {width:g}.")
@@ -81,7 +84,7 @@ class LagBlocks:
         else:
             lags = width * np.arange(n_bins + 1)
         return cls(
-            marks, width, np.unique((lags / width + 1e-6).astype(np.int64)), bool(unit), bool(bin_width)
+            marks, width, np.unique((lags / width + ROUNDING).astype(np.int64)), bool(unit), bool(bin_width)
         )
 
     @property
@@ -90,11 +93,17 @@ class LagBlocks:
 
     @property
     def unit(self) -> float:
-        """To which the times are rounded; 0 if they are not."""
+        """The unit to which the times are rounded, or 0 if they are not."""
         return self.width * self.rounded
 
+    def divided(self, chosen: np.ndarray) -> "LagBlocks":
+        """The same blocks, with those at the positions `chosen` divided evenly."""
+        n_parts = max(2, DELAY_STEPS // len(chosen))
+        finer = np.linspace(self.edges[chosen], self.edges[chosen + 1], n_parts + 1, dtype=np.int64)
+        return replace(self, edges=np.union1d(self.edges, finer))
+
     def terms(self, positive: bool) -> Terms:
-        """They run over blocks, then sources."""
+        """A term for each block and source, with the sources of one block side by side."""
         prefixes = [""] if len(self.marks) == 1 else [f"{mark} " for mark in self.marks]
         names = [
             f"{mark}lag {low:.4g} to {high:.4g}" for low, high in pairwise(self.lags) for mark in prefixes
@@ -107,7 +116,7 @@ class LagBlocks:
         bins, _, windows = on_one_axis(events, self.width, 0, self.rounded)
         firsts = np.cumsum([0, *(len(part.times) for part in events)])
         moved = []
-        for part, first, (low, high) in zip(events, firsts, windows.reshape(-1, 2), strict=False):
+        for part, first, (low, high) in zip(events, firsts, windows, strict=False):
             start = part.times[0] + (low - bins[first] - 0.5) * self.width if len(part.times) else part.start
             moved.append(part._replace(start=start, end=start + (high - low) * self.width))
         return moved
@@ -115,10 +124,9 @@ class LagBlocks:
     def rows(
         self, events: list[Events], varying: BaselineTerms, keep: Any, signed: bool, common: bool
     ) -> tuple[Record, Cells, Terms]:
-        """For the exact likelihood. With `common`, all other marks together are one more source."""
+        """The data and terms of the exact likelihood. With `common`, all other marks are one more source."""
         edges = np.append(self.edges, 2 * self.edges[-1])
         bins, marks, ends = on_one_axis(events, self.width, int(edges[-1]), self.rounded)
-        ends = ends.reshape(-1, 2)
         windows = self.windows(events)
         opened = [low + self._open_bins(part, varying) for part, (low, _) in zip(windows, ends, strict=True)]
         record = Record(
@@ -167,18 +175,19 @@ class LagBlocks:
         return ((spans - events.start) / self.width).round().astype(np.int64)
 
     def design(self, events: list[Events], options: Options) -> Design:
-        """For the paper's regression. Every mark is a target."""
+        """The design of the paper's regression on counts in bins, in which every mark is a target."""
         merge = options.lam_rule != "cv"  # Folds need their rows in time order.
-        bins = collapse(events, len(self.marks), self.width, self.edges, self.rounded, merge)
+        counts, frequency = collapse(events, len(self.marks), self.width, self.edges, self.rounded, merge)
         terms = self.terms(positive=True)
         if options.revise and not self.literal:
             # A burst can hide a mark's own kernel from a penalised fit, so that kernel enters unpenalised.
             terms = replace(terms, kept=terms.own, tentative=terms.own)
-        counts = torch.from_numpy(bins.counts)
-        features = Rows((counts[1:].flatten(0, 1).T,), Tensor.double)
-        rates = counts[0].squeeze(0).double() / self.width
-        frequency = torch.from_numpy(bins.frequency)
-        return design_of(features, rates, terms, options, positive_intercept=True, frequency=frequency)
+        by_column = torch.from_numpy(counts).permute(1, 2, 0).contiguous()
+        features = Rows((by_column[1:].flatten(0, 1).T,), Tensor.double)
+        rates = by_column[0].squeeze(0).double() / self.width
+        return design_of(
+            features, rates, terms, options, positive_intercept=True, frequency=torch.from_numpy(frequency)
+        )
 
 
 def described_common_input(ratio: float) -> Finding:
@@ -187,7 +196,7 @@ def described_common_input(ratio: float) -> Finding:
 
 
 def _sampled_bins(record: Record) -> np.ndarray:
-    """Spread evenly over the open time."""
+    """Bins that are spread evenly over the open time."""
     lengths = np.diff(record.windows)[:, 0].cumsum()
     count = max(LEAST_SAMPLES, SAMPLES_PER_EVENT * len(record.bins) // record.n_marks)
     passed = np.sort(np.arange(count) * GOLDEN % 1 * lengths[-1]).astype(np.int64)

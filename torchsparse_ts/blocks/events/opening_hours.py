@@ -7,8 +7,8 @@ from typing import NamedTuple
 import numpy as np
 from numpy import ndarray
 
-from torchsparse_ts.blocks.block import Finding, TimeScale
 from torchsparse_ts.blocks.closed_slots import described_closure
+from torchsparse_ts.blocks.findings import Finding, TimeScale
 from torchsparse_ts.blocks.outage import described_silence
 from torchsparse_ts.estimation.events.record import clock_within
 from torchsparse_ts.linalg.checks import require_memory
@@ -16,7 +16,7 @@ from torchsparse_ts.linalg.devices import CPU
 
 
 class Closure(NamedTuple):
-    """From `start` for `length`, and again in every `period`, on the wall clock."""
+    """A span that is closed from `start` for `length`, and again in every `period`, on the wall clock."""
 
     period: float
     start: float
@@ -25,7 +25,11 @@ class Closure(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class OpeningHours:
-    """`holidays` (count, 2) are the ends of single closures, in order, and not on the wall clock."""
+    """When events can happen: outside the recurring `closures`, and outside the `holidays`.
+
+    `wall` turns times into those of the wall clock, which shifts with summer time. `holidays` (count, 2) are
+    the ends of single closures, in order, and not on the wall clock.
+    """
 
     wall: Callable[[ndarray], ndarray]
     closures: tuple[Closure, ...] = ()
@@ -41,8 +45,8 @@ class OpeningHours:
             found &= (shown - start) % period >= length
         return found
 
-    def unwound(self, shown: ndarray) -> ndarray:
-        """The times at which the wall clock shows these."""
+    def from_wall_clock(self, shown: ndarray) -> ndarray:
+        """The times at which the wall clock reads `shown`: the inverse of `wall`."""
         near = 2 * shown - self.wall(shown)
         return shown + near - self.wall(near)
 
@@ -53,7 +57,7 @@ class OpeningHours:
             first, last = (found[0] - start) // period
             require_memory(int(8 * (last - first)), f"Opening hours over {last - first:,.0f} periods", CPU)
             shown = (start + period * np.arange(first - 1, last + 2)[:, None] + [0, length]).ravel()
-            found.append(self.unwound(shown))
+            found.append(self.from_wall_clock(shown))
         return np.unique(np.concatenate(found).clip(low, high))
 
     def open_spans(self, low: float, high: float) -> ndarray:
@@ -65,10 +69,10 @@ class OpeningHours:
         return float(np.diff(self.open_spans(low, high)).sum())
 
     def described(self, origin: float, unit: float, scale: TimeScale) -> list[Finding]:
-        """The `scale` labels times. One that is rounded to a `unit` is taken to have been rounded down."""
+        """A finding for each closure and holiday. Times rounded to a `unit` count as rounded down."""
         findings = []
         for period, start, length in self.closures:
-            first = self.unwound(np.array([origin + (start - origin) % period]))[0]
+            first = self.from_wall_clock(np.array([origin + (start - origin) % period]))[0]
             findings.append(described_closure(period, length, scale.label(first + unit / 2), scale))
         usual = replace(self, holidays=self.holidays[:0])
         for low, high in self.holidays:
@@ -81,5 +85,5 @@ class OpeningHours:
         return findings
 
     def clock(self, low: float, high: float) -> Callable[[ndarray], ndarray]:
-        """The open time from `low` on. It stands still before that, and after `high`."""
+        """The function that gives the open time since `low`. It is constant before that and after `high`."""
         return clock_within(np.vstack([[low, low], self.open_spans(low, high)]))

@@ -1,8 +1,8 @@
 """The fit of all targets of a point process, with its intervals and tests."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from functools import cache, cached_property, partial
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -23,7 +23,7 @@ from torchsparse_ts.linalg.devices import CPU
 
 MAX_SIZE_EFFECT = 3.0  # for each standard deviation of the sizes
 UNLINKED = (0.1, 0.4)  # quantiles of all pairs, between which none is taken to be linked
-SIZE_STEP, SIZE_ROUNDS = 0.02, 2
+SIZE_STEP = 0.02  # of the finite difference that gives its error
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,9 +37,10 @@ class Joint:
 
 @dataclass(frozen=True, eq=False)
 class EventModel:
-    """`terms` are a record's without its last block, and with any common source's after the baseline's.
+    """The data and terms of all targets' likelihoods.
 
-    The last one is the baseline's mean over the windows.
+    `terms` are a record's without its last block, and with any common source's after the baseline's. The last
+    one is the baseline's mean over the windows.
     """
 
     record: Record
@@ -79,13 +80,13 @@ class EventModel:
         return replace(self, record=replace(self.record, weights=weights / weights.mean()))
 
     def joint(self, point: Evaluation, bounded: bool = False) -> Joint:
-        """With the baseline's mean in place of its constant, by the delta method."""
-        coef, covariance = point.unbounded()
+        """The estimates at a `point`, with the baseline's mean in place of its constant (delta method)."""
+        coef, covariance = (point.coef, point.covariance(point.newton[1])) if bounded else point.unbounded()
         terms = point.terms
         change = np.eye(len(coef))
         change[-1, len(point.heights) :] = (terms.time * point.baseline[1]) @ terms.columns / terms.time.sum()
         at_point = np.append(point.coef[:-1], terms.time @ point.baseline[0] / terms.time.sum())
-        estimate = at_point if bounded else at_point + change @ (coef - point.coef)
+        estimate = at_point + change @ (coef - point.coef)
         index = self.widened(np.arange(len(self.terms)))[terms.index]
         order = index.argsort()
         return Joint(index[order], estimate[order], change[order] @ covariance @ change[order].T)
@@ -110,6 +111,7 @@ class TargetFit:
 
     @classmethod
     def of(cls, problem: EventModel, selector: Selector, found: Selected) -> "TargetFit":
+        """The fit of a selection, with the estimates of its support and of its whole kernels."""
         point = found.point
         count = len(found.point.heights)
         record = problem.record
@@ -139,7 +141,7 @@ class TargetFit:
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class EventFit(Fit):
-    """A batch of targets, with no batch dimension for one. `size_effect` is an estimate and its error."""
+    """The fits of all targets. `size_effect` is an estimate and its error."""
 
     advice = "Look for times that are heaped or recorded twice, or name fewer terms in deterministic."
 
@@ -149,10 +151,10 @@ class EventFit(Fit):
 
     @classmethod
     def of(cls, problem: EventModel, sizes: ndarray) -> "EventFit":
+        """Select and fit every target. If `sizes` vary, do so again with their estimated effect."""
         targets = _selected(problem)
         effect = np.nan, np.nan
-        # The kernels that are found depend on the weights, and the best weights on the kernels.
-        for _ in range(SIZE_ROUNDS if np.ptp(sizes) else 0):
+        if np.ptp(sizes):
             effect = _size_effect(problem, targets, sizes)
             problem = problem.weighted(sizes, np.nan_to_num(effect[0]))
             targets = _selected(problem)
@@ -162,6 +164,7 @@ class EventFit(Fit):
     def joining(
         cls, problem: EventModel, targets: list[TargetFit], size_effect: tuple[float, float]
     ) -> "EventFit":
+        """The `targets`' fits as one batch, which has no batch dimension if there is one mark."""
         theta, stderr, active, first, bound = np.zeros((5, len(targets), len(problem.terms)))
         for mark, each in enumerate(targets):
             theta[mark, each.support.index] = each.support.estimate
@@ -201,26 +204,25 @@ class EventFit(Fit):
         return "the inverse information, times any excess dispersion"
 
     def refitted(self, index: Tensor) -> Estimates:
+        """The estimates of the terms at `index`, each with all the blocks of its kernel set free."""
         asked = index.expand(len(self.targets), -1).numpy()
         estimate, stderr = np.zeros((2, *asked.shape))
-        for mark, point in enumerate(self._points()):
-            # A kernel's blocks are refitted together.
-            source_of = np.where(asked[mark] < self.terms.n_main, asked[mark] % len(self.targets), -1)
-            for source in np.unique(source_of):
-                own = source_of == source
-                joint = self._joint(mark, asked[mark, own], point)
-                at = joint.index.searchsorted(asked[mark, own])
+        for mark, terms in enumerate(asked):
+            source_of = np.where(terms < self.terms.n_main, terms % len(self.targets), -1)
+            masks = source_of == np.unique(source_of)[:, None]
+            for own, joint in zip(masks, self._joints(mark, [terms[own] for own in masks]), strict=True):
+                at = joint.index.searchsorted(terms[own])
                 estimate[mark, own] = joint.estimate[at]
                 stderr[mark, own] = np.sqrt(joint.covariance.diagonal()[at])
         return Estimates(_stacked(estimate), _stacked(stderr))
 
     def contrasts(self, weights: Any, method: str = "double") -> tuple[Tensor, Tensor]:
-        """`weights` are (q, p), or (targets, q, p)."""
+        """The estimates of `weights` (q, p) or (targets, q, p) times θ, and their covariance."""
         rows = np.broadcast_to(weights, (len(self.targets), *np.shape(weights)[-2:]))
         parts = []
-        for mark, point in enumerate(self._points()):
+        for mark, each in enumerate(self.targets):
             involved = np.flatnonzero(rows[mark].any(0))
-            joint = self.targets[mark].support if is_papers(method) else self._joint(mark, involved, point)
+            joint = each.support if is_papers(method) else next(self._joints(mark, [involved]))
             own = rows[mark][:, joint.index]
             parts.append((own @ joint.estimate, own @ joint.covariance @ own.T))
         estimate, covariance = map(_stacked, zip(*parts, strict=True))
@@ -249,26 +251,28 @@ class EventFit(Fit):
         kernels = np.stack([each.latent[: self.problem.n_kernel] for each in self.targets], 1)
         return kernels.reshape(record.n_blocks, record.n_sources, -1)[:, record.n_marks :].sum(1)
 
-    def _points(self) -> Iterator[Callable[[], Evaluation]]:
-        """For each target, a way to its fit. Its rows are built again only if that is taken."""
-        for mark, each in enumerate(self.targets):
-            yield cache(partial(self._point, mark, each))
-
-    def _point(self, mark: int, each: TargetFit) -> Evaluation:
-        selector = next(self.problem.selectors([mark]))
-        return selector.target.at(selector.used(each.sources), each.latent)
-
-    def _joint(self, mark: int, involved: ndarray, point: Callable[[], Evaluation]) -> Joint:
-        if np.isin(involved, self.targets[mark].whole.index).all():
-            return self.targets[mark].whole
-        more = np.isin(np.arange(len(self.terms)), involved)
-        n_main = self.terms.n_main
-        more[:n_main] = np.isin(self.terms.source[:n_main], self.terms.source[involved])
-        return self.problem.joint(point().freed(self.problem.widened(more)))
+    def _joints(self, mark: int, groups: list[ndarray]) -> Iterator[Joint]:
+        """For each group of terms, a target's estimates with those terms and their whole kernels set free."""
+        each = self.targets[mark]
+        point = None
+        for group in groups:
+            if np.isin(group, each.whole.index).all():
+                yield each.whole
+                continue
+            if point is None:
+                selector = next(self.problem.selectors([mark]))
+                point = selector.target.at(selector.used(each.sources), each.latent)
+            more = np.isin(np.arange(len(self.terms)), group)
+            n_main = self.terms.n_main
+            more[:n_main] = np.isin(self.terms.source[:n_main], self.terms.source[group])
+            yield self.problem.joint(point.freed(self.problem.widened(more)))
 
 
 def _against_the_weakest(p_value: ndarray) -> ndarray:
-    """Efron's (2004) empirical null. Input that reaches marks unequally spreads the z of unlinked pairs."""
+    """The p-values under Efron's (2004) empirical null, whose spread is that of the weakest pairs.
+
+    Input that reaches the marks unequally spreads the z of unlinked pairs.
+    """
     z = -special.ndtri(p_value.clip(np.finfo(float).tiny, 1 - 1e-12))
     low, high = np.quantile(z[~np.eye(len(z), dtype=bool)], UNLINKED)
     spread = max(1.0, (high - low) / np.ptp(special.ndtri(UNLINKED)))
@@ -280,6 +284,7 @@ def _stacked(parts: Any) -> Tensor:
 
 
 def _selected(problem: EventModel) -> list[TargetFit]:
+    """The fit of each target. Marks with no kernel of their own are tried again if others have one."""
     targets = [TargetFit.of(problem, selector, selector.selected()) for selector in problem.selectors()]
     own = np.array([each.sources[mark] for mark, each in enumerate(targets)])
     for selector in problem.selectors(np.flatnonzero(~own & own.any()).tolist()):
@@ -290,7 +295,7 @@ def _selected(problem: EventModel) -> list[TargetFit]:
 
 
 def _size_effect(problem: EventModel, targets: list[TargetFit], sizes: ndarray) -> tuple[float, float]:
-    """By the profile likelihood, and its error by that one's curvature. NaN if no event triggers any."""
+    """The effect of sizes by the profile likelihood, and its error. NaN if no event triggers any."""
     if not any(each.latent[: problem.n_kernel].any() for each in targets):
         return np.nan, np.nan
 

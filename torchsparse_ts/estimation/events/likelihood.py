@@ -22,7 +22,7 @@ DEEPEST = 2.0
 
 
 class Cells(NamedTuple):
-    """Spans of `time` (G,) in which the baseline's `columns` (G, r) are constant. The last column is ones.
+    """The spans of `time` (G,) in which the baseline's `columns` (G, r) are constant. The last is ones.
 
     Each event of the record lies in the cell `of_event`. A signed rate is cut off at zero, and the part that
     is cut off is measured at some `sampled` bins, which lie in the cells `of_sample`.
@@ -38,6 +38,12 @@ class Cells(NamedTuple):
     least_events: float
 
 
+def diagonal_scales(matrix: ndarray) -> ndarray:
+    """The divisors that give a matrix a unit diagonal."""
+    scale = np.sqrt(matrix.diagonal())
+    return scale * scale[:, None]
+
+
 def bent(linear: ndarray, knee: ndarray | float) -> tuple[ndarray, ndarray]:
     """The baseline, which is `linear` above the knee and exponential below; and its slope."""
     depth = linear / knee - 1
@@ -47,9 +53,11 @@ def bent(linear: ndarray, knee: ndarray | float) -> tuple[ndarray, ndarray]:
 
 @dataclass(frozen=True, eq=False)
 class Target:
-    """`sums` (n, q) at its events, and at the sampled bins if its kernels are signed.
+    """The data of one mark's likelihood.
 
-    Its terms are the q sums, by block and then source, and then the r columns of the baseline.
+    `sums` (n, q) counts the earlier events in each block of lags at its own events, and `sampled` at the
+    sampled bins if its kernels are signed. `exposure` is their integral over time. Its terms are the q sums,
+    by block and then source, and then the r columns of the baseline.
     """
 
     record: Record
@@ -62,7 +70,7 @@ class Target:
 
     @classmethod
     def each(cls, record: Record, cells: Cells, marks: list[int], signed: bool) -> Iterator["Target"]:
-        """As many share a pass over the record as take little memory."""
+        """The target of each of the `marks`. As many as memory allows share one pass over the record."""
         size = record.exposure.size
         sampled = record.sums(cells.sampled) if signed and marks else None
         at_once = max(1, PASS_ELEMENTS * record.n_marks // (size * len(record.bins)))
@@ -108,7 +116,7 @@ class Target:
 
 
 def _flat(sums: ndarray, mark: int, common: bool) -> ndarray:
-    """(..., blocks + 1, sources) as terms. A `common` source is filled in with all marks but the target."""
+    """The `sums` (..., blocks + 1, sources) as terms. A `common` source is all marks but the target."""
     if common:
         others = (np.arange(sums.shape[-1]) != mark).astype(sums.dtype)
         sums[..., -1] = (sums.reshape(-1, len(others)) @ others).reshape(sums.shape[:-1])
@@ -119,6 +127,7 @@ class UsedTerms:
     """The columns of the terms at `index`, which end with the constant."""
 
     def __init__(self, target: Target, index: ndarray) -> None:
+        """Pick the columns, and set the baseline's prior and the terms' lower bounds."""
         self.target = target
         self.index = index
         count = target.sums.shape[1]
@@ -149,6 +158,8 @@ class UsedTerms:
 
 @dataclass(frozen=True, eq=False)
 class Evaluation:
+    """The log-likelihood and its derivatives at the coefficients `coef` of some `terms`."""
+
     terms: UsedTerms
     coef: ndarray
     converged: bool = True
@@ -182,6 +193,7 @@ class Evaluation:
 
     @cached_property
     def value(self) -> float:
+        """The log-likelihood, with the baseline's prior. It is −∞ if an event's rate is not positive."""
         if not (self.rates > 0).all():
             return -np.inf
         integral = self.terms.exposure @ self.heights + self.terms.time @ self.baseline[0]
@@ -190,7 +202,7 @@ class Evaluation:
         return float(np.log(self.rates).sum() + prior - integral - self.cut_off[1].sum())
 
     def slopes(self, rows: slice = slice(None)) -> ndarray:
-        """∂ log λ at the events, (k, n)."""
+        """The derivatives (k, n) of log λ at the events."""
         terms = self.terms
         count = len(self.heights)
         unit = 1 / self.rates[rows]
@@ -202,7 +214,7 @@ class Evaluation:
 
     @cached_property
     def expected(self) -> ndarray:
-        """∂∫λ for all q sums, and then for the baseline's own terms."""
+        """The derivatives of ∫λ in all q sums, and then in the baseline's own terms."""
         terms = self.terms
         below, _ = self.cut_off
         sums = terms.target.exposure
@@ -235,6 +247,7 @@ class Evaluation:
         return score, information + np.diag((information.diagonal() == 0) / terms.target.rate**2)
 
     def step(self) -> ndarray:
+        """Newton's step within the lower bounds, which is a problem of non-negative least squares."""
         score, information = self.newton
         scale = np.sqrt(information.diagonal())
         root = np.linalg.cholesky(information / scale / scale[:, None] + RIDGE * np.eye(len(scale))).T
@@ -249,20 +262,39 @@ class Evaluation:
         excess = counts @ counts - self.rates.sum() * self.terms.target.record.width
         return max(1.0, float(excess) / max(len(self.rates), 1))
 
-    @cached_property
-    def inverse(self) -> ndarray:
-        scale = np.sqrt(self.newton[1].diagonal())
-        scales = scale * scale[:, None]
-        return np.linalg.inv(self.newton[1] / scales + RIDGE * np.eye(len(scale))) / scales
-
     def freed(self, used: ndarray) -> "Evaluation":
         """The same θ, with more terms `used`."""
         return self.terms.target.at(used | np.isin(np.arange(len(used)), self.terms.index), self.theta)
 
     def unbounded(self) -> tuple[ndarray, ndarray]:
-        """One Newton step with no bounds, which is normal at a bound too, and its covariance."""
+        """The estimates after one Newton step with no bounds, and their covariance.
+
+        Unlike the bounded ones, they are normal even if a height is truly zero.
+        """
         score, information = self.newton
-        scale = np.sqrt(information.diagonal())
+        information = information + np.diag(self._missing_information())
+        scales = diagonal_scales(information)
         # With fewer events than terms the likelihood is flat in some directions, and a step there has no end.
-        curved = np.linalg.pinv(information / scale / scale[:, None], FLAT, hermitian=True)
-        return self.coef + curved @ (score / scale) / scale, self.dispersion * self.inverse
+        curved = np.linalg.pinv(information / scales, FLAT, hermitian=True) / scales
+        return self.coef + curved @ score, self.covariance(information)
+
+    def covariance(self, information: ndarray) -> ndarray:
+        """The inverse of an `information`, times any excess dispersion."""
+        scales = diagonal_scales(information)
+        return self.dispersion * np.linalg.inv(information / scales + RIDGE * np.eye(len(scales))) / scales
+
+    def _missing_information(self) -> ndarray:
+        """For each height at zero, the information of the events that its block lacks, as in Fisher scoring.
+
+        The observed information of a nearly empty block is too small, and its step would take the rate far
+        below zero. A missing event counts like those in the block, or like one that came at a random time.
+        """
+        score, information = self.newton
+        count = len(self.heights)
+        rate = self.terms.target.rate
+        waits = 1 / np.append(self.rates, rate)
+        at_random = np.average(waits, weights=waits)
+        observed = score[:count] + self.expected[self.terms.index[:count]]
+        each_event = (rate * information.diagonal()[:count] + at_random) / (rate * observed + 1)
+        shortfall = (-score[:count]).clip(0) * (self.heights == 0)
+        return np.pad(each_event * shortfall, (0, len(score) - count))

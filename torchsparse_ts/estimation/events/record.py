@@ -17,14 +17,14 @@ ROUNDING = 1e-9  # what a running sum of weights with a mean of 1 may be left wi
 
 
 def clock_within(spans: ndarray) -> Callable[[ndarray], ndarray]:
-    """From times to how much of the ordered `spans` (count, 2) lies before each."""
+    """The function that gives how much of the ordered `spans` (count, 2) lies before each time."""
     passed = np.append(0, np.diff(spans).cumsum()).repeat(2)[1:-1]
     return lambda times: np.interp(times, spans.ravel(), passed)
 
 
 @dataclass(frozen=True, eq=False)
 class Record:
-    """Sorted `bins` of one `width`, observed in `windows` (count, 2). Events outside those are history.
+    """All events, as sorted `bins` of one `width`. Those outside the `windows` (count, 2) are history.
 
     Block b holds the lags above `edges[b]`, up to `edges[b + 1]`, in bins. The last block lies beyond the
     model's longest lag, and only serves to check that. An event triggers in proportion to its weight.
@@ -63,7 +63,7 @@ class Record:
         )
 
     def sums(self, at: ndarray) -> ndarray:
-        """(bins, blocks + 1, sources) at these bins, in single precision, which holds counts exactly."""
+        """The weighted counts (bins, blocks + 1, sources) of earlier events, in single precision."""
         shape = len(at), len(self.edges) - 1, self.n_sources
         require_memory(2 * math.prod(shape), f"{len(at):,} events with {shape[1] * shape[2]:,} terms", CPU)
         rows = np.empty(shape, np.float32)
@@ -95,7 +95,7 @@ def _fill(
     running: ndarray,
     rows: ndarray,
 ) -> None:
-    """Each event crosses each edge once, so the work is linear in the events however many are in reach."""
+    """Fill the `rows` from running sums. Each event crosses each edge once, so the work is linear."""
     for row in order:
         for edge in range(len(edges)):
             event = passed[edge]

@@ -7,15 +7,14 @@ import numpy as np
 from numpy import ndarray
 from scipy import special
 
-from torchsparse_ts.estimation.events.likelihood import CHUNK_ROWS, Evaluation
-from torchsparse_ts.linalg.compiler import entry_point, ready
+from torchsparse_ts.estimation.events.likelihood import RIDGE, Evaluation, diagonal_scales
+from torchsparse_ts.linalg.rows import CACHED_ELEMENTS
 
-SIGNATURE = "(f4[:, :, ::1], f8[::1], f8[:, :, ::1])"
 SPANNED = 1e-4  # of a column, below which single precision leaves only rounding
 
 
 def shapes_of(edges: ndarray) -> ndarray:
-    """(blocks, shapes): a decay for each block's lag, and each block alone, for a delay."""
+    """Likely shapes (blocks, shapes) of a kernel: a decay at each lag, and each block alone, for a delay."""
     middles = (edges[:-1] + edges[1:]) / 2
     decays = np.exp(-(middles[:, None] - middles[0]) / edges[1:])
     return np.hstack([decays * (decays > 0.01), np.eye(len(middles))])
@@ -23,7 +22,7 @@ def shapes_of(edges: ndarray) -> ndarray:
 
 @dataclass(frozen=True, eq=False)
 class Scores:
-    """For each source and each of `shapes` (blocks + 1, m): what adding it to the fit at `point` would do."""
+    """The score tests of adding each source, in each of the `shapes` (blocks + 1, m), to the fit `point`."""
 
     point: Evaluation
     shapes: ndarray
@@ -31,29 +30,38 @@ class Scores:
 
     @cached_property
     def _sums(self) -> tuple[ndarray, ndarray, ndarray]:
-        """Σx/λ (blocks, sources), Σxxᵀ/λ² for each source, and the same with the fit's terms."""
-        target = self.point.terms.target
+        """Sums over the events of x/λ, xxᵀ/λ² and ∂log λ xᵀ/λ, for the counts x in each source's blocks.
+
+        They are (sources, blocks), (sources, blocks, blocks) and (sources, terms, blocks).
+        """
         point = self.point
-        sums = target.sums.reshape(-1, *target.record.exposure.shape)[..., self.sources]
-        _, blocks, count = sums.shape
-        unit = target.rate / point.rates
-        grams = np.zeros((blocks, blocks, count))
-        crossed = np.zeros((len(point.coef) + 1, blocks * count))
-        for start in range(0, len(unit), CHUNK_ROWS):
-            rows = slice(start, start + CHUNK_ROWS)
-            part = np.ascontiguousarray(sums[rows])
-            ready(_add_grams, SIGNATURE)(part, unit[rows] ** 2, grams)
-            others = np.vstack([point.slopes(rows), np.ones(len(part))]) * unit[rows]
-            others[:-1] *= target.rate
-            crossed += others.astype(np.float32) @ part.reshape(len(part), -1)
-        grams = (grams + grams.transpose(1, 0, 2) * (1 - np.eye(blocks))[..., None]).T / target.rate**2
-        crossed = crossed.reshape(-1, blocks, count) / target.rate**2
-        return crossed[-1] * target.rate, grams, crossed[:-1]
+        rate = point.terms.target.rate
+        counts = self.counts[..., self.sources]
+        _, n_blocks, n_sources = counts.shape
+        observed, grams, crossed = (
+            np.zeros((n_sources, size, n_blocks)) for size in (1, n_blocks, len(point.coef))
+        )
+        length = CACHED_ELEMENTS // (n_blocks * n_sources) + 1
+        for start in range(0, len(counts), length):
+            rows = slice(start, start + length)
+            # In units of the mean rate, the products stay within the range of single precision.
+            unit = (rate / point.rates[rows]).astype(np.float32)
+            scaled = np.multiply(counts[rows].T, unit, order="C")
+            observed[:, 0] += scaled.sum(-1)
+            grams += scaled @ scaled.mT
+            crossed += (rate * point.slopes(rows)).astype(np.float32) @ scaled.mT
+        return observed[:, 0] / rate, grams / rate**2, crossed / rate**2
+
+    @property
+    def counts(self) -> ndarray:
+        """The earlier events (events, blocks + 1, sources) in each block, at each event of the target."""
+        target = self.point.terms.target
+        return target.sums.reshape(-1, *target.record.exposure.shape)
 
     @cached_property
     def overlap(self) -> ndarray:
-        """(sources, terms, m), for the terms that are not at a bound."""
-        return self._sums[2][self.free].transpose(2, 0, 1) @ self.shapes
+        """The information (sources, terms, m) that each score shares with the terms that are free."""
+        return self._sums[2][:, self.free] @ self.shapes
 
     @cached_property
     def free(self) -> ndarray:
@@ -62,8 +70,8 @@ class Scores:
     @cached_property
     def inverse(self) -> ndarray:
         information = self.point.newton[1][np.ix_(self.free, self.free)]
-        scales = np.sqrt(information.diagonal() * information.diagonal()[:, None])
-        return np.linalg.pinv(information / scales, 1e-10, hermitian=True) / scales
+        scales = diagonal_scales(information)
+        return np.linalg.pinv(information / scales, RIDGE, hermitian=True) / scales
 
     @cached_property
     def standardised(self) -> tuple[ndarray, ndarray]:
@@ -74,9 +82,9 @@ class Scores:
         likelihood ratio.
         """
         observed, grams, _ = self._sums
-        expected = self.point.expected[: self.point.terms.target.sums.shape[1]].reshape(len(observed), -1)
+        expected = self.point.expected[: self.point.terms.target.sums.shape[1]].reshape(len(self.shapes), -1)
         expected = expected[:, self.sources].T @ self.shapes
-        observed = observed.T @ self.shapes
+        observed = observed @ self.shapes
         one = 1 / self.point.terms.target.rate
         whole = (grams @ self.shapes * self.shapes).sum(1)
         left = whole - (self.inverse @ self.overlap * self.overlap).sum(1)
@@ -93,33 +101,14 @@ class Scores:
         return z[np.arange(len(z)), shape], shape
 
     def p_value(self, z: ndarray, signed: bool) -> ndarray:
-        """Šidák's bound over the shapes."""
+        """The p-value of the best shape's `z`, by Šidák's bound over the shapes."""
         return -np.expm1(self.shapes.shape[1] * (1 + signed) * special.log_ndtr(np.abs(z) if signed else z))
 
     def correlations(self, sources: ndarray, shape: ndarray) -> ndarray:
-        """Of the scores of these sources, each with its shape, given the fit's terms."""
-        target = self.point.terms.target
-        point = self.point
-        sums = target.sums.reshape(len(target.sums), len(self.shapes), -1)[..., sources]
-        columns = (
-            np.einsum("nbs,bs->ns", sums, self.shapes[:, shape].astype(np.float32)) / point.rates[:, None]
-        )
+        """The correlations of the scores of these sources, each in its `shape`, given the fit's terms."""
+        columns = np.einsum("nbs,bs->sn", self.counts[..., sources], self.shapes[:, shape].astype(np.float32))
+        columns = columns / self.point.rates
         overlap = self.overlap[sources, :, shape]
-        left = (
-            columns.T @ columns - overlap @ self.inverse @ overlap.T + np.eye(len(sources)) / target.rate**2
-        )
-        return left / np.sqrt(left.diagonal() * left.diagonal()[:, None])
-
-
-@entry_point
-def _add_grams(sums: ndarray, weights: ndarray, grams: ndarray) -> None:
-    """The lower triangle of each source's Σ w xxᵀ, with the sources side by side in vectors."""
-    for row in range(len(sums)):
-        weight = weights[row]
-        for block in range(len(grams)):
-            for other in range(block + 1):
-                first = sums[row, block]
-                second = sums[row, other]
-                into = grams[block, other]
-                for source in range(len(into)):
-                    into[source] += weight * (first[source] * second[source])
+        one_event = np.eye(len(sources)) / self.point.terms.target.rate**2
+        covariance = columns @ columns.T - overlap @ self.inverse @ overlap.T + one_event
+        return covariance / diagonal_scales(covariance)

@@ -14,19 +14,17 @@ from torchsparse_ts.estimation.select.kernels import reach_of
 from torchsparse_ts.linalg.matrix import Dense
 from torchsparse_ts.solvers.dantzig import solve
 
-# The bound on the chance of a false kernel on one target, among at least this many sources. Shapes correlate,
-# so the chance itself is under half of that.
-FALSE_KERNEL, LEAST_SOURCES = 0.05, 10
+# The bound on the chance of a false kernel on one target. Shapes correlate, so the chance is under half that.
+FALSE_KERNEL = 0.05
+# A mark's own kernel needs only this p-value, times the share of marks that have one. Rare marks gain by it.
 OWN_DISCOVERY_RATE = 0.1
-MAX_PASSES = 6
-SCREEN = 0.75  # λ, as a share of the z that a kernel needs; shrinkage at the full one would hide some
 OBVIOUS = 6.0  # A kernel whose integral or one of whose blocks has this t needs no refit without it.
 SHAPE_ENDS = 0.1  # A kernel runs at least as far as its best shape keeps this share of its height.
 
 
 @dataclass(frozen=True, eq=False)
 class Selected:
-    """The `point` on trimmed kernels; the first Dantzig solution and its bound, (blocks + 1, sources)."""
+    """A selection: the fit `point` on its `sources`, and the first Dantzig solution with its bound."""
 
     point: Evaluation
     sources: ndarray
@@ -37,7 +35,10 @@ class Selected:
 
 @dataclass(frozen=True, eq=False)
 class Selector:
-    """`kept` is a mask of the target's terms. The share `usual` of all marks is known to excite itself."""
+    """The selection of one target's kernels.
+
+    `kept` is a mask of the target's terms. The share `usual` of all marks is known to excite itself.
+    """
 
     target: Target
     mark: int
@@ -57,9 +58,8 @@ class Selector:
     @cached_property
     def cutoffs(self) -> ndarray:
         """The z that each source needs. Where most marks excite themselves, one more is easily believed."""
-        chances = np.full(
-            self.target.record.n_sources, FALSE_KERNEL / max(self.target.record.n_sources, LEAST_SOURCES)
-        )
+        n_sources = self.target.record.n_sources
+        chances = np.full(n_sources, FALSE_KERNEL / n_sources)
         chances[self.mark] = max(chances[self.mark], OWN_DISCOVERY_RATE * self.usual)
         return -special.ndtri(chances / self.shapes.shape[1] / (1 + self.signed))
 
@@ -70,13 +70,14 @@ class Selector:
         return used
 
     def selected(self) -> Selected:
+        """The kernels that are left when screening and pruning, in turn, change nothing any more."""
         # A burst can hide a mark's own kernel, so that one starts in the fit.
         sources = np.arange(self.target.record.n_sources) == self.mark
         point = self.target.fitted(self.used(sources), np.zeros(self.target.n_terms), ROUGH)
         shape = np.zeros(len(sources), int)
         seen = {sources.tobytes()}
         screens = []
-        for _ in range(MAX_PASSES):
+        while True:
             scores = Scores(point, self.shapes)
             z, best = scores.best(self.signed)
             screens.append(self._screened(scores, z * ~sources, best))
@@ -104,8 +105,11 @@ class Selector:
         return without, z[0], shape[0]
 
     def _screened(self, scores: Scores, z: ndarray, shape: ndarray) -> tuple[ndarray, ndarray, bool]:
-        """Each source is one column of the Dantzig problem: its blocks, weighted by its best shape."""
-        lam = SCREEN * self.cutoffs.max()
+        """The Dantzig solution (blocks + 1, sources), its bound, and whether it is certified.
+
+        Each source is one column of the problem: its blocks, weighted by its best `shape`.
+        """
+        lam = self.cutoffs.max()
         spread = scores.standardised[1][np.arange(len(z)), shape]
         strong = np.flatnonzero((np.abs(z) if self.signed else z) > lam)
         solution = np.zeros(len(z))
@@ -123,7 +127,7 @@ class Selector:
         return self.shapes[:, shape] * solution * scores.point.dispersion / spread, bound, solved
 
     def _pruned(self, point: Evaluation, sources: ndarray, shape: ndarray) -> tuple[Evaluation, ndarray]:
-        """Weakest first. `shape` is brought up to date."""
+        """The fit and its sources after dropping, weakest first, those that fail. `shape` is updated."""
         sources, doubtful = sources.copy(), sources.copy()
         while doubtful.any():
             t = self._wald(point)
@@ -151,6 +155,7 @@ class Selector:
         return (np.abs(t) if self.signed else t).max(1)
 
     def _trimmed(self, point: Evaluation, sources: ndarray, shape: ndarray) -> ndarray:
+        """The mask of the terms that are left when each kernel ends where its evidence does."""
         record = self.target.record
         count = len(point.heights)
         coef, covariance = (torch.from_numpy(part) for part in point.unbounded())
