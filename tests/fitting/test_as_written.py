@@ -60,6 +60,4 @@ def test_tests_of_links_allow_for_a_season_that_the_drift_lacks(rng):
     model = ts.Autoregression(1, network).fit(panel)
     assert model.background_.empty
     assert not model.granger(0.01)["significant"].any()
-    assert (
-        not model.set_params(deterministic=None, factors=None).fit(panel).granger(0.01)["significant"].any()
-    )
+    assert model.set_params(deterministic=None, factors=None).fit(panel).granger(0.01)["significant"].any()
