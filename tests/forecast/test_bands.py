@@ -195,3 +195,22 @@ def test_the_band_of_a_stationary_series_stops_growing(rng):
         ts.Autoregression(2).fit(lfilter([1], [1, -0.9], rng.normal(size=(1000, 5)), axis=0)).forecast(200)
     )
     assert (forecast["upper"] - forecast["lower"]).max() < 2.5 * 3.92 / np.sqrt(1 - 0.81)
+
+
+def test_the_mean_of_a_skewed_series_is_not_its_median(rng):
+    level = lfilter([0.1], [1, -0.9], rng.normal(size=(400, 8)), axis=0)
+    x = np.exp(level + 0.8 * rng.normal(size=(400, 8)))
+    assert ts.Autoregression(3).fit(x).forecast(12)["mean"].mean() == pytest.approx(x.mean(), rel=0.12)
+
+
+def test_the_band_of_a_stationary_series_stops_growing(rng):
+    x = lfilter([1], [1, -0.9], rng.normal(size=(60, 8)), axis=0)
+    forecast = ts.Autoregression(2).fit(x).forecast(300, n_paths=500)
+    width = (forecast["upper"] - forecast["lower"]).groupby(level=0).mean()
+    assert width.iloc[-1] < 1.3 * width.iloc[100]
+
+
+@pytest.mark.filterwarnings("error::torchsparse_ts.NonStationaryWarning")
+def test_a_root_just_above_one_is_no_explosion(rng):
+    walks = (0.3 + rng.normal(size=(300, 8))).cumsum(0)
+    assert ts.Autoregression(1, deterministic=None).fit(walks).spectral_radius_ > 1

@@ -17,7 +17,6 @@ LARGE, OUTLIER = 0.95, 1.25
 TAILS = 6.0  # Student's degrees of freedom
 # Past errors understate new ones, since the largest are clipped and the scale and the season have seen them.
 WIDEN = 1.08
-LEAST_MEDIAN = 0.25  # of the mean, however skewed a law is
 LEAST_VARIATION = 1e-4
 # A law is tabulated at normal scores this far apart, and out to here. Beyond lies one path in 15,000.
 SPACING, FARTHEST = 0.25, 4.0
@@ -138,7 +137,7 @@ class Band:
             parts = centre, dispersion, bounds.variation, bounds.upper
             found[..., which] = _intermittent(scores.to(centre), *(part[..., which] for part in parts))
         mean = ((-scores.square() / 2).softmax(0).to(centre) * found).sum(0)
-        rescaled = found * (centre / mean).nan_to_num(1.0, 1.0).clamp_min(LEAST_MEDIAN)
+        rescaled = found * (centre / mean).nan_to_num(1.0, 1.0)
         is_skewed = self.scale.bent | which
         return bounds.nearest(rescaled.where(is_skewed, found))
 

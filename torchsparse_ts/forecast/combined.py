@@ -22,8 +22,7 @@ from torchsparse_ts.linalg.devices import CPU
 from torchsparse_ts.linalg.nested import moved
 from torchsparse_ts.linalg.rows import CHUNK_ELEMENTS
 
-RECENT_ROWS = 1000  # after which the slowest smoother has forgotten
-ROWS_PER_LAG = 20  # on which the dense members are fitted, if that is more
+RECENT_ROWS = 1000  # after which the slowest smoother has forgotten. Members are fitted to twice as many.
 MOST_NUMBERS = (
     2**23
 )  # in the lags of all rows, or in one member's track record. A wide panel gets less of both.
@@ -51,8 +50,7 @@ class Combined(Process):
         `waves` marks the seasonal covariates, and `period` is that of the shortest season, or 1.
         """
         affordable = MOST_NUMBERS // (sparse.memory * len(run.series))
-        wanted = max(2 * RECENT_ROWS, ROWS_PER_LAG * sparse.memory)
-        n_rows = max(ORIGINS + sparse.memory, min(affordable, wanted))
+        n_rows = max(ORIGINS + sparse.memory, min(affordable, 2 * RECENT_ROWS))
         run = run.between(-n_rows, None)
         is_whole = torch.as_tensor(sparse.fit.family.is_whole).flatten()
         run = replace(run, values=run.values.round().where(is_whole, run.values))

@@ -17,8 +17,7 @@ from torchsparse_ts.linalg.small import whitening
 CYCLES = 4.0  # after so many, a cycle's weight in the seasonal indices has fallen to 1/e
 CAUTION = 1.5  # times what chance adds to a season, by which it is shrunk
 JUMP = 5.0  # median deviations of a change from the usual one of its slot, at which it is clipped
-# With no calendar, changes must repeat with this autocorrelation, and by so many standard errors.
-STRONG, CLEAR = 0.2, 3.0
+CLEAR = 3.0  # standard errors, by which changes must repeat at a period that no calendar suggests
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,7 +54,7 @@ def period_of(run: Run, calendar: dict[float, str], longest: int) -> int:
     changes = normalize(changes - changes.mean(0), dim=0)
     lags = [] if calendar else range(2, min(longest, len(changes)) + 1)
     correlations = {lag: float((changes[lag:] * changes[:-lag]).sum(0).mean()) for lag in lags}
-    clear = [lag for lag in lags if correlations[lag] > max(STRONG, CLEAR / len(changes) ** 0.5)]
+    clear = [lag for lag in lags if correlations[lag] > CLEAR / len(changes) ** 0.5]
     period = round(min(calendar, default=max(clear, key=correlations.__getitem__, default=1)))
     return period if 2 * period <= int(run.age.max()) else 1
 
