@@ -4,6 +4,7 @@ from collections.abc import Callable
 from functools import partial
 
 import numpy as np
+import torch
 from scipy import stats
 from torch import Generator, Tensor
 
@@ -48,6 +49,17 @@ def one_factor(
 def dense_factor(generator: Generator, *, p: int, strength: float, n: int = 256) -> tuple[Tensor, Tensor]:
     """Gaussian loadings: none is zero and many are small, which is the worst case for a penalty."""
     return one_factor(generator, leading=normal((p,), generator).cpu().numpy(), strength=strength, n=n)
+
+
+def sectors(generator: Generator) -> tuple[Tensor, Tensor]:
+    """750 × 60 with t₅ tails: a factor on all columns, and three on eight each, whose loadings follow."""
+
+    def student(*shape: int) -> Tensor:
+        return normal(shape, generator) / normal((5, *shape), generator).square().mean(0).sqrt()
+
+    members = vector(np.arange(60) // 8 == np.arange(3)[:, None], generator)
+    broad = 0.7 + 0.6 * torch.special.ndtr(normal((60,), generator))
+    return student(750, 1) * broad + 0.8 * student(750, 3) @ members + student(750, 60), members / 8**0.5
 
 
 def sine(estimate: np.ndarray, truth: Tensor) -> float:

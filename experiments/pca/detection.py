@@ -34,6 +34,7 @@ NOISES: dict[str, Callable[[int, int, Generator], Tensor]] = {
     "unequal variances": unequal,
     "a fifth AR(0.9)": mixed_persistence,
     "random walks": lambda n, p, generator: normal((n, p), generator).cumsum(0),
+    "standardised walks": lambda n, p, generator: (x := normal((n, p), generator).cumsum(0)) / x.std(0),
 }
 
 

@@ -9,6 +9,8 @@ from sklearn.decomposition import PCA
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
+import torchsparse_ts as ts
+from experiments.pca import designs, rotation
 from torchsparse_ts.models.sparse_pca import SparsePCA
 from torchsparse_ts.pca import sparse_pca
 from torchsparse_ts.simulate.var import spiked_var
@@ -224,3 +226,89 @@ def test_rows_are_put_in_the_order_of_text_dates_and_years(index, rng):
     panel = pd.DataFrame(rng.normal(size=(60, 8)).cumsum(0), index)
     shuffled = SparsePCA().fit(panel.sample(frac=1, random_state=0))
     np.testing.assert_allclose(shuffled.evidence_, SparsePCA().fit(panel.to_numpy()).evidence_)
+
+
+@pytest.mark.parametrize("shape", [(1000, 100), (100, 300)])
+def test_random_walks_are_detected_only_if_they_share_their_steps(shape, rng):
+    model = SparsePCA(standardize=True)
+    assert sum(model.fit(rng.normal(size=shape).cumsum(0)).detected_[0] for _ in range(10)) <= 1
+    steps = rng.normal(size=(10, *shape)) + rng.normal(size=(10, shape[0], 1)) * (np.arange(shape[1]) < 60)
+    assert sum(model.fit(each.cumsum(0)).detected_[0] for each in steps) > 5
+
+
+def test_one_wild_row_is_no_component(rng):
+    assert (
+        not SparsePCA().fit(rng.normal(size=(200, 100)) + 10 * (np.arange(200) == 50)[:, None]).detected_[0]
+    )
+
+
+@pytest.mark.parametrize(("design", "bound"), [("block", 0.31), ("dense-weak", 0.54)])
+def test_a_slow_sparse_factor_and_a_weak_dense_one(design, bound, generator):
+    samples = (designs.DESIGNS[design](generator) for _ in range(30))
+    assert np.mean([designs.sine(SparsePCA().fit(X).components_[0], truth) for X, truth in samples]) < bound
+
+
+def test_rotation_finds_the_sectors_behind_a_broad_factor(generator):
+    found = pd.DataFrame(rotation.figures(generator, rotate=True) for _ in range(15)).mean()
+    assert found["F1"] >= 0.95
+    assert found[["true loadings covered", "zero loadings covered"]].between(0.91, 0.98).all()
+
+
+def test_a_rotated_fit_in_any_units_and_saved(generator, tmp_path):
+    X = designs.sectors(generator)[0].numpy()
+    model = SparsePCA(5, standardize=True, rotate=True).fit(X)
+    assert model.detected_.tolist() == [True] * 4 + [False]
+    scores = model.transform(X)
+    np.testing.assert_allclose(
+        model.explained_variance_.sum(), (np.linalg.cholesky(np.cov(scores.T)).diagonal() ** 2).sum()
+    )
+    other = SparsePCA(5, standardize=True, rotate=True).fit(X[:, ::-1] * np.logspace(-3, 3, 60))
+    np.testing.assert_allclose(other.components_[1:4, ::-1], model.components_[1:4], atol=1e-3)
+    model.save(tmp_path / "model")
+    loaded = ts.load(tmp_path / "model")
+    assert loaded.conf_int(component=2).equals(model.conf_int(component=2))
+    np.testing.assert_array_equal(loaded.transform(X), scores)
+
+
+def test_rotation_of_a_wide_panel_and_of_too_few_components():
+    X, truth = factors(p=1000, strengths=(30, 30))
+    model = SparsePCA("auto", rotate=True).fit(X)
+    assert sorted(map(tuple, abs(model.components_) > 0.2)) == sorted(map(tuple, truth > 0))
+    alone = SparsePCA(rotate=True).fit(X)
+    np.testing.assert_array_equal(alone.components_, SparsePCA().fit(X).components_)
+    assert "Rotation needs two" in repr(alone.summary())
+    with pytest.raises(ValueError, match="leave out n_nonzero"):
+        SparsePCA(2, n_nonzero=3, rotate=True).fit(X)
+
+
+@pytest.mark.parametrize("deterministic", ["auto", 12, [(12, 6)]])
+def test_a_season_is_named_and_can_be_taken_out(deterministic, rng, tmp_path):
+    X, truth = factors(n=240, p=30)
+    months = pd.date_range("2000", periods=240, freq="MS")
+    table = pd.DataFrame(X + 3 * rng.normal(size=(12, 30))[months.month - 1], months).drop(months[[5, 77]])
+    assert "sparsepca0 is 9" in SparsePCA().fit(table).summary().facts["Seasonal scores"]
+
+    model = SparsePCA("auto", deterministic=deterministic).fit(table.sample(frac=1, random_state=0))
+    adjusted = table - table.groupby(table.index.month).transform("mean")
+    expected = SparsePCA("auto").fit(adjusted)
+    np.testing.assert_allclose(model.components_, expected.components_, atol=1e-6)
+    assert "Seasonal scores" not in model.summary().facts
+    model.save(tmp_path / "model")
+    scores = ts.load(tmp_path / "model").transform(table[-7:])
+    np.testing.assert_allclose(scores, expected.transform(adjusted[-7:]), atol=1e-5)
+    np.testing.assert_allclose(
+        model.inverse_transform(0 * scores, table.index[-7:]), (table - adjusted)[-7:], atol=1e-9
+    )
+
+    gappy = SparsePCA("auto", deterministic=deterministic).fit(table.mask(rng.random(table.shape) < 0.1))
+    assert gappy.n_components_ == 1
+    assert sine(gappy.components_[0], truth[0]) < 0.2
+
+
+def test_the_week_of_working_days(rng):
+    days = pd.bdate_range("2020", periods=300)
+    table = pd.DataFrame(rng.normal(size=(300, 10)) + 2 * (days.day_of_week == 0)[:, None], days)
+    assert SparsePCA().fit(table).detected_[0]
+    model = SparsePCA(deterministic="auto").fit(table)
+    assert not model.detected_[0]
+    assert model.summary().facts["Seasons removed"] == "every 7 steps"

@@ -1,6 +1,6 @@
 """Sparse principal components of a panel of time series, with no tuning."""
 
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY, asdict, dataclass, replace
 from itertools import islice, takewhile
 from numbers import Integral, Real
 from typing import Any, Self
@@ -14,6 +14,7 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils.validation import check_is_fitted
 
 from torchsparse_ts.background.codes import coded_cells
+from torchsparse_ts.blocks.deterministic import resolved_terms
 from torchsparse_ts.core.estimates import require_alpha
 from torchsparse_ts.data.clock import Clock
 from torchsparse_ts.data.foreign import as_timed
@@ -22,6 +23,7 @@ from torchsparse_ts.data.tables import (
     as_features,
     as_table,
     as_tensor,
+    column_names,
     features_seen,
     listed,
     refuse_extreme_units,
@@ -30,13 +32,20 @@ from torchsparse_ts.data.tables import (
 from torchsparse_ts.linalg.devices import choose_device
 from torchsparse_ts.models.estimator import Estimator
 from torchsparse_ts.pca.baseline import remove_baseline
-from torchsparse_ts.pca.components import Component, Settings, components
+from torchsparse_ts.pca.components import Component, Settings, components, with_rotation
 from torchsparse_ts.pca.gaps import fill_gaps
 from torchsparse_ts.pca.intervals import freedom
 from torchsparse_ts.pca.panel import DEFAULT_CLIP, clip_columns
 from torchsparse_ts.pca.penalised import MAX_ITER, PENALTIES
 from torchsparse_ts.report.summary import Summary
-from torchsparse_ts.results.components import attributes_of, component_scores, largest_loadings
+from torchsparse_ts.results.components import (
+    Seasons,
+    attributes_of,
+    baseline_at,
+    component_scores,
+    largest_loadings,
+    seasonal_scores,
+)
 from torchsparse_ts.results.warning import warn
 
 STORED = {"columns": "_fitted_columns", "names": "_names", "varies": "_varies", "facts": "_settings"}
@@ -67,6 +76,12 @@ class SparsePCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
         Divide each column by its standard deviation. Use it when the columns have different units.
     detrend : bool
         Remove from each column a straight line in time: the index of a DataFrame, or the row number.
+    deterministic : None, "auto" or list
+        Seasons to remove from each column. "auto" takes out the day, week and year of dated rows. Or name
+        "trend", a period in steps, a pair (period, harmonics), or a list of them.
+    rotate : bool
+        Replace the detected components by the sparsest directions in their span. Use it with
+        `n_components="auto"` where a broad component would hide groups of columns.
     max_iter : int
         The most proximal steps for one component.
     device : str or torch.device, optional
@@ -88,6 +103,8 @@ class SparsePCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
     center_ : ndarray, shape (k, p)
     mean_, trend_, scale_ : ndarray, shape (p,)
         `trend_` is per day for dates, and otherwise per unit of the index.
+    season_coef_ : ndarray, shape (harmonics, p)
+        The cosine and sine terms of the seasons that were removed.
     outliers_ : DataFrame
         Codes such as −9999, which were treated as missing unless `clip` is None: `time`, `series`, `value`
         and `expected`.
@@ -114,6 +131,8 @@ class SparsePCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
     clip: float | None = DEFAULT_CLIP
     standardize: bool = False
     detrend: bool = False
+    deterministic: Any = None
+    rotate: bool = False
     max_iter: int = MAX_ITER
     device: str | torch.device | None = None
 
@@ -124,19 +143,23 @@ class SparsePCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
         refuse_extreme_units(table, "X")
         self._check_parameters(*table.shape)
         seen = features_seen(table, isinstance(X, pd.DataFrame))
-        times = PanelTimes.of(table.index, self.detrend)
+        has_trend, times, seasons, calendar = self._in_time(table.index)
+        time = times.centred
         device = choose_device(self.device, X, table.size)
-        order = times.elapsed.argsort()
+        order = time.argsort()
         table, outliers = _without_codes(table, self.clip is not None)
         data = torch.from_numpy(table.to_numpy().take(order, 0)).to(device)
-        time = as_tensor(times.centred[order]).to(device) if self.detrend else None
+        terms = np.column_stack([np.ones(len(time)), has_trend * time, seasons.columns(time)])
+        if terms.shape[1] - 2 > len(time) / 2:
+            raise ValueError(f"The seasons have {terms.shape[1] - 2} terms, too many for {len(time)} rows.")
+        columns = as_tensor(terms[order]).to(device)
         if missing := int(data.isnan().sum()) if data.sum().isnan() else 0:
-            fill_gaps(data, time)
-        baseline = remove_baseline(data, time, bool(self.standardize))
+            fill_gaps(data, columns)
+        baseline = remove_baseline(data, columns, bool(self.standardize))
         varies = baseline.variance > 0
         centers = self._centers(table.shape[1], seen["_fitted_columns"], varies)
         found = self._extract(data if varies.all() else data[:, varies], centers)
-        results = attributes_of(found, baseline, table, times if self.detrend else None)
+        results, scores = attributes_of(found, baseline, table.to_numpy(), time, seasons)
         if not results["converged_"].all():
             warn(
                 f"Sparse PCA did not converge in max_iter={self.max_iter} steps: raise it.",
@@ -144,14 +167,20 @@ class SparsePCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
             )
         counts = {"Missing cells": missing - len(outliers), "Recording errors": len(outliers)}
         facts = {name: f"{count:,}" for name, count in counts.items() if count}
-        return self._replace_results(
-            seen | results | {"_settings": self._described(*table.shape) | facts, "outliers_": outliers}
-        )
+        if seasonal := seasonal_scores(scores, time, calendar):
+            facts["Seasonal scores"] = f'{seasonal}; deterministic="auto" takes that out'
+        results |= {
+            "_settings": self._described(*table.shape, has_trend, seasons) | facts,
+            "_names": column_names(table),
+            "_times": times if has_trend or seasons.named else None,
+            "outliers_": outliers,
+        }
+        return self._replace_results(seen | results)
 
     def transform(self, X: Any, time: Any = None) -> np.ndarray:
         """The scores (n, k) of X (n, p), which is not clipped.
 
-        After `detrend=True`, a row's time is its entry of `time` (n,), else its label, else its position:
+        With a trend or seasons, a row's time is its entry of `time` (n,), else its label, else its position:
         row i of an array is taken to lie at the time of fitted row i.
         """
         X = as_timed(X)
@@ -167,9 +196,7 @@ class SparsePCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
             raise ValueError(f"X has {table.shape[1]} columns of scores for {self.n_components_} components.")
         # Sparse components are not orthogonal, so the transpose would not undo `transform`.
         residuals = table.to_numpy() @ np.linalg.pinv(self.components_.T)
-        return (
-            residuals * self.scale_ + self.mean_ + np.outer(self._time_of(X, len(table), time), self.trend_)
-        )
+        return residuals * self.scale_ + baseline_at(self.__dict__, self._time_of(X, len(table), time))
 
     def loadings(self) -> pd.DataFrame:
         """The unit loadings, with a named row per column of X and a column per component."""
@@ -180,13 +207,14 @@ class SparsePCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
     def conf_int(self, alpha: float = 0.05, component: int = 0) -> pd.DataFrame:
         """Intervals for every loading of a detected `component`, selected or not.
 
-        They allow for serial dependence, and take the components before this one as known.
+        They allow for serial dependence, and take the components before this one as known. With `rotate`,
+        they allow for the error of the whole span, and of the direction in it.
 
         Returns
         -------
         DataFrame
             A row for each column of X: its sparse `loading`, and the `estimate`, `stderr`, `lower` and
-            `upper` of plain PCA on that column and the selected ones.
+            `upper` of plain PCA on that column and the selected ones; with `rotate`, of the direction.
         """
         loadings = self.loadings()
         _require("component", component, Integral, 0, self.n_components_ - 1)
@@ -223,13 +251,15 @@ class SparsePCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
     def _stored(self) -> dict[str, Any]:
         times = self._times and [self._times.clock.origin, self._times.elapsed, self._times.labelled]
         results = {name: value for name, value in vars(self).items() if name.endswith("_")}
-        return {"results": results, "times": times} | {name: vars(self)[own] for name, own in STORED.items()}
+        stored = {"results": results, "times": times, "seasons": asdict(self._seasons)}
+        return stored | {name: vars(self)[own] for name, own in STORED.items()}
 
     def _restore(self, stored: dict[str, Any]) -> Self:
         times = stored["times"] and PanelTimes(Clock(stored["times"][0]), *stored["times"][1:])
-        return self._replace_results(
-            stored["results"] | {"_times": times} | {own: stored[name] for name, own in STORED.items()}
-        )
+        # Files of earlier releases have no seasons.
+        results = {"season_coef_": np.zeros((0, len(stored["names"])))} | stored["results"]
+        results |= {"_times": times, "_seasons": Seasons(**stored.get("seasons", {"named": []}))}
+        return self._replace_results(results | {own: stored[name] for name, own in STORED.items()})
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -248,23 +278,42 @@ class SparsePCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
             warn("X's rows are taken to start where the fitted ones do. If not, pass time=.", UserWarning)
         return times
 
-    def _described(self, n: int, p: int) -> dict[str, object]:
-        return {
+    def _in_time(self, index: pd.Index) -> tuple[bool, PanelTimes, Seasons, dict[str, Seasons]]:
+        """Whether a trend is removed, the rows' times, the seasons that are removed, and the calendar's."""
+        is_auto = isinstance(self.deterministic, str) and self.deterministic == "auto"
+        named = [] if is_auto else resolved_terms(self.deterministic)
+        times = PanelTimes.of(index, self.detrend or bool(named))
+        seasons = Seasons.of([item for item in named if item != "trend"], times)
+        calendar = seasons.of_the_calendar(times)
+        if is_auto:
+            seasons = replace(seasons, named=[season.named[0] for season in calendar.values()])
+        return self.detrend or "trend" in named, times, seasons, calendar
+
+    def _described(self, n: int, p: int, has_trend: bool, seasons: Seasons) -> dict[str, object]:
+        """The first lines of the summary."""
+        facts: dict[str, object] = {
             "Rows × columns": f"{n} × {p}",
             "Penalty": self.penalty if self.n_nonzero is None else f"{self.n_nonzero} loadings",
             "Standardised": "yes" if self.standardize else "no",
-            "Detrended": "yes" if self.detrend else "no",
+            "Detrended": "yes" if has_trend else "no",
             "Clipped": "no" if self.clip is None else f"at {self.clip:g} standard deviations",
         }
+        if self.deterministic is not None:
+            periods = ", ".join(f"every {float(season[0]):g} steps" for season in seasons.named)
+            facts["Seasons removed"] = periods or "none"
+        if self.rotate:
+            facts["Rotation"] = "to the sparsest directions"
+        return facts
 
     def _check_parameters(self, n: int, p: int) -> None:
+        """Refuse settings that are out of range for n rows and p columns, or that contradict each other."""
         _require("n_components", self.n_components, Integral, 1, min(n, p), "auto")
         _require("n_nonzero", self.n_nonzero, Integral, 1, p, None)
         _require("lam", self.lam, Real, 0, np.inf, "auto")
         _require("radius", self.radius, Real, 0, np.inf, "auto")
         _require("clip", self.clip, Real, 1, np.inf, None)
         _require("max_iter", self.max_iter, Integral, 1, np.inf)
-        for name in ("standardize", "detrend"):
+        for name in ("standardize", "detrend", "rotate"):
             if getattr(self, name) not in (True, False):
                 raise ValueError(f"{name} must be True or False, got {getattr(self, name)!r}.")
         if self.penalty not in PENALTIES:
@@ -272,8 +321,11 @@ class SparsePCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
         automatic = self.lam == self.radius == "auto" and self.center is None
         if self.n_nonzero is not None and not automatic:
             raise ValueError("n_nonzero replaces the penalty and the ball: leave out lam, center and radius.")
+        if self.rotate and not (self.n_nonzero is None and self.center is None):
+            raise ValueError("rotate chooses the loadings itself: leave out n_nonzero and center.")
 
     def _extract(self, data: torch.Tensor, centers: torch.Tensor | None) -> list[Component]:
+        """The components of centred `data`, which are clipped and overwritten."""
         if self.clip is not None:
             clip_columns(data, self.clip)
         settings = Settings(
@@ -284,12 +336,15 @@ class SparsePCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
             n_nonzero=self.n_nonzero,
             max_iter=self.max_iter,
         )
-        found = components(data, settings)
+        each = components(data.clone() if self.rotate else data, settings)
         if isinstance(self.n_components, str):
-            return list(takewhile(lambda component: component.evidence > 0, islice(found, min(data.shape))))
-        return list(islice(found, self.n_components))
+            found = list(takewhile(lambda component: component.evidence > 0, islice(each, min(data.shape))))
+        else:
+            found = list(islice(each, self.n_components))
+        return with_rotation(data, found) if self.rotate else found
 
     def _centers(self, p: int, columns: pd.Index | None, varies: torch.Tensor) -> torch.Tensor | None:
+        """The user's centres (k, columns that vary), checked; None if the pilots are to serve."""
         if self.center is None:
             return None
         table = as_table(self.center, "center", allow_1d=True)
@@ -307,6 +362,7 @@ class SparsePCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
         return centers
 
     def _caveats(self) -> list[str]:
+        """The notes that end the summary."""
         notes = []
         if not self._varies.all():
             notes.append(f"Left out for having no variance: {listed(pd.Index(self._names)[~self._varies])}.")
@@ -316,6 +372,8 @@ class SparsePCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
             notes.append(
                 "No component was detected: the leading direction could arise from independent columns."
             )
+        if "Rotation" in self._settings and self.detected_.sum() < 2:
+            notes.append('Rotation needs two detected components, as from n_components="auto".')
         if not self.detected_.all():
             notes.append("A component that is not detected could arise from independent columns.")
         if (self.scale_ == 1).all() and not (self.n_components_ and self.detected_.all()):

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from itertools import repeat
+from itertools import repeat, takewhile
 from typing import NamedTuple
 
 import torch
@@ -14,6 +14,7 @@ from torchsparse_ts.pca.intervals import Loadings, refitted
 from torchsparse_ts.pca.panel import PreparedPanel
 from torchsparse_ts.pca.penalised import MAX_ITER, sparse_pca
 from torchsparse_ts.pca.pilot import InitialEstimate, assess, find_pilot
+from torchsparse_ts.pca.rotation import rotated
 
 # λ₀ is this many times s² log(p/k). At 1 the ℓ1 estimate keeps about twice the true number of loadings;
 # at 2 it loses accuracy on loadings of unequal size.
@@ -26,7 +27,7 @@ WIDE_RADIUS = 0.5
 
 @dataclass(frozen=True)
 class Settings:
-    """What the user chose; None leaves the choice to the data. `centers` is (components, p)."""
+    """The user's settings. None leaves a choice to the data, and `centers` is (components, p)."""
 
     penalty: str = "l1"
     lam: float | None = None
@@ -60,6 +61,28 @@ def components(data: Tensor, settings: Settings) -> Iterator[Component]:
             component = component._replace(refit=refitted(panel.data, panel.variances, component.beta))
         yield component
         panel.deflate(unit(component.beta))
+
+
+@torch.inference_mode()
+def with_rotation(data: Tensor, found: list[Component]) -> list[Component]:
+    """The components of `data`, with the leading detected ones turned to the sparsest directions they span.
+
+    Each of those has the least evidence among them, and no penalty or ball.
+    """
+    leading = list(takewhile(lambda component: component.refit is not None, found))
+    if len(leading) < 2:
+        return found
+    weakest = min(leading, key=lambda component: float(component.evidence))
+    shared = weakest._replace(
+        lam=data.new_zeros(()),
+        radius=data.new_full((), torch.inf),
+        converged=torch.stack([component.converged for component in leading]).all(),
+    )
+    turned = []
+    for beta, loadings in rotated(data, torch.stack([component.beta for component in leading])):
+        loadings = loadings._replace(estimate=leading_sign(beta) * loadings.estimate)
+        turned.append(_oriented(shared._replace(beta=beta, center=beta, refit=loadings)))
+    return turned + found[len(leading) :]
 
 
 @torch.inference_mode()

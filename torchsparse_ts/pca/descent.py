@@ -117,6 +117,7 @@ def _spectral_step(curvature: Tensor, variance: Tensor) -> Tensor:
 def _solution(
     problem: Problem, point: Point, stationarity: Tensor, n_iter: Tensor, tol: float
 ) -> SparsePCASolution:
+    """The solution at the last `point`, or zero where that is feasible and better."""
     objective = point.objective
     # Zero is always stationary, with objective 0, and descent may have stopped above it.
     zero_wins = (objective > 0) & ~problem.ball.excludes(torch.zeros_like(point.beta))

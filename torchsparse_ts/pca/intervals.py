@@ -18,7 +18,7 @@ MAX_COSINES = 200  # Their t is then as good as normal.
 
 
 class Loadings(NamedTuple):
-    """Each is (p,). The `estimate` over its `stderr` follows Student's t, with `freedom(n)` degrees."""
+    """Estimates (p,) of loadings, whose ratio to their `stderr` is Student's t on `freedom(n)` degrees."""
 
     estimate: Tensor
     stderr: Tensor
@@ -28,8 +28,16 @@ def freedom(n: int) -> int:
     return min(max(1, int(COSINES * n ** (2 / 3))), MAX_COSINES)
 
 
+def cosines(scores: Tensor) -> Tensor:
+    """The rows that take a column x to the slowest cosine coefficients of x × `scores` (n,), over n."""
+    n = len(scores)
+    time = (torch.arange(n, device=scores.device) + 0.5).double() / n
+    order = torch.arange(1, freedom(n) + 1, device=scores.device).unsqueeze(1)
+    return torch.cos(torch.pi * order * time) * scores * (2**0.5 / n)
+
+
 def refitted(data: Tensor, squares: Tensor, beta: Tensor) -> Loadings:
-    """For the component `beta` (p,) of centred `data` (n, p), whose columns have these mean `squares`."""
+    """The loadings of the component `beta` (p,) of centred `data` (n, p), with these mean `squares`."""
     selected = beta != 0
     first = _on_support(data[:, selected], squares[selected], beta[selected])
     # Columns that were selected by luck would take a share of the unit length from all the others.
@@ -42,6 +50,7 @@ def refitted(data: Tensor, squares: Tensor, beta: Tensor) -> Loadings:
 
 
 def _on_support(data: Tensor, squares: Tensor, beta: Tensor) -> Loadings:
+    """The loadings of plain PCA on the support of `beta`, and on that and each other column."""
     n = len(data)
     selected = beta != 0
     left, singular, right = torch.linalg.svd(data[:, selected], full_matrices=False)
@@ -50,11 +59,7 @@ def _on_support(data: Tensor, squares: Tensor, beta: Tensor) -> Loadings:
     direction, scores = (part * overlap[own].sign() for part in (right[own], left[:, own] * singular[own]))
     variances = singular.square() / n
 
-    # Row k of `waves` takes a column x to the k-th cosine coefficient of x × scores.
-    time = (torch.arange(n, device=data.device) + 0.5).double() / n
-    order = torch.arange(1, freedom(n) + 1, device=data.device).unsqueeze(1)
-    waves = torch.cos(torch.pi * order * time) * scores * (2**0.5 / n)
-
+    waves = cosines(scores)
     products = product(torch.cat([scores[None] / n, waves]), data)
     covariance = products[0]
     gap = variances[own] - squares

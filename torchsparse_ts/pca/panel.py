@@ -14,6 +14,8 @@ TEMPORARIES = 4  # of a transform, which share the cache
 ROUNDING_SHARE = 1e-12
 # Each sweep cuts the error of the noise variances several times over.
 NOISE_SWEEPS = 30
+# The autocorrelation of a random walk, less one component, falls short of 1 by up to about this over n.
+UNIT_ROOT = 20
 
 
 def rms(data: Tensor) -> Tensor:
@@ -38,6 +40,7 @@ class PreparedPanel:
     """
 
     def __init__(self, data: Tensor) -> None:
+        """Take over the `data`, and measure their variances and spectrum."""
         self.data = data
         self.n, self.p = data.shape
         self._weights = self._slopes = data.new_zeros(0, self.p)
@@ -74,6 +77,20 @@ class PreparedPanel:
         totals = (noise @ self._multiplicity) * (power @ self._multiplicity)
         rows = totals / ((noise * power) @ self._multiplicity)
         return rows.nan_to_num(self.n).amin(0).clamp(max=self.n)
+
+    def whitening(self, directions: Tensor, scores: Tensor) -> Tensor:
+        """The factor (...) by which prewhitening changes the scores' variance, beside that of their columns.
+
+        The filter is xₜ − ρ xₜ₋₁, where ρ is as high as the autocorrelation of the columns' noise may be.
+        """
+        weights = directions.square()
+        own = _variance_and_steps(scores.movedim(-1, 0))
+        columns = torch.stack([weights @ self.variances, weights @ self._steps])
+        variance, steps = columns - weights.square().sum(-1) * own
+        rho = ((1 - steps / variance / 2) * (1 + UNIT_ROOT / self.n)).nan_to_num(0.0).clamp(0, 1)
+        # The variance of xₜ − ρ xₜ₋₁ is (1 − ρ)² times that of x, plus ρ times that of its steps.
+        of_scores, of_columns = ((1 - rho) ** 2 + rho * each[1] / each[0] for each in (own, columns))
+        return of_scores / of_columns
 
     def null_variance(self, directions: Tensor) -> Tensor:
         """The variance (...) of the scores if the columns shared nothing but the earlier components."""
@@ -113,7 +130,7 @@ class PreparedPanel:
         return directions - directions @ self._slopes.T @ self._weights
 
     def _measure(self) -> None:
-        self.variances = rms(self.data).square()
+        self.variances, self._steps = _variance_and_steps(self.data)
         every_column = torch.arange(self.p, device=self.data.device)
         self._spectrum = self._summed_power(self.data.new_ones(self.p), every_column)
         self._noise_variances = self._match_noise_variances() if len(self._slopes) else self.variances
@@ -127,6 +144,15 @@ class PreparedPanel:
             implied = own_share * noise + (self._slopes * (shared @ self._slopes)).sum(0)
             noise = torch.where(implied > 0, noise * (self.variances / implied), noise)
         return noise
+
+
+def _variance_and_steps(series: Tensor) -> Tensor:
+    """The mean squares (2, ...) of centred `series` (n, ...), and of their steps from row to row."""
+    squares, lagged = (
+        torch.einsum("t...,t...->...", series[lag:], series[: len(series) - lag]) for lag in (0, 1)
+    )
+    steps = 2 * (squares - lagged) - series[0].square() - series[-1].square()
+    return torch.stack([squares, steps.clamp_min(0)]) / len(series)
 
 
 def _power(series: Tensor) -> Tensor:

@@ -80,6 +80,7 @@ def _away_from_zero(start: Tensor, covariance: Covariance) -> Tensor:
 
 
 def _check(X: Tensor, penalty: str, covariance: bool) -> None:
+    """Refuse data of the wrong type or shape, and an unknown penalty."""
     if not isinstance(X, Tensor) or X.dtype not in DEFAULT_TOL:
         raise TypeError(f"X must be a float32 or float64 tensor, got {getattr(X, 'dtype', type(X))}.")
     if X.ndim < 2 or 0 in X.shape[-2:]:

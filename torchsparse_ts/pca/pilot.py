@@ -10,8 +10,8 @@ from torchsparse_ts.linalg.kernels import product
 from torchsparse_ts.linalg.power import power_iteration, unit
 from torchsparse_ts.pca.panel import PreparedPanel, rms
 
-# Starts use this many columns: one of the sizes is within a factor of two of any small support.
-SMALL_GROUP, MEDIUM_GROUP, _ = GROUP_SIZES = (8, 32, 128)
+# Starts use this many columns of high variance, or so few that covary closely.
+GROUP, TIGHT_GROUP = 32, 8
 # Enough to separate eigenvalues that differ by a third; the thresholded steps do the rest.
 START_POWER_STEPS = 10
 # Means of this many rows cut the variance of white noise eightfold, and keep most of an AR(0.85) factor.
@@ -31,7 +31,7 @@ LOADED_SHARES, DENSE_ALLOWANCE = (1.0, 0.8, 0.6, 0.4, 0.2, 0.1, 0.03, 0.01), 2.0
 
 
 class InitialEstimate(NamedTuple):
-    """Unit directions v (..., p) and what is known about each (...)."""
+    """Unit directions v (..., p), and what is known about each (...)."""
 
     direction: Tensor
     variance: Tensor  # q = vᵀΣ̂v
@@ -48,7 +48,7 @@ def find_pilot(panel: PreparedPanel, start: Tensor | None = None, size: int | No
     if start is not None:
         return _best_from(unit(start)[None], panel, size)
     pilot = _best_from(_starts(panel, _promising_groups(panel)), panel, size)
-    if panel.p <= SMALL_GROUP:
+    if panel.p <= TIGHT_GROUP:
         return pilot
     if not (pilot.evidence > 0 and _shows_in_variances(pilot, panel)):
         # This start costs as much as all the others, so it is kept for when they were a poor guide.
@@ -61,11 +61,12 @@ def find_pilot(panel: PreparedPanel, start: Tensor | None = None, size: int | No
 
 
 def assess(panel: PreparedPanel, directions: Tensor) -> InitialEstimate:
-    """Weigh the evidence that the columns of each unit direction (..., p) move together.
+    """The unit directions (..., p), each with the evidence G that its columns move together.
 
     G = n (ρ − 1 − log ρ) / 2κ − k (1 + log(p/k)). The first term is the log-likelihood ratio of a
     variance ρ times that of independent columns, on n/κ effective rows. The second pays for the search
-    among supports of size k.
+    among supports of size k. The first is at most what the n prewhitened rows give: independent random
+    walks share their slowest wave by chance, but not their steps.
     """
     scores = panel.scores(directions)
     variance = scores.square().mean(-1)
@@ -73,10 +74,18 @@ def assess(panel: PreparedPanel, directions: Tensor) -> InitialEstimate:
     size = (directions != 0).sum(-1).clamp(min=1).to(scores.dtype)
     limit = SCORE_CLIP * nanmedian(scores.abs(), -1)
     ratio = scores.clamp(-limit, limit).square().mean(-1) / panel.null_variance(directions)
-    ratio = ratio.nan_to_num(1, 1).clamp(min=1)
-    likelihood = panel.effective_rows(directions, scores) * (ratio - 1 - ratio.log()) / 2
+    likelihood = torch.minimum(
+        panel.effective_rows(directions, scores) * _divergence(ratio),
+        panel.n * _divergence(ratio * panel.whitening(directions, scores)),
+    )
     evidence = likelihood - size * (1 + (panel.p / size).log())
     return InitialEstimate(directions, variance, noise_level, size, evidence)
+
+
+def _divergence(ratio: Tensor) -> Tensor:
+    """The log-likelihood ratio, for each row, of a variance that is `ratio` times as large as expected."""
+    ratio = ratio.nan_to_num(1, 1).clamp(min=1)
+    return (ratio - 1 - ratio.log()) / 2
 
 
 def _best_from(starts: Tensor, panel: PreparedPanel, size: int | None) -> InitialEstimate:
@@ -90,15 +99,13 @@ def _best_from(starts: Tensor, panel: PreparedPanel, size: int | None) -> Initia
 
 def _promising_groups(panel: PreparedPanel) -> list[Tensor | slice]:
     """All columns, those that vary most, and those that vary most slowly."""
-    by_variance = _ranking(panel.variances)
-    by_slow_variance = _ranking(_slow_variances(panel))
-    groups = [*(by_variance[:size] for size in GROUP_SIZES), by_slow_variance[:MEDIUM_GROUP]]
-    return [slice(None), *(group for group in groups if len(group) < panel.p)]
+    groups = [_ranking(sizes)[:GROUP] for sizes in (panel.variances, _slow_variances(panel))]
+    return [slice(None), *groups] if panel.p > GROUP else [slice(None)]
 
 
 def _shows_in_variances(pilot: InitialEstimate, panel: PreparedPanel) -> Tensor:
     """Whether most of the pilot lies on the columns of highest variance."""
-    return pilot.direction[_ranking(panel.variances)[:MEDIUM_GROUP]].square().sum() > 1 / 2
+    return pilot.direction[_ranking(panel.variances)[:GROUP]].square().sum() > 1 / 2
 
 
 def _looks_dense(pilot: InitialEstimate, panel: PreparedPanel) -> Tensor:
@@ -147,12 +154,13 @@ def _slow_variances(panel: PreparedPanel) -> Tensor:
 def _tightest_group(panel: PreparedPanel) -> Tensor:
     """The few columns that covary most with one probe. Variances reveal nothing in standardised data."""
     blocks = _ranking(panel.variances)[:MAX_PROBES].split(max(1, panel.n // 4))
-    tops = [(panel.data[:, block].T @ panel.data).abs_().topk(SMALL_GROUP) for block in blocks]
+    tops = [(panel.data[:, block].T @ panel.data).abs_().topk(TIGHT_GROUP) for block in blocks]
     strength = torch.cat([top.values for top in tops]).square().sum(-1)
     return torch.cat([top.indices for top in tops])[strength.argmax()]
 
 
 def _iterate(panel: PreparedPanel, directions: Tensor, size: int | None) -> Tensor:
+    """The directions after thresholded power steps, each until it has settled."""
     moving = torch.ones_like(directions[:, :1], dtype=torch.bool)
     for _ in range(PILOT_MAX_ITER):
         updated = torch.where(moving, _power_step(panel, directions, size), directions)
