@@ -10,9 +10,10 @@ from torchsparse_ts.blocks.features import Blocks
 from torchsparse_ts.blocks.past import Past
 from torchsparse_ts.core.design import Design
 from torchsparse_ts.core.run import Run, autocorrelation, frequency_of
-from torchsparse_ts.core.terms import Group
+from torchsparse_ts.core.terms import Group, Terms
 from torchsparse_ts.estimation.designs import design_of, with_instruments
 from torchsparse_ts.estimation.options import Options
+from torchsparse_ts.linalg.rows import Rows
 
 SCHEMES = ("trapezoid", "euler")
 # A step this many times the median of the coarsest run is a gap: no rule for short steps holds over it, yet
@@ -60,6 +61,8 @@ class Increments:
             gaps = blocks.features(replace(step_starts(run), windows=known))
         run = run.filled()
         start = step_starts(run)
+        if options.is_law_of_a_step:
+            return _law_design(blocks, run, options, frequency_of(usable), gaps)
         end = replace(
             start, windows=run.values[1:], covariates=self.along(start.covariates, run.covariates[1:], 1)
         )
@@ -74,6 +77,11 @@ class Increments:
             has_feedback=True,
             end_features=blocks.features(end) if self.trapezoid else None,
         )
+        if design.drift.loss.is_likelihood:
+            raise ValueError(
+                "The law of a step depends on its length. Write drift(y, theta, dt), and return the law of "
+                "the change over a step of length dt."
+            )
         if not self.noisy:
             return design
         return with_instruments(design, blocks.features(replace(start, windows=run.values.roll(1, 0)[:-1])))
@@ -84,6 +92,26 @@ class Increments:
 
     def is_gap(self, steps: Tensor) -> Tensor:
         return steps > LONGEST_STEP * self.coarsest_step
+
+
+def _law_design(blocks: Blocks, run: Run, options: Options, frequency: Tensor, gaps: Rows | None) -> Design:
+    """The design for a law of each step's change. The step's length is its last feature."""
+    design = design_of(
+        with_lengths(blocks.features(step_starts(run)), run.steps),
+        run.values.diff(dim=0).T.squeeze(0).contiguous(),
+        blocks.terms(Past.at(run, slice(None), run.values)) + Terms.of(["dt"]),
+        options,
+        frequency=frequency,
+        gaps=gaps and with_lengths(gaps, run.steps),
+    )
+    if not design.drift.loss.is_likelihood:
+        raise ValueError("A drift that takes dt must return the law of the change over a step.")
+    return replace(design, first_row=1)
+
+
+def with_lengths(features: Rows, steps: Tensor) -> Rows:
+    columns = features.read()
+    return Rows((torch.cat([columns, steps.unsqueeze(1).expand(len(columns), 1)], 1),))
 
 
 def step_starts(run: Run) -> Past:

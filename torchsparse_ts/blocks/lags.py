@@ -1,5 +1,7 @@
 """The design of a mean in the lags of one series or of a panel."""
 
+from dataclasses import replace
+
 import torch
 from torch import Tensor
 
@@ -8,6 +10,7 @@ from torchsparse_ts.blocks.past import Past
 from torchsparse_ts.core.design import Design
 from torchsparse_ts.core.run import Run, frequency_of, held
 from torchsparse_ts.estimation.designs import design_of
+from torchsparse_ts.estimation.laws.recursion import Recursion
 from torchsparse_ts.estimation.options import Options
 from torchsparse_ts.linalg.checks import require_positive_integers
 
@@ -27,7 +30,7 @@ def lag_design(
     filled = run.filled()
     past = Past.of(filled, max_lag)
     terms = blocks.terms(past)
-    return design_of(
+    design = design_of(
         blocks.features(past),
         held(run.values)[max_lag:].T.squeeze(0).contiguous(),
         terms if links is None else terms.allowing(links),
@@ -37,6 +40,18 @@ def lag_design(
         gaps=blocks.features(Past.of(run, max_lag)) if run.has_gaps else None,
         has_feedback=True,
     )
+    if isinstance(design.drift, Recursion):
+        return replace(design, drift=along_run(design.drift, run, max_lag))
+    return design
+
+
+def along_run(drift: Recursion, run: Run, max_lag: int) -> Recursion:
+    """The `drift` with a state that starts anew in each run, and waits while there is no news.
+
+    A row has no news if the value before it is missing, or one of its covariates.
+    """
+    pauses = run.values[max_lag - 1 : -1].isnan().any(1) | run.covariates[max_lag:].isnan().any(1)
+    return drift.along(run.age[max_lag:] <= max_lag, pauses if pauses.any() else None)
 
 
 def lagged(x: Tensor, max_lag: int) -> tuple[Tensor, Tensor]:

@@ -61,6 +61,10 @@ class Design:
         A fit of a linear drift to go on from. Its θ is `theta_init`.
     has_feedback : bool
         Whether the rows are in time order, with earlier responses among their features.
+    clusters : Tensor (n,), optional
+        Numbers from 0. The errors of rows with the same number may be correlated.
+    first_row : int
+        How many of the user's rows come before the first of these, for messages.
     """
 
     drift: Drift
@@ -79,6 +83,8 @@ class Design:
     resolution: Tensor | None = None
     earlier: Earlier | None = None
     has_feedback: bool = False
+    clusters: Tensor | None = None
+    first_row: int = 0
 
     @property
     def has_intercept(self) -> bool:

@@ -65,6 +65,10 @@ class Drift:
     def mean(self, features: Rows, theta: Tensor) -> Tensor:
         raise NotImplementedError
 
+    def for_trials(self) -> "Drift":
+        """The drift for a θ that is only being tried. It may give up, with NaN, where it would be slow."""
+        return self
+
     def prediction(self, features: Rows, theta: Tensor) -> Tensor:
         """What the loss is given, and what `slopes` differentiates: the mean, or a law's parameters."""
         return self.mean(features, theta)

@@ -48,6 +48,7 @@ class Loss:
     is_quasi_likelihood = False
     # Whether it is minus a log density. Its dispersion is then 1, and is not estimated.
     is_likelihood = False
+    responses = 1  # of a row, which lie end to end
 
     def value(self, response: Tensor, prediction: Tensor) -> Tensor:
         raise NotImplementedError
@@ -59,6 +60,10 @@ class Loss:
     def for_descent(self, response: Tensor, prediction: Tensor, frequency: Tensor) -> Working:
         """The quadratic whose minimum is the next step of a fit."""
         return self.working(response, prediction, frequency)
+
+    def smoothings(self, response: Tensor, prediction: Tensor, frequency: Tensor) -> "list[Loss]":
+        """For a loss with kinks, at which steps stall: smooth ones, whose minima lead on to its own."""
+        return []
 
     def variance(self, mean: Tensor) -> Tensor:
         """The variance function V(S), to which the response's variance is taken to be proportional."""

@@ -26,6 +26,7 @@ from torchsparse_ts.estimation.infer.double_selection import (
 )
 from torchsparse_ts.estimation.infer.intervals import averaged, on_all_columns, share_of_all_columns
 from torchsparse_ts.estimation.infer.likelihood_ratio import input_statistics
+from torchsparse_ts.estimation.laws.recursion import Recursion
 from torchsparse_ts.estimation.profile import OneSidedEstimates, Profile
 from torchsparse_ts.estimation.separable import Separation
 from torchsparse_ts.estimation.variances.models import VarianceModel
@@ -69,6 +70,10 @@ class DesignFit(Fit):
     @property
     def variance_name(self) -> str:
         return self.variance_model.name
+
+    @property
+    def response_name(self) -> str:
+        return self.family.name
 
     @property
     def errors(self) -> str:
@@ -189,8 +194,8 @@ class DesignFit(Fit):
         """A drift that may fall to zero must not rule out a count."""
         if self.floor is not None:
             return self.floor
-        if self.design.drift.lower == 0:
-            return 0.0
+        if self.design.drift.lower == 0 or not self.design.drift.loss.is_quasi_likelihood:
+            return self.design.drift.lower
         return self.family.least_mean(self.design.response, self.fitted.mean, self.design.frequency)
 
     @with_autograd
@@ -209,9 +214,31 @@ class DesignFit(Fit):
         mean = self.within_range(self.fitted.mean).masked_fill(self.design.frequency == 0, torch.nan)
         return mean, self.variance / self.design.duration
 
+    @property
+    def response(self) -> Tensor:
+        return self.design.response
+
+    def uniform(self, jitter: Tensor) -> Tensor:
+        """The probability integral transform. A uniform `jitter` spreads each count over its mass."""
+        return self.family.uniform(self.response, *self.moments(), jitter)
+
     def residuals(self, standardised: bool = False) -> Tensor:
         mean, variance = self.moments()
-        return (self.design.response - mean) / (variance.sqrt() if standardised else 1)
+        return (self.response - mean) / (variance.sqrt() if standardised else 1)
+
+    @cached_property
+    def mean_residual(self) -> Tensor | float:
+        """How far the response's mean lies above the prediction (..., 1), as it does above a low quantile."""
+        return 0.0 if self.design.drift.loss.is_quasi_likelihood else self.residuals().nanmean(-1, True)
+
+    @property
+    @with_autograd
+    def states(self) -> Tensor | None:
+        """The state that each row returned, (..., n, s), if the drift has one."""
+        drift = self.design.drift
+        if not (isinstance(drift, Recursion) and len(drift.first)):
+            return None
+        return drift.filtered(self.design.features.read(), self.theta)[1].to(self.dtype)
 
     def to(self, device: torch.device | str) -> "DesignFit":
         return moved(self, device)

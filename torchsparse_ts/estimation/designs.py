@@ -8,9 +8,10 @@ from torch.nn.functional import pad
 from torchsparse_ts.core.design import Design
 from torchsparse_ts.core.drift import Drift
 from torchsparse_ts.core.terms import Group, Terms
+from torchsparse_ts.estimation.laws.own_loss import as_loss
 from torchsparse_ts.estimation.means.own_drift import own_drift
 from torchsparse_ts.estimation.means.parameters import as_drift
-from torchsparse_ts.estimation.means.vector import COPIES, Apart, Stacked, repeated
+from torchsparse_ts.estimation.means.vector import COPIES, Apart, Stacked, repeated, shared_rows
 from torchsparse_ts.estimation.options import Options
 from torchsparse_ts.estimation.self_weights import self_weights
 from torchsparse_ts.linalg.checks import require_memory
@@ -50,6 +51,10 @@ def design_of(
         terms = (columns + intercept).keeping(options.keep)
         theta = pad(theta, (0, 1))
         bounds = None
+    if options.loss is not None:
+        if drift.loss.is_likelihood:
+            raise ValueError("A drift that returns a law is fitted by its likelihood, so leave loss out.")
+        drift = replace(drift, loss=as_loss(options.loss, response))
     one = response.new_ones(1)
     if frequency is None:
         frequency = one.expand(features.n_rows)
@@ -66,9 +71,13 @@ def design_of(
         end_features=end_features,
         gaps=gaps,
         bounds=bounds,
-        has_feedback=has_feedback,
+        # The correction for feedback is that of least squares.
+        has_feedback=has_feedback and drift.loss.is_quasi_likelihood,
+        first_row=int(columns.lag.max()),
     )
     _require_room(design)
+    if drift.loss.responses > 1:
+        return _one_law_for_all(design)
     return _end_to_end(design) if drift.outputs > 1 else design
 
 
@@ -106,9 +115,7 @@ def _end_to_end(design: Design) -> Design:
     """A vector drift's targets as one response, since they share one θ."""
     outputs = design.drift.outputs
     response = design.response
-    targets = response.shape[-2] if response.ndim > 1 else 1
-    if targets != outputs:
-        raise ValueError(f"The drift returns {outputs} values a row, but there are {targets} series.")
+    _require_series(response, outputs)
     return replace(
         design,
         features=repeated(design.features, outputs),
@@ -119,6 +126,23 @@ def _end_to_end(design: Design) -> Design:
         end_features=design.end_features and repeated(design.end_features, outputs),
         gaps=design.gaps and repeated(design.gaps, outputs),
     )
+
+
+def _one_law_for_all(design: Design) -> Design:
+    """The targets as the responses of one law, which needs all the cells of a row."""
+    _require_series(design.response, design.drift.loss.responses)
+    return replace(
+        design,
+        features=Rows((shared_rows(design.features),)),
+        response=design.response.flatten(-2),
+        frequency=design.frequency.expand_as(design.response).amin(-2),
+    )
+
+
+def _require_series(response: Tensor, count: int) -> None:
+    targets = response.shape[-2] if response.ndim > 1 else 1
+    if targets != count:
+        raise ValueError(f"The drift returns {count} values a row, but there are {targets} series.")
 
 
 def _require_rows(frequency: Tensor, terms: Terms) -> None:

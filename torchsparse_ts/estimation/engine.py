@@ -14,7 +14,10 @@ from torchsparse_ts.estimation.batches import by_common_rows, in_parts
 from torchsparse_ts.estimation.design_fit import DesignFit
 from torchsparse_ts.estimation.infer.double_selection import contrast_covariance
 from torchsparse_ts.estimation.infer.identification import unidentified
+from torchsparse_ts.estimation.law_fit import fit_class
+from torchsparse_ts.estimation.laws.recursion import Recursion
 from torchsparse_ts.estimation.linearised import Regression
+from torchsparse_ts.estimation.means.steps import require_defined
 from torchsparse_ts.estimation.objectives.score import WeightedScore, scores_of
 from torchsparse_ts.estimation.options import Options
 from torchsparse_ts.estimation.profile import Profile
@@ -42,6 +45,8 @@ def fit_design(
     """Fit every problem of the batch, telling `progress` the share of the work that each stage did."""
     if options.is_automatic and (separation := Separation.of(design)):
         return _joined(design, separation, fit_design(separation.design(design), family, options, progress))
+    if isinstance(design.drift, Recursion):
+        require_defined(design)
     model = as_variance_model(options.variance, options.h_init, design, family)
     needs_autograd = isinstance(model, Parametric) or not design.drift.is_linear
     outputs = design.drift.outputs
@@ -62,7 +67,7 @@ def fit_design(
     copies = options.folds if options.lam_rule == "cv" else 1
     steps = by_common_rows(partial(in_parts, work, copies=copies), design, family, folds)
     narrowest, h = model.narrowed(steps.h)
-    return DesignFit(
+    return fit_class(design)(
         design=design if steps.frequency is None else replace(design, frequency=steps.frequency),
         family=family,
         solver=options.solver,
@@ -145,7 +150,7 @@ def _both_steps(
     variances = contrast_covariance(regression, state.origin, options.cov_type).diagonal(dim1=-2, dim2=-1)
     stderr = regression.spread(variances.sqrt())
     active = regression.support | (final.theta != 0) & finite
-    if design.drift.is_curved:
+    if design.drift.is_curved and design.drift.loss.is_quasi_likelihood:
         weighted = state.score.weighted(variance.rows**power, final.theta)
         stderr = stderr.masked_fill(unidentified(weighted, final.theta, active), torch.nan)
     theta = shift_intercept(final.theta, -state.origin)
@@ -193,7 +198,7 @@ class _State:
     @classmethod
     def of(cls, design: Design, family: Family, model: VarianceModel, options: Options) -> "_State":
         first, second, origin = scores_of(design)
-        theta = shift_intercept(design.theta_init, origin).expand(*design.batch, -1)
+        theta = shift_intercept(design.theta_init * ~design.terms.barred, origin).expand(*design.batch, -1)
         kept = design.terms.kept
         return cls(design, family, model, options, first, second, origin, theta, kept, kept[..., :1])
 
@@ -291,8 +296,9 @@ def _second_step(state: _State, variance: _Variance) -> tuple[_State, _Variance,
         state = replace(state, theta=final.theta)
         variance = state.variance(score)
         final = state.refitted(variance.rows)
-    power = torch.ones_like(variance.pilot.level)
-    for lower in (0.5, 0.0) if options.variance == "auto" else ():
+    power = torch.ones_like(final.theta[..., :1])
+    may_flatten = options.variance == "auto" and score.drift.loss.is_quasi_likelihood
+    for lower in (0.5, 0.0) if may_flatten else ():
         sign = state.model.direction(variance.h)
         overshoots = _overshoots(variance.pilot.mirrored(sign), sign * score.mean(final.theta))
         overshoots = overshoots & variance.follows_mean
@@ -339,7 +345,7 @@ def _under_second_score(state: _State, variance: Tensor) -> _State:
         return state
     if ROWS_FOR_EVERY_TERM * len(terms) <= score.features.n_rows:
         # A correction that lacks a hidden term would go on hiding it, so the first one has every term.
-        every = replace(state, support=torch.ones_like(state.support))
+        every = replace(state, support=~terms.barred.expand_as(state.support))
         state = replace(state, theta=every.refitted(variance).theta)
     again = torch.ones_like(state.converged)
     for _ in range(TRAPEZOID_ROUNDS):

@@ -19,6 +19,9 @@ CAUTIOUS, BOLD = 1.0, 1e-4
 LEAST_DAMPING, MOST_DAMPING = 1e-13, 1e13
 EASING, STIFFENING = 0.2, 10.0
 LOSS_ROUNDING = 1e-13
+# A step must gain this share of what the quadratic model promised. One that gains less has left the region
+# where that model holds, and may have run onto a plateau, such as infinite degrees of freedom.
+KEPT_PROMISE = 0.25
 # Along a flat valley there is no root to reach. A fit has settled if so many steps gained under one unit of
 # deviance, which is the worth of one standard error. It stops early if they gained a negligible part of that.
 PATIENCE, NEGLIGIBLE = 10, 0.1
@@ -87,7 +90,10 @@ def descended(
         trial, trial_mean = _defined(objective, trial, theta, moving)
         trial_loss = objective.loss_at(trial, trial_mean)
         penalty = (ridge * (take(trial, index).square() - take(theta, index).square())).sum(-1, keepdim=True)
-        helps = moving & (trial_loss + penalty / 2 <= loss + LOSS_ROUNDING * loss.abs())
+        moved = take(trial - theta, index)
+        promised = (moved * (score - apply(hessian, moved) / 2)).sum(-1, keepdim=True) - penalty / 2
+        gained = loss - trial_loss - penalty / 2 + LOSS_ROUNDING * loss.abs()
+        helps = moving & (gained >= KEPT_PROMISE * promised.clamp_min(0))
         theta = trial.where(helps, theta)
         mean = trial_mean.where(helps, mean)
         loss = trial_loss.where(helps, loss)
@@ -137,12 +143,12 @@ def _defined(objective: Objective, trial: Tensor, theta: Tensor, moving: Tensor)
 
     Drifts are mostly undefined where one parameter changes sign, and damping would hold up all the others.
     """
-    mean = objective.mean(trial)
-    undefined = moving & ~mean.isfinite().all(-1, keepdim=True)
-    if not undefined.any():
+    mean = objective.trial_mean(trial)
+    is_halved = moving & ~mean.isfinite().all(-1, keepdim=True) & (trial * theta < 0)
+    if not is_halved.any():
         return trial, mean
-    trial = torch.where(undefined & (trial * theta < 0), theta / 2, trial)
-    return trial, objective.mean(trial)
+    trial = torch.where(is_halved, theta / 2, trial)
+    return trial, objective.trial_mean(trial)
 
 
 def _ridge(theta: Tensor, index: Tensor, hessian: Tensor, dispersion: Tensor, shrunk: Tensor) -> Tensor:

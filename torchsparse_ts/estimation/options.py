@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from inspect import signature
 from numbers import Integral, Real
 from typing import Any
 
@@ -19,10 +20,10 @@ SELECTS = ("auto", "parameters", "inputs")
 
 @dataclass(frozen=True)
 class Options:
-    """`ts.two_step` describes each field but the last two.
+    """`ts.two_step` describes each field but the last three.
 
     `revise` gives the final support, from the weighted regression on the selected and kept terms.
-    `device` is where an estimator was told to work, if it was.
+    `device` is where an estimator was told to work, if it was. A drift `for_diffusion` may ask for `dt`.
     """
 
     drift: Any = None
@@ -39,8 +40,11 @@ class Options:
     generator: torch.Generator | None = None
     bounds: Any = None
     select: str = "auto"
+    state_init: Any = None
+    loss: Any = None
     revise: Callable[[Regression, Terms], Tensor] | None = None
     device: str | torch.device | None = None
+    for_diffusion: bool = False
 
     def __post_init__(self) -> None:
         if not (self.lam in ("auto", "cv") if isinstance(self.lam, str) else _non_negative(self.lam)):
@@ -54,6 +58,8 @@ class Options:
                 raise ValueError(f"{name} must be one of {choices}; got {getattr(self, name)!r}.")
         if not callable(self.drift) and (self.bounds is not None or self.select == "inputs"):
             raise ValueError("bounds and select='inputs' are for the parameters of a drift of your own.")
+        if not callable(self.drift) and self.state_init is not None:
+            raise ValueError("state_init is for a drift of your own, which takes and returns a state.")
         if not isinstance(self.folds, Integral) or self.folds < 2:
             raise ValueError(f"folds must be an integer ≥ 2; got {self.folds!r}.")
 
@@ -64,6 +70,15 @@ class Options:
     @property
     def is_automatic(self) -> bool:
         return self.lam_rule == self.threshold == "auto"
+
+    @property
+    def is_law_of_a_step(self) -> bool:
+        """Whether the drift asks for the length `dt` of a diffusion's step, and so gives that step's law."""
+        if not (self.for_diffusion and callable(self.drift)):
+            return False
+        function = self.drift.forward if isinstance(self.drift, torch.nn.Module) else self.drift
+        dt = signature(function).parameters.get("dt")
+        return dt is not None and dt.default is dt.empty
 
     @property
     def grid(self) -> list[float]:

@@ -38,7 +38,9 @@ def refit(score: WeightedScore, rank: Tensor, theta: Tensor, tolerance: float = 
         return Refit(regression.theta, regression.coef.isfinite().all(-1, keepdim=True), lambda: regression)
     if not score.is_gradient:
         return _root(score, rank, theta)
-    found = descended(score, theta, rank > 0, tolerance=tolerance)
+    found = descended(score.calibrated(theta), theta, rank > 0, tolerance=tolerance)
+    for smoothed in score.smoothings(found.theta) if tolerance == EXACT else []:
+        found = descended(smoothed, found.theta, rank > 0)
     return Refit(found.theta, found.converged, lambda: score.linearised(found.theta).regress(rank))
 
 

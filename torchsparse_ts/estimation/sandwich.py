@@ -5,7 +5,7 @@ import math
 import torch
 from torch import Tensor
 
-from torchsparse_ts.estimation.linearised import Regression, combinations
+from torchsparse_ts.estimation.linearised import Linearised, Regression, combinations
 from torchsparse_ts.linalg.rows import Rows
 
 COV_TYPES = ("hc3", "hac")
@@ -22,16 +22,24 @@ def covariance(
     (1986), with the usual factor for a small sample.
     """
     model = fit.model
+    if cov_type == "classical":
+        return classical_covariance(fit, maps)
     if model.clusters is not None:
-        count = int(model.clusters.max()) + 1
-        by_time = influences(fit, model.weight * fit.residual, maps).read()
-        sums = by_time.new_zeros(*by_time.shape[:-2], count, by_time.shape[-1])
-        sums.index_add_(-2, model.clusters, by_time)
+        sums = cluster_sums(influences(fit, model.weight * fit.residual, maps).read(), model)
+        count = sums.shape[-2]
         return sums.mT @ sums * (count / (count - 1) * (model.n - 1) / fit.degrees_of_freedom).unsqueeze(-1)
     if cov_type == "hac" and maps is not None:  # Its bandwidth is chosen for all coefficients together.
         return maps @ covariance(fit, cov_type) @ maps.mT
     scores = model.frequency.sqrt() * model.precision / model.n * fit.left_out
     return clustered_by_time(influences(fit, scores.where(model.weight > 0, 0.0), maps), fit.used, cov_type)
+
+
+def cluster_sums(by_time: Tensor, model: Linearised) -> Tensor:
+    """Values `by_time` (..., times, k), summed within any clusters of the `model`."""
+    if model.clusters is None:
+        return by_time
+    sums = by_time.new_zeros(*by_time.shape[:-2], int(model.clusters.max()) + 1, by_time.shape[-1])
+    return sums.index_add_(-2, model.clusters, by_time)
 
 
 def classical_covariance(fit: Regression, maps: Tensor | None = None) -> Tensor:

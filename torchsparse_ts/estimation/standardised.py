@@ -8,6 +8,7 @@ from torch import Tensor
 
 from torchsparse_ts.core.terms import Group, Terms
 from torchsparse_ts.estimation.linearised import DEPENDENT, Linearised, Regression
+from torchsparse_ts.estimation.sandwich import cluster_sums
 from torchsparse_ts.linalg.kernels import product
 from torchsparse_ts.linalg.matrix import Dense, Symmetric, crossed, gram, reduced, weighted_gram
 from torchsparse_ts.linalg.nested import Matrices
@@ -15,7 +16,6 @@ from torchsparse_ts.linalg.rows import (
     STORED_ELEMENTS,
     Rows,
     apply,
-    apply_large,
     working_numbers,
 )
 from torchsparse_ts.linalg.small import whitening
@@ -51,7 +51,7 @@ class SharedSquares:
         gram = overlap[:, is_kept]
         change, _ = whitening(gram, gram.diagonal(), DEPENDENT)
         squares = product((change.T @ change @ overlap).T, common).sub_(columns).square_()
-        return cls(squares, apply_large(squares, model.weight))
+        return cls(squares, apply(squares, model.weight))
 
 
 @dataclass(frozen=True, eq=False)
@@ -70,8 +70,10 @@ class Standardised:
     shared_squares: SharedSquares | None = None
 
     @classmethod
-    def of(cls, model: Linearised, keep: Tensor, uses: int = 1) -> "Standardised":
-        """`uses` is for how many b each matrix will be solved."""
+    def of(
+        cls, model: Linearised, keep: Tensor, uses: int = 1, barred: Tensor | None = None
+    ) -> "Standardised":
+        """The problem in the terms that are not kept or `barred`. Each matrix will be solved for `uses` b."""
         kept = model.regress(keep)
         if kept.mean_square_from_moments is not None and model.moments:
             squares = model.moments.gram.diagonal(dim1=-2, dim2=-1)
@@ -83,7 +85,8 @@ class Standardised:
             )
         projection = kept.inverse @ overlap.mT
         left = squares - torch.linalg.vecdot(overlap.mT, projection, dim=-2)
-        scale = torch.where(~keep & (left > DEPENDENT * squares), left, 0.0).sqrt()
+        is_candidate = ~keep if barred is None else ~keep & ~barred
+        scale = torch.where(is_candidate & (left > DEPENDENT * squares), left, 0.0).sqrt()
         b = score.squeeze(-1) * reciprocal(scale)
         n_problems = uses * math.prod(b.shape[:-1])
         whole = Dense(model.moments.gram) if model.moments else gram(model.slopes, model.weight, n_problems)
@@ -106,8 +109,10 @@ class Standardised:
         """
         model = self.kept.model
         weight = model.weight * model.precision * fit.residual.square()
-        if shared := self.shared_squares:
-            robust = apply_large(shared.squares, weight) * reciprocal(shared.totals)
+        if model.outputs > 1 or model.clusters is not None:
+            robust = self._clustered_squares(fit) * reciprocal(self.scale).square()
+        elif shared := self.shared_squares:
+            robust = apply(shared.squares, weight) * reciprocal(shared.totals)
         else:
             kept = self.kept.slopes
             squares, mixed = _sums(model.slopes, weight, kept)
@@ -116,6 +121,17 @@ class Standardised:
             robust = robust * reciprocal(self.scale).square()
         variance = torch.maximum(robust * (self.scale > 0), fit.mean_square)
         return (variance / fit.degrees_of_freedom).sqrt()
+
+    def _clustered_squares(self, fit: Regression) -> Tensor:
+        """n times the sum of each column's squared scores, each summed first over a time or a cluster."""
+        model = self.kept.model
+        residual = (model.weight * fit.residual).unsqueeze(-1)
+
+        def summed(columns: Rows) -> Tensor:
+            return cluster_sums((columns.read() * residual).unflatten(-2, (model.outputs, -1)).sum(-3), model)
+
+        scores = summed(model.slopes) - summed(self.kept.slopes) @ self.projection
+        return model.n * scores.square().sum(-2)
 
     def for_many_rounds(self, terms: Terms) -> "Standardised":
         """With `shared_squares`, which make each `score_spread` one product."""

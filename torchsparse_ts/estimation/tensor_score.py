@@ -5,6 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from torchsparse_ts.core.drift import UserDrift
 from torchsparse_ts.estimation.means.parameters import as_drift
 from torchsparse_ts.estimation.means.vector import repeated, with_outputs
 from torchsparse_ts.estimation.objectives.score import WeightedScore
@@ -76,7 +77,9 @@ class Score:
     def _at(self, theta: Tensor, variance: Tensor | None) -> tuple[WeightedScore, Tensor]:
         like = self._data[1]
         theta = torch.as_tensor(theta, dtype=like.dtype, device=like.device)
-        drift = with_outputs(as_drift(self._drift, None, self._data[0])[0], Rows((self._data[0],)), theta)
+        drift, _, _ = as_drift(self._drift, None, self._data[0])
+        if isinstance(drift, UserDrift):
+            drift = with_outputs(drift, Rows((self._data[0],)), theta)
         features, like = as_data(self._data[0], like, drift.outputs)
         rows = Rows((features,))
         precision = like.new_ones(1)

@@ -6,13 +6,14 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from torchsparse_ts.core.drift import UserDrift
 from torchsparse_ts.core.family import family_of
 from torchsparse_ts.core.terms import Terms
 from torchsparse_ts.estimation.design_fit import DesignFit
 from torchsparse_ts.estimation.designs import design_of
 from torchsparse_ts.estimation.engine import fit_design
+from torchsparse_ts.estimation.means.own_drift import with_form
 from torchsparse_ts.estimation.means.parameters import as_drift
-from torchsparse_ts.estimation.means.vector import with_outputs
 from torchsparse_ts.estimation.options import Options
 from torchsparse_ts.estimation.tensor_score import as_data
 from torchsparse_ts.linalg.autograd import with_autograd
@@ -40,6 +41,8 @@ def two_step(
     generator: torch.Generator | None = None,
     bounds: Any = None,
     select: str = "auto",
+    state_init: Any = None,
+    loss: Any = None,
 ) -> DesignFit:
     """Select terms with the Dantzig selector, then refit them with weights 1/σ² (sections 2 and 3.1).
 
@@ -51,7 +54,8 @@ def two_step(
         that returns [n, k] it is (..., n, k), and errors are clustered by row.
     drift : None, "exponential", "logistic", callable or torch.nn.Module
         The conditional mean. None is linear. The ready drifts have an intercept; your own,
-        `drift(features[n, d], theta[p]) -> [n]`, has only the one that you write.
+        `drift(features[n, d], theta[p]) -> [n]`, has only the one that you write. It may return a law, a
+        `torch.distributions.Distribution`, in place of the mean.
     theta_init : Tensor (..., p) or dict of tensors, optional
         By default, one zero per feature. With a dict, the drift is given a dict.
     positive : bool
@@ -78,6 +82,11 @@ def two_step(
         From names or positions of your drift's parameters to (lower, upper), where None is no bound.
     select : {"auto", "parameters", "inputs"}
         "inputs" keeps or drops all the parameters of a feature together. "auto" does so for a neural network.
+    state_init : number, array or dict of them, optional
+        The state before the first row. Your drift is then `drift(features, theta, state) -> (mean or law,
+        state)`, where each row is given the state that the row before returned.
+    loss : callable, optional
+        `loss(response, prediction)` for each row, such as `Quantile(0.9)`, in place of least squares.
 
     Returns
     -------
@@ -99,6 +108,8 @@ def two_step(
         generator,
         bounds,
         select,
+        state_init,
+        loss,
     )
     features, response = common_float(features=features, response=response)
     features, response = as_data(features, response, _outputs(features, options))
@@ -111,8 +122,11 @@ def two_step(
 
 
 def _outputs(features: Tensor, options: Options) -> int:
+    """How many responses a row has, by what the drift returns."""
     if not callable(options.drift) or features.ndim < 2 or not features.numel():
         return 1
     sample = features[..., :2, :].double()
     drift, theta, _ = as_drift(options.drift, options.theta_init, sample)
-    return with_outputs(drift, Rows((sample,)), theta).outputs
+    assert isinstance(drift, UserDrift)
+    drift = with_form(drift, Rows((sample,)), theta, options.state_init)
+    return drift.outputs * drift.loss.responses

@@ -15,10 +15,12 @@ from torchsparse_ts.blocks.user_block import UserBlock
 from torchsparse_ts.core.family import Counts, family_of
 from torchsparse_ts.core.run import Run
 from torchsparse_ts.data.runs import Runs
+from torchsparse_ts.estimation.laws.recursion import Recursion
 from torchsparse_ts.estimation.options import Options
 from torchsparse_ts.fitting.engine import Engine, continuing, fitted
 from torchsparse_ts.fitting.search import Search, calendar_of
 from torchsparse_ts.forecast.lags import LagProcess
+from torchsparse_ts.forecast.laws import RecursiveProcess
 from torchsparse_ts.linalg.checks import require_positive_integers
 from torchsparse_ts.results.lags import LagResult
 
@@ -43,12 +45,19 @@ class LagFitter:
 
     def result(self, given: Runs, search: Search) -> LagResult:
         """The fit to the `given` data, with the recording errors and the background that `search` finds."""
+        if self.options.loss is not None:
+            return self._under_loss(given, search)
         # A user's drift takes its features by position, so it gets no more of them.
         wanted = 0 if callable(self.options.drift) else self.max_lag
         lags = affordable_lags(wanted, len(given.values), given.model.exog.shape[1])
         data = search.cleaned(given, self.options.device, covariate_lags=lags)
         if not self._searches_unweighted:
             process, plain = search.fitted(self._after, data, self.options)
+            if isinstance(plain, RecursiveProcess) and search.in_time and not search.as_written:
+                raise ValueError(
+                    "No background can be added to a law or a state. Name your terms, as in "
+                    "deterministic=['trend', 12]: the drift then gets them as its last features."
+                )
             return LagResult(data, process, plain, calendar_of(data))
         # The search may fit several times, and the variance model is chosen once, after it.
         unweighted = replace(self, options=replace(self.options, variance="constant"))
@@ -56,6 +65,13 @@ class LagFitter:
         process = self._after(found.background.added_to(data.run), found.background, found)
         plain = process if plain is found else plain
         return LagResult(data, process, plain, calendar_of(data))
+
+    def _under_loss(self, given: Runs, search: Search) -> LagResult:
+        """The fit of the user's loss, with the background that least squares finds."""
+        found = replace(self, options=replace(self.options, loss=None)).result(given, search)
+        process = self.process(found.fitted_run(found.process), found.process.background)
+        plain = process if found.plain is found.process else self.process(found.data.run, Background())
+        return replace(found, process=process, plain=plain)
 
     @property
     def _searches_unweighted(self) -> bool:
@@ -81,5 +97,6 @@ class LagFitter:
         family = Counts() if self.counts else family_of(design.response, design.drift)
         fit = engine(design, family, self.options)
         # A drift that is made for counts or for 0/1 data brings their law with it.
-        has_law = self.counts or (fit.family.discrete and design.drift.lower == 0)
-        return LagProcess(fit.by_output(), self.max_lag, background, blocks, has_law)
+        has_law = self.counts or (fit.family.discrete and design.drift.saturates)
+        kind = RecursiveProcess if isinstance(design.drift, Recursion) else LagProcess
+        return kind(fit.by_output(), self.max_lag, background, blocks, has_law)

@@ -18,12 +18,14 @@ from torchsparse_ts.core.family import Gaussian
 from torchsparse_ts.core.run import Run
 from torchsparse_ts.estimation import coarse_steps
 from torchsparse_ts.estimation.design_fit import DesignFit
+from torchsparse_ts.estimation.law_fit import LawFit
 from torchsparse_ts.estimation.measurement_noise import are_dependent, is_noisy
 from torchsparse_ts.estimation.options import Options
 from torchsparse_ts.estimation.weak_form import has_enough_windows, is_undriven, weak_form, window_length
 from torchsparse_ts.fitting.engine import Engine, fitted
 from torchsparse_ts.forecast.diffusion import DiffusionProcess, WeakFit, reversion_rates
 from torchsparse_ts.forecast.paths import is_plain
+from torchsparse_ts.forecast.step_law import StepLawProcess
 from torchsparse_ts.results.warning import warn
 
 
@@ -39,6 +41,8 @@ class PathFitter:
         """The fitted diffusion. If its steps prove noisy, undriven or coarse, it is fitted again to suit."""
         increments = Increments.of(run, self.scheme)
         fit, blocks = self.fit(increments, run, background, run.steps)
+        if isinstance(fit, LawFit):
+            return path_process(fit, increments, run, background, blocks, np.zeros(len(run.series)))
         if increments.trapezoid and self.options.lam_rule == "auto":
             by_series = fit.by_output()
             residuals = torch.atleast_2d(by_series.residuals() * by_series.design.duration)
@@ -103,6 +107,9 @@ def path_process(
     rates: np.ndarray,
 ) -> DiffusionProcess:
     """The diffusion of a `fit`. A linear one is told what the intervals of its rates need."""
+    if isinstance(fit, LawFit):
+        process = StepLawProcess.of(fit.by_output(), increments, background, blocks, rates)
+        return replace(process, noise_covariance=process.noise_covariance / increments.usual_step)
     if is_plain(fit):
         # The intervals of the rates of reversion need the record's length. See `Estimates`.
         t_bias = TREND_BIAS if "trend" in run.covariate_terms.name else WALK_BIAS

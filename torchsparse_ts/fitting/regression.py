@@ -40,7 +40,7 @@ def allowing_for_dependence(
     they are kept for errors that may wander, against which no standard error holds.
     """
     fit = fit_rows(terms, X, y, options)
-    if not serial_errors.are_autocorrelated(fit.residuals(standardised=True).numpy()):
+    if not serial_errors.are_autocorrelated(fit.residuals(standardised=True).nan_to_num(0.0).numpy()):
         return fit, None
     used = fit.fitted.columns.numpy()
     persistent = serial_errors.are_persistent(X[:, used] if used.any() else X, y)

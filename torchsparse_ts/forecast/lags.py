@@ -70,6 +70,7 @@ class LagProcess(Process):
             seen = run.values[now.unsqueeze(1) + torch.arange(-self.memory, 0, device=now.device)]
             past = past.minimum(self.ceiling.fmax(seen))
         mean, features = self.expected(past.flatten(1), run, now)
+        mean = mean + self.fit.mean_residual
         drawn = (
             mean if generator is None else self.noise.added(mean, self.variance(features, mean), generator)
         )

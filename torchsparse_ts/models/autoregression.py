@@ -17,13 +17,19 @@ class Autoregression(LagModel):
     drift : None, "exponential", "logistic", callable or torch.nn.Module
         The conditional mean; None is linear. Yours is `drift(features[n, d], theta[p]) -> [n]`, with only
         the intercept that you write. Its features are the lags, from lag 1 up, then the covariates. If it
-        returns [n, series], all series share θ.
+        returns [n, series], all series share θ. It may return a law, a
+        `torch.distributions.Distribution`, in place of the mean.
     theta_init : array (p,) or dict of arrays, optional
         The start of your drift's θ: by default, one zero for each feature.
     bounds : dict, optional
         From names or positions of your drift's parameters to (lower, upper), where None is no bound.
     select : {"auto", "parameters", "inputs"}
         "inputs" keeps or drops all the parameters of a feature together. "auto" does so for a neural network.
+    state_init : number, array or dict of them, optional
+        The state before the first row. Your drift is then `drift(features, theta, state) -> (mean or law,
+        state)`, where each row is given the state that the row before returned.
+    loss : callable, optional
+        `loss(response, prediction)` for each row, such as `Quantile(0.9)`, in place of least squares.
     basis : callable, optional
         φ, from lags (n, max_lag × series) to terms (n, q); for example `Polynomial(3)`.
     blocks : list of Block, optional
@@ -72,6 +78,12 @@ class Autoregression(LagModel):
     coef_, stderr_, support_ : ndarray (max_lag,) or (max_lag, target, source)
         The second step, its sandwich error given the support, and the support. Entry i is lag i + 1. With a
         basis or your own drift, (p,) or (target, p).
+    params_ : Tensor or dict of tensors
+        For a drift of your own, θ in the form of `theta_init`. Any targets are a first dimension.
+    module_ : torch.nn.Module, or a dict of them by target
+        If the drift is a module, a copy of it with the fitted parameters.
+    states_ : Series or DataFrame
+        With `state_init`, the state that each row returned.
     inputs_ : ndarray (features,) or (target, features)
         Which features the fitted mean depends on.
     dantzig_coef_, lam_ : ndarray, shaped like coef_
@@ -116,6 +128,8 @@ class Autoregression(LagModel):
     _: KW_ONLY
     bounds: Any = None
     select: str = "auto"
+    state_init: Any = None
+    loss: Any = None
     basis: Any = None
 
     def fit(self, x: Any, exog: Any = None) -> Self:

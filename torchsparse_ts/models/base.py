@@ -11,7 +11,10 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.preprocessing import normalize
 from sklearn.utils.validation import check_is_fitted
 
+from torchsparse_ts.core.terms import Group
 from torchsparse_ts.data.tables import listed
+from torchsparse_ts.estimation.design_fit import DesignFit
+from torchsparse_ts.estimation.means.parameters import Layout, as_given, with_parameters
 from torchsparse_ts.estimation.options import Options
 from torchsparse_ts.linalg.devices import choose_device
 from torchsparse_ts.linalg.lu import solved
@@ -21,6 +24,8 @@ from torchsparse_ts.results.result import Result
 from torchsparse_ts.results.warning import NonStationaryWarning, warn
 
 AnyResult = TypeVar("AnyResult", bound=Result)
+# These results are None unless they apply, in every model that has the setting beside them.
+AS_WRITTEN = {"params_": "drift", "module_": "drift", "states_": "state_init"}
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
@@ -43,7 +48,28 @@ class TwoStepModel(Estimator, Generic[AnyResult]):
         return Options(**{field.name: own[field.name] for field in fields(Options) if field.name in own})
 
     def _adopt(self, result: AnyResult) -> Self:
-        return self._replace_results(result.attributes() | {"_result": result})
+        return self._replace_results(result.attributes() | self._as_written(result) | {"_result": result})
+
+    def _as_written(self, result: AnyResult) -> dict[str, Any]:
+        """For a drift of the user's own: its fitted parameters, module and states, in their given forms."""
+        settings = self.get_params(deep=False)
+        drift = settings.get("drift")
+        found: dict[str, Any] = {name: None for name, setting in AS_WRITTEN.items() if setting in settings}
+        if not callable(drift):
+            return found
+        fit = result.fit
+        assert isinstance(fit, DesignFit)
+        theta = fit.theta[..., torch.from_numpy(fit.terms.group != Group.BACKGROUND)]
+        found["params_"] = as_given(theta, drift, settings["theta_init"])
+        if isinstance(drift, torch.nn.Module):
+            modules = [with_parameters(drift, each) for each in torch.atleast_2d(theta)]
+            found["module_"] = (
+                modules[0] if result.targets is None else dict(zip(result.targets, modules, strict=True))
+            )
+        if (states := fit.states) is not None:
+            layout, _ = Layout.of(settings["state_init"], theta)
+            found["states_"] = result.labelled_states(states, layout.names("state"))
+        return found
 
     def _adopt_with_warnings(self, result: AnyResult) -> Self:
         """Become the `result`, and warn if its fit failed or is not stationary."""

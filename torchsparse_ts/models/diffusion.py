@@ -1,6 +1,6 @@
 """Diffusions with any drift, observed at discrete times (section 4.1)."""
 
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY, dataclass, replace
 from typing import Any, Self
 
 from torchsparse_ts.estimation.options import Options
@@ -17,7 +17,8 @@ class Diffusion(PathModel):
     drift : None, "exponential", "logistic", callable or torch.nn.Module
         The conditional mean; None is linear. Yours is `drift(features[n, d], theta[p]) -> [n]`, with only
         the intercept that you write. Its features are φ(X), then the covariates. If it returns [n, series],
-        all series share θ.
+        all series share θ. Or write `drift(features, theta, dt)`, and return the law of the change over a
+        step of length dt as a `torch.distributions.Distribution`.
     theta_init : array (p,) or dict of arrays, optional
         The start of your drift's θ: by default, one zero for each feature.
     bounds : dict, optional
@@ -61,6 +62,10 @@ class Diffusion(PathModel):
     coef_, stderr_, support_ : ndarray (p,) or (target, p)
         The second step, its sandwich error given the support, and the support. They are per unit of time,
         which is a day if the steps come from dates.
+    params_ : Tensor or dict of tensors
+        For a drift of your own, θ in the form of `theta_init`. Any targets are a first dimension.
+    module_ : torch.nn.Module, or a dict of them by target
+        If the drift is a module, a copy of it with the fitted parameters.
     inputs_ : ndarray (features,) or (target, features)
         Which features the fitted mean depends on.
     dantzig_coef_, lam_ : ndarray, shaped like coef_
@@ -109,4 +114,4 @@ class Diffusion(PathModel):
         return self._fit(x, exog, dt)
 
     def _fitter(self, options: Options) -> PathFitter:
-        return PathFitter(self.basis, self.scheme, options)
+        return PathFitter(self.basis, self.scheme, replace(options, for_diffusion=True))

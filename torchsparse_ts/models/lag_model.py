@@ -219,7 +219,9 @@ class LagModel(SeriesModel[LagResult]):
 
 def _require_shareable(fitter: LagFitter) -> None:
     """Refuse the settings that `shared=True` cannot honour."""
-    if fitter.options.drift is not None or fitter.basis is not None or fitter.blocks:
+    if fitter.blocks or any(
+        each is not None for each in (fitter.options.drift, fitter.options.loss, fitter.basis)
+    ):
         raise ValueError(
             "shared=True is linear in the lags. To share another mean, write a drift that returns all series."
         )

@@ -20,8 +20,8 @@ KINDS = Autoregression, Diffusion, Hawkes, INAR, OrnsteinUhlenbeck, SparsePCA, T
 def load(path: str | os.PathLike, **functions: Any) -> Any:
     """The fitted estimator that `save` wrote to `path`. No code in the file runs.
 
-    Pass any `drift`, `basis`, `blocks`, `variance` or `self_weight` of your own again, by that name. A drift,
-    a basis or a block that does not give the saved means is refused.
+    Pass any `drift`, `basis`, `blocks`, `loss`, `variance` or `self_weight` of your own again, by that name.
+    A drift, a basis or a block that does not give the saved means is refused.
     """
     saved = archive.read(path, functions)
     kind = {each.__name__: each for each in KINDS}[saved.model]

@@ -35,13 +35,19 @@ class TwoStepRegressor(RegressorMixin, TwoStepModel[RegressionResult]):
     ----------
     drift : None, "exponential", "logistic", callable or torch.nn.Module
         The conditional mean; None is linear. Yours is `drift(features[n, d], theta[p]) -> [n]`, with only
-        the intercept that you write.
+        the intercept that you write. It may return a law, a
+        `torch.distributions.Distribution`, in place of the mean.
     theta_init : array (p,) or dict of arrays, optional
         The start of your drift's θ: by default, one zero for each feature.
     bounds : dict, optional
         From names or positions of your drift's parameters to (lower, upper), where None is no bound.
     select : {"auto", "parameters", "inputs"}
         "inputs" keeps or drops all the parameters of a feature together. "auto" does so for a neural network.
+    state_init : number, array or dict of them, optional
+        The state before the first row. Your drift is then `drift(features, theta, state) -> (mean or law,
+        state)`, where each row is given the state that the row before returned.
+    loss : callable, optional
+        `loss(response, prediction)` for each row, such as `Quantile(0.9)`, in place of least squares.
     keep : names or positions, optional
         Terms that are never penalised or dropped.
     lam : "auto", "cv", float or list of floats
@@ -69,6 +75,12 @@ class TwoStepRegressor(RegressorMixin, TwoStepModel[RegressionResult]):
     ----------
     coef_, stderr_, support_ : ndarray (p,)
         The second step, its sandwich error given the support, and the support.
+    params_ : Tensor or dict of tensors
+        For a drift of your own, θ in the form of `theta_init`.
+    module_ : torch.nn.Module
+        If the drift is a module, a copy of it with the fitted parameters.
+    states_ : ndarray (n,) or (n, s)
+        With `state_init`, the state that each row returned.
     inputs_ : ndarray (features,)
         Which features the fitted mean depends on.
     dantzig_coef_, lam_ : ndarray, shaped like coef_
@@ -103,6 +115,8 @@ class TwoStepRegressor(RegressorMixin, TwoStepModel[RegressionResult]):
     _: KW_ONLY
     bounds: Any = None
     select: str = "auto"
+    state_init: Any = None
+    loss: Any = None
     h_init: Any = None
     self_weight: Any = False
     cov_type: str = "auto"

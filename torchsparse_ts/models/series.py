@@ -148,9 +148,8 @@ class SeriesModel(TwoStepModel[AnyResult]):
         """
         result = self._fitted()
         fit = result.process.fit
-        response = result.process.fit.design.response
-        jitter = torch.from_numpy(np.random.default_rng(random_state).random(response.shape))
-        parts = fit.residuals(standardised=True), fit.family.uniform(response, *fit.moments(), jitter)
+        jitter = torch.from_numpy(np.random.default_rng(random_state).random(fit.response.shape))
+        parts = fit.residuals(standardised=True), fit.uniform(jitter)
         shocks, uniform = (result.by_time(part).reset_index(drop=True) for part in parts)
         return diagnose(shocks, uniform.mask(shocks.isna()), lags)
 

@@ -31,7 +31,7 @@ class LagResult(SeriesResult):
     plain: LagProcess
 
     def facts(self) -> Facts:
-        facts = super().facts() | {"Response": self.fit.family.name}
+        facts = super().facts() | {"Response": self.fit.response_name}
         if not np.isnan(radius := self.process.spectral_radius):
             facts["Spectral radius"] = f"{radius:.6g}"
         return facts

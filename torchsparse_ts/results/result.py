@@ -81,6 +81,10 @@ class Result:
         """The `values` (..., terms) in the shape of `coef_`."""
         return self.terms.arranged(np.array(np.asarray(values), ndmin=2 if self.by_target else 1))
 
+    def labelled_states(self, states: Tensor, names: list[str]) -> Any:
+        """The `states` (n, s) of a drift, whose entries have these `names`, as `states_` shows them."""
+        return states.squeeze(-1).numpy()
+
     def attributes(self) -> dict[str, Any]:
         """What every two-step estimator shows of its fit."""
         fit = self.fit

@@ -17,6 +17,7 @@ from torchsparse_ts.data.runs import Runs
 from torchsparse_ts.data.series import labelled
 from torchsparse_ts.data.tables import MAX_LISTED_NAMES, as_tensor, listed
 from torchsparse_ts.estimation.design_fit import DesignFit
+from torchsparse_ts.estimation.laws.recursion import Recursion
 from torchsparse_ts.forecast.origins import Origins
 from torchsparse_ts.forecast.paths import Process, add_doubt, require_room, seeded
 from torchsparse_ts.forecast.seasons import period_of
@@ -155,8 +156,12 @@ class SeriesResult(Result):
         return process.background.added_to(self.data.run)
 
     def combines(self, asked: bool | None = None) -> bool:
-        """Whether forecasts are combined. By default, those of a user's own drift are its own paths."""
-        return self.fit.design.has_intercept if asked is None else asked
+        """Whether forecasts are combined. By default, those of a user's own model are its own paths."""
+        drift = self.fit.design.drift
+        is_mean = drift.loss.is_quasi_likelihood and not isinstance(drift, Recursion)
+        if asked and not is_mean:
+            raise ValueError("combine=True averages means, and would lose your law, loss or state.")
+        return drift.has_intercept and is_mean if asked is None else asked
 
     def combined(self, process: Process, in_time: bool = True) -> Process:
         """The predictor that stands for `process` in forecasts, of rows that are placed `in_time` or not."""
@@ -221,6 +226,13 @@ class SeriesResult(Result):
             index = batch.index_of(futures[span])
             tables.append(tabulate(origins.with_closures(paths), labelled(means, index, self.series)))
         return pd.concat(tables)
+
+    def labelled_states(self, states: Tensor, names: list[str]) -> Any:
+        """The `states` (..., n, s) by time, with a column for each of any targets and each of the `names`."""
+        times = self.data.given.values.index[self.process.memory :]
+        columns = names if self.targets is None else pd.MultiIndex.from_product([self.targets, names])
+        table = pd.DataFrame(states.movedim(-2, 0).flatten(1).numpy(), times, columns)
+        return table[self.has_history].squeeze(axis=1)
 
     def by_time(self, values: Tensor) -> pd.DataFrame:
         """A value for each fitted row of each target, as a table."""

@@ -12,13 +12,14 @@ import torch
 from torchsparse_ts.blocks.basis import Polynomial, Splines
 from torchsparse_ts.data.files import write_whole
 from torchsparse_ts.data.foreign import as_pandas
+from torchsparse_ts.estimation.laws.own_loss import Quantile
 from torchsparse_ts.estimation.variances.models import KernelVariance
 from torchsparse_ts.storage import format_1
 from torchsparse_ts.storage.plain import plain, restored
 
 FORMAT = 2
 # The library's own functions are stored by their fields.
-READY = {kind.__name__: kind for kind in (Polynomial, Splines, KernelVariance)}
+READY = {kind.__name__: kind for kind in (Polynomial, Splines, KernelVariance, Quantile)}
 
 
 @dataclass(frozen=True)

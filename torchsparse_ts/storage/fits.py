@@ -9,6 +9,7 @@ from torch import Tensor
 from torchsparse_ts.core.design import Design
 from torchsparse_ts.core.family import Binary, Counts, Family, Gaussian, Mixed
 from torchsparse_ts.estimation.design_fit import DesignFit
+from torchsparse_ts.estimation.law_fit import LawFit, fit_class
 from torchsparse_ts.estimation.options import Options
 from torchsparse_ts.estimation.variances.by_output import ByOutput
 from torchsparse_ts.estimation.variances.choice import RISING, SPARSE, BestOfTwo, as_variance_model
@@ -57,7 +58,7 @@ def recalling(stored: Stored) -> Engine:
         model = as_variance_model(variance, options.h_init, design, family)
         if isinstance(model, BestOfTwo):
             model = {each.name: each for each in (RISING, SPARSE, model)}[stored["variance model"]]
-        fit = DesignFit(
+        fit = fit_class(design)(
             design=replace(design, frequency=stored["rows"]),
             family=family,
             solver=options.solver,
@@ -118,4 +119,6 @@ def _agrees(fit: DesignFit, means: Tensor) -> bool:
 
 def _sampled_means(fit: DesignFit) -> Tensor:
     means = fit.design.mean(fit.design.features, fit.theta)
+    if isinstance(fit, LawFit):  # Its mean may be zero whatever the law.
+        means = fit.law.value(fit.design.response, fit.prediction)
     return means[..., :: 1 + means.shape[-1] // CHECKED_ROWS].contiguous()

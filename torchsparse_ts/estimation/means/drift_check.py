@@ -28,8 +28,6 @@ RECURRENT = (
 
 def check_drift(drift: UserDrift, features: Rows, theta: Tensor, role: str = "drift") -> None:
     """Raise a ValueError that says what is wrong with the function and how to mend it."""
-    if drift.outputs > 1:
-        drift = UserDrift(partial(_blend, drift.function))
     start = "theta_init" if role == "drift" else "h_init"
     first = features.with_sources(lambda part: part[(0,) * (part.ndim - 2)])
     rows = first.read(slice(None, None, max(1, features.n_rows // SAMPLE_ROWS)))
@@ -37,9 +35,9 @@ def check_drift(drift: UserDrift, features: Rows, theta: Tensor, role: str = "dr
     theta = theta[(0,) * (theta.ndim - 1)]
     if len(rows) < 2:
         return
-    attempt = partial(_attempt, role)
+    tried = partial(attempt, role)
     hint = f"It was given {rows.shape[1]} features and {len(theta)} parameters; {start} sets their number."
-    mean = attempt(lambda: drift.function(rows, theta), hint)
+    mean = tried(lambda: drift.function(rows, theta), hint)
     if not isinstance(mean, Tensor) or mean.shape != rows.shape[:1]:
         got = f"shape {tuple(mean.shape)}" if isinstance(mean, Tensor) else type(mean).__name__
         raise ValueError(
@@ -54,14 +52,14 @@ def check_drift(drift: UserDrift, features: Rows, theta: Tensor, role: str = "dr
         )
 
     def slopes_at(point: Tensor) -> Tensor:
-        slopes = attempt(lambda: drift.slopes(Rows((rows,)), point).read(), TORCH_ONLY)
+        slopes = tried(lambda: drift.slopes(Rows((rows,)), point).read(), TORCH_ONLY)
         if not slopes.isfinite().all():
             raise ValueError(
                 f"The {role}'s gradient is NaN or infinite at {start}. Start away from that point."
             )
         return slopes
 
-    attempt(lambda: drift.mean(Rows((rows,)), theta.expand(2, -1)), TORCH_ONLY)
+    tried(lambda: drift.mean(Rows((rows,)), theta.expand(2, -1)), TORCH_ONLY)
     # An irregular direction, in units that move the result by about its own size.
     sizes = slopes_at(theta).abs().amax(0)
     direction = torch.arange(1, len(theta) + 1, dtype=theta.dtype, device=theta.device).square().sin()
@@ -69,7 +67,7 @@ def check_drift(drift: UserDrift, features: Rows, theta: Tensor, role: str = "dr
     # Zero is a special point: mixed rows and lost gradients may show only away from it.
     nearby = theta + STEPS[0] * direction
     nearby = nearby if drift.function(rows, nearby).isfinite().all() else theta
-    alone = attempt(
+    alone = tried(
         lambda: torch.cat([drift.function(row[None], nearby) for row in rows]), "It must work on one row."
     )
     together = drift.function(rows, nearby)
@@ -110,16 +108,17 @@ def _steps_only(
     return None
 
 
-def _blend(function: Callable[[Tensor, Tensor], Tensor], rows: Tensor, theta: Tensor) -> Tensor:
+def blended(function: Callable[[Tensor, Tensor], Tensor], rows: Tensor, theta: Tensor) -> Tensor:
     """One value a row, in which no output's fault can hide."""
     means = function(rows, theta)
     return (means * irregular(means[0].detach())).sum(-1)
 
 
-def _attempt(role: str, call: Callable[[], Any], hint: str) -> Any:
+def attempt(role: str, call: Callable[[], Any], hint: str) -> Any:
+    """The result of a `call` of the user's function, whose errors become a ValueError with a `hint`."""
     try:
         return call()
-    except (RuntimeError, IndexError, TypeError, ValueError, KeyError) as error:
+    except (RuntimeError, IndexError, TypeError, ValueError, KeyError, AttributeError) as error:
         if "dtype" in str(error) or "scalar type" in str(error):
             hint = "Features and parameters are float64, so call .double() on any tensor of your own."
         elif "broadcast shape" in str(error) or "atching rule" in str(error):

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -12,8 +13,10 @@ from torch.nn.functional import pad
 from torchsparse_ts.core.design import Bounds
 from torchsparse_ts.core.drift import UserDrift
 from torchsparse_ts.core.terms import Group, Terms
-from torchsparse_ts.estimation.means.drift_check import check_drift
+from torchsparse_ts.estimation.laws.recursion import Recursion
+from torchsparse_ts.estimation.means.drift_check import blended, check_drift
 from torchsparse_ts.estimation.means.parameters import as_drift
+from torchsparse_ts.estimation.means.steps import recursion_of, undefined_at_zero
 from torchsparse_ts.estimation.means.structure import (
     ROWS,
     feature_of_each,
@@ -52,9 +55,13 @@ def own_drift(
     columns = columns[~is_background]
     seen = features.map(lambda chunk: chunk[..., : len(columns)]) if len(background) else features
     drift, theta, names = as_drift(options.drift, options.theta_init, seen.first)
-    drift = with_outputs(drift, seen, theta)
     assert isinstance(drift, UserDrift)
-    check_drift(drift, seen, theta)
+    if options.is_law_of_a_step:
+        drift = UserDrift(partial(_with_length_apart, drift.function))
+    drift = with_form(drift, seen, theta, options.state_init)
+    function = drift.at_first_state if isinstance(drift, Recursion) else drift.function
+    has_one_output = type(drift) is UserDrift
+    check_drift(UserDrift(function if has_one_output else partial(blended, function)), seen, theta)
 
     if names or options.theta_init is not None or drift.outputs > 1:
         names = names or [f"theta[{j}]" for j in range(theta.shape[-1])]
@@ -64,7 +71,7 @@ def own_drift(
 
     rows = seen.read(slice(None, None, max(1, seen.n_rows // ROWS)))
     sample = rows[(0,) * (rows.ndim - 2)].nan_to_num(1.0), theta[(0,) * (theta.ndim - 1)]
-    is_curved = not is_linear_in_theta(drift.function, *sample)
+    is_curved = isinstance(drift, Recursion) or not is_linear_in_theta(function, *sample)
     if isinstance(drift, Stacked):
         if options.select == "inputs":
             raise ValueError(
@@ -74,9 +81,11 @@ def own_drift(
     elif options.select == "inputs" or (
         options.select == "auto" and is_curved and isinstance(options.drift, torch.nn.Module)
     ):
-        terms = _by_feature(terms, columns, feature_of_each(drift.function, *sample), options)
+        terms = _by_feature(terms, columns, feature_of_each(function, *sample), options)
     terms = _keeping(terms, columns, options.keep)
     drift = replace(drift, is_curved=is_curved)
+    if isinstance(drift, Recursion):
+        terms = replace(terms, kept=terms.kept | undefined_at_zero(drift, seen, theta))
 
     bounds = None if options.bounds is None else _bounds(options.bounds, terms, theta)
     if bounds is not None:
@@ -87,6 +96,15 @@ def own_drift(
     if not len(background):
         return drift, theta, terms, bounds
     return _with_background(drift, theta, terms, bounds, background.to(theta.device))
+
+
+def with_form(drift: UserDrift, features: Rows, theta: Tensor, state_init: Any) -> UserDrift:
+    """The kind of drift that suits what the function returns: a mean, several means, a law or a state."""
+    return recursion_of(drift.function, features, theta, state_init) or with_outputs(drift, features, theta)
+
+
+def _with_length_apart(function: Callable[..., Any], features: Tensor, theta: Tensor) -> Any:
+    return function(features[:, :-1], theta, features[:, -1])
 
 
 def _with_background(

@@ -13,23 +13,60 @@ from torch import Tensor, nn
 from torchsparse_ts.core.drift import READY_DRIFTS, Drift, UserDrift
 from torchsparse_ts.linalg.following import Following
 
-Shapes = dict[str, torch.Size]
 
+@dataclass(frozen=True)
+class Layout:
+    """Where a tensor, or a dict of tensors, lies in one vector. A lone tensor has the name None."""
 
-def unflatten(theta: Tensor, shapes: Shapes) -> dict[str, Tensor]:
-    parts = theta.split([shape.numel() for shape in shapes.values()])
-    return {name: part.view(shape) for (name, shape), part in zip(shapes.items(), parts, strict=True)}
+    shapes: dict[str | None, torch.Size]
+
+    @classmethod
+    def of(cls, given: Any, like: Tensor) -> tuple["Layout", Tensor]:
+        """The layout of the `given` numbers, and their vector, with the dtype and device of `like`."""
+        named = given if isinstance(given, Mapping) else {None: given}
+        values = {name: _tensor(value, like) for name, value in named.items()}
+        shapes = {name: value.shape for name, value in values.items()}
+        return cls(shapes), torch.cat([value.flatten() for value in values.values()])
+
+    @property
+    def size(self) -> int:
+        return sum(shape.numel() for shape in self.shapes.values())
+
+    def names(self, lone: str) -> list[str]:
+        """A name for each entry. A lone tensor is called `lone`."""
+        return [
+            f"{name or lone}[{', '.join(map(str, index))}]" if shape.numel() > 1 else str(name or lone)
+            for name, shape in self.shapes.items()
+            for index in np.ndindex(*shape)
+        ]
+
+    def unflattened(self, vectors: Tensor) -> Any:
+        """`vectors` (..., size) in the form that was given, with their leading dimensions in front."""
+        parts = vectors.split([shape.numel() for shape in self.shapes.values()], -1)
+        named = {
+            name: part.reshape(vectors.shape[:-1] + shape)
+            for (name, shape), part in zip(self.shapes.items(), parts, strict=True)
+        }
+        return named.get(None, named)
+
+    def flattened(self, value: Any, n: int) -> Tensor:
+        """The vectors (n, size) of a `value` in the form that was given, with n rows in front."""
+        named = {None: value} if None in self.shapes else value
+        for name, shape in self.shapes.items():
+            if named[name].shape != (n, *shape):
+                raise ValueError(f"it returned a state of shape {tuple(named[name].shape)} for {(n, *shape)}")
+        return torch.cat([named[name].reshape(n, -1) for name in self.shapes], 1)
 
 
 @dataclass(frozen=True)
 class NamedFunction:
     """`function(y, parameters)`, where `parameters` is a dict, as a function of a flat θ."""
 
-    function: Callable[[Tensor, dict[str, Tensor]], Tensor]
-    shapes: Shapes
+    function: Callable[..., Any]
+    layout: Layout
 
-    def __call__(self, features: Tensor, theta: Tensor) -> Tensor:
-        return self.function(features, unflatten(theta, self.shapes))
+    def __call__(self, features: Tensor, theta: Tensor, *state: Any) -> Any:
+        return self.function(features, self.layout.unflattened(theta), *state)
 
 
 @dataclass(frozen=True)
@@ -38,15 +75,16 @@ class ModuleFunction:
 
     module: nn.Module
 
-    def __call__(self, features: Tensor, parameters: dict[str, Tensor]) -> Tensor:
-        state = itertools.chain(self.module.named_parameters(), self.module.named_buffers())
+    def __call__(self, features: Tensor, parameters: dict[str, Tensor], *state: Any) -> Any:
+        """The module's output, with a single column as a vector."""
+        tensors = itertools.chain(self.module.named_parameters(), self.module.named_buffers())
         fixed = {
             name: value.detach().to(features.device, features.dtype if value.is_floating_point() else None)
-            for name, value in state
+            for name, value in tensors
             if name not in parameters
         }
-        mean = torch.func.functional_call(self.module, fixed | parameters, (features,))
-        return mean.squeeze(1) if mean.ndim == 2 else mean
+        found = torch.func.functional_call(self.module, fixed | parameters, (features, *state))
+        return found.squeeze(1) if isinstance(found, Tensor) and found.ndim == 2 else found
 
 
 def as_drift(drift: Any, theta_init: Any, like: Tensor) -> tuple[Drift, Tensor, list[str] | None]:
@@ -66,24 +104,34 @@ def as_drift(drift: Any, theta_init: Any, like: Tensor) -> tuple[Drift, Tensor, 
     if isinstance(drift, nn.Module):
         if theta_init is not None:
             raise ValueError("A module starts from its own parameters; set those and leave theta_init out.")
-        theta_init = {name: value for name, value in drift.named_parameters() if value.requires_grad}
+        theta_init = _trainable(drift)
         drift = ModuleFunction(copy.deepcopy(drift).cpu().eval())
     if not isinstance(theta_init, Mapping):
         return UserDrift(Following(drift)), _start(theta_init, like), None
     if not theta_init:
         raise ValueError("The drift has no parameters to fit.")
-    values = {name: _tensor(value, like) for name, value in theta_init.items()}
-    shapes = {name: value.shape for name, value in values.items()}
-    theta = torch.cat([value.flatten() for value in values.values()])
-    return UserDrift(NamedFunction(Following(drift), shapes)), _start(theta, like), _entry_names(shapes)
+    layout, theta = Layout.of(theta_init, like)
+    return UserDrift(NamedFunction(Following(drift), layout)), _start(theta, like), layout.names("theta")
 
 
-def _entry_names(shapes: Shapes) -> list[str]:
-    return [
-        f"{name}[{', '.join(map(str, index))}]" if shape.numel() > 1 else str(name)
-        for name, shape in shapes.items()
-        for index in np.ndindex(*shape)
-    ]
+def as_given(theta: Tensor, drift: Any, theta_init: Any) -> Any:
+    """A copy of `theta` (..., p) in the form of its start: a tensor or a dict."""
+    start = _trainable(drift) if isinstance(drift, nn.Module) else theta_init
+    if not isinstance(start, Mapping):
+        return theta.clone()
+    layout, _ = Layout.of(start, theta)
+    return layout.unflattened(theta.clone())
+
+
+def with_parameters(module: nn.Module, theta: Tensor) -> nn.Module:
+    """A copy of the `module` that holds the fitted `theta` (p,)."""
+    fitted = copy.deepcopy(module)
+    fitted.load_state_dict(as_given(theta, module, None), strict=False)
+    return fitted.eval()
+
+
+def _trainable(module: nn.Module) -> dict[str, Tensor]:
+    return {name: value for name, value in module.named_parameters() if value.requires_grad}
 
 
 def _tensor(value: Any, like: Tensor) -> Tensor:

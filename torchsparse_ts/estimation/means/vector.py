@@ -81,19 +81,18 @@ def depends(
     return torch.stack([over_batch(slope, rows, theta).abs().sum(-2) for slope in each], -2) != 0
 
 
-def with_outputs(drift: Drift, features: Rows, theta: Tensor) -> Drift:
-    """`Stacked` if the user's function returns a matrix. One that fails is left for `check_drift`."""
-    if not isinstance(drift, UserDrift):
-        return drift
+def with_outputs(drift: UserDrift, features: Rows, theta: Tensor) -> UserDrift:
+    """The drift as `Stacked` if its function returns a matrix."""
     rows = features.read(slice(0, 2))
-    try:
-        means = drift.function(rows[(0,) * (rows.ndim - 2)], theta[(0,) * (theta.ndim - 1)])
-    except (RuntimeError, IndexError, TypeError, ValueError, KeyError):
-        return drift
+    means = drift.function(rows[(0,) * (rows.ndim - 2)], theta[(0,) * (theta.ndim - 1)])
     is_matrix = isinstance(means, Tensor) and means.ndim == 2 and len(means) == rows.shape[-2]
     return Stacked(drift.function, means.shape[1]) if is_matrix and means.shape[1] > 1 else drift
 
 
 def repeated(features: Rows, outputs: int) -> Rows:
-    rows = _shared(features) if features.batch[-1:] == (1,) else features.read()
-    return Rows((torch.cat([rows] * outputs, -2),))
+    return Rows((torch.cat([shared_rows(features)] * outputs, -2),))
+
+
+def shared_rows(features: Rows) -> Tensor:
+    """The features without any dimension of length 1 that stands for the outputs."""
+    return _shared(features) if features.batch[-1:] == (1,) else features.read()

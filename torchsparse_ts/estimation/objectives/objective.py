@@ -18,6 +18,10 @@ class Objective:
         """The fitted values (..., n), which the other methods are given back. NaN where θ is not allowed."""
         raise NotImplementedError
 
+    def trial_mean(self, theta: Tensor) -> Tensor:
+        """`mean` for a θ that may yet be rejected, and so need not be worked out at any cost."""
+        return self.mean(theta)
+
     def loss_at(self, theta: Tensor, mean: Tensor) -> Tensor:
         """(..., 1)."""
         raise NotImplementedError

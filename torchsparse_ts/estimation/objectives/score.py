@@ -18,6 +18,8 @@ from torchsparse_ts.linalg.matrix import weighted_gram
 from torchsparse_ts.linalg.rows import STORED_ELEMENTS, Rows
 
 PERFECT = 1e-6  # a total loss
+# In standard errors. Fisher scoring converges linearly, so each further digit costs as much as the first.
+SCORING_TOLERANCE = 3e-3
 SATURATED = 1e-6  # a row's variance, as a share of the mean one
 
 
@@ -43,6 +45,7 @@ class WeightedScore(Objective, WeightedRows):
     spread: Tensor | None = None  # by which `balanced` divided the precision
     bounds: Bounds | None = None
     resolution: Tensor | None = None  # see `Design`
+    clusters: Tensor | None = None  # see `Design`
 
     @property
     def is_gradient(self) -> bool:
@@ -68,6 +71,9 @@ class WeightedScore(Objective, WeightedRows):
 
     def mean(self, theta: Tensor) -> Tensor:
         return self._completed(self.drift.prediction(self.features, theta), theta)
+
+    def trial_mean(self, theta: Tensor) -> Tensor:
+        return self._completed(self.drift.for_trials().prediction(self.features, theta), theta)
 
     def loss_at(self, theta: Tensor, mean: Tensor) -> Tensor:
         losses = self.drift.loss.value(self.response, mean)
@@ -114,6 +120,14 @@ class WeightedScore(Objective, WeightedRows):
             precision = precision.where(~self.is_saturated(theta), precision.mean(-1, keepdim=True))
         return replace(self, precision=self.precision * precision, spread=None)
 
+    def calibrated(self, theta: Tensor) -> "WeightedScore":
+        """The score with its dispersion measured at θ, if the loss itself does not show that."""
+        return self
+
+    def smoothings(self, theta: Tensor) -> "list[WeightedScore]":
+        """The scores under `Loss.smoothings`, for a θ near the minimum."""
+        return []
+
     def is_saturated(self, theta: Tensor) -> Tensor:
         """Whether each row's mean lies at the end of its range, for all purposes."""
         variance = self.drift.loss.variance(self.mean(theta))
@@ -146,7 +160,13 @@ class WeightedScore(Objective, WeightedRows):
         if self.drift.is_linear:
             response = self.response if self.offset is None else self.response - self.offset
             return Linearised(
-                slopes, response, self.frequency, self.precision, instruments, 1, self.resolution
+                slopes,
+                response,
+                self.frequency,
+                self.precision,
+                instruments,
+                resolution=self.resolution,
+                clusters=self.clusters,
             )
         working = self._working(self.mean(theta))
         slopes = working.columns(slopes)
@@ -159,7 +179,13 @@ class WeightedScore(Objective, WeightedRows):
             instruments=instruments,
             outputs=self.drift.outputs * working.outputs,
             resolution=self.resolution,
+            dispersion=self._mean_square(working),
+            clusters=self.clusters,
         )
+
+    def _mean_square(self, working: Working) -> Tensor | None:
+        """What stands for the mean square of the working residuals. By default they show it themselves."""
+        return None
 
     def _working(self, prediction: Tensor) -> Working:
         return self.drift.loss.working(self.response, prediction, self.frequency)
@@ -169,6 +195,54 @@ class WeightedScore(Objective, WeightedRows):
         if self.end_features is not None:
             start = _midpoint(start, self.drift.mean(self.end_features, theta))
         return start if self.offset is None else start + self.offset
+
+
+@dataclass(frozen=True, eq=False)
+class LossScore(WeightedScore):
+    """The score of a law or of a user's loss. That weights the rows itself, so no variance is fitted.
+
+    The covariance of θ is `scale` (..., 1) / n times the inverse of the loss's expected Hessian.
+    """
+
+    scale: Tensor | float = 1.0
+
+    def __call__(self, theta: Tensor, unit_variance: bool = True) -> Tensor:
+        model = self.linearised(theta)
+        return model.slopes.cross(model.weight * (model.response - model.slopes.times(theta)))
+
+    def loss_at(self, theta: Tensor, mean: Tensor) -> Tensor:
+        losses = self.drift.loss.value(self.response, mean).where(self.frequency > 0, 0.0)
+        return (self.weight * losses).sum(-1, keepdim=True)
+
+    def dispersion(self, loss: Tensor) -> Tensor:
+        return self.scale / self.n * torch.ones_like(loss)
+
+    def deviance(self, loss: Tensor) -> Tensor:
+        return 2 * loss / self.dispersion(loss)
+
+    @cached_property
+    def least_loss(self) -> Tensor:
+        return SCORING_TOLERANCE**2 * self.scale / self.n
+
+    def weighted(self, variance: Tensor, theta: Tensor) -> "LossScore":
+        return self
+
+    def calibrated(self, theta: Tensor) -> "LossScore":
+        if self.drift.loss.is_likelihood:
+            return self
+        return replace(self, scale=self._mean_square(self._working(self.mean(theta))))
+
+    def smoothings(self, theta: Tensor) -> "list[WeightedScore]":
+        losses = self.drift.loss.smoothings(self.response, self.mean(theta), self.frequency)
+        return [replace(self.calibrated(theta), drift=replace(self.drift, loss=loss)) for loss in losses]
+
+    def _mean_square(self, working: Working) -> Tensor:
+        """A law's is fixed. That of another loss is the mean square of its slope, over its mean curvature."""
+        if self.drift.loss.is_likelihood:
+            return torch.full_like(self.n, working.outputs)
+        slopes = working.weight * working.residual
+        squares = (self.weight * self.precision * slopes.square()).sum(-1, keepdim=True)
+        return squares / (self.weight * working.weight).sum(-1, keepdim=True) + TINY
 
 
 def scores_of(design: Design) -> tuple[WeightedScore, WeightedScore, Tensor]:
@@ -188,7 +262,7 @@ def scores_of(design: Design) -> tuple[WeightedScore, WeightedScore, Tensor]:
         features = features.map(with_intercept, means.unsqueeze(-2))
         at_end = at_end and at_end.map(with_intercept, means.unsqueeze(-2))
         instruments = instruments and instruments.map(with_intercept, means.unsqueeze(-2))
-    first = WeightedScore(
+    first = (WeightedScore if design.drift.loss.is_quasi_likelihood else LossScore)(
         drift=design.drift,
         features=features.stored_if_small(),
         response=design.response,
@@ -197,6 +271,7 @@ def scores_of(design: Design) -> tuple[WeightedScore, WeightedScore, Tensor]:
         offset=design.offset,
         bounds=design.bounds,
         resolution=design.resolution,
+        clusters=design.clusters,
     )
     if design.drift.outputs > 1:
         first = first.balanced()

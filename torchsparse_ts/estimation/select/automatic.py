@@ -65,6 +65,7 @@ class _Search:
     keep: Tensor
     positive: Tensor
     preferred: Tensor
+    barred: Tensor
     seen: tuple[Tensor, ...]
     theta: Tensor
     fit: Regression
@@ -79,7 +80,10 @@ class _Search:
 
     def pruned(self, fit: Regression, cutoff: Tensor, options: Options, roughly: bool = False) -> Regression:
         rule = Rule(self.keep, self.positive, self.preferred, cutoff.expand_as(self.theta))
-        pruned = prune(fit, rule, options.cov_type, roughly)
+        # A robust loss ignores an outlier, but one step of its working regression leaves it a huge residual.
+        # So the sandwich waits for the real refit.
+        waits = roughly and not self.score.drift.loss.is_quasi_likelihood
+        pruned = prune(fit, rule, "classical" if waits else options.cov_type, roughly)
         if self.score.drift.saturates and (needed := self._needed(fit, pruned)).any():
             return prune(fit, replace(rule, kept=self.keep | needed), options.cov_type, roughly)
         return pruned
@@ -102,7 +106,7 @@ class _Search:
         if len(self.seen) > 1 and torch.equal(support, self.seen[-1]):
             return replace(self, seen=seen)
         new = refit(self.score, ranked(support, self.keep), self.theta * support, ROUGH)
-        problem = Standardised.of(new.regression.model, self.keep)
+        problem = Standardised.of(new.regression.model, self.keep, barred=self.barred)
         return replace(self, seen=seen, theta=new.theta, fit=new.regression, problem=problem)
 
 
@@ -115,13 +119,24 @@ def select(
     """
     model = score.linearised(theta).summarised()
     keep = terms.kept
-    problem = Standardised.of(model, keep).for_many_rounds(terms)
+    problem = Standardised.of(model, keep, barred=terms.barred).for_many_rounds(terms)
     converged = torch.ones_like(theta[..., :1], dtype=torch.bool)
     fit = problem.kept if support is None else model.regress(support)
     lam = torch.zeros_like(theta)
     seen = (keep.expand_as(theta) if support is None else support,)
     search = _Search(
-        score, keep, terms.positive, terms.preferred, seen, theta, fit, problem, lam, lam, converged
+        score,
+        keep,
+        terms.positive,
+        terms.preferred,
+        terms.barred,
+        seen,
+        theta,
+        fit,
+        problem,
+        lam,
+        lam,
+        converged,
     )
     parts = _shared_out(search)
     if len(parts) == 1:
@@ -211,7 +226,7 @@ def _confirmed(search: _Search, options: Options) -> _Search:
     )
     fit = search.pruned(lenient, strict, options)
     doubtful = search.seen[-1] & ~search.keep & ~fit.support
-    # λ takes no account of dependence between rows, so with it the full λ confirms nothing.
+    # λ takes no account of serial dependence, so with it the full λ confirms nothing.
     if options.cov_type == "hac" or fit.model.outputs > 1 or not doubtful.any():
         return replace(search, fit=fit)
     again = doubtful.any(-1, keepdim=True)

@@ -66,8 +66,12 @@ def checked_selection(
     if not misled.any():
         return proposed
     checked = _by_refits(score, terms, options, current, misled)
-    support = checked.support.where(misled, proposed.support)
-    return replace(proposed, support=support, theta=checked.theta.where(misled, proposed.theta))
+    if misled.all():
+        return checked
+    names = "support", "theta", "lam", "solution", "converged"
+    found = {name: getattr(checked, name).where(misled, getattr(proposed, name)) for name in names}
+    # The problem is that of the fit which was chosen.
+    return replace(proposed, **found, problem=Standardised.of(score.linearised(found["theta"]), terms.kept))
 
 
 def _chance_gain(count: Tensor, terms: Terms) -> Tensor:
@@ -82,7 +86,7 @@ def _by_refits(
     """Drop groups by real refits, let the Dantzig selector offer others at that fit, and drop again."""
     model = _eliminated(score, terms, model, wanted)
     linearised = score.linearised(model.theta)
-    problem = Standardised.of(linearised, terms.kept)
+    problem = Standardised.of(linearised, terms.kept, barred=terms.barred)
     lam = strict_cutoff(problem) * problem.score_spread(linearised.regress(model.support))
     found = solve(problem.matrix, problem.b, lam, options.solver)
     offered = (apply(terms.groups.double(), found.theta.abs().nan_to_num(0.0)) > 0) & ~model.support

@@ -47,7 +47,7 @@ def cross_validate(
     held_out = (labels == folds) * score.frequency
     training = replace(score, frequency=score.frequency - held_out)
     theta = theta.expand(len(folds), *theta.shape)
-    in_folds = Standardised.of(training.linearised(theta), keep)
+    in_folds = Standardised.of(training.linearised(theta), keep, barred=problem.scale == 0)
 
     top = problem.b.abs().amax(-1, keepdim=True)
     lams = [torch.full_like(top, lam) for lam in options.grid] or [
@@ -61,7 +61,8 @@ def cross_validate(
         if not searching.any():
             break
         step = first_step(training, in_folds, torch.where(searching, lam, top), keep, theta, options.solver)
-        errors = score.drift.loss.value(score.response, score.mean(step.theta)) * score.precision * held_out
+        errors = score.drift.loss.value(score.response, score.mean(step.theta)) * score.precision
+        errors = (errors * held_out).where(held_out > 0, 0.0)
         error = errors.sum(-1, keepdim=True).masked_fill(~step.converged, torch.inf).sum(0)
         improved = searching & (error < least)
         best = torch.where(improved, lam, best)

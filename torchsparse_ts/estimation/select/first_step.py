@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+from torchsparse_ts.estimation.laws.recursion import Recursion
 from torchsparse_ts.estimation.newton import LOSS_ROUNDING
 from torchsparse_ts.estimation.objectives.score import WeightedScore
 from torchsparse_ts.estimation.refit import refit
@@ -35,6 +36,14 @@ class FirstStep:
     converged: Tensor
 
 
+def has_exact_first_step(score: WeightedScore) -> bool:
+    """Whether the true score can be held within λ. Else its working regression at the fit stands for it.
+
+    The scores of a kinked loss jump, and those of a law or a recursion have no cheap second derivatives.
+    """
+    return score.drift.loss.is_quasi_likelihood and not isinstance(score.drift, Recursion)
+
+
 def first_step(
     score: WeightedScore,
     problem: Standardised,
@@ -45,7 +54,7 @@ def first_step(
 ) -> FirstStep:
     """Solve at `lam`, on the scale of `problem`'s columns. A nonlinear drift starts from `theta`."""
     bound = lam * problem.scale
-    if score.drift.is_linear:
+    if score.drift.is_linear or not has_exact_first_step(score):
         exact = solve(problem.matrix, problem.b, lam, solver)
         return FirstStep(problem.theta(exact.theta), bound, exact.converged.unsqueeze(-1))
 
@@ -112,7 +121,7 @@ def _lasso_point(constraint: _Constraint, theta: Tensor) -> Tensor:
 
     moving = torch.ones_like(theta[..., :1], dtype=torch.bool)
     for _ in range(MAX_LASSO_STEPS):
-        local = Standardised.of(score.linearised(theta), keep)
+        local = Standardised.of(score.linearised(theta), keep, barred=constraint.problem.scale == 0)
         lam = penalty * reciprocal(local.scale)
         target = local.theta(lasso(local.matrix, local.b, lam, theta * local.scale, LASSO_MARGIN / 10))
         before = theta

@@ -6,12 +6,15 @@ import torch
 from torch import Tensor
 
 from torchsparse_ts.core.terms import Terms
+from torchsparse_ts.estimation.laws.recursion import Recursion
 from torchsparse_ts.estimation.newton import CAUTIOUS, ROUGH, Descent, descended
 from torchsparse_ts.estimation.objectives.score import WeightedScore
 from torchsparse_ts.linalg.rows import Rows
 
 # For each round: how many starts take part, on how many rows at most, and for how many steps.
 ROUNDS = ((20, 250, 10), (6, 500, 12), (2, None, 30))
+CHALLENGE = 8, 400, 8  # the one round of a law or a recursion
+FEW_TERMS = 12  # Up to so many, that round also moves the terms that start at zero.
 # Before those, so many starts move only the terms that are not kept.
 N_STARTS, AMPLITUDE_ROWS, AMPLITUDE_STEPS = 64, 250, 2
 ROWS_PER_TERM = 4  # A fit to fewer says nothing of how a start does on all.
@@ -43,7 +46,7 @@ def best_start(score: WeightedScore, terms: Terms, theta: Tensor) -> Tensor:
         some = _on_rows(score, AMPLITUDE_ROWS, p)
         points = points[: _affordable(some, theta)]
         points = _best_first(descended(some, points, ~terms.kept, steps=AMPLITUDE_STEPS), terms, theta)
-    every = torch.ones_like(terms.kept)
+    every = ~terms.barred
     groups = terms.groups.to(theta.dtype)
     for count, rows, steps in ROUNDS:
         some = _on_rows(score, rows or n, p)
@@ -54,6 +57,23 @@ def best_start(score: WeightedScore, terms: Terms, theta: Tensor) -> Tensor:
             )
             points = _best_first(found, terms, theta)
     return points[0]
+
+
+def challenged(score: WeightedScore, terms: Terms, fitted: Tensor, start: Tensor) -> Tensor:
+    """The θ that was `fitted` from the user's `start`, or a clearly better one that another start leads to.
+
+    A step of a law or a recursion costs many of a mean, so there is one round, on some of the rows.
+    """
+    count, rows, steps = CHALLENGE
+    some = replace(_on_rows(score, rows, start.shape[-1]), drift=score.drift.for_trials())
+    free = ~terms.barred if start.shape[-1] <= FEW_TERMS else terms.kept | (start != 0)
+    points = torch.cat([fitted[None], _starts(score, terms, start, count)[1:] * free])
+    found = descended(some, points, free, steps=steps, tolerance=1.0, damping=CAUTIOUS)
+    is_better = found.deviance.amin(0) < found.deviance[0] - FLIP_PENALTY
+    if not is_better.any():
+        return fitted
+    rival = descended(score, _best_first(found, terms, start)[0], free, tolerance=ROUGH)
+    return rival.theta.where(is_better & (rival.deviance < score.deviance(score.loss(fitted))), fitted)
 
 
 def _affordable(score: WeightedScore, theta: Tensor) -> int:
@@ -89,7 +109,7 @@ def _starts(score: WeightedScore, terms: Terms, theta: Tensor, count: int) -> Te
             -1, keepdim=True
         ).clamp_min(1)
         starts = shapes.where(terms.kept, amplitudes)
-    return score.within_bounds(torch.cat([theta[None], starts[1:]]))
+    return score.within_bounds(torch.cat([theta[None], starts[1:]]) * ~terms.barred)
 
 
 def _sizes(score: WeightedScore, batch: torch.Size) -> Tensor:
@@ -101,15 +121,18 @@ def _sizes(score: WeightedScore, batch: torch.Size) -> Tensor:
 
 
 def _on_rows(score: WeightedScore, rows: int, n_terms: int) -> WeightedScore:
-    """Evenly spread ones. A vector drift keeps all, since its outputs lie end to end."""
+    """The score on so many `rows`: evenly spread ones, or the first if a state links them.
+
+    A vector drift keeps all, since its outputs lie end to end.
+    """
     n = score.features.n_rows
     rows = max(rows, ROWS_PER_TERM * n_terms)
     if n <= rows or score.drift.outputs > 1:
         return score
-    # Not a fixed stride, which could keep step with a season.
-    picked = (
-        (torch.arange(rows, device=score.response.device) * (5**0.5 - 1) / 2 % 1 * n).long().sort().values
-    )
+    picked = torch.arange(rows, device=score.response.device)
+    if not (isinstance(score.drift, Recursion) and len(score.drift.first)):
+        # Steps of the golden ratio cannot keep step with a season, as a fixed stride could.
+        picked = (picked * (5**0.5 - 1) / 2 % 1 * n).long().sort().values
 
     def thinned(values: Tensor) -> Tensor:
         return values if values.shape[-1] == 1 else values[..., picked]
@@ -118,7 +141,7 @@ def _on_rows(score: WeightedScore, rows: int, n_terms: int) -> WeightedScore:
     return replace(
         score,
         features=Rows((features.read(),)),
-        response=thinned(score.response),
+        response=thinned(score.response.unflatten(-1, (-1, n))).flatten(-2),
         frequency=thinned(score.frequency),
         precision=thinned(score.precision),
         resolution=None if score.resolution is None else thinned(score.resolution),

@@ -4,6 +4,8 @@ import torch
 from torch import Tensor
 
 from torchsparse_ts.core.terms import Terms
+from torchsparse_ts.estimation.laws.recursion import Recursion
+from torchsparse_ts.estimation.newton import ROUGH
 from torchsparse_ts.estimation.objectives.score import WeightedScore
 from torchsparse_ts.estimation.options import Options
 from torchsparse_ts.estimation.refit import refit
@@ -11,9 +13,14 @@ from torchsparse_ts.estimation.select.automatic import Selection, select, strict
 from torchsparse_ts.estimation.select.candidates import largest, room_beside
 from torchsparse_ts.estimation.select.checked import checked_selection
 from torchsparse_ts.estimation.select.cross_validation import cross_validate
-from torchsparse_ts.estimation.select.first_step import FirstStep, first_step, first_step_near
+from torchsparse_ts.estimation.select.first_step import (
+    FirstStep,
+    first_step,
+    first_step_near,
+    has_exact_first_step,
+)
 from torchsparse_ts.estimation.select.pruning import Rule, prune, ranked
-from torchsparse_ts.estimation.select.starts import affords_every_term, best_start
+from torchsparse_ts.estimation.select.starts import affords_every_term, best_start, challenged
 from torchsparse_ts.estimation.standardised import Standardised
 
 
@@ -32,7 +39,10 @@ def choose_support(
         theta = chosen.theta
         converged = chosen.converged
     else:
-        problem = Standardised.of(score.linearised(theta), terms.kept)
+        if not has_exact_first_step(score):
+            # The programme is that of the loss's quadratic approximation, which must be taken near the truth.
+            theta = selected(score, terms, options, theta).theta
+        problem = Standardised.of(score.linearised(theta), terms.kept, barred=terms.barred)
         lam = theta.new_tensor(options.grid)
         converged = torch.ones_like(theta[..., :1], dtype=torch.bool)
         if options.lam_rule == "cv":
@@ -48,12 +58,18 @@ def selected(
     """The default selection, from `theta` and any earlier `support`."""
     if not score.drift.is_curved:
         return select(score, terms, options, theta, support)
-    return checked_selection(score, terms, options, theta, support)
+    return checked_selection(score.calibrated(theta), terms, options, theta, support)
 
 
 def _start(score: WeightedScore, terms: Terms, theta: Tensor) -> Tensor:
+    """Where selection starts: the best of many starts for a curved drift, else the fit of the kept terms."""
     if score.drift.is_linear:
         return theta
+    if score.drift.is_curved and not has_exact_first_step(score):
+        start, theta = theta, refit(score, terms.kept | (theta != 0), theta, ROUGH).theta
+        score = score.calibrated(theta)
+        if isinstance(score.drift, Recursion):
+            return challenged(score, terms, theta, start)
     # Zero may be a point that a drift cannot leave, so terms that start away from it are always fitted.
     if score.drift.is_curved and (affords_every_term(score, theta) or (theta * ~terms.kept).any()):
         return best_start(score, terms, theta)
@@ -64,7 +80,7 @@ def first_step_of(chosen: Selection, score: WeightedScore, terms: Terms, options
     """The Dantzig estimate at the λ that was chosen. It is for the record: the support is settled."""
     problem = chosen.problem
     bound = chosen.lam * problem.scale
-    if score.drift.is_linear_in_theta:
+    if score.drift.is_linear_in_theta or not has_exact_first_step(score):
         return FirstStep(problem.theta(chosen.solution), bound, chosen.converged)
     met = FirstStep(chosen.theta, bound.maximum(score(chosen.theta).abs()), chosen.converged)
     if terms.selects_inputs or score.bounds is not None:

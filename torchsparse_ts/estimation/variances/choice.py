@@ -72,6 +72,11 @@ class BestOfTwo(VarianceModel):
 
 
 def as_variance_model(variance: Any, h_init: Any, design: Design, family: Family) -> VarianceModel:
+    """The model that the user's `variance` names or gives."""
+    if not design.drift.loss.is_quasi_likelihood:
+        if variance not in ("auto", "constant"):
+            raise ValueError("A law or a loss of your own weights the rows itself, so leave variance out.")
+        return models.OfTheLaw() if design.drift.loss.is_likelihood else models.Constant()
     if isinstance(variance, VarianceModel):
         return variance
     if callable(variance):

@@ -66,6 +66,21 @@ class Constant(VarianceModel):
         return h * pilot.design.drift.loss.variance(mean).expand_as(mean)
 
 
+class OfTheLaw(VarianceModel):
+    """A law states each row's variance itself, and its likelihood needs no further weights."""
+
+    name = "law"
+
+    def fit(self, pilot: Pilot) -> Tensor:
+        return pilot.theta[..., :0]
+
+    def at(self, pilot: Pilot, h: Tensor, features: Rows, mean: Tensor) -> Tensor:
+        return torch.ones_like(pilot.design.frequency)
+
+    def follows_mean(self, pilot: Pilot, h: Tensor) -> Tensor:
+        return torch.zeros_like(pilot.support[..., :1])
+
+
 class Proportional(VarianceModel):
     """σ² = h S, as for Poisson counts (Remark 3.16)."""
 
