@@ -232,7 +232,7 @@ def test_rows_are_put_in_the_order_of_text_dates_and_years(index, rng):
 def test_random_walks_are_detected_only_if_they_share_their_steps(shape, rng):
     model = SparsePCA(standardize=True)
     assert sum(model.fit(rng.normal(size=shape).cumsum(0)).detected_[0] for _ in range(10)) <= 1
-    steps = rng.normal(size=(10, *shape)) + rng.normal(size=(10, shape[0], 1)) * (np.arange(shape[1]) < 60)
+    steps = rng.normal(size=(10, *shape)) + rng.normal(size=(10, shape[0], 1)) * (np.arange(shape[1]) % 5 < 3)
     assert sum(model.fit(each.cumsum(0)).detected_[0] for each in steps) > 5
 
 
