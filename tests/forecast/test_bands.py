@@ -203,7 +203,7 @@ def test_the_mean_of_a_skewed_series_is_not_its_median(rng):
     assert ts.Autoregression(3).fit(x).forecast(12)["mean"].mean() == pytest.approx(x.mean(), rel=0.12)
 
 
-def test_the_band_of_a_stationary_series_stops_growing(rng):
+def test_a_band_stops_growing_far_beyond_a_short_track_record(rng):
     x = lfilter([1], [1, -0.9], rng.normal(size=(60, 8)), axis=0)
     forecast = ts.Autoregression(2).fit(x).forecast(300, n_paths=500)
     width = (forecast["upper"] - forecast["lower"]).groupby(level=0).mean()
