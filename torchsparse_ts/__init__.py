@@ -5,6 +5,7 @@ from torchsparse_ts.blocks.basis import Polynomial, Splines
 from torchsparse_ts.blocks.block import Block
 from torchsparse_ts.blocks.lags import lagged
 from torchsparse_ts.core.fit import Fit
+from torchsparse_ts.data.long import from_long
 from torchsparse_ts.estimation.laws.own_loss import Quantile
 from torchsparse_ts.estimation.tensor_score import Score
 from torchsparse_ts.estimation.two_step import two_step
@@ -48,6 +49,7 @@ __all__ = [
     "dantzig",
     "dantzig_path",
     "datasets",
+    "from_long",
     "lagged",
     "load",
     "monte_carlo",

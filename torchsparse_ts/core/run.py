@@ -34,6 +34,7 @@ class Run:
     exposure: Tensor | None = None
     jumps: tuple[tuple[float, Tensor], ...] = ()  # a position where the level leaps, and a mask of series
     closed: Tensor | None = None  # (T, series): the value of a cell that is known in advance, else NaN
+    is_log: bool = False  # whether the values are logarithms, whose zero is no bound
     # What fills the gaps of the values and of the covariates, row by row, if that is settled.
     fillers: tuple[Tensor, Tensor] | None = None
 

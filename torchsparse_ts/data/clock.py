@@ -13,6 +13,7 @@ from torchsparse_ts.data.times import is_dated
 
 # An index that leaves more of its grid empty than this is taken to have no regular step.
 MAX_EMPTY_SHARE = 0.8
+ROUND_UNITS = ("D", "h", "min", "s", "100ms", "10ms", "ms")
 JITTER = 0.05  # A time within this share of a step from a point of the grid lies on it.
 
 
@@ -166,6 +167,31 @@ class Clock:
             places = np.asarray((index - index[0]) / self.step)
             return bool(np.abs(places - places.round()).max() < JITTER and np.diff(places.round()).all())
         return bool(index.isin(self._between(index[0], index[-1])).all())
+
+
+def on_grid(times: pd.Index) -> pd.Index:
+    """Dates that stray a little from an even grid, as a sensor's stamps do, moved onto it; else the `times`.
+
+    The grid's step is the roundest one that fits. So is its origin, if the times allow that.
+    """
+    if not isinstance(times, pd.DatetimeIndex) or len(times) < 2 or times.freq is not None:
+        return times
+    gaps = np.diff(np.sort(on_wall(times).to_numpy()))
+    usual = pd.Timedelta(np.median(gaps))
+    if usual > LONGEST_HOLIDAY or not gaps.all() or not (gaps % gaps.min()).any():
+        return times
+    for unit in ROUND_UNITS:
+        if not (step := usual.round(unit)):
+            continue
+        # Days follow the wall clock when it changes, and shorter steps do not.
+        stamps = on_wall(times) if unit == "D" or times.tz is None else times.tz_convert(None)
+        places = ((stamps - stamps[0]) / step).to_numpy().round().astype(int)
+        origins = stamps - pd.Index(places) * step
+        middle = origins.sort_values()[len(origins) // 2]
+        for origin in [*(middle.round(each) for each in ROUND_UNITS), middle]:
+            if abs(origins - origin).max() < JITTER * step and len(set(places)) == len(places):
+                return times + (origin - origins)
+    return times
 
 
 def _far_reaching(times: pd.Index) -> pd.Index:

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from torchsparse_ts.data.clock import on_grid
 from torchsparse_ts.data.tables import as_table, column_names, listed, require_columns
 from torchsparse_ts.data.times import row_times
 
@@ -32,6 +33,8 @@ def aligned_exog(
         table.columns = fitted
     if labelled and isinstance(exog, pd.Series | pd.DataFrame):
         index = row_times(table.index, "exog")
+        if not times.isin(index).all():  # The series' own stamps may have been moved onto a grid.
+            index = max(index, on_grid(index), key=lambda each: each.isin(times).sum())
         if index.isin(times).any():
             absent = times[~times.isin(index)]
             if whole and len(absent) and not (absent.max() < index.min() and index.isin(times).all()):

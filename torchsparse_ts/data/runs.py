@@ -35,6 +35,7 @@ class Runs:
         """The user's data `x` and `exog`, checked and timed. The longest run sets the step and the names."""
         if isinstance(x, Runs):
             return x
+        refuse_long(x, name)
         given, labels = split(x, name)
         covariates = each_run(exog, labels, "exog")
         tables = [part for part in covariates if isinstance(part, Labelled)]
@@ -52,6 +53,7 @@ class Runs:
 
     def like(self, x: Any, name: str) -> "Runs":
         """Other data with these series, and so far no covariates."""
+        refuse_long(x, name)
         given, labels = split(x, name)
         parts = [self.model.like(part, _named(name, labels, run)) for run, part in enumerate(given)]
         return replace(self, parts=parts, labels=labels)
@@ -141,6 +143,32 @@ class Runs:
         return parts if isinstance(x, list | tuple) else np.stack(parts)
 
 
+def refuse_long(x: Any, name: str) -> None:
+    """Refuse a table in which a time repeats, once for each label in a column, and name the call to make."""
+    table = as_timed(x)
+    if not isinstance(table, pd.DataFrame) or table.index.nlevels > 1 or table.columns.has_duplicates:
+        return
+    labelling = [label for label, kind in table.dtypes.items() if kind.kind not in "biuf"]
+    if table.index.has_duplicates and table.index.name not in [None, *table]:
+        labelling.insert(0, table.index.name)
+        table = table.reset_index()
+    for time in labelling:
+        first = table[time].iloc[:1]
+        is_time = time == as_timed(x).index.name or first.astype(str).str.contains(r"\d{4}|\d:\d").any()
+        if not is_time or table[time].is_unique:
+            continue
+        others = table.drop(columns=time)
+        for series in others.nunique().sort_values(kind="stable").index:
+            values = others.drop(columns=series).select_dtypes("number").columns.tolist()
+            if values and not table.duplicated([time, series]).any():
+                values = values if len(values) > 1 else values[0]
+                raise ValueError(
+                    f"{name} looks like a long table, with a row for each '{series}' and '{time}'. Make it "
+                    f"wide with ts.from_long({name}, time={time!r}, series={series!r}, values={values!r}). "
+                    f"For independent runs of one process, pass series=None, run={series!r}."
+                )
+
+
 def split(x: Any, name: str) -> tuple[list[Any], pd.Index | None]:
     """The runs and their labels. Data that are one run have no labels."""
     x = as_timed(x)
@@ -181,16 +209,16 @@ def _by_index(table: Labelled, name: str) -> tuple[list[Any], pd.Index]:
     if as_times(last, name) is None and not any(LOOKS_LIKE_A_DATE.search(str(label)) for label in last):
         raise ValueError(
             f"An index with several levels must be (run, time), and the last level of {name} has "
-            f"{listed(last)}. If these are series, give each a column, with .unstack() or .pivot(). If they "
-            "are runs, use .swaplevel(). If they are times, number them."
+            f"{listed(last)}. If these are series, give each a column, with ts.from_long or .unstack(). If "
+            "they are runs, use .swaplevel(). If they are times, number them."
         )
     codes, labels = _run_codes(table)
     run_levels = list(range(table.index.nlevels - 1))
     parts = [part.droplevel(run_levels) for _, part in table.groupby(codes)]
     if max(map(len, parts), default=0) <= 1 or table.index.levels[0].dtype.kind == "M":
         raise ValueError(
-            "An index with several levels must be (run, time). For a time and a series, use .unstack(); "
-            "for a time and a run, .swaplevel(); for parts of one date, combine them."
+            "An index with several levels must be (run, time). For a time and a series, use ts.from_long "
+            "or .unstack(); for a time and a run, .swaplevel(); for parts of one date, combine them."
         )
     return parts, labels
 

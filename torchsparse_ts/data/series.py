@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from torchsparse_ts.data.clock import Clock
+from torchsparse_ts.data.clock import Clock, on_grid
 from torchsparse_ts.data.exog import aligned_exog
 from torchsparse_ts.data.tables import as_table, listed, refuse_cells, refuse_extreme_units, require_columns
 from torchsparse_ts.data.times import HOW_TO_PASS_RUNS, row_times
@@ -14,6 +14,8 @@ from torchsparse_ts.data.trading import clock_of
 
 # A forecast draws the gaps in this many rows before it. Older ones hold their last value.
 REDRAWN_ROWS = 100
+# Counts with no zero may have lost their rows of zeros, if so many rows, and such a share, are 1 and absent.
+LEAST_ONES, LEAST_SHARE = 10, 0.05
 LEAST_RUN = 5  # rows, on average, between the restarts of a column that is a time
 
 
@@ -33,11 +35,12 @@ class SeriesData:
     @classmethod
     def of(cls, x: Any, exog: Any, name: str, *, free: bool = False, counts: bool = False) -> "SeriesData":
         """Read data for a fit. `free` allows uneven times, and `counts` only whole numbers ≥ 0."""
-        table, given = _in_time_order(x, name, counts)
+        table, given = _in_time_order(x, name, counts, free)
         clock = clock_of(table.index, name, free)
         values = table.reindex(clock.filled(table.index, name)).copy()
         covariates = aligned_exog(exog, given, _is_labelled(x)).reindex(values.index).copy()
         _refuse_restarts(table, name)
+        refuse_absent_zeros(table.to_numpy(), values.size - table.size, name)
         refuse_extreme_units(values, name)
         refuse_extreme_units(covariates, "exog")
         zone_lost = (
@@ -49,7 +52,7 @@ class SeriesData:
 
     def like(self, x: Any, name: str) -> "SeriesData":
         """Other data with these series, and so far no covariates. They keep this clock if they can."""
-        table, given = _in_time_order(x, name, self.counts)
+        table, given = _in_time_order(x, name, self.counts, self.clock.free)
         if (isinstance(x, pd.DataFrame) and table.shape[1] > 1) or table.shape[1] != self.values.shape[1]:
             require_columns(table.columns, self.values.columns, name)
         same_clock = _is_labelled(x) and table.index.dtype.kind == self.values.index.dtype.kind
@@ -150,6 +153,18 @@ def _follow(times: pd.Index, past: pd.Index, clock: Clock) -> bool:
     )
 
 
+def refuse_absent_zeros(values: np.ndarray, n_absent: int, name: str) -> None:
+    """Refuse small counts that have no zero, yet `n_absent` cells with no row. Those may be the zeros."""
+    if n_absent < LEAST_ONES or (values <= 0).any() or (values % 1 > 0).any():
+        return
+    if min(n_absent, (values == 1).sum()) >= max(LEAST_ONES, LEAST_SHARE * values.size):
+        raise ValueError(
+            f"{name} has small counts but no zero, and {n_absent:,} of its values have no row. If nothing "
+            "was counted then, use ts.from_long(..., absent=0), or .asfreq(step, fill_value=0). If they are "
+            "unknown, use absent=np.nan, or .asfreq(step)."
+        )
+
+
 def _refuse_restarts(table: pd.DataFrame, name: str) -> None:
     """Refuse a column that climbs evenly and starts over. It is the time of runs that were stacked."""
     steps = np.diff(table.to_numpy(), axis=0)
@@ -169,10 +184,11 @@ def _is_labelled(x: Any) -> bool:
     return isinstance(x, pd.Series | pd.DataFrame)
 
 
-def _in_time_order(x: Any, name: str, counts: bool) -> tuple[pd.DataFrame, pd.Index]:
+def _in_time_order(x: Any, name: str, counts: bool, free: bool) -> tuple[pd.DataFrame, pd.Index]:
     """The data `x` as a checked table in time order, and the time of each row in the order given."""
     table = as_table(x, name, allow_missing=True, allow_1d=True)
-    table.index = row_times(table.index, name)
+    times = row_times(table.index, name)
+    table.index = times if free else on_grid(times)
     table.columns = table.columns.to_flat_index()
     if counts:
         values = table.to_numpy()

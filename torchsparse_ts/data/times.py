@@ -14,7 +14,10 @@ from torchsparse_ts.data.tables import as_table, listed
 
 LOOKS_LIKE_A_DATE = re.compile(r"\d[-/.]\d|\b(19|20)\d\d(\b|[QMW])|[A-Za-z]{3}[- ]\d\d\b")
 UTC_OFFSET = r"(?<=\d) ?(Z|[+-]\d\d:?\d\d)$"
-HOW_TO_PASS_RUNS = "For several runs, a series model takes a list of them, or rows indexed by (run, time)."
+HOW_TO_PASS_RUNS = (
+    "For a long table, with a row for each series and time, use ts.from_long. For several runs, a series "
+    "model takes a list of them, or rows indexed by (run, time)."
+)
 LEAST_FILLED = 0.2  # of the even grid through shuffled numbers, if they are to be times
 
 

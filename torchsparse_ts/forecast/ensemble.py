@@ -85,7 +85,7 @@ class Ensemble:
     def of(cls, sparse: LagProcess, run: Run, stops: Tensor, waves: Tensor, period: int) -> "Ensemble":
         """The `sparse` model with the dense members, fitted to the `run`. See `Adjustment.of`."""
         drift = sparse.fit.design.drift
-        bounds = Range.of(run.observed, 0.0 if sparse.has_law else drift.lower, drift.upper)
+        bounds = Range.of(run.observed, 0.0 if sparse.has_law else drift.lower, drift.upper, run.is_log)
         filled = run.filled()
         usual = replace(
             run.between(0, 1),

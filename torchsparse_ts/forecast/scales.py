@@ -68,10 +68,10 @@ class Range:
     variation: Tensor  # the squared coefficient of variation of its positive values
 
     @classmethod
-    def of(cls, values: Tensor, lower: float, upper: float) -> "Range":
+    def of(cls, values: Tensor, lower: float, upper: float, is_log: bool) -> "Range":
         """The range of `values` (T, series), with NaN in gaps, within a model's own `lower` and `upper`."""
         is_missing = values.isnan()
-        is_positive = ~(values < 0).any(0)
+        is_positive = ~(values < 0).any(0) & (not is_log)
         is_binary = ((values == 0) | (values == 1) | is_missing).all(0) & (values == 1).any(0)
         floor = torch.where(is_positive & ~_falls_through_zero(values), 0.0, lower)
         has_many_zeros = (values == 0).sum(0) > INTERMITTENT * (~is_missing).sum(0)

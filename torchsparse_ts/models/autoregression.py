@@ -34,6 +34,13 @@ class Autoregression(LagModel):
         φ, from lags (n, max_lag × series) to terms (n, q); for example `Polynomial(3)`.
     blocks : list of Block, optional
         More candidate terms, which you work out from the past and the time. See `Block`.
+    log : bool
+        Fit the logarithm of each series, as suits one that grows in proportion. Predictions and forecasts are
+        in the data's units; coefficients and residuals are those of the logarithms.
+    holidays : str, list of dates or dict of such lists, optional
+        A country or region of the `holidays` package, such as "US" or "DE-BY", or your own dates, by name.
+        The effects of each holiday and of the days around it are taken out before the fit, and put back into
+        predictions and forecasts. `background_` lists them, as ratios for a series that is never negative.
     links : bool, DataFrame, array (target, source) or dict of lists
         The links that are allowed, matched by label. A series' own lags always are, and False allows only
         those. Unless all links are allowed, no factor is looked for.
@@ -131,6 +138,7 @@ class Autoregression(LagModel):
     state_init: Any = None
     loss: Any = None
     basis: Any = None
+    log: bool = False
 
     def fit(self, x: Any, exog: Any = None) -> Self:
         """Fit a series (T,) or a panel (T, series). The row of `exog` at time t enters the mean of xₜ.

@@ -18,6 +18,10 @@ class INAR(LagModel):
         The longest candidate lag. Be generous: only the lags that matter are kept.
     blocks : list of Block, optional
         More candidate terms, which you work out from the past and the time. See `Block`.
+    holidays : str, list of dates or dict of such lists, optional
+        A country or region of the `holidays` package, such as "US" or "DE-BY", or your own dates, by name.
+        The effects of each holiday and of the days around it are taken out before the fit, and put back into
+        predictions and forecasts. `background_` lists them, as ratios for a series that is never negative.
     links : bool, DataFrame, array (target, source) or dict of lists
         The links that are allowed, matched by label. A series' own lags always are, and False allows only
         those. Unless all links are allowed, no factor is looked for.

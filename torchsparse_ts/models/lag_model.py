@@ -16,6 +16,7 @@ from torchsparse_ts.data.runs import Runs
 from torchsparse_ts.estimation.options import Options
 from torchsparse_ts.fitting.engine import fitted, one_progress_bar
 from torchsparse_ts.fitting.lags import LagFitter
+from torchsparse_ts.fitting.rescaling import RescalingSearch
 from torchsparse_ts.fitting.search import Search
 from torchsparse_ts.fitting.shared import shared_result, sharing_of
 from torchsparse_ts.forecast.paths import is_plain
@@ -39,6 +40,7 @@ class LagModel(SeriesModel[LagResult]):
     max_lag: int
     _: KW_ONLY
     blocks: Any = None
+    holidays: Any = None
     links: Any = True
     shared: bool = False
     neighbours: Any = None
@@ -164,7 +166,11 @@ class LagModel(SeriesModel[LagResult]):
         return not (isinstance(self.links, bool | np.bool_) and self.links)
 
     def _search(self) -> Search:
+        """The search for errors and a background, on the scale that `log` and `holidays` ask for."""
         search = super()._search()
+        log = _flag(getattr(self, "log", False), "log")
+        if log or self.holidays is not None:
+            search = RescalingSearch(**vars(search), log=log, holidays=self.holidays)
         # A factor's lags hold every series, and would bring back the links that were ruled out.
         return replace(search, factors=False) if self._limits_links and self.factors == "auto" else search
 
@@ -189,8 +195,7 @@ class LagModel(SeriesModel[LagResult]):
     @one_progress_bar()
     def _fit(self, x: Any, exog: Any, exposure: Any) -> Self:
         """Fit each series on its own, or all at once if the coefficients are `shared`."""
-        if not isinstance(self.shared, bool | np.bool_):
-            raise ValueError(f"shared must be True or False; got {self.shared!r}.")
+        _flag(self.shared, "shared")
         data = self._read(x, exog)
         fitter = self._fitter(data, x)
         if self.shared:
@@ -215,6 +220,12 @@ class LagModel(SeriesModel[LagResult]):
         if self.shared:
             return restored_shared(stored, self._sharing, self._options())
         return restored_lags(stored, self._fitter, self._counts)
+
+
+def _flag(value: Any, name: str) -> bool:
+    if not isinstance(value, bool | np.bool_):
+        raise ValueError(f"{name} must be True or False; got {value!r}.")
+    return bool(value)
 
 
 def _require_shareable(fitter: LagFitter) -> None:

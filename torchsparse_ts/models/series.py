@@ -162,9 +162,7 @@ class SeriesModel(TwoStepModel[AnyResult]):
         result = self._fitted()
         values = result.data.given.values
         number = position_of(series, values.columns, "panel")
-        return pd.DataFrame(
-            {"value": values.iloc[:, number], "background": result.background.regressed([number])[0][:, 0]}
-        )
+        return pd.DataFrame({"value": values.iloc[:, number], "background": result.background.levels(number)})
 
     def edges(self, alpha: float = 0.05, fdr: float | None = 0.05, method: str = "double") -> pd.DataFrame:
         """The selected links as rows of source, target and any lag, with the columns of `summary().table`.

@@ -10,17 +10,19 @@ import pandas as pd
 import torch
 
 from torchsparse_ts.blocks.background import columns_at
-from torchsparse_ts.blocks.closed_slots import ClosedSlots
 from torchsparse_ts.blocks.factors import described_factor
 from torchsparse_ts.blocks.findings import Finding, TimeScale
+from torchsparse_ts.blocks.holidays import Holidays, described_holiday
 from torchsparse_ts.blocks.run_levels import described_levels
 from torchsparse_ts.blocks.time_block import TimeBlock
 from torchsparse_ts.core.run import Run
 from torchsparse_ts.core.terms import Group
 from torchsparse_ts.core.within_runs import run_means
+from torchsparse_ts.data.holidays import wall_hours
 from torchsparse_ts.data.tables import listed
 from torchsparse_ts.estimation.linearised import DEPENDENT
 from torchsparse_ts.forecast.paths import Process
+from torchsparse_ts.results.cleaned import Layout
 
 COLUMNS = ["kind", "period", "harmonics", "time", "size", "series", "measured_in"]
 MAX_LINES = 6  # of one kind, in a summary
@@ -43,7 +45,7 @@ class SeriesBackground:
     process: Process
     run: Run
     table: pd.DataFrame
-    closures: list[ClosedSlots]
+    layout: Layout
     calendar: dict[float, str]
 
     @cached_property
@@ -118,14 +120,41 @@ class SeriesBackground:
             (self._of_middle_series(own, partial(self._described, piece)), names[piece.series])
             for piece, own in zip(self.pieces, sizes, strict=True)
         ]
-        for shape in dict.fromkeys((each.period, len(each.slots)) for each in self.closures):
-            similar = [each for each in self.closures if (each.period, len(each.slots)) == shape]
+        closures = self.layout.closures
+        for shape in dict.fromkeys((each.period, len(each.slots)) for each in closures):
+            similar = [each for each in closures if (each.period, len(each.slots)) == shape]
             closure = similar[0].described(self.run.position.numpy(), self._scale)
             found.append((closure, names[[each.series for each in similar]]))
         if self.process.background.run_levels:
             spreads = self.table.groupby(self.run.run_index.numpy()).mean().std()
             found.append((self._of_middle_series(dict(enumerate(spreads)), described_levels), names))
+        if self.layout.scale and self.layout.scale.holidays:
+            found += self._holidays(self.layout.scale.holidays)
         return found
+
+    def _holidays(self, holidays: Holidays) -> Findings:
+        """The holidays and neighbouring days that have an effect, the strongest first."""
+        effects = holidays.mean_effects(wall_hours(self.table.index))
+        usual = self.table.mean().to_numpy()
+        affected = holidays.applied(usual, effects)
+        sizes = np.divide(affected, usual, out=affected - usual, where=holidays.is_ratio)
+        strength = np.nan_to_num(
+            np.abs(affected - usual) / self.table.std().where(lambda each: each > 0).to_numpy()
+        )
+        found = []
+        for term in np.argsort(-strength.sum(1), stable=True)[: effects.any(1).sum()]:
+            own = np.flatnonzero(effects[term])
+            series = own[np.argsort(sizes[term, own])[(len(own) - 1) // 2]]
+            finding = described_holiday(holidays.names[term], sizes[term, series], holidays.is_ratio[series])
+            found.append((replace(finding, measured_in=self.table.columns[series]), self.table.columns[own]))
+        return found
+
+    def levels(self, series: int) -> np.ndarray:
+        """The level of one `series` without its links and its noise, in the data's units."""
+        levels = self.regressed([series])[0]
+        if self.layout.scale is None:
+            return levels[:, 0]
+        return self.layout.scale.back(np.broadcast_to(levels, self.table.shape), self.table.index)[:, series]
 
     def _of_middle_series(self, sizes: dict[int, float], described: Callable[[float], Finding]) -> Finding:
         """The finding with the median of the series' `sizes`, and the name of the series that has it."""

@@ -21,10 +21,15 @@ from torchsparse_ts.data.clock import Clock
 from torchsparse_ts.data.levels import categories_of
 from torchsparse_ts.data.runs import Runs, each_run
 from torchsparse_ts.data.series import SeriesData
-from torchsparse_ts.data.tables import as_tensor, column_names
+from torchsparse_ts.data.tables import as_tensor, column_names, refuse_cells
 from torchsparse_ts.linalg.devices import CPU
+from torchsparse_ts.results.scale import Scale
 from torchsparse_ts.simulate.arguments import time_steps
 
+NO_LOGARITHM = (
+    "log=True needs positive values. Write NaN if this one is unknown; fit counts with INAR; or add a "
+    "constant to the series"
+)
 NO_WRONG_CELLS = WrongCells(
     np.zeros(0, dtype=int), np.zeros(0, dtype=int), np.zeros(0), np.zeros(0, dtype=bool)
 )
@@ -32,11 +37,12 @@ NO_WRONG_CELLS = WrongCells(
 
 @dataclass(frozen=True, eq=False)
 class Layout:
-    """How rows become a `Run`: with `named` trends and seasons, lags of covariates, and `closures`."""
+    """How rows become a `Run`: `named` trends and seasons, covariates' lags, `closures` and a `scale`."""
 
     named: list[Named]
     covariate_lags: int = 0
     closures: list[ClosedSlots] = field(default_factory=list)
+    scale: Scale | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -85,11 +91,14 @@ class CleanedData:
         """
         row, column, expected, _ = (part[~self.wrong.is_real] for part in self.wrong)
         values = self.given.values.to_numpy()[row, column]
+        changes = values - expected
+        if self.run.is_log:
+            changes = np.log(values / expected, out=0 * changes, where=(values > 0) & (expected > 0))
         last_rows = np.append(self.given.starts[1:], len(self.given.values)) - 1
         jumps = np.zeros((len(last_rows), self.given.values.shape[1]))
         for cell in np.flatnonzero(np.isin(row, last_rows)):
             if not is_conventional(values[cell]) and (values == values[cell]).sum() == 1:
-                jumps[last_rows.searchsorted(row[cell]), column[cell]] = values[cell] - expected[cell]
+                jumps[last_rows.searchsorted(row[cell]), column[cell]] = changes[cell]
         return jumps
 
     def filled_with(self, fillers: tuple[Tensor, Tensor]) -> "CleanedData":
@@ -134,7 +143,12 @@ def as_run(
         [_one_run(part, own, run_index, layout, clock or data.clock) for part, own, run_index in parts]
     )
     run = replace(run, covariate_terms=run.covariate_terms.in_categories(categories_of(data.levels)))
-    return with_closures(run, layout.closures)
+    if layout.scale is None:
+        return with_closures(run, layout.closures)
+    values = as_tensor(layout.scale.to(run.values.numpy(), data.values.index))
+    run = with_closures(replace(run, values=values, is_log=layout.scale.log), layout.closures)
+    refuse_cells(data.values, run.observed.isinf().numpy(), "The table", NO_LOGARITHM)
+    return run
 
 
 def _one_run(data: SeriesData, dt: Any, run_index: int, layout: Layout, clock: Clock) -> Run:

@@ -28,11 +28,16 @@ from torchsparse_ts.links.panel import Panel
 from torchsparse_ts.results.background import SeriesBackground, background_facts, background_table
 from torchsparse_ts.results.cleaned import CleanedData, as_run
 from torchsparse_ts.results.result import Facts, Result, rows_used
+from torchsparse_ts.results.scale import Scale
 from torchsparse_ts.results.warning import warn
 
 # From paths (n_paths, runs, steps, series) and their labelled mean to a table.
 Tabulate = Callable[[Tensor, Any], Any]
 TWIN_CORRELATION = 0.995  # of the changes of two series, which rounding alone keeps from 1
+STACKED_NOTE = (
+    "The runs have dates in common, and were fitted as independent records of one series. If they are "
+    "different series, give each a column with ts.from_long."
+)
 NO_EXPOSURE = "An exposure needs INAR(shared=True). For other models, pass it as a covariate."
 
 
@@ -82,7 +87,7 @@ class SeriesResult(Result):
     @cached_property
     def background(self) -> SeriesBackground:
         return SeriesBackground(
-            self.process, self.data.run, self.data.clean.values, self.data.layout.closures, self.calendar
+            self.process, self.data.run, self.data.clean.values, self.data.layout, self.calendar
         )
 
     @cached_property
@@ -95,6 +100,8 @@ class SeriesResult(Result):
         facts = _row_facts(self.data.clean, self.process)
         if isinstance(self.data.given.clock.step, pd.offsets.BaseOffset):
             facts["Time step"] = str(self.data.given.clock)
+        if self.data.run.is_log:
+            facts["Scale"] = "logarithms, to which all coefficients and sizes refer"
         facts |= background_facts(self.background.findings, len(self.series))
         first, second = np.nonzero(np.triu(self.twins))
         if len(first):
@@ -111,12 +118,18 @@ class SeriesResult(Result):
         return facts
 
     def notes(self) -> list[str]:
+        """Advice on runs that may be series, and on a background that a user's drift lacks."""
+        runs = self.data.given
+        are_stacked = len(self.series) == 1 and len(runs.parts) > 1 and runs.clock.in_days
+        notes = (
+            [STACKED_NOTE] if are_stacked and runs.values.index.get_level_values(-1).has_duplicates else []
+        )
         if self.searched is None or not (findings := self.searched.background.findings):
-            return []
+            return notes
         facts = background_facts(findings, len(self.series))
         found = "; ".join(f"{kind.lower()}, {line}" for kind, line in facts.items())
         advice = "To fit that too, pass deterministic='search'."
-        return [f"The residuals hold more than your drift has ({found}). {advice}"]
+        return [*notes, f"The residuals hold more than your drift has ({found}). {advice}"]
 
     def attributes(self) -> dict[str, Any]:
         return super().attributes() | {
@@ -178,6 +191,8 @@ class SeriesResult(Result):
         if len(table) > process.memory:
             answer = process.log_densities if densities else process.one_step_means
             table[process.memory :] = answer(run).numpy().T
+            if scale := self.data.layout.scale:
+                table = _in_units(table, scale, process, run, data.values.index, densities)
         if run.closed is not None:
             closed = run.closed.numpy()
             known = np.where(data.values == closed, 0.0, -np.inf) if densities else closed
@@ -212,18 +227,16 @@ class SeriesResult(Result):
         runs = replace(runs, parts=[rows for rows, _ in continued])
         futures = [future for _, future in continued]
         given = known_cells(request.given, runs, futures)
-        jumps = as_tensor(self.data.last_jumps()) if history is None else None
+        jumps = as_tensor(self.data.last_jumps()) if history is None else torch.zeros(len(futures))
         generator = seeded(random_state)
         tables = []
         for span in self._batches(len(futures), n_paths * (process.memory + 1), request):
             batch = runs.only(span)
             run = self._run_for(process, batch, run_indices and run_indices[span], request, futures[span][0])
             origins = Origins.of(run, count, history is not None, None if given is None else given[span])
-            paths, mean = process.paths(origins, n_paths, generator)
-            if jumps is not None and jumps[span].any():
-                add_doubt(paths, jumps[span], process.fit.family, origins.given)
-            means = origins.with_closures(mean).flatten(0, 1).numpy()
             index = batch.index_of(futures[span])
+            paths, mean = self._paths(process, origins, index, n_paths, jumps[span], generator)
+            means = origins.with_closures(mean).flatten(0, 1).numpy()
             tables.append(tabulate(origins.with_closures(paths), labelled(means, index, self.series)))
         return pd.concat(tables)
 
@@ -233,6 +246,35 @@ class SeriesResult(Result):
         columns = names if self.targets is None else pd.MultiIndex.from_product([self.targets, names])
         table = pd.DataFrame(states.movedim(-2, 0).flatten(1).numpy(), times, columns)
         return table[self.has_history].squeeze(axis=1)
+
+    def _paths(
+        self,
+        process: Process,
+        origins: Origins,
+        times: pd.Index,
+        n_paths: int,
+        jumps: Tensor,
+        generator: torch.Generator,
+    ) -> tuple[Tensor, Tensor]:
+        """The paths from the `origins` through the future `times`, and their mean, in the data's units."""
+        scale, given = self.data.layout.scale, origins.given
+        if scale and given is not None:
+            scaled = as_tensor(scale.to(given.flatten(0, 1).numpy(), times))
+            if scaled.isinf().any():
+                raise ValueError("With log=True, the values in given must be positive.")
+            origins = replace(origins, given=scaled.view_as(given))
+        paths, mean = process.paths(origins, n_paths, generator)
+        if jumps.any():
+            add_doubt(paths, jumps, process.fit.family, given)
+        if not scale:
+            return paths, mean
+        in_units = scale.forecasts(paths.flatten(1, 2), mean.flatten(0, 1), times, generator)
+        paths, mean = (part.unflatten(-2, mean.shape[:2]) for part in in_units)
+        return (
+            (paths, mean)
+            if given is None
+            else (paths.where(given.isnan(), given), mean.where(given.isnan(), given))
+        )
 
     def by_time(self, values: Tensor) -> pd.DataFrame:
         """A value for each fitted row of each target, as a table."""
@@ -317,12 +359,27 @@ class SeriesResult(Result):
         return self.data.without_codes(data)
 
 
+def _in_units(
+    table: np.ndarray, scale: Scale, process: Process, run: Run, times: pd.Index, densities: bool
+) -> np.ndarray:
+    """A `table` (T, series) of one-step means or log `densities` on the `scale`, in the data's units."""
+    if densities:
+        table = table - scale.log_slopes(run.values.numpy(), times)
+        return np.where(scale.is_whole, table.clip(max=0), table)  # A count's density is a probability.
+    if scale.log:  # A log-normal law's mean lies above its median.
+        means = torch.from_numpy(table[process.memory :].T)
+        means += process.one_step_variances(run, means.nan_to_num(1.0)) / 2
+    return scale.back(table, times)
+
+
 def _row_facts(data: Runs, process: Process) -> Facts:
     """How many rows each target used, and why the others were left out."""
     used = np.atleast_1d(process.fit.n_rows.numpy())
     missing = data.values.isna().sum()
     opening = sum(min(len(part.values), process.opening) for part in data.parts)
-    facts: Facts = {} if data.labels is None else {"Runs": f"{len(data.parts):,}"}
+    facts: Facts = (
+        {} if data.labels is None else {"Runs": f"{len(data.parts):,}", "Series": f"{len(missing):,}"}
+    )
     facts |= rows_used(process.fit)
     if np.ptp(used):
         fewest = used.argsort(stable=True)[:MAX_LISTED_NAMES]

@@ -3,13 +3,14 @@
 from collections.abc import Callable
 from dataclasses import asdict, replace
 from functools import singledispatch
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import torch
 
 from torchsparse_ts.background.recording_errors import WrongCells
 from torchsparse_ts.blocks.background import Background
 from torchsparse_ts.blocks.closed_slots import ClosedSlots
+from torchsparse_ts.blocks.holidays import Holidays
 from torchsparse_ts.blocks.increments import Increments
 from torchsparse_ts.blocks.shared_lags import Sharing, mean_term
 from torchsparse_ts.core.family import Gaussian
@@ -30,6 +31,7 @@ from torchsparse_ts.forecast.paths import Process
 from torchsparse_ts.results.cleaned import CleanedData, Layout
 from torchsparse_ts.results.lags import LagResult
 from torchsparse_ts.results.paths import PathResult
+from torchsparse_ts.results.scale import Scale
 from torchsparse_ts.results.series import SeriesResult
 from torchsparse_ts.results.shared import SharedResult, exposed
 from torchsparse_ts.storage.fits import Stored, floored, recalling, stored_fit
@@ -55,6 +57,7 @@ def stored_series(result: SeriesResult) -> Stored:
         "named terms": result.data.layout.named,
         "covariate lags": result.data.layout.covariate_lags,
         "closed slots": [asdict(each) for each in result.data.layout.closures],
+        "scale": result.data.layout.scale and asdict(result.data.layout.scale),
         "fillers": result.data.run.fillers,
         "calendar": result.calendar,
         "fits": [
@@ -200,9 +203,14 @@ def _restored_data(stored: Stored, counts: bool, dt: object = 1.0) -> CleanedDat
         stored["named terms"],
         stored["covariate lags"],
         [ClosedSlots(**each) for each in stored["closed slots"]],
+        stored.get("scale") and _restored_scale(**stored["scale"]),
     )
     data = CleanedData.of(given, layout, dt, WrongCells(*stored["recording errors"]), stored["cleans"])
     return data.filled_with(stored["fillers"])
+
+
+def _restored_scale(holidays: Stored | None, **others: Any) -> Scale:
+    return Scale(holidays=Holidays(**holidays) if holidays else None, **others)
 
 
 def _processes(

@@ -192,7 +192,7 @@ class _Forecaster:
         table = result.drawn(actual.index, n_paths, request, self._labelled(history), origin, scored)
         sparse = table["mean"]
         if request.combine and result.combined(result.process) is not result.process:
-            few = 1 if is_plain(result.process.fit) else n_paths
+            few = 1 if is_plain(result.process.fit) and not result.data.run.is_log else n_paths
             alone = replace(request, combine=False)
             sparse = result.drawn(
                 actual.index, few, alone, self._labelled(history), origin, lambda _, mean: mean
