@@ -41,7 +41,7 @@ def test_independent_rows_lose_nothing_even_if_sorted(direction, rng):
 def test_a_forecast_of_many_steps_ahead_is_not_differenced(rng):
     series = lfilter([1], [1, -0.9], rng.normal(size=3006))
     model = ts.TwoStepRegressor().fit(series[:-6, None], series[6:])
-    assert model.summary().facts["Errors"] == "sandwich (HAC)"
+    assert model.summary().facts["Standard errors"] == "sandwich (HAC)"
     assert model.coef_[0] == pytest.approx(0.9**6, abs=0.1)
 
 

@@ -26,7 +26,7 @@ def panel(generator):
 def shown(ax):
     """All the text of a plot, once it is rendered; markup that was parsed would fail to render."""
     ax.figure.savefig(io.BytesIO())
-    return [text.get_text() for text in ax.findobj(Text)]
+    return [text.get_text() for text in ax.figure.findobj(Text)]
 
 
 def test_path(panel, ax):
@@ -62,7 +62,11 @@ def test_kernels(generator, ax):
     times, marks = ts.simulate.hawkes(0.3, 0.6 * np.eye(2), 600.0, generator=generator)
     model = ts.Hawkes(8).fit(times, np.array(NAMES)[marks])
     assert "$a_$ → $a_$" in shown(ts.plot.kernels(model, ax))
-    assert max(line.get_ydata().max() for line in ax.lines) == model.kernels()["estimate"].max()
+    assert len(ax.figure.axes) == 2
+    assert (
+        max(panel.lines[-1].get_ydata().max() for panel in ax.figure.axes)
+        == model.kernels()["estimate"].max()
+    )
 
 
 def test_loadings(panel, ax):
@@ -74,3 +78,35 @@ def test_an_empty_model_gives_empty_plots(rng):
     for plot, model in [(ts.plot.coefficients, series), (ts.plot.network, series), (ts.plot.kernels, events)]:
         ax = plot(model, Figure().subplots())
         assert not any("lag 1" in text or "→" in text for text in shown(ax))
+
+
+def test_loadings_are_sorted_and_long_names_fit_in_the_figure(rng):
+    names = [f"A very long name of an industry, with its subdivision and its number {j}" for j in range(80)]
+    table = pd.DataFrame({"first": rng.normal(size=80)}, names)
+    ax = ts.plot.loadings(table)
+    ax.figure.draw_without_rendering()
+    expected = table["first"][table["first"].abs().nlargest(50).index].sort_values(ascending=False)
+    assert [bar.get_width() for bar in ax.patches] == expected.tolist()
+    assert [label.get_text() for label in ax.get_yticklabels()] == expected.index.tolist()
+    assert min(label.get_window_extent().x0 for label in ax.get_yticklabels()) >= 0
+    assert ax.get_position().width > 0.3
+    assert "50 largest of 80" in ax.get_xlabel()
+
+
+def test_scree(rng, ax):
+    model = ts.SparsePCA(3).fit(rng.normal(size=(200, 10)) + rng.normal(size=(200, 1)))
+    assert {"detected", "not detected"} <= set(shown(ts.plot.scree(model, ax)))
+    np.testing.assert_allclose([bar.get_height() for bar in ax.patches], model.explained_variance_ratio_)
+
+
+def test_every_row_of_many_coefficients_has_its_label(rng, ax):
+    estimate = pd.Series(rng.permutation(120), [f"term {j}" for j in range(120)])
+    table = pd.DataFrame({"estimate": estimate, "lower": estimate - 1, "upper": estimate + 1})
+    labels = [label.get_text() for label in ts.plot.coefficients(table, ax).get_yticklabels()]
+    assert labels == estimate.index[estimate >= 70].tolist()
+
+
+def test_a_network_shows_marks_with_no_link(generator, ax):
+    times, marks = ts.simulate.hawkes(0.3, np.diag([0.6, 0.0, 0.0]), 600.0, generator=generator)
+    model = ts.Hawkes(8).fit(times, np.array(["first", *NAMES])[marks])
+    assert set(NAMES) <= set(shown(ts.plot.network(model, ax)))

@@ -32,9 +32,15 @@ def test_a_zoned_axis_shows_local_midnights(rng):
 
 def test_responses_include_the_shocked_series_and_say_how_many_are_shown(rng):
     table = ts.Autoregression(1).fit(rng.normal(size=(200, 12))).impulse_response(11, 3)
-    legend = ts.plot.impulse_response(table, ax=Figure().subplots()).get_legend()
-    assert legend.get_texts()[0].get_text() == "11"
-    assert legend.get_title().get_text() == "6 of 12"
+    figure = ts.plot.impulse_response(table).figure
+    assert len(figure.axes) == 6
+    assert figure.axes[0].get_title() == "11"
+    assert "6 clearest responses of 12" in figure.get_suptitle().replace("\n", " ")
+
+    left, _ = Figure().subplots(1, 2)
+    assert ts.plot.impulse_response(table, [3, 4], left) is left
+    np.testing.assert_array_equal(left.lines[-1].get_ydata(), table.query("response == 3")["estimate"])
+    assert left.figure.axes[-1].get_position().x1 < 0.5
 
 
 @pytest.mark.parametrize(

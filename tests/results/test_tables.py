@@ -44,7 +44,9 @@ def test_edges_control_false_discoveries_unless_told_not_to(rng):
     model = ts.Autoregression(1, lam=0.05, threshold=0.0).fit(rng.normal(size=(200, 8)))
     assert len(model.edges(fdr=None)) == model.support_.sum() > 10
     assert model.edges().empty
-    assert [text.get_text() for text in ts.plot.network(model).texts] == ["No link passes its test"]
+    ax = ts.plot.network(model)
+    assert ax.get_legend().get_title().get_text() == "No link passes its test"
+    assert len(ax.texts) == 8
 
 
 @pytest.mark.parametrize("seed", range(5))

@@ -35,7 +35,7 @@ def one_progress_bar() -> Iterator[tqdm]:
         yield shown
         return
     form = "Fitting: {percentage:3.0f}%|{bar}| {elapsed}"
-    with tqdm(total=1.0, delay=SILENT_SECONDS, leave=False, bar_format=form) as shown:
+    with tqdm(total=1.0, delay=SILENT_SECONDS, leave=False, disable=None, bar_format=form) as shown:
         token = _BAR.set(shown)
         try:
             yield shown

@@ -132,8 +132,9 @@ class TwoStepModel(Estimator, Generic[AnyResult]):
         """The selected terms by name, with intervals and p-values. Its `table` is a DataFrame."""
         result = self._fitted()
         terms = result.terms
-        candidates = (~terms.kept | terms.tentative).expand_as(result.fit.active).numpy()[..., terms.shown]
-        selected = (
-            f"{(result.listed[:, terms.shown] & candidates).sum():,} of {candidates.sum():,} candidate terms"
-        )
+        is_candidate = (~terms.kept | terms.tentative).expand_as(result.fit.active).numpy()[..., terms.shown]
+        in_fit = result.listed[:, terms.shown]
+        selected = f"{(in_fit & is_candidate).sum():,} of {is_candidate.sum():,} candidate terms"
+        if kept := (in_fit & ~is_candidate & (terms.group[terms.shown] != Group.INTERCEPT)).sum():
+            selected += f", beside {kept:,} always kept"
         return result.summary(type(self).__name__, result.selected(alpha, method), selected, alpha, method)

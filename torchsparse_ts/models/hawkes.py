@@ -170,6 +170,7 @@ class Hawkes(TwoStepModel[HawkesResult]):
         support = np.pad(self.kernel_support_, ((0, 0), (0, len(others))), constant_values=np.nan)
         table.insert(0, "support", support.ravel())
         table = pd.concat([table[table["coef"] != 0], result.size_table(alpha)])
+        table.index.names = ["target", "source"] if ratios.size > 1 else [None]
         selected = f"{np.count_nonzero(ratios):,} of {ratios.size:,} kernels"
         return result.summary(type(self).__name__, table, selected, alpha, method)
 
@@ -214,7 +215,7 @@ class Hawkes(TwoStepModel[HawkesResult]):
             sums.iloc[target * (len(sums) // len(self.marks_)) + source].reset_index(drop=True)
         )
         p_values = table["p_value"].where(table["estimate"] * table["coef"] > 0)
-        return with_false_discoveries_controlled(table, self.branching_matrix_.size, fdr, p_values)
+        return with_false_discoveries_controlled(table, self.marks_, len(self.marks_), fdr, p_values)
 
     def granger(self, fdr: float = 0.05) -> pd.DataFrame:
         """Whether each mark changes the rate of each other one, given the kernels that were selected.

@@ -186,7 +186,7 @@ class SeriesModel(TwoStepModel[AnyResult]):
         checked = np.maximum(
             table["p_value"].mask(from_twin, 0.0), result.link_p_values[target, term][table.index]
         )
-        return with_false_discoveries_controlled(table, terms.n_main * len(series), fdr, checked)
+        return with_false_discoveries_controlled(table, series, terms.n_main, fdr, checked)
 
     def granger(self, fdr: float = 0.05) -> pd.DataFrame:
         """Whether each series helps to predict each other one, given the past of all the rest.

@@ -170,7 +170,7 @@ class SparsePCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
         if seasonal := seasonal_scores(scores, time, calendar):
             facts["Seasonal scores"] = f'{seasonal}; deterministic="auto" takes that out'
         results |= {
-            "_settings": self._described(*table.shape, has_trend, seasons) | facts,
+            "_settings": self._described(len(table), table.shape[1], has_trend, seasons) | facts,
             "_names": column_names(table),
             "_times": times if has_trend or seasons.named else None,
             "outliers_": outliers,
@@ -246,7 +246,8 @@ class SparsePCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
         }
         table = pd.DataFrame(columns, index=self.get_feature_names_out())
         largest = [f"{name}: {largest_loadings(loadings, top)}" for name, loadings in self.loadings().items()]
-        return Summary("Sparse PCA", self._settings, table, (*largest, *self._caveats()))
+        headings = {"non-zero": "loadings", "share": "of variance", "lam": "penalty"}
+        return Summary("Sparse PCA", self._settings, table, (*largest, *self._caveats()), headings=headings)
 
     def _stored(self) -> dict[str, Any]:
         times = self._times and [self._times.clock.origin, self._times.elapsed, self._times.labelled]

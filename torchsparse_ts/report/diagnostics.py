@@ -4,9 +4,11 @@ from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
-from scipy import fft, stats
+import torch
+from scipy import stats
 
 from torchsparse_ts.linalg.checks import require_positive_integers
+from torchsparse_ts.linalg.filters import lagged_products
 from torchsparse_ts.report.summary import Summary
 
 DEFAULT_LAGS = 20
@@ -31,7 +33,10 @@ class Diagnostics:
         return self._summary()._repr_html_()
 
     def _summary(self) -> Summary:
-        return Summary("Residual diagnostics", {"Lags tested": len(self.autocorrelation)}, self.tests, NOTES)
+        facts: dict[str, object] = {"Lags tested": len(self.autocorrelation)}
+        return Summary(
+            "Residual diagnostics", facts, self.tests, NOTES, priority=self.tests["ljung_box_p"].array
+        )
 
 
 def diagnose(residuals: pd.DataFrame, uniform: pd.DataFrame, lags: int) -> Diagnostics:
@@ -39,7 +44,7 @@ def diagnose(residuals: pd.DataFrame, uniform: pd.DataFrame, lags: int) -> Diagn
     require_positive_integers(lags=lags)
     lags = min(lags, max(1, len(residuals) // 2))
     products, pairs = (
-        _lagged_products(part, lags)
+        lagged_products(torch.tensor(part.to_numpy(float).T), lags).numpy().T
         for part in ((residuals - residuals.mean()).fillna(0.0), residuals.notna())
     )
     n = pairs[0].round()
@@ -53,8 +58,3 @@ def diagnose(residuals: pd.DataFrame, uniform: pd.DataFrame, lags: int) -> Diagn
     tests = {"n": n.astype(int), "ljung_box_p": stats.chi2.sf(ljung_box, lags), "uniform_p": uniformity}
     autocorrelation = pd.DataFrame(correlation, pd.RangeIndex(1, lags + 1, name="lag"), residuals.columns)
     return Diagnostics(pd.DataFrame(tests, residuals.columns), autocorrelation, uniform)
-
-
-def _lagged_products(table: pd.DataFrame, lags: int) -> np.ndarray:
-    size = fft.next_fast_len(len(table) + lags)
-    return fft.irfft(np.abs(fft.rfft(table.to_numpy(float), size, axis=0)) ** 2, size, axis=0)[: lags + 1]

@@ -8,12 +8,13 @@ from scipy import special
 
 
 def with_false_discoveries_controlled(
-    edges: pd.DataFrame, n_candidates: int, fdr: float | None, p_values: pd.Series | None = None
+    edges: pd.DataFrame, series: pd.Index, per_target: int, fdr: float | None, p_values: pd.Series
 ) -> pd.DataFrame:
-    """The edges that pass Benjamini–Hochberg among all candidates. Unselected ones count with p = 1."""
-    p_values = edges["p_value"] if p_values is None else p_values
-    passed = slice(None) if fdr is None else discoveries(p_values, n_candidates, fdr)
-    return edges[passed].reset_index(drop=True)
+    """The edges that pass Benjamini–Hochberg among the candidates of all targets. The others have p = 1."""
+    passed = slice(None) if fdr is None else discoveries(p_values, per_target * len(series), fdr)
+    table = edges[passed].reset_index(drop=True)
+    table.attrs["series"] = series.tolist()  # so that a plot can show those that have no edge
+    return table
 
 
 def pair_tests(names: pd.Index, statistic: np.ndarray, p_value: np.ndarray, fdr: float) -> pd.DataFrame:

@@ -94,18 +94,17 @@ class HawkesResult(Result):
         if log.clock.in_days:
             facts["Unit of time"] = "day"
         lags = log.blocks.lags
-        facts["Blocks"] = f"{len(self.heights)}, ending at lags {lags[1]:.4g} to {lags[-1]:.4g}"
+        facts["Kernel steps"] = f"{len(self.heights)}, which end at lags from {lags[1]:.3g} to {lags[-1]:.4g}"
         facts |= background_facts(self.findings, len(log.marks))
-        return facts | {"Spectral radius": f"{self.spectral_radius:.4g}"}
+        return facts | {"Spectral radius": f"{self.spectral_radius:.3g} (stationary if below 1)"}
 
     def notes(self) -> list[str]:
         """Notes on how to read the table, and on how the input was read."""
-        notes = []
-        if self.targets is not None:
-            notes.append(
-                "Each row is a source's kernel on a target: the lag at which it ends, and its integral."
-            )
-        elif len(self.log.events) > 1:
+        notes = [
+            "A kernel's size, or branching ratio, is the mean number of events that one event triggers. The "
+            "baseline is the rate of events that nothing triggered."
+        ]
+        if self.targets is None and len(self.log.events) > 1:
             notes.append(
                 "The arrays of times were read as separate realisations of one mark. If each is a mark, pass "
                 "them as a dict, by name."

@@ -11,26 +11,39 @@ from torchsparse_ts.core.estimates import Estimates
 from torchsparse_ts.core.fit import Fit
 from torchsparse_ts.core.terms import Group, Terms
 from torchsparse_ts.estimation.design_fit import DesignFit
-from torchsparse_ts.report.summary import Summary
+from torchsparse_ts.report.summary import LEVELS, Summary
 
 Facts = dict[str, object]
-INTERVAL_NOTES = {
-    "double": "coef is the sparse model's value. The other columns come from a regression that also holds "
-    "the terms that were not selected, so {level:g}% intervals hold where selection missed one.",
-    "paper": "Intervals ({level:g}%) and p-values are the paper's: they assume that selection was exact.",
+# For each method of `conf_int`: the heading of the estimates, and the note that explains it.
+ESTIMATES = {
+    "double": (
+        "adjusted",
+        "The sparse fit has the selected terms alone, and makes the predictions. The adjusted estimate also "
+        "controls for the terms that were not selected, so its interval holds even if selection missed one.",
+    ),
+    "paper": (
+        "sparse fit",
+        "Errors, intervals and p-values assume that exactly the right terms were selected.",
+    ),
 }
-OUTSIDE_NOTE = (
-    "Terms that were left out matter jointly. In {count:,} of these rows coef carries their effect too, and "
-    "so lies outside the interval, which holds them fixed."
-)
-
+# The models of the variance, by their names in the setting `variance`.
+VARIANCES = {
+    "mean": "proportional to the mean",
+    "quadratic": "quadratic in the mean",
+    "power": "a power of the mean",
+    "linear": "linear in the selected terms",
+    "sparse": "may change with the predictors (log-linear)",
+    "quadratic or sparse": "changes with the mean or with the predictors, by series",
+    "kernel": "a smooth function of the selected terms",
+    "function": "your function",
+}
 INFINITE_NOTE = (
-    "An infinite estimate belongs to a term whose rows all lie at one end of the response's range. Its coef "
-    "is large enough to predict that, and its interval has one bound."
+    "An infinite estimate belongs to a term whose rows all lie at one end of the response's range. Its "
+    "sparse fit is large enough to predict that, and its interval has one bound."
 )
 # The summary names a selected term whose standard error the other columns multiply by this much.
 CONFOUNDED = 3.0
-MOST_NAMED = 3
+MOST_NAMED = 2
 
 
 class Contrasts(NamedTuple):
@@ -104,25 +117,35 @@ class Result:
     def summary(self, title: str, table: pd.DataFrame, selected: str, alpha: float, method: str) -> Summary:
         """The `table` of selected terms, under facts about the fit and above notes on how to read it."""
         fit = self.fit
-        facts = self.facts() | {"Selected": selected, "Variance": fit.variance_name}
+        facts = self.facts() | {
+            "Selected": selected,
+            "Noise variance": VARIANCES.get(fit.variance_name, fit.variance_name),
+        }
         if tempered := int((fit.power < 1).sum()):
             where = "" if self.targets is None else f" for {tempered:,} of {len(self.targets):,} series"
-            facts["Weights"] = f"flattened{where}, since 1/variance overstated growth"
-        facts |= {"Device": str(fit.workplace)} if fit.workplace else {}
-        facts |= {
-            "Errors": fit.errors,
-            "Converged": "yes" if fit.converged.all() else "NO",
-        }
-        notes = [INTERVAL_NOTES[method].format(level=100 * (1 - alpha)), self.instability, *self.notes()]
+            facts["Weights"] = f"flattened{where}, since weights of 1/variance overstated growth"
+        if fit.workplace:
+            facts["Device"] = str(fit.workplace)
+        facts |= {"Standard errors": fit.errors, "Converged": "yes" if fit.converged.all() else "NO"}
+
+        heading, meaning = ESTIMATES[method]
+        notes = [self.instability, meaning if len(table) else "", *self.notes()]
         if fit.has_intercept and not fit.active[..., -1].all():
             notes.append("An intercept that is not shown is held at its bound, zero.")
-        if count := int(((table["coef"] < table["lower"]) | (table["coef"] > table["upper"])).sum()):
-            notes.append(OUTSIDE_NOTE.format(count=count))
+        is_level = table.index.get_level_values(-1).isin(LEVELS)
+        apart = table.index[((table["coef"] < table["lower"]) | (table["coef"] > table["upper"])) & ~is_level]
+        if len(apart):
+            terms = f"{len(apart):,} terms" if len(apart) > 1 else apart.get_level_values(-1)[0]
+            notes.append(f"The two differ for {terms}, because some unselected terms matter jointly.")
         if np.isinf(table["estimate"]).any():
             notes.append(INFINITE_NOTE)
         if isinstance(fit, DesignFit):
             notes.append(self._confounded(fit, method))
-        return Summary(title, facts, table, tuple(filter(None, notes)))
+
+        headings = {"coef": "sparse fit", "estimate": heading, "support": "ends at lag"}
+        headings |= {"lower": f"{50 * alpha:g}%", "upper": f"{100 - 50 * alpha:g}%"}
+        priority = table["p_value"].to_numpy() + is_level
+        return Summary(title, facts, table, tuple(filter(None, notes)), headings=headings, priority=priority)
 
     def _confounded(self, fit: DesignFit, method: str) -> str:
         """A note on the selected terms that other columns could replace."""
@@ -137,10 +160,9 @@ class Result:
             for term in terms[:MOST_NAMED]
             if (others := fit.stand_ins(int(term)))
         ]
-        more = f", and so for {len(terms) - len(pairs):,} more terms" if len(terms) > len(pairs) else ""
-        return (
-            f"The data can hardly tell {'; '.join(pairs)}{more}. Their intervals are wide." if pairs else ""
-        )
+        more = f" ({len(terms) - len(pairs):,} more terms are alike)" if len(terms) > len(pairs) else ""
+        note = f"The data can hardly tell {'; '.join(pairs)}{more}, which widens the intervals."
+        return note if pairs else ""
 
     def selected(self, alpha: float, method: str) -> pd.DataFrame:
         """The terms of the support: the sparse model's `coef`, and all of a refit by `method`."""

@@ -99,7 +99,7 @@ class SharedResult(LagResult):
             facts[f"{kind} of {name}"] = (
                 f"{estimate:.3g} [{lower:.3g}, {upper:.3g}], against the other series"
             )
-        return Summary(title, facts, summary.table, (note, *summary.notes))
+        return replace(summary, facts=facts, notes=(note, *summary.notes))
 
     def asked_for(self, terms: Any, alpha: float, method: str) -> pd.DataFrame:
         """A row for each of the `terms` that is shared, and a row for each target of each other one."""

@@ -87,7 +87,8 @@ def backtest(
     firsts = np.array([_first_origin(train, len(part.values), steps) for part in runs.parts])
     lengths = np.array([len(part.values) for part in runs.parts])
     tables: list[list[pd.DataFrame]] = [[] for _ in runs.parts]
-    for passed in tqdm(range((lengths - firsts).max()), desc="backtest", delay=SILENT_SECONDS, leave=False):
+    n_origins = (lengths - firsts).max()
+    for passed in tqdm(range(n_origins), desc="backtest", delay=SILENT_SECONDS, leave=False, disable=None):
         origins = np.minimum(firsts + passed, lengths)
         if passed % (refit_every or lengths.max()) == 0:
             starts = (origins - (window or origins)).clip(0)

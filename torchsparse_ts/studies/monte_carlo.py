@@ -85,7 +85,8 @@ def monte_carlo(
         folder.claim(study, lambda: not chunks or _agree(chunks[min(chunks)], computed(min(chunks))))
     finished = set().union(*workers.gathered(set(chunks)))
     mine = [number for number in range(n_chunks) if number not in finished][rank::n_workers]
-    for number in tqdm(mine, desc=name, unit="chunk", delay=SILENT_SECONDS, leave=False, disable=rank > 0):
+    hidden = rank > 0 or None  # With None, tqdm draws on a terminal or in a notebook, and never in a log.
+    for number in tqdm(mine, desc=name, unit="chunk", delay=SILENT_SECONDS, leave=False, disable=hidden):
         chunks[number] = computed(number)
         if folder:
             folder.write(number, chunks[number])

@@ -197,11 +197,11 @@ class EventFit(Fit):
 
     @property
     def variance_name(self) -> str:
-        return "point process"
+        return "proportional to the rate"
 
     @property
     def errors(self) -> str:
-        return "the inverse information, times any excess dispersion"
+        return "from the likelihood, widened for any over-dispersion"
 
     def refitted(self, index: Tensor) -> Estimates:
         """The estimates of the terms at `index`, each with all the blocks of its kernel set free."""

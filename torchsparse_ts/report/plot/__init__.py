@@ -3,7 +3,7 @@
 Where a table is asked for, the fitted model that gives it will do.
 """
 
-from torchsparse_ts.report.plot.estimates import coefficients, kernels, loadings, path
+from torchsparse_ts.report.plot.estimates import coefficients, kernels, loadings, path, scree
 from torchsparse_ts.report.plot.networks import connectedness, impulse_response, network
 from torchsparse_ts.report.plot.series import autocorrelation, background, forecast, uniformity
 
@@ -18,5 +18,6 @@ __all__ = [
     "loadings",
     "network",
     "path",
+    "scree",
     "uniformity",
 ]

@@ -1,4 +1,4 @@
-"""Plots of coefficients, kernels and loadings."""
+"""Plots of coefficients, kernels and components."""
 
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
@@ -7,20 +7,30 @@ import numpy as np
 import pandas as pd
 
 from torchsparse_ts.report.plot.canvas import (
+    BAND,
     MAX_LABELS,
     MAX_LEGEND,
+    MAX_PANELS,
     MUTED,
     NEGATIVE,
     POSITIVE,
+    THIN,
+    WIDTH,
     add_legend,
     as_array,
     axes_of,
-    label_ticks,
+    how_many,
+    labelled_rows,
+    panels,
+    room_for,
     table_of,
 )
+from torchsparse_ts.report.summary import LEVELS
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
+
+LINEAR_RANGE = 100  # An axis whose values span more than this factor is logarithmic away from zero.
 
 
 def path(solution: Any, lams: Any, names: Sequence[Any] | None = None, ax: "Axes | None" = None) -> "Axes":
@@ -31,81 +41,72 @@ def path(solution: Any, lams: Any, names: Sequence[Any] | None = None, ax: "Axes
         raise ValueError(
             f"path draws one problem, with theta (L, p) and lams (L,); got {theta.shape} and {lams.shape}."
         )
-    ax = axes_of(ax)
     order = lams.argsort()
     sizes = np.nan_to_num(np.abs(theta)).max(0)
-    ranked = np.argsort(-sizes)[: np.count_nonzero(sizes)]
-    ax.plot(lams[order], theta[order][:, ranked[MAX_LEGEND:]], color=MUTED, linewidth=0.6)
-    lines = ax.plot(lams[order], theta[order][:, ranked[:MAX_LEGEND]])
-    add_legend(ax, lines, [j if names is None else list(names)[j] for j in ranked[:MAX_LEGEND]])
+    named, others = np.split(np.argsort(-sizes)[: np.count_nonzero(sizes)], [MAX_LEGEND])
+    labels = [column if names is None else list(names)[column] for column in named]
+    ax = axes_of(ax, width=WIDTH + room_for(labels))
+    ax.plot(lams[order], theta[order][:, others], color=MUTED, linewidth=THIN)
+    lines = ax.plot(lams[order], theta[order][:, named])
+    add_legend(ax, lines, labels, loc="upper left", bbox_to_anchor=(1, 1))
     ax.set(xscale="log" if lams.min() > 0 else "linear", xlabel="λ", ylabel="coefficient")
     ax.xaxis.set_inverted(True)
     return ax
 
 
 def coefficients(table: Any, ax: "Axes | None" = None) -> "Axes":
-    """The estimates and intervals of `summary().table`. A model's intercepts are left out."""
+    """The estimates and intervals of `summary().table`: of more than 50, those that are furthest from zero.
+
+    A model's intercepts are left out.
+    """
     if not isinstance(table, pd.DataFrame):
         table = table_of(table, "summary").table
-        table = table[~table.index.get_level_values(-1).isin(["intercept", "baseline"])]
-    ax = axes_of(ax, height=min(1.2 + 0.25 * len(table), 10))
-    rows = np.arange(len(table))
-    ax.axvline(0, color=MUTED, linewidth=0.8)
-    bounds = table[["lower", "upper"]].to_numpy()
-    reach = 1.5 * np.abs(bounds[np.isfinite(bounds)]).max(initial=0.0)  # where an unbounded interval is cut
-    ax.hlines(rows, *bounds.clip(-reach, reach).T, color=POSITIVE)
-    ax.plot(table["estimate"], rows, "o", color=POSITIVE, markersize=4)
-    labels = [f"{row[-1]} → {row[0]}" if isinstance(row, tuple) else row for row in table.index]
-    label_ticks(ax.yaxis, labels)
-    ax.set(xlabel="estimate and interval", ylim=(max(len(table), 1) - 0.5, -0.5))
+        table = table[~table.index.get_level_values(-1).isin(LEVELS)]
+    clarity = (table["estimate"].abs() / (table["upper"] - table["lower"])).fillna(np.inf)
+    shown = table[clarity.rank(method="first", ascending=False).to_numpy() <= MAX_LABELS]
+    ax = labelled_rows(
+        ax, [f"{row[-1]} → {row[0]}" if isinstance(row, tuple) else row for row in shown.index]
+    )
+    bounds = shown[["lower", "upper"]].to_numpy()
+    reach = 2 * np.abs(bounds[np.isfinite(bounds)]).max(initial=0.0)  # where an unbounded interval is cut
+    ax.hlines(range(len(shown)), *bounds.clip(-reach, reach).T, color=POSITIVE)
+    ax.plot(shown["estimate"], range(len(shown)), ".", color=POSITIVE)
+    ax.set_xlabel("estimate and interval" + how_many(shown, table, "clearest"))
     return ax
 
 
 def kernels(table: Any, ax: "Axes | None" = None) -> "Axes":
-    """The strongest Hawkes kernels of `kernels()`, with bands. The axes are logarithmic away from zero."""
+    """A panel for each of the strongest Hawkes kernels of `kernels()`, with its band.
+
+    An axis is logarithmic away from zero if its values differ much. The panels share the place of `ax`.
+    """
     table = table_of(table, "kernels")
-    ax = axes_of(ax)
-    pairs = sorted(
-        table.groupby(["source", "target"]),
-        key=lambda pair: -pair[1]["estimate"].abs() @ (pair[1]["end"] - pair[1]["start"]),
-    )
-    lines = []
-    signed = (table["coef"] < 0).any()
-    for _, steps in pairs[:MAX_LEGEND]:
+    masses = table["coef"].abs() * (table["end"] - table["start"])
+    pairs = masses.groupby([table["source"], table["target"]]).sum()
+    strongest = pairs.nlargest(MAX_PANELS).index
+    titles = [f"{source} → {target}" for source, target in strongest] or ["No kernel was selected"]
+    heading = "The rate that an event adds" + how_many(strongest, pairs, "strongest kernels")
+    found = panels(ax, titles, table.attrs.get("lag", "lag"), heading)
+    lowest = None if (table["coef"] < 0).any() else 0
+    for panel, pair in zip(found, strongest, strict=False):
+        steps = table.groupby(["source", "target"]).get_group(pair)
         edges = np.union1d(0, steps[["start", "end"]])
         steps = steps.set_index("start")[["estimate", "lower", "upper"]].reindex(edges, fill_value=0.0)
-        steps = steps.clip(lower=None if signed else 0)
-        lines += ax.step(edges, steps["estimate"], where="post")
-        ax.fill_between(
-            edges, steps["lower"], steps["upper"], step="post", color=lines[-1].get_color(), alpha=0.15, lw=0
-        )
-    if len(table) and table["end"].max() > 100 * table["end"].min():
-        ax.set_xscale("symlog", linthresh=10 ** np.floor(np.log10(table["end"].min())), linscale=0.3)
-    if len(table) and not signed and table["estimate"].max() > 1000 * table["estimate"].min():
-        ax.set_yscale(
-            "symlog", linthresh=10 ** np.round(np.log10(table["estimate"].max() / 1000)), linscale=0.5
-        )
-    if not pairs:
-        ax.text(0.5, 0.5, "No kernel was selected", ha="center", va="center", transform=ax.transAxes)
-    if len(pairs) > 1:
-        add_legend(
-            ax,
-            lines,
-            [f"{source} → {target}" for (source, target), _ in pairs[:MAX_LEGEND]],
-            loc="upper left",
-            bbox_to_anchor=(1, 1),
-        )
-    ax.set(
-        xlabel=table.attrs.get("lag", "lag"),
-        ylabel="added rate",
-        xlim=(0, None),
-        ylim=(None if signed else 0, None),
-    )
-    return ax
+        estimate, lower, upper = steps.clip(lower=lowest).to_numpy().T
+        panel.step(edges, estimate, where="post", color=POSITIVE)
+        panel.fill_between(edges, lower, upper, step="post", **BAND)
+        if table["end"].max() > LINEAR_RANGE * table["end"].min():
+            panel.set_xscale("symlog", linthresh=10 ** np.floor(np.log10(table["end"].min())), linscale=0.5)
+        if lowest == 0 and table["coef"].max() > LINEAR_RANGE * table["coef"].median():
+            panel.set_yscale(
+                "symlog", linthresh=10 ** np.floor(np.log10(table["coef"].median())), linscale=0.5
+            )
+        panel.set(xlim=(0, table["end"].max()), ylim=(lowest, None))
+    return found[0]
 
 
 def loadings(table: Any, component: int = 0, ax: "Axes | None" = None) -> "Axes":
-    """One column of `SparsePCA.loadings()`, as bars. If few are not zero, only those are shown.
+    """The loadings of one column of `SparsePCA.loadings()` that are not zero, as sorted bars: at most 50.
 
     Given the model, a detected component's bars get their 95% intervals.
     """
@@ -113,20 +114,33 @@ def loadings(table: Any, component: int = 0, ax: "Axes | None" = None) -> "Axes"
     table = table_of(table, "loadings")
     if not -table.shape[1] <= component < table.shape[1]:
         raise ValueError(f"There is no component {component}: the fit has {table.shape[1]}.")
-    values = table.iloc[:, component]
+    values = table.iloc[:, component].reset_index(drop=True)
+    values = values[values != 0]
+    shown = values[values.abs().nlargest(MAX_LABELS).index].sort_values(ascending=False)
+    ax = labelled_rows(ax, list(table.index[shown.index]))
+    ax.barh(range(len(shown)), shown, color=np.where(shown > 0, POSITIVE, NEGATIVE))
+    if hasattr(model, "loading_stderr_") and model.detected_[component]:
+        intervals = model.conf_int(component=component % table.shape[1]).iloc[shown.index]
+        ax.hlines(range(len(shown)), intervals["lower"], intervals["upper"], color="black")
+    ax.set_xlabel("loading" + how_many(shown, values, "largest"))
+    return ax
+
+
+def scree(model: Any, ax: "Axes | None" = None) -> "Axes":
+    """The share of the variance that each component of a `SparsePCA` adds, and whether it is detected."""
+    table = table_of(model, "summary").table
     ax = axes_of(ax)
-    shown = (values != 0).to_numpy() | (not 0 < np.count_nonzero(values) <= MAX_LABELS)
-    values = values[shown]
-    if hasattr(model, "loading_stderr_") and model.detected_[component] and len(values) <= MAX_LABELS:
-        intervals = model.conf_int(component=component % table.shape[1])[shown]
-        ax.vlines(np.arange(len(values)), intervals["lower"], intervals["upper"], color="black", zorder=3)
-    ax.bar(
-        np.arange(len(values)),
-        values,
-        width=0.8 if len(values) <= MAX_LABELS else 1,
-        color=np.where(values > 0, POSITIVE, NEGATIVE),
-    )
-    ax.axhline(0, color=MUTED, linewidth=0.8)
-    label_ticks(ax.xaxis, list(values.index), rotation=90)
-    ax.set_ylabel("loading")
+    number = np.arange(1, len(table) + 1)
+    shown: dict[str, Any] = {
+        "cumulative": ax.plot(number, table["cumulative"], ".-", color="black", linewidth=THIN)[0]
+    }
+    for label, colour, own in (
+        ("detected", POSITIVE, table["detected"]),
+        ("not detected", MUTED, ~table["detected"]),
+    ):
+        if own.any():
+            shown[label] = ax.bar(number[own], table["share"][own], color=colour)
+    add_legend(ax, list(shown.values()), shown)
+    ax.locator_params(axis="x", integer=True, min_n_ticks=1)
+    ax.set(xlabel="component", ylabel="share of the variance", ylim=(0, None))
     return ax

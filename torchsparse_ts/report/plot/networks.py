@@ -1,144 +1,155 @@
 """Plots of links between series, and of how shocks spread along them."""
 
+import textwrap
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
-from scipy.sparse import coo_array
 from scipy.sparse.csgraph import depth_first_order
 
 from torchsparse_ts.report.plot.canvas import (
+    BAND,
+    HEIGHT,
     MAX_LABELS,
-    MUTED,
+    MAX_PANELS,
     NEGATIVE,
     POSITIVE,
+    ROW,
+    WIDTH,
+    WRAP,
     add_legend,
     axes_of,
+    how_many,
     label_ticks,
+    panels,
+    room_for,
     table_of,
 )
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-MAX_RESPONSES = 6
 KINDS = {"lagged": POSITIVE, "same time": "tab:green", "both": "tab:purple"}
-LETTER_WIDTH = 0.07  # in radii of the circle of nodes
+SIGNS = {"raises (wider: more)": POSITIVE, "lowers": NEGATIVE}
+TEXT_SIZE, NODE_SIZE = 10, 7  # in points, unless the nodes are crowded
+BEND = 0.15  # of an arrow, so that the two of a pair lie apart
 
 
 def network(edges: Any, ax: "Axes | None" = None) -> "Axes":
     """An arrow for each pair in `edges()`, summed over lags: blue if positive, and wider if stronger.
 
-    A node is filled if it acts on itself. Linked nodes lie near each other, and those with no edge are left
-    out. From `graph()`, links within a step are green, and have no head if their direction is unknown.
+    A node is filled if it acts on itself. Linked nodes lie near each other. From `graph()`, links within a
+    step are green, and have no head if their direction is unknown.
     """
     edges = table_of(edges, "edges")
-    is_graph = "kind" in edges
-    if is_graph:
-        edges = edges[edges["significant"]].rename(columns={"statistic": "coef"})
-    if edges.empty:
-        ax = axes_of(ax, 1.5)
-        ax.text(0.5, 0.5, "No link passes its test", ha="center", va="center", transform=ax.transAxes)
-        ax.set_axis_off()
-        return ax
-    by_pair = edges.groupby(["source", "target"], sort=False)
-    strength = by_pair["coef"].sum()
-    links = strength[[source != target for source, target in strength.index]]
-    nodes = _in_order(pd.unique(edges[["target", "source"]].to_numpy(object).ravel("F")), links.index)
-    ax = axes_of(ax, *[min(6.4 + len(nodes) / 40, 12)] * 2)
-    crowd = max(1, len(nodes) / MAX_LABELS) ** 0.5
-    angles = dict(zip(nodes, np.linspace(0, 360, len(nodes), endpoint=False), strict=True))
-    places = {node: np.array([np.cos(np.radians(a)), np.sin(np.radians(a))]) for node, a in angles.items()}
+    names = [*edges.attrs.get("series", []), *edges["source"], *edges["target"]]
+    colours = SIGNS
+    if "kind" in edges:
+        colours = KINDS
+        pairs = edges[edges["significant"]].set_index(["source", "target"])
+        pairs = pairs.assign(coef=pairs["statistic"], colour=pairs["kind"].map(KINDS))
+    else:
+        pairs = edges.groupby(["source", "target"], sort=False)[["coef"]].sum()
+        pairs = pairs.assign(directed=True, colour=np.where(pairs["coef"] > 0, POSITIVE, NEGATIVE))
+    links = pairs.loc[[source != target for source, target in pairs.index]]
+    nodes = _in_order(list(dict.fromkeys(names)), links.index)
+
+    # The nodes lie on the unit circle, as points of the complex plane.
+    places = dict(zip(nodes, np.exp(2j * np.pi * np.linspace(0, 1, len(nodes), endpoint=False)), strict=True))
+    scale = min(1.0, 2 * MAX_LABELS / max(len(nodes), 1))
+    radius = 1 + scale * len(nodes) / MAX_LABELS  # in inches
+    # Few nodes leave room for names on several lines.
+    labels = [textwrap.fill(str(node), WRAP * (1 + 2 * len(nodes) // MAX_LABELS)) for node in nodes]
+    margin = 1 + (scale * room_for("\n".join(labels).splitlines()) + ROW) / radius
+    ax = axes_of(ax, 2 * radius * margin + 2 * ROW, max(2 * radius * margin, WIDTH))
     # Series may have different units, so widths follow the ranks.
-    for ((source, target), value), rank in zip(links.items(), links.abs().rank(pct=True), strict=True):
-        start = places[source]
-        end = places[target]
-        # Arrows bend inwards, the shorter the more, and the two of a pair by different amounts.
-        turn = np.sign(start[0] * end[1] - start[1] * end[0]) or 1
-        chord = np.linalg.norm(end - start)
-        bend = -turn * (0.12 + 0.7 * (1 - chord / 2) ** 2) * (1 + 0.3 * turn)
-        arrow = {"arrowstyle": "-|>", "connectionstyle": f"arc3,rad={bend}", "mutation_scale": 12 / crowd}
-        arrow |= {"shrinkA": 4 / crowd, "shrinkB": 4 / crowd, "color": POSITIVE if value > 0 else NEGATIVE}
-        if is_graph:
-            edge = by_pair.get_group((source, target)).iloc[0]
-            arrow |= {"color": KINDS[edge["kind"]], "arrowstyle": "-|>" if edge["directed"] else "-"}
-        width = (0.5 + 1.5 * rank) / crowd
-        ax.annotate("", tuple(end), tuple(start), arrowprops=arrow | {"linewidth": width, "alpha": 0.7})
-    for node, angle in angles.items():
-        fill = [NEGATIVE, "white", POSITIVE][int(np.sign(strength.get((node, node), 0))) + 1]
-        left = 90 < angle < 270
-        ax.plot(*places[node], "o", color="black", markerfacecolor=fill, markersize=7 / crowd, mew=0.6)
-        style: dict[str, Any] = {"ha": "right" if left else "left", "va": "center", "parse_math": False}
-        style |= {
-            "rotation": angle - 180 * left,
-            "rotation_mode": "anchor",
-            "fontsize": min(10, 1100 / len(nodes)),
-        }
-        x, y = (1 + 0.06 / crowd) * places[node]
-        ax.text(x, y, str(node), **style)
-    colours = KINDS if is_graph else {"raises (wider: more)": POSITIVE, "lowers": NEGATIVE}
+    for link in links.assign(rank=links["coef"].abs().rank(pct=True)).itertuples():
+        style = {"arrowstyle": "-|>" if link.directed else "-", "color": link.colour}
+        source, target = link.Index
+        _draw_arrow(ax, places[source], places[target], scale, style | {"lw": scale * (0.5 + link.rank)})
+    for node, label in zip(nodes, labels, strict=True):
+        _draw_node(ax, label, places[node], scale, pairs["colour"].get((node, node), "white"))
+
     keys = {label: ax.plot([], [], color=colour)[0] for label, colour in colours.items()}
-    if not is_graph:
-        keys["acts on itself"] = ax.plot([], [], "o", color="black", markerfacecolor=POSITIVE, mew=0.6)[0]
-    add_legend(ax, list(keys.values()), keys, loc="upper center", bbox_to_anchor=(0.5, 0), ncols=3)
-    margin = 1.15 + max(0.35, LETTER_WIDTH * max(len(str(node)) for node in nodes)) / crowd
-    ax.set(xlim=(-margin, margin), ylim=(-margin, margin), aspect="equal")
+    if len(links) < len(pairs):
+        keys["acts on itself"] = ax.plot([], [], "o", color="black", markerfacecolor=POSITIVE)[0]
+    title = "No link passes its test" if links.empty else None
+    add_legend(ax, list(keys.values()), keys, title=title, loc="lower center", ncols=3)
+    ax.set(xlim=(-margin, margin), ylim=(-margin - 2 * ROW / radius, margin), aspect="equal")
     ax.set_axis_off()
     return ax
+
+
+def _draw_arrow(ax: "Axes", start: Any, end: Any, scale: float, style: dict[str, Any]) -> None:
+    """Draw an arrow between two points of the unit circle. The shorter it is, the more it bends inwards."""
+    inwards = -np.sign((end / start).imag) * (1 - abs(end - start) / 2) ** 2
+    style = style | {"connectionstyle": f"arc3,rad={BEND + inwards}", "mutation_scale": scale * TEXT_SIZE}
+    style |= dict.fromkeys(["shrinkA", "shrinkB"], scale * NODE_SIZE / 2)
+    ax.annotate("", (end.real, end.imag), (start.real, start.imag), arrowprops=style)
+
+
+def _draw_node(ax: "Axes", name: str, place: complex, scale: float, fill: str) -> None:
+    """Draw a node at a point of the unit circle, with its name along the radius."""
+    ax.plot(place.real, place.imag, "o", color="black", mfc=fill, markersize=scale * NODE_SIZE, mew=0.5)
+    is_left = place.real < 0
+    offset = scale * NODE_SIZE * place
+    ax.annotate(
+        name,
+        (place.real, place.imag),
+        (offset.real, offset.imag),
+        textcoords="offset points",
+        rotation=np.angle(-place if is_left else place, deg=True),
+        rotation_mode="anchor",
+        horizontalalignment="right" if is_left else "left",
+        verticalalignment="center",
+        fontsize=scale * TEXT_SIZE,
+        parse_math=False,
+    )
+
+
+def _in_order(nodes: list[Any], links: pd.Index) -> list[Any]:
+    """The nodes in the order of a depth-first search along the `links`, which keeps linked ones together."""
+    number = {node: position for position, node in enumerate(nodes)}
+    graph = np.zeros((len(nodes) + 1,) * 2)
+    graph[-1] = 1  # A root that touches every node lets one search cover all parts of the network.
+    for source, target in links:
+        graph[number[source], number[target]] = graph[number[target], number[source]] = 1
+    return [nodes[position] for position in depth_first_order(graph, len(nodes))[0][1:]]
 
 
 def impulse_response(
     table: pd.DataFrame, responses: Sequence[Any] | None = None, ax: "Axes | None" = None
 ) -> "Axes":
-    """The estimates and bands of `impulse_response()`: by default the shocked series and the clearest."""
+    """A panel for each response of `impulse_response()`: by default the shocked series and the clearest.
+
+    The panels share the place of `ax`, which becomes the first of them.
+    """
     clarity = (table["estimate"] / (table["upper"] - table["lower"]))[table["step"] > 0] ** 2
     clarity = clarity.groupby(table["response"], sort=False).sum()
-    clearest = (
-        clarity.mask(clarity.index.astype(str) == table.attrs.get("shock"), np.inf)
-        .nlargest(MAX_RESPONSES)
-        .index
-    )
-    ax = axes_of(ax)
-    names = list(clearest if responses is None else responses)
-    lines = []
-    ax.axhline(0, color=MUTED, linewidth=0.8)
-    for name in names:
-        if (own := table[table["response"] == name]).empty:
-            raise ValueError(f"There is no response {name!r}.")
-        lines += ax.plot(own["step"], own["estimate"], marker=".")
-        ax.fill_between(
-            own["step"], own["lower"], own["upper"], color=lines[-1].get_color(), alpha=0.12, lw=0
-        )
-    add_legend(
-        ax, lines, names, title=f"{len(names)} of {len(clarity)}" if len(names) < len(clarity) else None
-    )
-    ax.locator_params(axis="x", integer=True)
-    ax.set(xlabel="steps after the shock", ylabel="response")
-    ax.set_title(table.attrs.get("identification", ""), fontsize="medium", parse_math=False)
-    return ax
+    clarity[clarity.index.astype(str) == table.attrs.get("shock")] = np.inf
+    names = list(clarity.nlargest(MAX_PANELS).index if responses is None else responses)
+    if unknown := [name for name in names if not (table["response"] == name).any()]:
+        raise ValueError(f"There is no response {unknown[0]!r}.")
+    heading = table.attrs.get("identification", "") + how_many(names, clarity, "clearest responses")
+    found = panels(ax, names, "steps after the shock", heading)
+    for panel, name in zip(found, names, strict=True):
+        own = table[table["response"] == name]
+        panel.plot(own["step"], own["estimate"], ".-", color=POSITIVE)
+        panel.fill_between(own["step"], own["lower"], own["upper"], **BAND)
+        panel.locator_params(axis="x", integer=True, nbins="auto")
+    return found[0]
 
 
 def connectedness(table: pd.DataFrame, ax: "Axes | None" = None) -> "Axes":
-    """The shares of `connectedness()`. Colours are scaled to those between different series."""
-    ax = axes_of(ax, height=5.6)
+    """The shares of `connectedness()`, as a map. Colours are scaled to those between different series."""
+    side = max(HEIGHT, ROW * min(len(table), MAX_LABELS)) + room_for(table.index)
+    ax = axes_of(ax, side + 1, side + 2)
     between = table.to_numpy()[~np.eye(len(table), dtype=bool)]
-    image = ax.imshow(table, cmap="Blues", vmin=0, vmax=np.nanmax(between))
-    ax.figure.colorbar(image, ax=ax, label="share of forecast error variance", extend="max", shrink=0.8)
-    size = min(10, 280 / min(len(table), MAX_LABELS))
-    label_ticks(ax.xaxis, list(table.columns), rotation=90, fontsize=size)
-    label_ticks(ax.yaxis, list(table.index), fontsize=size)
+    image = ax.imshow(table, cmap="Blues", vmin=0, vmax=np.nanmax(between), aspect="auto")
+    ax.figure.colorbar(image, ax=ax, label="share of forecast error variance", extend="max")
+    label_ticks(ax.xaxis, list(table.columns), rotation="vertical")
+    label_ticks(ax.yaxis, list(table.index))
     ax.set(xlabel="source", ylabel="target")
     ax.set_title(table.attrs.get("identification", ""), fontsize="medium")
     return ax
-
-
-def _in_order(nodes: np.ndarray, pairs: pd.Index) -> np.ndarray:
-    if not len(pairs):
-        return nodes
-    ends = [pd.Index(nodes, tupleize_cols=False).get_indexer(pairs.get_level_values(side)) for side in (0, 1)]
-    # A root that touches every node lets one search cover all parts of the network.
-    count = len(nodes)
-    ends = [np.append(ends[0], np.full(count, count)), np.append(ends[1], np.arange(count))]
-    graph = coo_array((np.ones(len(ends[0])), ends), (count + 1,) * 2)
-    return nodes[depth_first_order(graph, count, directed=False)[0][1:]]

@@ -6,13 +6,14 @@ import numpy as np
 import pandas as pd
 
 from torchsparse_ts.report.plot.canvas import (
+    BAND,
     MAX_LABELS,
     MUTED,
     POSITIVE,
+    THIN,
     add_legend,
     as_array,
     axes_of,
-    plotted_times,
     table_of,
 )
 
@@ -20,6 +21,7 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 HISTORY_PER_STEP, LEAST_HISTORY = 4, 30
+DENSE_ROWS = 1000
 
 
 def forecast(
@@ -41,17 +43,15 @@ def forecast(
             )
         for lower in band.filter(like="lower"):
             bounds = band[lower], band[lower.replace("lower", "upper")]
-            ax.fill_between(plotted_times(band.index), *bounds, color=POSITIVE, alpha=0.2, lw=0)
-    ax.plot(
-        plotted_times(band.index), band["mean"], color=POSITIVE, marker="." if len(band) < MAX_LABELS else ""
-    )
+            ax.fill_between(_plotted(band.index), *bounds, **BAND)
+    ax.plot(_plotted(band.index), band["mean"], color=POSITIVE, marker="." if len(band) < MAX_LABELS else "")
     if history is not None:
         past = pd.DataFrame(history if isinstance(history, pd.Series | pd.DataFrame) else as_array(history))
         past = past[series] if past.shape[1] > 1 else past.iloc[:, 0]
         if isinstance(band.index, pd.DatetimeIndex):
             past.index = pd.to_datetime(past.index, format="ISO8601")
         past = past.sort_index().tail(max(LEAST_HISTORY, HISTORY_PER_STEP * len(band)))
-        ax.plot(plotted_times(past.index), past, color="black", linewidth=0.9)
+        ax.plot(_plotted(past.index), past, color="black", linewidth=THIN)
     if series is not None:
         ax.set_title(str(series), parse_math=False)
     return _dated(ax, band.index)
@@ -61,10 +61,10 @@ def background(model: Any, series: Any = None, ax: "Axes | None" = None) -> "Axe
     """The background of `decompose()` over the data. Name the `series` of a panel. Runs lie end to end."""
     table = model if isinstance(model, pd.DataFrame) else model.decompose(series)
     ax = axes_of(ax)
-    times = plotted_times(table.index) if table.index.nlevels == 1 else np.arange(len(table))
-    thin = 0.9 if len(table) < 1000 else 0.3
+    times = _plotted(table.index) if table.index.nlevels == 1 else np.arange(len(table))
+    thin = THIN if len(table) < DENSE_ROWS else THIN / 3
     lines = ax.plot(times, table["value"], color=MUTED, linewidth=thin)
-    lines += ax.plot(times, table["background"], color=POSITIVE, linewidth=1.5 * thin)
+    lines += ax.plot(times, table["background"], color=POSITIVE, linewidth=2 * thin)
     add_legend(ax, lines, ["data", "background"])
     if series is not None:
         ax.set_title(str(series), parse_math=False)
@@ -77,11 +77,11 @@ def autocorrelation(diagnostics: Any, ax: "Axes | None" = None) -> "Axes":
     ax = axes_of(ax)
     table = diagnostics.autocorrelation
     bound = 1.96 / np.sqrt(diagnostics.tests["n"].median())
-    ax.axhspan(-bound, bound, color=MUTED, alpha=0.25, lw=0)
+    ax.axhspan(-bound, bound, **BAND)
     ax.vlines(
-        table.index, table.min(axis=1).clip(upper=0), table.max(axis=1).clip(lower=0), color=MUTED, lw=0.8
+        table.index, table.min(axis=1).clip(upper=0), table.max(axis=1).clip(lower=0), color=MUTED, lw=THIN
     )
-    ax.plot(table, "o", color=POSITIVE, markersize=4, alpha=max(0.3, table.shape[1] ** -0.5))
+    ax.plot(table, ".", color=POSITIVE, alpha=table.shape[1] ** (-1 / 3))
     ax.locator_params(axis="x", integer=True)
     ax.set(xlabel="lag", ylabel="residual autocorrelation")
     return ax
@@ -91,10 +91,14 @@ def uniformity(diagnostics: Any, ax: "Axes | None" = None) -> "Axes":
     """The transformed data of `diagnostics()`, pooled. The histogram is flat if the predicted law holds."""
     values = table_of(diagnostics, "diagnostics").uniform.stack().dropna()
     ax = axes_of(ax)
-    ax.hist(values, bins=10, range=(0, 1), density=True, color=POSITIVE, rwidth=0.95)
-    ax.axhline(1, color="black", linewidth=0.8)
+    ax.hist(values, range=(0, 1), density=True, color=POSITIVE, edgecolor="white")
+    ax.axhline(1, color="black", linewidth=THIN)
     ax.set(xlabel="probability integral transform", ylabel="density")
     return ax
+
+
+def _plotted(index: pd.Index) -> pd.Index:
+    return index.to_timestamp() if isinstance(index, pd.PeriodIndex) else index
 
 
 def _dated(ax: "Axes", index: pd.Index) -> "Axes":
