@@ -1,9 +1,11 @@
+import pytest
 import torch
 
 from torchsparse_ts.estimation.objectives.endemic import Endemic
 
 
-def test_the_score_is_the_slope_of_the_negative_binomial_loss(generator):
+@pytest.mark.parametrize("scales", [0.0, torch.tensor([1.0, 0.0]).double()])
+def test_the_score_is_the_slope_of_the_negative_binomial_loss(generator, scales):
     def uniform(*shape):
         return torch.rand(shape, generator=generator, dtype=torch.float64)
 
@@ -15,6 +17,7 @@ def test_the_score_is_the_slope_of_the_negative_binomial_loss(generator):
         response=torch.poisson(8 * uniform(3, 50), generator),
         frequency=torch.ones(3, 50).double(),
         size=2.0,
+        scales=scales,
     )
     theta = 0.2 + uniform(5)
     _, score = objective.normal_equations(theta, objective.mean(theta), torch.arange(5))

@@ -253,3 +253,25 @@ def test_a_long_constant_panel_has_no_background(level):
     model = ts.Autoregression(2, shared=True).fit(np.full((400, 5), level))
     assert model.background_.empty
     np.testing.assert_allclose(model.forecast(2)["mean"], level, atol=1e-4)  # A count's mean stays above 0.
+
+
+@pytest.mark.parametrize("is_whole", [True, False])
+def test_a_common_covariate_scales_the_whole_mean_or_the_background_as_the_data_say(is_whole, rng, tmp_path):
+    days = pd.date_range("2020-01-01", periods=600)
+    strike = pd.DataFrame({"strike": rng.random(600) < 0.08}, days)
+    counts = np.full((600, 6), 50.0)
+    for now, ratio in enumerate(np.where(strike["strike"], 0.25, 1)):
+        spread = 0.5 * counts[now - 1] + 0.3 * counts[now - 1, 3] * (np.arange(6) == 0)
+        counts[now] = rng.poisson(25 * ratio + spread * (ratio if is_whole else 1))
+    counts = pd.DataFrame(counts, days)
+    model = ts.INAR(1, shared=True).fit(counts, strike, exposure=np.ones(6))
+    assert np.exp(model.exog_coef_) == pytest.approx([0.25], abs=0.02 if is_whole else 0.1)
+    assert ("Rate ratio of strike" in model.summary().facts) == is_whole
+    assert model.coef_[0, 0, 3] == pytest.approx(0.3, abs=0.04)
+
+    usual, struck = (model.forecast(1, exog=[[each]], combine=False)["mean"] for each in (0, 1))
+    assert np.allclose(struck / usual, np.exp(model.exog_coef_)) == is_whole
+    model.save(tmp_path / "model.npz")
+    pd.testing.assert_frame_equal(
+        ts.load(tmp_path / "model.npz").predict(counts, strike), model.predict(counts, strike)
+    )

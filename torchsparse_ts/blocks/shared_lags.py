@@ -15,6 +15,7 @@ from torchsparse_ts.core.terms import Group, Terms
 from torchsparse_ts.estimation.shared_fit import SharedDesign
 from torchsparse_ts.linalg.checks import require_memory
 from torchsparse_ts.linalg.devices import CPU
+from torchsparse_ts.linalg.rows import Rows
 
 ROUNDING = 1e-12
 COPIES = 8  # of the features
@@ -34,7 +35,8 @@ class Sharing(Block):
     exponential of its covariates. Other series get the mean of all, and add their covariates. A covariate
     that differs by series has a column "name[series]" for each. With `run_levels`, each series has a level in
     each run. The `compared` covariates have their mean over the series beside them, which takes up whatever
-    moves all series at once (Mundlak, 1978).
+    moves all series at once (Mundlak, 1978). The `scaling` covariates, which are the same for all series,
+    multiply the whole mean of counts and not only its background.
     """
 
     max_lag: int
@@ -42,6 +44,7 @@ class Sharing(Block):
     counts: bool
     run_levels: bool = False
     compared: tuple[str, ...] = ()
+    scaling: tuple[str, ...] = ()
 
     @property
     def kinds(self) -> list[str]:
@@ -84,6 +87,7 @@ class Sharing(Block):
             response=held(run.values)[self.max_lag :].T,
             frequency=(run.usable(self.max_lag) & ~self.lacking(run)).double(),
             exposure=past.exposure.T if self.counts else None,
+            scales=torch.from_numpy(np.isin(shared.name[n_lags:], self.scaling)).double(),
             run_index=past.run_index[:, 0] * self.run_levels,
             leaps=bool(run.jumps),
             cov_type=cov_type,
@@ -154,6 +158,20 @@ class SharedMean(Blocks):
     theta: Tensor
     shares: Tensor
     levels: Tensor
+    log_ratios: (
+        Tensor  # on the user's covariates: the coefficients of those that scale the whole mean, else 0
+    )
+
+    def columns(self, past: Past) -> Tensor:
+        return past.lags * self._ratio(past)
+
+    def features(self, past: Past) -> Rows:
+        return past.rows(self.columns)
+
+    def _ratio(self, past: Past) -> Tensor:
+        """The factor (n or 1, 1) by which the scaling covariates multiply the whole mean."""
+        given = past.covariates[:, : len(self.log_ratios)].nan_to_num(0.0)
+        return (given @ self.log_ratios.to(given.device)).exp().unsqueeze(1)
 
     def offset(self, past: Past) -> Tensor:
         """The shared mean, (series, n)."""
@@ -164,7 +182,7 @@ class SharedMean(Blocks):
         background = (
             past.exposure.T * levels * background.exp() if self.sharing.counts else background + levels
         )
-        return torch.tensordot(on_lags, lags, 1) + background
+        return torch.tensordot(on_lags, lags, 1) * self._ratio(past).T + background
 
     def feedback(self) -> np.ndarray:
         """The shared coefficients as a VAR's, (lag, target, source)."""

@@ -8,6 +8,7 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from torchsparse_ts.core.estimates import Estimates
+from torchsparse_ts.core.family import Counts
 from torchsparse_ts.core.fit import Fit
 from torchsparse_ts.core.terms import Group, Terms
 from torchsparse_ts.core.within_runs import from_earlier_rows, run_means
@@ -33,7 +34,8 @@ class SharedDesign:
     The columns hold a series' single links, zeros in the spare slots, the `n_lags` shared lags, and then the
     `n_covariates`. `term` (series, k) gives the place of each among the `terms`. Each of the `links` is a
     target and a position among its lags. Each series has a level for each `run_index` (n,). Only counts have
-    an `exposure` (series, n). If the level `leaps`, the covariates hold that leap.
+    an `exposure` (series, n), and covariates with a 1 in `scales`, which multiply the whole mean. If the
+    level `leaps`, the covariates hold that leap.
     """
 
     terms: Terms
@@ -45,6 +47,7 @@ class SharedDesign:
     response: Tensor
     frequency: Tensor
     exposure: Tensor | None
+    scales: Tensor
     run_index: Tensor
     leaps: bool
     cov_type: str
@@ -127,6 +130,13 @@ class SharedFit(Fit):
     def has_intercept(self) -> bool:
         return self.design.exposure is not None
 
+    @property
+    def log_likelihood(self) -> float:
+        """The negative binomial log-likelihood of a fit to counts."""
+        counts = self.design.response
+        mean = counts - self.solved.regression.residual(self.theta)
+        return float((self.design.frequency * Counts().log_density(counts, mean, self.solved.variance)).sum())
+
     def refitted(self, index: Tensor) -> Estimates:
         return Estimates(self.estimate[index], self.theta_stderr[index])
 
@@ -172,7 +182,13 @@ def _counts(design: SharedDesign, near: SharedFit | None, known: Known | None) -
         levels = known.levels
     exposure = design.exposure * levels[:, design.run_index]
     objective = Endemic(
-        design.columns, design.term, design.n_covariates, exposure, response, design.frequency
+        design.columns,
+        design.term,
+        design.n_covariates,
+        exposure,
+        response,
+        design.frequency,
+        scales=design.scales,
     )
     if known is not None:
         theta, h, converged = known.theta, known.h, True

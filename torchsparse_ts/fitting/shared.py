@@ -5,6 +5,7 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import torch
 from torch import Tensor
 
@@ -87,7 +88,9 @@ class Pooled:
         theta = self.fit.theta[len(self.fit.design.links) :]
         latest = shares(Past.of(self.run, self.sharing.max_lag))[:, -1]
         levels = self.fit.solved.levels - self.intercepts.unsqueeze(1)
-        return SharedMean((LinearLags(self.sharing.counts),), self.sharing, theta, latest, levels)
+        scaling = pd.Series(self.fit.theta.numpy(), self.fit.terms.name)[list(self.sharing.scaling)]
+        log_ratios = as_tensor(scaling.reindex(self.run.covariate_terms.name, fill_value=0))
+        return SharedMean((LinearLags(self.sharing.counts),), self.sharing, theta, latest, levels, log_ratios)
 
     def links_design(self, options: Options) -> Design:
         """Every lag of every series, on top of the shared mean and with its weights."""
@@ -149,7 +152,7 @@ def shared_result(
     if search.in_time and options.lam_rule == "auto":
         setting = setting_of(data, sharing.max_lag, slice(sharing.max_lag, None))
         pooled = _with_background(plain, replace(setting, run_levels=len(given.parts) > 1))
-    pooled, selection = _with_links(pooled, options)
+    pooled, selection = _with_links(_scaled(pooled), options)
     if (wider := _compared(pooled)) is not pooled:
         pooled, selection = _with_links(wider, options)
     family = Counts() if sharing.counts else family_of(selection.design.response, selection.design.drift)
@@ -192,6 +195,18 @@ def _with_background(plain: Pooled, setting: Setting) -> Pooled:
         levelled.background, outline, refit, setting, lambda each: each.fit.probe(Group.BACKGROUND)
     )
     return found if start is None else search(start, setting)
+
+
+def _scaled(pooled: Pooled) -> Pooled:
+    """The fit in which the covariates that all series share multiply the whole mean, if that is likelier."""
+    given = pooled.run.covariate_terms
+    names = given.name[given.group == Group.EXOG]
+    common = tuple(name for name in names if name in pooled.fit.terms.name)
+    if not (pooled.sharing.counts and common):
+        return pooled
+    sharing = replace(pooled.sharing, scaling=common)
+    scaled = Pooled.of(sharing, pooled.background, pooled.run, pooled.fit.design.cov_type)
+    return max(pooled, scaled, key=lambda each: each.fit.log_likelihood)
 
 
 def _compared(pooled: Pooled) -> Pooled:

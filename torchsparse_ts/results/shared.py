@@ -99,6 +99,9 @@ class SharedResult(LagResult):
             facts[f"{kind} of {name}"] = (
                 f"{estimate:.3g} [{lower:.3g}, {upper:.3g}], against the other series"
             )
+        for name in self.process.blocks.sharing.scaling:
+            estimate, lower, upper = np.exp(table.loc[(ALL, name), ["estimate", "lower", "upper"]])
+            facts[f"Rate ratio of {name}"] = f"{estimate:.3g} [{lower:.3g}, {upper:.3g}], on the whole mean"
         return replace(summary, facts=facts, notes=(note, *summary.notes))
 
     def asked_for(self, terms: Any, alpha: float, method: str) -> pd.DataFrame:

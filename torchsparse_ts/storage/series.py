@@ -89,6 +89,7 @@ def _stored_shared(result: SharedResult) -> Stored:
     return stored | {
         "exposure": result.exposure and [result.exposure.values, result.exposure.times],
         "exposure given": result.was_given,
+        "scaling": result.process.blocks.sharing.scaling,
         "links": result.estimate.design.links,
     }
 
@@ -100,7 +101,7 @@ def restored_shared(stored: Stored, sharing_of: Callable[[Runs], Sharing], optio
     links = stored["links"]
     run = exposed(data.run, data.given, exposure)
     compared = [name for name in sharing.layout(run) if mean_term(name) in stored["fits"][0]["shared"]]
-    sharing = replace(sharing, compared=tuple(compared))
+    sharing = replace(sharing, compared=tuple(compared), scaling=stored.get("scaling", ()))
     estimates = []
 
     def process(_: Run, background: Background, own: Stored) -> SharedProcess:

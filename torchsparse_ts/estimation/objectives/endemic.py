@@ -28,7 +28,8 @@ class Endemic(Objective):
     """Negative binomial regression with mean aᵀx + exposure × exp(bᵀz), where θ = (a, b) and a ≥ 0.
 
     Rows are (series, n). The `columns` (series, k, n) and their `term` are as in `PooledRegression`. The last
-    `q` of them are z, and end with ones. The law has the `size`, which at first is 1.
+    `q` of them are z, and end with ones. Those of z that are marked in `scales` multiply aᵀx too, and so the
+    whole mean. The law has the `size`, which at first is 1.
     """
 
     columns: Tensor
@@ -38,6 +39,7 @@ class Endemic(Objective):
     response: Tensor
     frequency: Tensor
     size: Tensor | float = 1.0
+    scales: Tensor | float = 0.0
 
     @cached_property
     def bounds(self) -> Bounds:  # type: ignore[override]
@@ -63,13 +65,19 @@ class Endemic(Objective):
         """The means, with the series end to end."""
         least = LEAST_MEAN * self.response.mean().clamp_min(LEAST_MEAN)
         epidemic = apply(self.columns[:, : -self.q].mT, theta[self.term[:, : -self.q]])
-        return (epidemic + self.background(theta)).clamp_min(least).flatten()
+        return (epidemic * self._ratio(theta) + self.background(theta)).clamp_min(least).flatten()
+
+    def _ratio(self, theta: Tensor) -> Tensor:
+        """The factor (series, n) on the whole mean."""
+        return ((self.scales * theta[-self.q :]) @ self.columns[:, -self.q :]).exp()
 
     def linearised(self, theta: Tensor, mean: Tensor) -> PooledRegression:
         """The weighted regression that has the same score at θ, where the means are `mean`."""
         mean = mean.view_as(self.response)
         columns = self.columns.clone()
-        columns[:, -self.q :] *= self.background(theta).unsqueeze(1)
+        columns[:, : -self.q] *= self._ratio(theta).unsqueeze(1)
+        background = self.background(theta).unsqueeze(2)
+        columns[:, -self.q :] *= (background + self.scales * (mean.unsqueeze(2) - background)).mT
         slopes = Rows((columns.mT,))
         working = self.response - mean + slopes.times(theta[self.term])
         precision = 1 / (mean + mean.square() / self.size)
