@@ -56,6 +56,11 @@ def test_a_table_indexed_by_series_and_date_says_how_it_was_read(long, wide):
         ts.Autoregression(2).fit(stacked.swaplevel())
 
 
+def test_empty_rows_and_stray_spaces_change_nothing(long, wide):
+    typed = long.assign(store=long["store"].mask(long.index == 3, " a ")).reindex([*long.index, 999])
+    np.testing.assert_array_equal(ts.from_long(typed, **NAMES), wide)
+
+
 def test_runs_and_several_values(long, wide):
     long = long.assign(price=2 * long["sales"])
     both = pd.concat({"north": long, "south": long[long["date"] > "2020-01-10"]}, names=["region", None])
@@ -86,6 +91,8 @@ def test_absent_fills_missing_rows_and_times_but_no_written_gap(long):
         (lambda t: t, {"series": "shop"}, "no column 'shop'; it has 'date'"),
         (lambda t: t, {"values": "store"}, "different columns"),
         (lambda t: t.assign(store=t["store"].mask(t.index == 3)), {}, "has no 'store'"),
+        (lambda t: t.assign(sales="1,512.6"), {}, "thousands=','"),
+        (lambda t: pd.DataFrame({"date;store;sales": ["2020-01-01;a;1"]}), {}, "sep=';'"),
         (lambda t: t.assign(sales="many"), {}, "only real numbers"),
         (lambda t: t.assign(date=t["date"].dt.day_name()), {}, "not an unambiguous date"),
         (lambda t: t, {"absent": "zero"}, "absent must be a number"),

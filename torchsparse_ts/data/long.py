@@ -8,7 +8,7 @@ import pandas as pd
 
 from torchsparse_ts.data.foreign import as_pandas
 from torchsparse_ts.data.series import refuse_absent_zeros
-from torchsparse_ts.data.tables import as_table, listed
+from torchsparse_ts.data.tables import as_table, listed, refuse_unsplit
 from torchsparse_ts.data.times import as_times, given_times
 from torchsparse_ts.data.trading import clock_of
 
@@ -64,17 +64,19 @@ def _keyed(table: Any, runs: list[Any], time: Any, keys: list[Any], numbers: lis
     if not isinstance(table, pd.DataFrame | pd.Series):
         raise TypeError(f"from_long takes a table of pandas, Polars or Arrow; got {type(table).__name__}.")
     table = pd.DataFrame(table)
-    table = table.reset_index([name for name in table.index.names if name not in [None, *table]]).copy()
+    refuse_unsplit(table, "the table")
+    table = table.reset_index([name for name in table.index.names if name not in [None, *table]])
     labels = [*runs, time, *keys]
     if unknown := [name for name in [*labels, *numbers] if name not in table]:
         raise ValueError(f"The table has no column {listed(unknown)}; it has {listed(table.columns)}.")
     if not numbers or len({*labels, *numbers}) < len(labels) + len(numbers):
         raise ValueError("time, series, values and run must name different columns, and values at least one.")
+    table = table.dropna(how="all").copy()  # Spreadsheets leave empty rows.
     for name in labels:
         if table[name].hasnans:
-            raise ValueError(
-                f"Row {table[name].isna().argmax()} has no '{name}'; fill it in or drop the row."
-            )
+            raise ValueError(f"Row {table[name].isna().idxmax()} has no '{name}'; fill it in or drop it.")
+        if pd.api.types.infer_dtype(table[name]) == "string":
+            table[name] = table[name].str.strip()  # A stray space would start a new series.
     # Many rows share a time, so each is read once.
     codes, times = pd.factorize(
         table[time].astype(object) if table[time].dtype == "category" else table[time]

@@ -169,7 +169,7 @@ def _frame_values(frame: pd.DataFrame, name: str) -> np.ndarray:
         numbers = pd.to_numeric(cells.where(cells.notna(), np.nan), errors="coerce")
         wrong = cells.notna() & (numbers.isna() | (numbers.dtype.kind == "c"))
         remedy = "only real numbers are allowed; correct the cell, drop the column or make it the index"
-        if wrong.any() and cells[wrong].astype(str).str.fullmatch(r"\s*-?[\d.]+,\d+\s*").all():
+        if wrong.any() and cells[wrong].astype(str).str.fullmatch(r"\s*-?[\d.]+,[\d,.]+\s*").all():
             remedy = "read its file with decimal=',' or thousands=',', and with the sep that it uses"
         refuse_cells(frame[[label]], wrong.to_numpy()[:, None], name, remedy)
         frame[label] = numbers
