@@ -1,12 +1,12 @@
-"""What the crisis of 2008 cost in US output, against a forecast from before it.
+"""
+A counterfactual
+================
 
-Give a file name to save the picture.
+What did the crisis of 2008 cost in US output, against a forecast from before it?
 """
 
-import sys
-
+import matplotlib.pyplot as plt
 import numpy as np
-from matplotlib.figure import Figure
 
 import torchsparse_ts as ts
 
@@ -20,8 +20,7 @@ lost = paths.sub(after.to_numpy(), axis=0).cumsum() / 4
 lower, median, upper = lost.quantile([0.025, 0.5, 0.975], axis=1).iloc[:, -1]
 print(title := f"Output lost in five quarters: {median:.0f} billion, from {lower:.0f} to {upper:.0f}")
 
-figure = Figure(figsize=(7, 3.6), layout="constrained")
+figure = plt.figure(figsize=(7, 3.6), layout="constrained")
 ax = ts.plot.forecast(np.exp(model.forecast(len(after))), output, ax=figure.subplots())
 ax.set(title=title, ylabel="real GDP")
-if len(sys.argv) > 1:
-    figure.savefig(sys.argv[1], dpi=100)
+plt.show()

@@ -1,9 +1,12 @@
-"""What drives what among nine US quarterly series. Give a file name to save the picture."""
+"""
+A graph of the US economy
+=========================
 
-import sys
+What drives what among nine quarterly series, with a lag or within one quarter?
+"""
 
+import matplotlib.pyplot as plt
 import numpy as np
-from matplotlib.figure import Figure
 
 import torchsparse_ts as ts
 
@@ -14,7 +17,6 @@ changes = (100 * np.log(macro[amounts])).join(macro[["unemp", "tbilrate"]]).diff
 graph = ts.Autoregression(2).fit(changes).graph()
 print(graph.query("significant").to_string(index=False))
 
-figure = Figure(figsize=(6, 6), layout="constrained")
+figure = plt.figure(figsize=(6, 6), layout="constrained")
 ts.plot.network(graph, figure.subplots()).set_title("Quarterly changes, 1959–2009")
-if len(sys.argv) > 1:
-    figure.savefig(sys.argv[1], dpi=100)
+plt.show()

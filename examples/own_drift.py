@@ -1,10 +1,13 @@
-"""Sunspots switch between two regimes, written as a torch function. Give a file name to save the picture."""
+"""
+A drift of your own
+===================
 
-import sys
+Sunspots switch between two regimes. The model is a torch function, whose terms are selected by name.
+"""
 
+import matplotlib.pyplot as plt
 import numpy as np
 import torch
-from matplotlib.figure import Figure
 
 import torchsparse_ts as ts
 
@@ -19,9 +22,8 @@ start = {"level": 0.0, "always": np.zeros(11), "active": np.zeros(11)}
 model = ts.Autoregression(11, two_regimes, start, keep="level").fit(sunspots)
 print(model.summary())
 
-figure = Figure(figsize=(10, 3.6), layout="constrained")
+figure = plt.figure(figsize=(10, 3.6), layout="constrained")
 left, right = figure.subplots(1, 2)
 ts.plot.coefficients(model.summary().table.drop("level"), left)
-ts.plot.forecast(model.forecast(11, level=[0.5, 0.95]), sunspots, ax=right)
-if len(sys.argv) > 1:
-    figure.savefig(sys.argv[1], dpi=100)
+ts.plot.forecast(model.forecast(11, [0.5, 0.95], combine=True), sunspots, ax=right)
+plt.show()

@@ -1,11 +1,12 @@
-"""The manual runs: each page's Python blocks in order, and each command as far as its options."""
+"""The manual runs: each page's Python blocks in order, and each command as far as its options.
+
+The examples are run when the site is built.
+"""
 
 import argparse
 import importlib
 import re
-import runpy
 import shlex
-import sys
 from pathlib import Path
 
 import matplotlib
@@ -14,7 +15,10 @@ import pytest
 import torchsparse_ts as ts
 
 ROOT = Path(__file__).parents[1]
-PAGES = {path.name: path for path in [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]}
+PAGES = {
+    path.name: path
+    for path in [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted((ROOT / "docs").glob("*.md"))]
+}
 TEXT = {name: path.read_text(encoding="utf-8") for name, path in PAGES.items()}
 COMMANDS = sorted({line for text in TEXT.values() for line in re.findall(r"-m (experiments\.[^`\n]+)", text)})
 
@@ -29,11 +33,23 @@ def test_python_blocks_run(page, tmp_path, monkeypatch, capsys):
     assert capsys.readouterr().out
 
 
-@pytest.mark.parametrize("name", ["macro_graph", "own_drift", "counterfactual", "components", "network"])
-def test_examples_end_in_a_picture(name, tmp_path, monkeypatch):
-    monkeypatch.setattr(sys, "argv", [name, str(tmp_path / "picture.png")])
-    runpy.run_path(str(ROOT / "examples" / f"{name}.py"))
-    assert (tmp_path / "picture.png").stat().st_size > 10_000
+def test_the_readme_shows_what_its_example_prints_and_that_is_sensible(capsys):
+    matplotlib.use("Agg")
+    code, shown = re.findall(r"```(?:python|text)\n(.*?)```", TEXT["README.md"], re.DOTALL)[:2]
+    namespace = {}
+    exec(code, namespace)
+    assert capsys.readouterr().out.split() == shown.split()
+
+    model = namespace["model"]
+    table = model.summary().table.drop("intercept")
+    assert table.index.tolist() == ["lag 1", "lag 2", "lag 9"]  # the classical subset model of the sunspots
+    assert (table["upper"] - table["lower"]).between(0.1, 0.5).all()
+    forecast = model.forecast(15)
+    assert forecast["lower"].min() >= 0
+    assert forecast["upper"].max() < namespace["sunspots"].max()
+    assert 2011 <= forecast["mean"].idxmax() <= 2014
+    assert 60 < forecast["mean"].max() < 130
+    assert forecast["mean"].loc[2016:2019].min() < forecast["mean"].max() / 2
 
 
 @pytest.mark.parametrize("command", COMMANDS)
@@ -67,4 +83,5 @@ def test_links_lead_somewhere(page):
 
 def test_the_reference_names_everything_public():
     names = [*ts.__all__, *ts.plot.__all__, *ts.simulate.__all__, *ts.datasets.__all__]
-    assert [name for name in names if not re.search(rf"[`.]{name}\b", TEXT["reference.md"])] == []
+    names = sorted(set(names) - {"datasets", "plot", "simulate"})
+    assert [name for name in names if not re.search(rf"[ .]{name}\n", TEXT["reference.md"])] == []

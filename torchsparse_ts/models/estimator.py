@@ -26,7 +26,9 @@ class Estimator(BaseEstimator):
     def save(self, path: str | os.PathLike) -> None:
         """Write the settings, data and coefficients to one file, which every later `ts.load` opens.
 
-        Functions of your own, such as a drift, are not stored: pass them to `load` again.
+        The file is written whole or not at all. A link is followed, and a file that is replaced keeps its
+        permissions. It holds the fitted data too, so share it as you would those. Functions of your own, such
+        as a drift, are not stored: pass them to `load` again.
         """
         check_is_fitted(self)
         kind = next(each for each in type(self).__mro__ if each.__module__.startswith("torchsparse_ts."))

@@ -35,7 +35,7 @@ class Summary:
             for label, value in self.facts.items()
         )
         shown, notes = self._shown()
-        table = "" if shown.empty else shown.to_string(index_names=shown.index.nlevels > 1)
+        table = "" if shown.empty else shown.to_string(index_names=shown.index.name != "term")
         paragraphs = "\n".join(textwrap.fill(note, LINE) for note in notes)
         return "\n\n".join(part for part in (self.title, facts, table, paragraphs) if part)
 
@@ -43,7 +43,7 @@ class Summary:
         """The same report as HTML, for a notebook."""
         facts = pd.Series(self.facts, dtype=str).to_frame().to_html(header=False)
         shown, notes = self._shown()
-        table = "" if shown.empty else shown.to_html(index_names=shown.index.nlevels > 1)
+        table = "" if shown.empty else shown.to_html(index_names=shown.index.name != "term")
         paragraphs = "".join(f"<p>{html.escape(note)}</p>" for note in notes)
         # The two classes stop MathJax 2 and 3 from typesetting a name that holds dollar signs.
         return (
