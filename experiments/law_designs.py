@@ -191,3 +191,93 @@ DESIGNS = {
         state_init=[0.0, 0.0, 0.0],
     ),
 }
+
+
+def gjr(y: Tensor, theta: Theta, variance: Tensor) -> Step:
+    """Glosten, Jagannathan and Runkle (1993), in its plain parameters, with covariates in the mean."""
+    news = (theta["square"] + theta["fall"] * (y[:, 0] < 0)) * y[:, 0] ** 2
+    variance = theta["level"] + news + theta["memory"] * variance
+    return D.Normal(y[:, 1:] @ theta["effect"], variance.sqrt()), variance
+
+
+def durations(y: Tensor, theta: Theta, log_scale: Tensor) -> Step:
+    """The logarithmic ACD of Bauwens and Giot (2000), with Weibull waits."""
+    surprise = theta["last"] * y[:, 0] / log_scale.exp()
+    log_scale = theta["level"] + surprise + theta["memory"] * log_scale + y[:, 1:] @ theta["effect"]
+    return D.Weibull(log_scale.exp(), theta["shape"]), log_scale
+
+
+def shares(y: Tensor, theta: Theta) -> D.Distribution:
+    """Beta regression with a varying precision (Smithson and Verkuilen, 2006)."""
+    mean = (theta["level"] + y @ theta["on_mean"]).sigmoid()
+    precision = (theta["log_precision"] + y[:, 3:] @ theta["on_precision"]).exp()
+    return D.Beta(mean * precision, (1 - mean) * precision)
+
+
+def score_driven(y: Tensor, theta: Theta, state: Tensor) -> Step:
+    """The Student location filter of Harvey and Luati (2014)."""
+    level, last_regression = state.unbind(1)
+    error = y[:, 0] - level - last_regression
+    score = error / (1 + (error / theta["scale"]) ** 2 / theta["df"])
+    level = theta["memory"] * level + theta["gain"] * score
+    regression = y[:, 1:] @ theta["effect"]
+    return D.StudentT(theta["df"], level + regression, theta["scale"]), torch.stack([level, regression], 1)
+
+
+def mixture(y: Tensor, theta: Theta) -> D.Distribution:
+    """The mixture autoregression of Wong and Li (2000)."""
+    means = torch.stack([y @ theta["calm"], y @ theta["wild"]], 1)
+    choice = D.Categorical(torch.stack([theta["share"], 1 - theta["share"]]).expand(len(y), 2))
+    return D.MixtureSameFamily(choice, D.Normal(means, theta["scale"]))
+
+
+FURTHER = {
+    "gjr": LawDesign(
+        gjr,
+        {"level": 0.5, "square": 0.1, "fall": 0.0, "memory": 0.5},
+        {"level": 0.05, "square": 0.04, "fall": 0.1, "memory": 0.85},
+        {"effect": (30, {4: 0.15, 20: -0.15})},
+        n=2000,
+        lags=1,
+        covariates=30,
+        state_init=1.0,
+    ),
+    "durations": LawDesign(
+        durations,
+        {"level": 0.0, "last": 0.05, "memory": 0.5, "shape": 1.0},
+        {"level": -0.1, "last": 0.1, "memory": 0.8, "shape": 0.8},
+        {"effect": (30, {1: 0.15, 17: -0.12})},
+        n=2000,
+        lags=1,
+        covariates=30,
+        state_init=0.0,
+    ),
+    "shares": LawDesign(
+        shares,
+        {"level": 0.0, "log_precision": 0.0},
+        {"level": -1.5, "log_precision": 3.0},
+        {"on_mean": (23, {0: 2.0, 6: 0.3}), "on_precision": (20, {9: 0.5})},
+        n=600,
+        lags=3,
+        covariates=20,
+    ),
+    "score_driven": LawDesign(
+        score_driven,
+        {"memory": 0.5, "gain": 0.2, "scale": 1.0, "df": 10.0},
+        {"memory": 0.95, "gain": 0.6, "scale": 0.5, "df": 4.0},
+        {"effect": (30, {5: 0.3, 22: -0.2})},
+        n=1000,
+        lags=1,
+        covariates=30,
+        state_init=[0.0, 0.0],
+    ),
+    "mixture": LawDesign(
+        mixture,
+        {"share": 0.5, "scale": [1.0, 2.0]},
+        {"share": 0.7, "scale": [0.5, 2.0]},
+        {"calm": (10, {0: 0.6, 4: 0.2}), "wild": (10, {1: -0.7})},
+        n=1000,
+        lags=10,
+        covariates=0,
+    ),
+}

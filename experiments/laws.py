@@ -14,7 +14,7 @@ import torch
 from torch import Tensor
 
 import torchsparse_ts as ts
-from experiments.law_designs import DESIGNS, LawDesign
+from experiments.law_designs import DESIGNS, FURTHER, LawDesign
 
 # A fit has reached the truth's likelihood if it is within what one or two missed terms would cost.
 SHORTFALL = 10.0
@@ -36,6 +36,7 @@ def starts(design: LawDesign, x: Tensor, exog: Tensor, seed: int) -> dict[str, d
 
 
 def trial(design: LawDesign, x: Tensor, exog: Tensor, start: dict, true_likelihood: float) -> dict:
+    exog = exog if design.covariates else None
     model = ts.Autoregression(
         design.lags, design.drift, design.theta_init(start), keep=list(start), state_init=design.state_init
     )
@@ -63,13 +64,13 @@ def trial(design: LawDesign, x: Tensor, exog: Tensor, start: dict, true_likeliho
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("designs", nargs="*", default=list(DESIGNS))
+    parser.add_argument("designs", nargs="*", default=[*DESIGNS, *FURTHER])
     parser.add_argument("--replications", type=int, default=20)
     parser.add_argument("--seed", type=int, default=0)
     arguments = parser.parse_args()
     rows = []
     for name in arguments.designs:
-        design = DESIGNS[name]
+        design = (DESIGNS | FURTHER)[name]
         for seed in arguments.seed * 1000 + np.arange(arguments.replications):
             x, exog = design.simulated(int(seed))
             likelihood = design.log_likelihood(x, exog, design.truth)

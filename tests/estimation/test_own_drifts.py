@@ -129,16 +129,3 @@ def test_a_term_that_vanishes_at_the_start_is_found(rng):
     model.fit(design.features, design.response)
     assert np.flatnonzero(model.support_[:12]).tolist() == [6]
     assert model.coef_[-1] == pytest.approx(400, rel=0.05)
-
-
-def test_a_recurrent_layer_is_refused_by_name(rng):
-    class Recurrent(torch.nn.Module):
-        def __init__(self):
-            super().__init__()
-            self.layer = torch.nn.GRU(1, 1, batch_first=True)
-
-        def forward(self, lags):
-            return self.layer(lags.unsqueeze(-1))[0][:, -1]
-
-    with pytest.raises(ValueError, match=r"no rule for nn\.GRU"):
-        ts.Autoregression(3, Recurrent()).fit(rng.normal(size=100))

@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 import torch
+from scipy.integrate import solve_ivp
 
 import torchsparse_ts as ts
 from experiments import drift_designs as designs
@@ -39,3 +40,23 @@ def test_a_driven_path_keeps_its_rate_of_reversion(generator):
     model = ts.OrnsteinUhlenbeck().fit(path + 0.3 * torch.randn(path.shape, generator=generator), dt=0.1)
     assert "Weak form" not in model.summary().facts
     assert model.coef_.item() == pytest.approx(-0.5, abs=0.2)
+
+
+def test_an_exact_chaotic_path_gives_its_seven_terms():
+    def rossler(t, x):
+        return [-x[1] - x[2], x[0] + 0.2 * x[1], 0.2 + x[2] * (x[0] - 5.7)]
+
+    times = np.arange(5000) * 0.02
+    path = solve_ivp(rossler, (0, 100), [1.0, 1, 0], t_eval=times, rtol=1e-10, atol=1e-10).y.T
+    model = ts.Diffusion(basis=designs.QUADRATIC).fit(path, dt=0.02)
+    np.testing.assert_allclose(np.sort(model.coef_[model.support_]), [-5.7, -1, -1, 0.2, 1, 1], rtol=0.01)
+    assert model.intercept_[2] == pytest.approx(0.2, abs=0.02)
+
+
+def test_one_slow_epidemic_that_is_measured_with_noise_gives_its_three_terms(rng):
+    def epidemic(t, x):
+        return [-0.5 * x[0] * x[1], 0.5 * x[0] * x[1] - 0.1 * x[1]]
+
+    path = solve_ivp(epidemic, (0, 100), [0.99, 0.01], t_eval=np.arange(1000) * 0.1, rtol=1e-9).y.T
+    model = ts.Diffusion(basis=designs.QUADRATIC).fit(path + 0.002 * rng.normal(size=path.shape), dt=0.1)
+    np.testing.assert_allclose(np.sort(model.coef_[model.support_]), [-0.5, -0.1, 0.5], rtol=0.05)

@@ -3,7 +3,6 @@
 import numpy as np
 import pandas as pd
 import pytest
-import torch
 from matplotlib.figure import Figure
 
 import torchsparse_ts as ts
@@ -41,15 +40,3 @@ def test_responses_include_the_shocked_series_and_say_how_many_are_shown(rng):
     assert ts.plot.impulse_response(table, [3, 4], left) is left
     np.testing.assert_array_equal(left.lines[-1].get_ydata(), table.query("response == 3")["estimate"])
     assert left.figure.axes[-1].get_position().x1 < 0.5
-
-
-@pytest.mark.parametrize(
-    ("drift", "cause"),
-    [
-        (lambda x, theta: x @ torch.ones(2, 2) @ theta, r"\.double\(\)"),
-        (lambda x, theta: torch.where(x[:, 0] > theta[1], theta[0] * x[:, 1], 0.0), "jumps with parameter 1"),
-    ],
-)
-def test_mistakes_in_a_drift_are_named(drift, cause, rng):
-    with pytest.raises(ValueError, match=cause):
-        ts.TwoStepRegressor(drift, [1.0, 0.0]).fit(rng.normal(size=(100, 2)), rng.normal(size=100))

@@ -88,13 +88,17 @@ class Drift:
 
 @dataclass(frozen=True)
 class UserDrift(Drift):
-    """The user's `function(features[n, d], theta[p]) -> [n]`. It `is_curved` unless it is linear in θ."""
+    """The user's `function(features[n, d], theta[p]) -> [n]`. It `is_curved` unless it is linear in θ.
+
+    It jumps with the parameters at the positions `thresholds`, as `torch.where(y > c, ...)` does with c.
+    """
 
     has_intercept = False
     function: Callable[[Tensor, Tensor], Tensor]
     _: KW_ONLY
     is_curved: bool = True
     companions: int = 1
+    thresholds: tuple[int, ...] = ()
 
     @property
     def is_linear_in_theta(self) -> bool:

@@ -15,7 +15,6 @@ FALSE_ALARM = 0.005
 # Older states are weaker instruments, so they pay only against a bias of this many standard errors.
 LEAST_BIAS = 1.0
 MAX_SHARE = 0.98
-CLEARLY_DEPENDENT = 0.25  # a correlation at lag 1; noise of measurement alone gives −1/2
 
 
 def noise_share(residuals: Tensor) -> Tensor:
@@ -32,11 +31,6 @@ def is_noisy(residuals: Tensor, states: Tensor) -> bool:
     centred = states - states.mean(1, keepdim=True)
     near, far = ((centred[:, lag:] * centred[:, :-lag]).mean(1) for lag in (1, 2))
     return bool(((t < cutoff) & (bias > LEAST_BIAS) & (far > math.exp(-COARSE) * near.abs())).any())
-
-
-def are_dependent(residuals: Tensor) -> bool:
-    """Driving noise leaves independent residuals. Errors of measurement or of the time step do not."""
-    return bool((_correlation(residuals)[0].abs() > CLEARLY_DEPENDENT).any())
 
 
 def _correlation(residuals: Tensor) -> tuple[Tensor, Tensor]:

@@ -11,19 +11,23 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
-from torchsparse_ts.core.design import Design
+from torchsparse_ts.core.design import Design, shift_intercept
 from torchsparse_ts.core.drift import UserDrift
 from torchsparse_ts.core.run import Run
+from torchsparse_ts.estimation.design_fit import DesignFit
+from torchsparse_ts.estimation.objectives.score import scores_of
 from torchsparse_ts.linalg.filters import lagged_products
 from torchsparse_ts.linalg.rows import Rows
 
-# A window is this many times as long as the fastest series takes to lose half of its autocorrelation.
+# A window is this many times as long as the fastest series takes to lose half of its autocorrelation,
+# or shorter if there would be too few of them.
 MEMORIES = 4
 LEAST_LENGTH = 8
 WINDOWS_PER_TERM = 5
 HANN_WIDTH = 2 / 3  # the share of its length that a window averages over, in effect
 # Terms that move the fit by less than the trapezoid rule's error get less than this t.
 RULE_T = 2.0
+VARIANCE_RATIO = 2.0  # Within this factor, two estimates of the noise's intensity agree.
 
 
 @dataclass(frozen=True)
@@ -39,16 +43,19 @@ class OverWindow:
         return torch.einsum("nw,nw...->n...", states[..., -1], drift)
 
 
-def window_length(states: Tensor) -> int:
-    """In steps, for a path (T, series). It is even, since windows overlap by half."""
+def window_length(states: Tensor, design: Design) -> int | None:
+    """The steps in a window of a path (T, series), or None if it is too short. Windows overlap by half."""
     centred = states - states.mean(0)
     products = lagged_products(centred.T, len(states) - 1).T
     remembered = (products > products[0] / 2).cumprod(0).sum(0)
     memory = remembered.masked_fill(remembered == 0, len(states)).min()  # A constant series has no say.
-    return max(LEAST_LENGTH, MEMORIES * int(memory))
+    length = max(LEAST_LENGTH, MEMORIES * int(memory))
+    while length >= LEAST_LENGTH and not _has_enough_windows(design, length):
+        length = 2 * (length // 3)
+    return length if length >= LEAST_LENGTH else None
 
 
-def has_enough_windows(design: Design, length: int) -> bool:
+def _has_enough_windows(design: Design, length: int) -> bool:
     outputs = design.drift.outputs
     if design.features.n_rows // outputs <= length:
         return False
@@ -102,14 +109,33 @@ def weak_form(design: Design, length: int) -> Design:
     )
 
 
-def is_undriven(residuals: Tensor, length: int, run: Run) -> bool:
-    """Whether noise that leaves these `residuals` (series, windows) moves no series by its spread, in all.
+def differs_over_windows(fit: DesignFit, length: int, run: Run) -> bool:
+    """Whether a regression over windows finds another intensity of noise than the `fit` to single steps.
+
+    Noise that drives a path has the same intensity on every scale. Errors of measurement average out.
+    """
+    design = weak_form(fit.design, length)
+    score, _, origin = scores_of(design)
+    linearised = score.linearised(shift_intercept(fit.theta, origin))
+    theta = linearised.regress(~design.terms.barred.expand_as(fit.theta)).theta
+    residuals = (linearised.response - linearised.slopes.times(theta)).where(design.frequency > 0, torch.nan)
+    over_windows = _intensity(residuals.view(len(run.series), -1), HANN_WIDTH * length, run)
+    ratio = over_windows / _intensity(torch.atleast_2d(fit.by_output().residuals()), 1, run)
+    return bool(((ratio > VARIANCE_RATIO) | (ratio < 1 / VARIANCE_RATIO)).any())
+
+
+def is_undriven(fit: DesignFit, length: int, run: Run) -> bool:
+    """Whether the noise that the weak form's `fit` leaves moves no series by its spread, in all.
 
     The weak form's bias is then under half of its standard error.
     """
-    step = run.steps.median()
-    intensity = residuals.square().nanmean(1) * HANN_WIDTH * length * step
-    return bool((intensity * step * len(run.steps) <= run.filled().values.var(0)).all())
+    intensity = _intensity(torch.atleast_2d(fit.by_output().residuals()), HANN_WIDTH * length, run)
+    return bool((intensity * run.steps.median() * len(run.steps) <= run.filled().values.var(0)).all())
+
+
+def _intensity(residuals: Tensor, steps: float, run: Run) -> Tensor:
+    """The σ² of each series, from `residuals` (series, rows) of rates averaged over so many `steps`."""
+    return residuals.square().nanmean(1) * steps * run.steps.median()
 
 
 def _windows(rows: Tensor, length: int) -> Tensor:

@@ -19,9 +19,9 @@ from torchsparse_ts.core.run import Run
 from torchsparse_ts.estimation import coarse_steps
 from torchsparse_ts.estimation.design_fit import DesignFit
 from torchsparse_ts.estimation.law_fit import LawFit
-from torchsparse_ts.estimation.measurement_noise import are_dependent, is_noisy
+from torchsparse_ts.estimation.measurement_noise import is_noisy
 from torchsparse_ts.estimation.options import Options
-from torchsparse_ts.estimation.weak_form import has_enough_windows, is_undriven, weak_form, window_length
+from torchsparse_ts.estimation.weak_form import differs_over_windows, is_undriven, weak_form, window_length
 from torchsparse_ts.fitting.engine import Engine, fitted
 from torchsparse_ts.forecast.diffusion import DiffusionProcess, WeakFit, reversion_rates
 from torchsparse_ts.forecast.paths import is_plain
@@ -47,7 +47,7 @@ class PathFitter:
             by_series = fit.by_output()
             residuals = torch.atleast_2d(by_series.residuals() * by_series.design.duration)
             increments = replace(increments, noisy=is_noisy(residuals, run.filled().values.T))
-            if not background and are_dependent(residuals) and (weak := self._undriven(fit.design, run)):
+            if not background and (weak := self._undriven(fit, run)):
                 fit = replace(fit, theta=weak.fit.theta, active=weak.fit.active)
                 rates = reversion_rates(fit.by_output(), blocks, run)
                 return replace(path_process(fit, increments, run, background, blocks, rates), weak=weak)
@@ -88,14 +88,13 @@ class PathFitter:
         options = replace(self.options, variance="constant")
         return WeakFit(engine(weak_form(design, length), Gaussian(), options), length)
 
-    def _undriven(self, design: Design, run: Run) -> WeakFit | None:
-        """The weak form's fit, if it shows that next to no noise drives the path."""
-        length = window_length(run.filled().values)
-        if design.drift.saturates or not has_enough_windows(design, length):
+    def _undriven(self, fit: DesignFit, run: Run) -> WeakFit | None:
+        """The weak form's fit, if it contradicts the `fit` to single steps and finds no driving noise."""
+        length = window_length(run.filled().values, fit.design)
+        if length is None or fit.design.drift.saturates or not differs_over_windows(fit, length, run):
             return None
-        weak = self.weak_fit(design, length)
-        residuals = torch.atleast_2d(weak.fit.by_output().residuals())
-        return weak if weak.fit.converged.all() and is_undriven(residuals, length, run) else None
+        weak = self.weak_fit(fit.design, length)
+        return weak if weak.fit.converged.all() and is_undriven(weak.fit, length, run) else None
 
 
 def path_process(

@@ -1,4 +1,4 @@
-"""Shield a call from the caller's global settings of torch."""
+"""Plain autograd: safe from the caller's global settings of torch, and for rows that are independent."""
 
 from collections.abc import Callable
 from contextlib import nullcontext
@@ -6,6 +6,7 @@ from functools import wraps
 from typing import ParamSpec, TypeVar
 
 import torch
+from torch import Tensor
 
 from torchsparse_ts.linalg.devices import CPU
 
@@ -24,3 +25,12 @@ def with_autograd(function: Callable[Arguments, Result]) -> Callable[Arguments, 
             return function(*args, **kwargs)
 
     return wrapped
+
+
+def row_jacobians(outputs: Tensor, inputs: Tensor) -> Tensor:
+    """The slopes (..., n, q, s) of each row's q outputs in its s inputs, by q backward passes."""
+    slopes = [
+        torch.autograd.grad(column.sum(), inputs, retain_graph=True, materialize_grads=True)[0]
+        for column in outputs.unbind(-1)
+    ]
+    return torch.stack(slopes, -2)

@@ -15,11 +15,13 @@ from torch.nn.functional import pad
 from torchsparse_ts.core.drift import UserDrift, over_batch
 from torchsparse_ts.core.loss import TINY
 from torchsparse_ts.estimation.laws.likelihood import Likelihood
+from torchsparse_ts.linalg.autograd import row_jacobians
 from torchsparse_ts.linalg.checks import broadcast
 from torchsparse_ts.linalg.recursion import linear_recursion, small_product
 from torchsparse_ts.linalg.rows import Rows, take, working_numbers
 
-# Where a recursion is stable, Newton's method needs a few steps. A trial θ that needs more is rejected.
+# Where a recursion is stable, Newton's method needs a few steps. A trial θ that needs more is rejected,
+# and for any other the method starts again.
 MAX_NEWTON_STEPS, TRIAL_NEWTON_STEPS = 200, 8
 SETTLED = 1e-9  # of the largest state so far
 
@@ -95,7 +97,7 @@ class Recursion(UserDrift):
         if not len(self.first):
             return self.step(features, theta, first)
         states = self.guesses.at(theta, first)
-        for _ in range(self.newton_steps):
+        for count in range(1, 1 + self.newton_steps):
             with torch.enable_grad():
                 before = self.before(states).requires_grad_()
                 prediction, new = self.step(features, theta, before)
@@ -106,8 +108,10 @@ class Recursion(UserDrift):
                 has_exploded = (is_next & ~new.isfinite().all(-1)).any(-1)
                 if (is_exact[..., -1] | has_exploded).all():
                     break
-                factors = self._linked(_row_jacobians(new, before))
+                factors = self._linked(row_jacobians(new, before))
             states = _newton_step(states, new.detach(), factors, first)
+            if count < self.newton_steps and not count % TRIAL_NEWTON_STEPS:
+                states = self._swept(features, theta, new.detach().where(is_next[..., None], first), count)
         self.guesses.tried[_kind(states)] = theta, states
         prediction, new = (part.detach().where(is_next[..., None], torch.nan) for part in (prediction, new))
         return prediction, new
@@ -157,7 +161,7 @@ class Recursion(UserDrift):
             found = torch.cat(self.step(rows, theta, before), -1)
             if not found.requires_grad:
                 return torch.zeros_like(rows[..., 0, :], dtype=torch.bool)
-            return _row_jacobians(found, rows).ne(0).any(-2).any(-2)
+            return row_jacobians(found, rows).ne(0).any(-2).any(-2)
 
     @property
     def _moving(self) -> list[int]:
@@ -177,6 +181,13 @@ class Recursion(UserDrift):
         slopes: Callable[..., tuple[Tensor, Tensor]] = vmap(jacrev(one_row, (1, 2)), (0, None, 0))
         features, states = rows.tensor_split([rows.shape[1] - s], 1)
         return torch.cat(slopes(features, theta, states), -1)
+
+    def _swept(self, features: Tensor, theta: Tensor, states: Tensor, sweeps: int) -> Tensor:
+        """The `states` after so many plain steps of all rows. These cannot overshoot, as Newton's may."""
+        for _ in range(sweeps):
+            before = self.before(states)
+            states = self._paused(before, self.step(features, theta, before)[1])
+        return states
 
     def _paused(self, before: Tensor, new: Tensor) -> Tensor:
         return new if self.pauses is None else before.where(_for(self.pauses, new), new)
@@ -213,12 +224,3 @@ def _newton_step(states: Tensor, new: Tensor, factors: Tensor, first: Tensor) ->
     factors = factors.nan_to_num(0.0, 0.0, 0.0) * is_defined.unsqueeze(-1)
     better = states + linear_recursion(factors, gap.unsqueeze(-1)).squeeze(-1)
     return better.where(better.isfinite(), first)
-
-
-def _row_jacobians(outputs: Tensor, inputs: Tensor) -> Tensor:
-    """(..., n, q, s). Rows are independent, so one backward pass serves an output of all rows."""
-    slopes = [
-        torch.autograd.grad(column.sum(), inputs, retain_graph=True, materialize_grads=True)[0]
-        for column in outputs.unbind(-1)
-    ]
-    return torch.stack(slopes, -2)

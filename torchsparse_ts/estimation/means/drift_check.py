@@ -15,26 +15,24 @@ SAMPLE_ROWS = 61
 # Central differences are tried at several steps, since the right one depends on the units.
 STEPS = (1e-3, 1e-5, 1e-7, 1e-9, 1e-11)
 AGREEMENT = 1e-4
-MOST_TRIED = 10  # of the parameters that have no slope
+ROUNDING = 1e-14  # A slope that cancels, as that of the keys' bias in attention does, leaves this much.
+# So many of the parameters that have no slope are tried as thresholds, each at so many places.
+MOST_TRIED, PLACES = 10, 8
 TORCH_ONLY = (
     "Build the result from torch operations on the parameters: torch.exp(theta[0]) and torch.stack, not "
-    "math.exp, .item(), .detach(), NumPy or torch.tensor([...]); torch.where, not `if`."
-)
-RECURRENT = (
-    "A drift runs under torch.func.vmap, which has no rule for nn.GRU, nn.LSTM and a few other operations. "
-    "Write a recurrence as a loop over the lags, with nn.Linear layers."
+    "math.exp, .item(), .detach(), NumPy or torch.tensor([...])."
 )
 
 
-def check_drift(drift: UserDrift, features: Rows, theta: Tensor, role: str = "drift") -> None:
-    """Raise a ValueError that says what is wrong with the function and how to mend it."""
+def check_drift(drift: UserDrift, features: Rows, theta: Tensor, role: str = "drift") -> list[int]:
+    """The positions of the thresholds in θ. A faulty function raises a ValueError that names the fault."""
     start = "theta_init" if role == "drift" else "h_init"
     first = features.with_sources(lambda part: part[(0,) * (part.ndim - 2)])
     rows = first.read(slice(None, None, max(1, features.n_rows // SAMPLE_ROWS)))
     rows = rows[rows.isfinite().all(-1)]
     theta = theta[(0,) * (theta.ndim - 1)]
     if len(rows) < 2:
-        return
+        return []
     tried = partial(attempt, role)
     hint = f"It was given {rows.shape[1]} features and {len(theta)} parameters; {start} sets their number."
     mean = tried(lambda: drift.function(rows, theta), hint)
@@ -63,7 +61,8 @@ def check_drift(drift: UserDrift, features: Rows, theta: Tensor, role: str = "dr
     # An irregular direction, in units that move the result by about its own size.
     sizes = slopes_at(theta).abs().amax(0)
     direction = torch.arange(1, len(theta) + 1, dtype=theta.dtype, device=theta.device).square().sin()
-    direction *= torch.where(sizes > 0, mean.abs().max().clamp_min(1.0) / sizes, 1.0) / len(theta) ** 0.5
+    has_slope = sizes > ROUNDING * sizes.max()
+    direction *= torch.where(has_slope, mean.abs().max().clamp_min(1.0) / sizes, 1.0) / len(theta) ** 0.5
     # Zero is a special point: mixed rows and lost gradients may show only away from it.
     nearby = theta + STEPS[0] * direction
     nearby = nearby if drift.function(rows, nearby).isfinite().all() else theta
@@ -80,32 +79,29 @@ def check_drift(drift: UserDrift, features: Rows, theta: Tensor, role: str = "dr
         partial(drift.function, rows), nearby, direction, slopes_at(nearby) @ direction
     ):
         raise ValueError(f"Autograd's gradient of the {role} differs from finite differences. {TORCH_ONLY}")
-    if (stepping := _steps_only(partial(drift.function, rows), slopes_at, nearby, rows)) is not None:
-        raise ValueError(
-            f"The {role} jumps with parameter {stepping}, as in torch.where(x > c, ...), so it has no "
-            "gradient to fit by. Smooth the step, as in torch.sigmoid((x - c) / width), or fix it."
-        )
     if not sizes.any():
         raise ValueError(
             f"The {role}'s gradient is zero at {start}, as for squares and products of parameters at zero, "
             f"so a fit could never leave it. Pass a {start} away from that point."
         )
+    return _thresholds(partial(drift.function, rows), slopes_at, nearby, rows)
 
 
-def _steps_only(
+def _thresholds(
     function: Callable[[Tensor], Tensor], slopes_at: Callable[[Tensor], Tensor], theta: Tensor, rows: Tensor
-) -> int | None:
-    """A parameter that changes the mean across the features' range, with no slope on the way."""
-    places = (
-        rows.flatten().quantile(rows.new_tensor([0.1, 0.3, 0.5, 0.7, 0.9])) if rows.numel() else theta[:0]
-    )
-    for parameter in (~slopes_at(theta).any(0)).nonzero()[:MOST_TRIED, 0].tolist():
-        points = [torch.cat([theta[:parameter], place[None], theta[parameter + 1 :]]) for place in places]
+) -> list[int]:
+    """The parameters that change the mean across the features' range, with no slope on the way."""
+    places = rows.flatten().sort().values[:: max(1, rows.numel() // PLACES)]
+
+    def is_threshold(parameter: int) -> bool:
+        points = theta.repeat(len(places), 1)
+        points[:, parameter] = places
         means = torch.stack([function(point) for point in points])
-        changes = means.isfinite().all() and (means != means[0]).any()
-        if changes and not any(slopes_at(point)[:, parameter].any() for point in points):
-            return parameter
-    return None
+        changes = bool(means.isfinite().all() and (means != means[0]).any())
+        return changes and not any(slopes_at(point)[:, parameter].any() for point in points)
+
+    has_no_slope = (~slopes_at(theta).any(0)).nonzero()[:MOST_TRIED, 0]
+    return [parameter for parameter in has_no_slope.tolist() if is_threshold(parameter)]
 
 
 def blended(function: Callable[[Tensor, Tensor], Tensor], rows: Tensor, theta: Tensor) -> Tensor:
@@ -119,10 +115,6 @@ def attempt(role: str, call: Callable[[], Any], hint: str) -> Any:
     try:
         return call()
     except (RuntimeError, IndexError, TypeError, ValueError, KeyError, AttributeError) as error:
-        if "dtype" in str(error) or "scalar type" in str(error):
-            hint = "Features and parameters are float64, so call .double() on any tensor of your own."
-        elif "broadcast shape" in str(error) or "atching rule" in str(error):
-            hint = RECURRENT
         raise ValueError(f"The {role} failed with {type(error).__name__}: {error}\n{hint}") from error
 
 

@@ -16,6 +16,7 @@ from torchsparse_ts.core.terms import Group, Terms
 from torchsparse_ts.estimation.laws.recursion import Recursion
 from torchsparse_ts.estimation.means.drift_check import blended, check_drift
 from torchsparse_ts.estimation.means.parameters import as_drift
+from torchsparse_ts.estimation.means.plain_autograd import PlainAutograd
 from torchsparse_ts.estimation.means.steps import recursion_of, undefined_at_zero
 from torchsparse_ts.estimation.means.structure import (
     ROWS,
@@ -59,9 +60,11 @@ def own_drift(
     if options.is_law_of_a_step:
         drift = UserDrift(partial(_with_length_apart, drift.function))
     drift = with_form(drift, seen, theta, options.state_init)
-    function = drift.at_first_state if isinstance(drift, Recursion) else drift.function
-    has_one_output = type(drift) is UserDrift
-    check_drift(UserDrift(function if has_one_output else partial(blended, function)), seen, theta)
+    try:
+        drift = _checked(drift, seen, theta)
+    except ValueError:
+        drift = _checked(replace(drift, function=PlainAutograd(drift.function)), seen, theta)
+    function = _of_rows(drift)
 
     if names or options.theta_init is not None or drift.outputs > 1:
         names = names or [f"theta[{j}]" for j in range(theta.shape[-1])]
@@ -71,18 +74,22 @@ def own_drift(
 
     rows = seen.read(slice(None, None, max(1, seen.n_rows // ROWS)))
     sample = rows[(0,) * (rows.ndim - 2)].nan_to_num(1.0), theta[(0,) * (theta.ndim - 1)]
-    is_curved = isinstance(drift, Recursion) or not is_linear_in_theta(function, *sample)
+    is_curved = (
+        isinstance(drift, Recursion) or bool(drift.thresholds) or not is_linear_in_theta(function, *sample)
+    )
     if isinstance(drift, Stacked):
         if options.select == "inputs":
             raise ValueError(
                 "select='inputs' needs a drift with one output. On a panel, each series gets its own copy."
             )
-        drift = replace(drift, output=output_of_each(drift.function, *sample))
+        drift = replace(drift, output=None if drift.thresholds else output_of_each(drift.function, *sample))
     elif options.select == "inputs" or (
         options.select == "auto" and is_curved and isinstance(options.drift, torch.nn.Module)
     ):
-        terms = _by_feature(terms, columns, feature_of_each(function, *sample), options)
+        terms = _by_feature(terms, columns, feature_of_each(function, *sample, columns.source), options)
     terms = _keeping(terms, columns, options.keep)
+    is_threshold = torch.as_tensor(np.isin(range(len(terms)), drift.thresholds), device=theta.device)
+    terms = replace(terms, kept=terms.kept | is_threshold)
     drift = replace(drift, is_curved=is_curved)
     if isinstance(drift, Recursion):
         terms = replace(terms, kept=terms.kept | undefined_at_zero(drift, seen, theta))
@@ -101,6 +108,18 @@ def own_drift(
 def with_form(drift: UserDrift, features: Rows, theta: Tensor, state_init: Any) -> UserDrift:
     """The kind of drift that suits what the function returns: a mean, several means, a law or a state."""
     return recursion_of(drift.function, features, theta, state_init) or with_outputs(drift, features, theta)
+
+
+def _of_rows(drift: UserDrift) -> Callable[[Tensor, Tensor], Tensor]:
+    """The drift's function of independent rows and θ."""
+    return drift.at_first_state if isinstance(drift, Recursion) else drift.function
+
+
+def _checked(drift: UserDrift, features: Rows, theta: Tensor) -> UserDrift:
+    """The `drift` with its thresholds, if it passes the checks."""
+    has_one_output = type(drift) is UserDrift
+    function = drift.function if has_one_output else partial(blended, _of_rows(drift))
+    return replace(drift, thresholds=tuple(check_drift(UserDrift(function), features, theta)))
 
 
 def _with_length_apart(function: Callable[..., Any], features: Tensor, theta: Tensor) -> Any:

@@ -24,17 +24,22 @@ def is_linear_in_theta(function: Function, rows: Tensor, theta: Tensor) -> bool:
     return is_linear(rows) and (not is_defined or is_linear(small_rows))
 
 
-def feature_of_each(function: Function, rows: Tensor, theta: Tensor) -> np.ndarray:
-    """The feature without which a parameter does nothing, as for a weight of a first layer; else −1."""
+def feature_of_each(function: Function, rows: Tensor, theta: Tensor, series: np.ndarray) -> np.ndarray:
+    """The feature without which a parameter does nothing, as for a weight of a first layer; else −1.
+
+    A weight of a recurrent layer acts through all the features of one `series` (d,), and gets the first.
+    """
     points, rows = _arbitrary(rows, theta)
     slope = vmap(grad(lambda y, point: function(y, point).sum(), argnums=1), (None, 0))
 
     def acts(y: Tensor) -> Tensor:
         return (slope(y, points) != 0).any(0)
 
-    without_each = rows * (1 - torch.eye(rows.shape[1], dtype=rows.dtype, device=rows.device)).unsqueeze(1)
+    whole_series = series == np.unique(series[series >= 0])[:, None]
+    inputs = np.concatenate([np.eye(len(series), dtype=bool), whole_series])
+    without_each = rows * torch.as_tensor(~inputs, device=rows.device).unsqueeze(1)
     needs = (acts(rows) & ~vmap(acts)(without_each)).cpu().numpy()
-    return np.where(needs.any(0), needs.argmax(0), -1)
+    return np.where(needs.any(0), inputs.argmax(1)[needs.argmax(0)], -1)
 
 
 def output_of_each(function: Function, rows: Tensor, theta: Tensor) -> np.ndarray | None:

@@ -43,13 +43,13 @@ def best_start(score: WeightedScore, terms: Terms, theta: Tensor) -> Tensor:
     points = _starts(score, terms, theta, N_STARTS)
     if not terms.selects_inputs:
         # Until its amplitudes fit, a start's loss says little of its shapes, and their slopes point anywhere.
-        some = _on_rows(score, AMPLITUDE_ROWS, p)
+        some = on_rows(score, AMPLITUDE_ROWS, p)
         points = points[: _affordable(some, theta)]
         points = _best_first(descended(some, points, ~terms.kept, steps=AMPLITUDE_STEPS), terms, theta)
     every = ~terms.barred
     groups = terms.groups.to(theta.dtype)
     for count, rows, steps in ROUNDS:
-        some = _on_rows(score, rows or n, p)
+        some = on_rows(score, rows or n, p)
         points = points[: min(count, _affordable(some, theta))]
         if len(points) > 1 or some.features.n_rows == n:
             found = descended(
@@ -65,7 +65,7 @@ def challenged(score: WeightedScore, terms: Terms, fitted: Tensor, start: Tensor
     A step of a law or a recursion costs many of a mean, so there is one round, on some of the rows.
     """
     count, rows, steps = CHALLENGE
-    some = replace(_on_rows(score, rows, start.shape[-1]), drift=score.drift.for_trials())
+    some = replace(on_rows(score, rows, start.shape[-1]), drift=score.drift.for_trials())
     free = ~terms.barred if start.shape[-1] <= FEW_TERMS else terms.kept | (start != 0)
     points = torch.cat([fitted[None], _starts(score, terms, start, count)[1:] * free])
     found = descended(some, points, free, steps=steps, tolerance=1.0, damping=CAUTIOUS)
@@ -120,7 +120,7 @@ def _sizes(score: WeightedScore, batch: torch.Size) -> Tensor:
     return sizes.where(sizes > 0, 1.0)
 
 
-def _on_rows(score: WeightedScore, rows: int, n_terms: int) -> WeightedScore:
+def on_rows(score: WeightedScore, rows: int, n_terms: int) -> WeightedScore:
     """The score on so many `rows`: evenly spread ones, or the first if a state links them.
 
     A vector drift keeps all, since its outputs lie end to end.

@@ -21,6 +21,7 @@ from torchsparse_ts.estimation.select.first_step import (
 )
 from torchsparse_ts.estimation.select.pruning import Rule, prune, ranked
 from torchsparse_ts.estimation.select.starts import affords_every_term, best_start, challenged
+from torchsparse_ts.estimation.select.sweeps import swept
 from torchsparse_ts.estimation.standardised import Standardised
 
 
@@ -65,15 +66,20 @@ def _start(score: WeightedScore, terms: Terms, theta: Tensor) -> Tensor:
     """Where selection starts: the best of many starts for a curved drift, else the fit of the kept terms."""
     if score.drift.is_linear:
         return theta
-    if score.drift.is_curved and not has_exact_first_step(score):
-        start, theta = theta, refit(score, terms.kept | (theta != 0), theta, ROUGH).theta
+    if not score.drift.is_curved:
+        return refit(score, terms.kept.expand_as(theta), theta).theta
+    start = theta
+    if not has_exact_first_step(score):
+        theta = refit(score, terms.kept | (theta != 0), theta, ROUGH).theta
         score = score.calibrated(theta)
-        if isinstance(score.drift, Recursion):
-            return challenged(score, terms, theta, start)
+    if isinstance(score.drift, Recursion):
+        theta = challenged(score, terms, theta, start)
     # Zero may be a point that a drift cannot leave, so terms that start away from it are always fitted.
-    if score.drift.is_curved and (affords_every_term(score, theta) or (theta * ~terms.kept).any()):
-        return best_start(score, terms, theta)
-    return refit(score, terms.kept.expand_as(theta), theta).theta
+    elif affords_every_term(score, theta) or (theta * ~terms.kept).any():
+        theta = best_start(score, terms, theta)
+    else:
+        theta = refit(score, terms.kept.expand_as(theta), theta).theta
+    return theta if terms.selects_inputs else swept(score, terms, theta, start)
 
 
 def first_step_of(chosen: Selection, score: WeightedScore, terms: Terms, options: Options) -> FirstStep:
