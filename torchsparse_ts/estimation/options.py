@@ -20,10 +20,11 @@ SELECTS = ("auto", "parameters", "inputs")
 
 @dataclass(frozen=True)
 class Options:
-    """`ts.two_step` describes each field but the last three.
+    """`ts.two_step` describes each field but the last four.
 
     `revise` gives the final support, from the weighted regression on the selected and kept terms.
     `device` is where an estimator was told to work, if it was. A drift `for_diffusion` may ask for `dt`.
+    A selection that `starts_full` takes its first λ from the residuals of all terms, not of the kept ones.
     """
 
     drift: Any = None
@@ -45,6 +46,7 @@ class Options:
     revise: Callable[[Regression, Terms], Tensor] | None = None
     device: str | torch.device | None = None
     for_diffusion: bool = False
+    starts_full: bool = False
 
     def __post_init__(self) -> None:
         if not (self.lam in ("auto", "cv") if isinstance(self.lam, str) else _non_negative(self.lam)):

@@ -85,7 +85,8 @@ class PathFitter:
         return engine(design, Gaussian(design.drift.lower, design.drift.upper), options), blocks
 
     def weak_fit(self, design: Design, length: int, engine: Engine = fitted) -> WeakFit:
-        options = replace(self.options, variance="constant")
+        # Windows are few, and terms that nearly cancel show their worth only together.
+        options = replace(self.options, variance="constant", starts_full=True)
         return WeakFit(engine(weak_form(design, length), Gaussian(), options), length)
 
     def _undriven(self, fit: DesignFit, run: Run) -> WeakFit | None:

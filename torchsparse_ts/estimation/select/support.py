@@ -31,7 +31,8 @@ def choose_support(
     """Select from the start `theta`. `folds` labels the rows, for cross-validation."""
     theta = _start(score, terms, theta)
     if options.is_automatic:
-        chosen = selected(score, terms, options, theta)
+        support = ~terms.barred.expand_as(theta) if options.starts_full else None
+        chosen = selected(score, terms, options, theta, support)
         return first_step_of(chosen, score, terms, options), chosen
     if options.lam_rule == "auto":
         chosen = selected(score, terms, options, theta)
