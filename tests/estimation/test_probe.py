@@ -31,11 +31,13 @@ def case(rng):
 def test_effects_add_up_to_the_fall_in_the_sum_of_squares(case):
     probe, ratio = case
     columns = np.stack([TIME, 2 * TIME, np.sin(TIME)])
-    effects = probe.effects(torch.from_numpy(columns))[0].numpy()
-    assert np.isnan(effects[1])
-    np.testing.assert_allclose(np.nancumsum(effects**2)[[0, 2]], [ratio(TIME), ratio(*columns[::2])])
-    later = probe.absorbing(torch.from_numpy(columns[:1]), torch.tensor([True]))
-    found = later.effects(torch.from_numpy(columns[2:])).square().item()
+    added = probe.adding(torch.from_numpy(columns))
+    assert added.used.tolist() == [[True, False, True]]
+    np.testing.assert_allclose(
+        np.cumsum(added.effects[0].numpy() ** 2)[[0, 2]], [ratio(TIME), ratio(*columns[::2])]
+    )
+    later = added.first(np.array([1])).absorbed()
+    found = later.adding(torch.from_numpy(columns[2:])).effects.square().item()
     assert found == pytest.approx(ratio(columns[2], given=[TIME]))
 
 

@@ -1,19 +1,17 @@
-"""The groups of background terms that are worth a test."""
+"""The trials of a trend, shifts, levels of runs and a factor."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 
 import numpy as np
 import torch
-from torch import Tensor
+from numpy import ndarray
 
 from torchsparse_ts.background.evidence import WANDER, threshold
 from torchsparse_ts.background.scans import step_gains
-from torchsparse_ts.background.season_offers import cycle_offers, periods, season_offers
-from torchsparse_ts.background.setting import Offer, Setting
-from torchsparse_ts.blocks.background import Background
+from torchsparse_ts.background.setting import Setting
+from torchsparse_ts.background.trial import Trial
 from torchsparse_ts.blocks.factors import KEPT_LAGS
-from torchsparse_ts.blocks.season import Season
 from torchsparse_ts.blocks.shift import Shift
 from torchsparse_ts.blocks.trend import Trend
 from torchsparse_ts.core.within_runs import earlier_means, recent_means
@@ -26,7 +24,15 @@ LEAST_THIRD, MOST_STEADINESS = 10, 100  # rows that give a slope; and the most t
 FORGETTING = 0.4  # the weight of the latest row in a recent mean
 
 
-def _steadiness(setting: Setting) -> float:
+def trend_trial(probe: Probe, setting: Setting) -> Trial:
+    """The trial of a straight line, which lasts the longer in forecasts, the steadier it has been."""
+    trend = Trend(setting.position.min(), setting.position.max())
+    added = probe.adding(torch.from_numpy(trend.at(setting.position)["trend"])[None, None], "trend")
+    reach = trend.reach * np.broadcast_to(_steadiness(setting), len(probe.residual))
+    return Trial(added, threshold(1), lambda target: replace(trend, reach=reach[target]), allowance=WANDER)
+
+
+def _steadiness(setting: Setting) -> ndarray | float:
     """How many times the usual a trend will last: the more, the less its thirds differ in slope."""
     if setting.run is None or len(setting.position) < 3 * LEAST_THIRD:
         return 1.0
@@ -38,73 +44,72 @@ def _steadiness(setting: Setting) -> float:
     values = setting.values[setting.memory :]
     slopes = (values.new_tensor(weights) @ values).cpu().numpy()
     agreement = np.abs(slopes.mean(0)) / np.ptp(slopes, axis=0).clip(1e-300)
-    return float(np.clip(np.median(agreement), 1, MOST_STEADINESS))
+    return np.clip(agreement if setting.apart else np.median(agreement), 1, MOST_STEADINESS)
 
 
-def offers(probe: Probe, setting: Setting, found: Background) -> Iterator[Offer]:
-    if setting.in_time:
-        trend = Trend(setting.position.min(), setting.position.max())
-        yield setting.offer(replace(trend, reach=trend.reach * _steadiness(setting)), threshold(1), WANDER)
-        yield from _shifts(probe, setting)
-        for period in periods(probe, setting, found.of_kind(Season)):
-            yield from season_offers(probe, setting, *period)
-        yield from cycle_offers(probe, setting)
-    if setting.run and setting.run_levels and not found.run_levels:
-        # If runs differ in level, the mean of a run so far predicts its next value. So it does where a slow
-        # path is seen through noise, but then no better than recent values.
-        values = setting.values - setting.values.mean(0)
-        run_index = setting.run.run_index.to(setting.device)
-        columns, rival = (
-            means[setting.memory :].T.unsqueeze(1).contiguous()
-            for means in (earlier_means(values, run_index), recent_means(values, run_index, FORGETTING))
-        )
-        yield Offer(
-            columns, LEVELS_THRESHOLD, lambda old, _: replace(old, run_levels=True), 0.0, "all", rival
-        )
-    if setting.factors and (weights := setting.factor(found.n_factors)) is not None:
-        scores = (setting.values - setting.values.mean(0)) @ weights
-        memory = setting.memory
-        columns = torch.stack([scores[memory - lag : -lag] for lag in range(1, 1 + min(memory, KEPT_LAGS))])
-        loadings = weights.cpu()
-        yield Offer(
-            columns, threshold(1), lambda old, _: old.with_factor(loadings), scope="all", replaces_links=True
-        )
+def shift_trials(probe: Probe, setting: Setting) -> Iterator[Trial]:
+    """The trials of each target's best step, and of the step that serves a panel best."""
+    gains = step_gains(probe, setting.grid).sub_(WANDER).clamp_min_(0)
+    is_panel = setting.dependence(probe) is not None
+    for each in (gains.sum(0, keepdim=True), gains) if is_panel else (gains,):
+        best, cell = (part.cpu().numpy() for part in each.max(1))
+        if best.any():
+            yield _shift_trial(probe, setting, cell, best > 0)
 
 
-def _shifts(probe: Probe, setting: Setting) -> Iterator[Offer]:
-    """The step that serves all targets best, and the best of each."""
-    gains = step_gains(probe, setting.grid)
+def _shift_trial(probe: Probe, setting: Setting, cell: ndarray, exists: ndarray) -> Trial:
+    """The trial of a new level after the `cell` (d or 1,), where that `exists`."""
     grid = setting.grid
-    position = setting.position
-    cost = threshold(grid.size)
-    best, cells = gains.max(1)
-    if best.max() <= WANDER:
+    times = np.sort(setting.position)
+    start = times[times.searchsorted(grid.first + (cell + 0.5) * grid.width).clip(max=len(times) - 1)]
+    since = probe.root.new_tensor(setting.position) - probe.root.new_tensor(start).unsqueeze(1)
+    # In the row at which a target leaps to its new level, its lags are still at the old.
+    leaps = (since == 0) & (probe.residual.abs() > JUMP) & (setting.memory > 0)
+    has_leap = leaps.reshape(len(cell), -1).any(1).cpu().numpy()
+    excused = leaps.unsqueeze(1).double() if has_leap.any() else None
+    if excused is not None:
+        probe = probe.adding(excused).absorbed()
+    return Trial(
+        probe.adding((since < 0).unsqueeze(1).double()).first(exists.astype(int)),
+        threshold(grid.size),
+        lambda target: Shift(start[target % len(cell)], bool(has_leap[target % len(cell)])),
+        allowance=WANDER,
+        scope="some" if len(cell) == 1 else "each",
+        excused=excused,
+    )
+
+
+def levels_trials(probe: Probe, setting: Setting) -> Iterator[Trial]:
+    """The trial of a level for each run, by a proxy: the mean of a run so far then predicts its next value.
+
+    So it does where a slow path is seen through noise, but then no better than recent values.
+    """
+    assert setting.run
+    values = setting.values - setting.values.mean(0)
+    run_index = setting.run.run_index.to(setting.device)
+    so_far, recent = (
+        probe.adding(means[setting.memory :].T.unsqueeze(1).contiguous())
+        for means in (earlier_means(values, run_index), recent_means(values, run_index, FORGETTING))
+    )
+    own, rival = (each.effects[:, 0].clamp_min(0).square().cpu().numpy() for each in (so_far, recent))
+    wins = (own > 0) & (setting.averaged(own - rival, np.ones_like(own)) > 0)
+    counted = replace(so_far, effects=so_far.effects * so_far.effects.new_tensor(wins).unsqueeze(1))
+    yield Trial(counted, LEVELS_THRESHOLD, change=lambda old: replace(old, run_levels=True), scope="all")
+
+
+def factor_trials(
+    probe: Probe, setting: Setting, number: int, unlinked: Callable[[], Probe]
+) -> Iterator[Trial]:
+    """The trial of the first lags of the panel's factor with this `number`, if there is one."""
+    if (weights := setting.factor(number)) is None:
         return
-    shared = gains.sub_(WANDER).clamp_min_(0).sum(0)
-    times = np.unique(position)
-    edges = grid.first + (np.append(cells.cpu(), int(shared.argmax())) + 0.5) * grid.width
-    *own, common = times[times.searchsorted(edges).clip(max=len(times) - 1)]
-
-    positions = probe.root.new_tensor(position)
-
-    def jumps(starts: np.ndarray) -> Tensor | None:
-        """(d, 1, n): the row at which a target leaps to its new level, whose lags are still at the old."""
-        rows = (positions == positions.new_tensor(starts).unsqueeze(1)) & (probe.residual.abs() > JUMP)
-        return rows.unsqueeze(1).double() if setting.memory and rows.any() else None
-
-    leaps = jumps(np.array([common]))
-    own_leaps = jumps(np.array(own))
-    yield replace(setting.offer(Shift(common, leaps is not None), cost, WANDER), excused=leaps)
-
-    def added(found: Background, targets: np.ndarray) -> Background:
-        for time in np.unique(np.array(own)[targets]):
-            chosen = targets & (own == time)
-            found = found.with_part(
-                Shift(time, own_leaps is not None and bool(own_leaps[chosen].any())), chosen
-            )
-        return found
-
-    if len(own) > 1 and float(probe.ratio(best.unsqueeze(1)).max()) > cost + WANDER:
-        is_before = positions < positions.new_tensor(own).unsqueeze(1)
-        columns = (is_before & (best > 0).unsqueeze(1)).unsqueeze(1)
-        yield Offer(columns.double(), cost, added, WANDER, "each", excused=own_leaps)
+    scores = (setting.values - setting.values.mean(0)) @ weights
+    memory = setting.memory
+    columns = torch.stack([scores[memory - lag : -lag] for lag in range(1, 1 + min(memory, KEPT_LAGS))])
+    yield Trial(
+        probe.adding(columns[None]),
+        threshold(1),
+        change=lambda old: old.with_factor(weights.cpu()),
+        scope="together",
+        unlinked=unlinked(),
+    )

@@ -9,7 +9,7 @@ import torch
 from scipy.fft import next_fast_len
 from torch import Tensor
 
-from torchsparse_ts.estimation.probe import Probe
+from torchsparse_ts.estimation.probe import Directions, Probe
 from torchsparse_ts.linalg.kernels import rfft
 from torchsparse_ts.linalg.rows import working_numbers
 
@@ -17,7 +17,6 @@ MAX_CELLS_PER_ROW = 8
 # A level must last this many rows, and this share of the record. Anything shorter is a burst.
 LEAST_ROWS, LEAST_SHARE = 10, 0.02
 LEAST_CYCLES = 4  # fewer may be a slow wander
-OVERSAMPLING, LEAST_SHOWN = 2, 0.8  # A peak between two frequencies then shows this share of its height.
 # The scans only propose, so single precision will do, down to this share of a column.
 RESOLVED = 1e-5
 
@@ -44,7 +43,8 @@ class Grid:
 
     @property
     def n_fourier(self) -> int:
-        return 2 * next_fast_len(OVERSAMPLING * self.size // 2, real=True)
+        """Twice the cells, so that a peak between two frequencies shows four fifths of its height."""
+        return 2 * next_fast_len(self.size, real=True)
 
     def summed(self, values: Tensor) -> Tensor:
         if self.cell is None:
@@ -65,7 +65,7 @@ def step_gains(probe: Probe, grid: Grid) -> Tensor:
 
     weight = running(probe.weight)
     rows = running((probe.root > 0).double())
-    left = weight - _over_all_terms(probe, "steps", spanned)
+    left = weight - sum(_over_terms(span, "steps", spanned) for span in probe.spans)
     lasts = rows.minimum(rows[:, -1:] - rows) >= (LEAST_SHARE * rows[:, -1:]).clamp_min(LEAST_ROWS)
     gains = running(probe.weighted_residual).square_() / left
     return gains.where(lasts & (left > RESOLVED * weight), 0.0).float()
@@ -75,36 +75,38 @@ def wave_gains(probe: Probe, grid: Grid) -> Tensor:
     """The same (d, frequencies) from a sinusoid of j / `n_fourier` cycles a cell, with any phase.
 
     With z = e^(−iωt), its cosine and sine have the information (h ± Re p, ∓ Im p) / 2, where h and p are the
-    sums of |z|² and z² that the fit's terms leave.
+    sums of |z|² and z² that the fit's terms leave. Terms that the search added are not counted in those: they
+    matter only at their own frequencies, where they have left no residual.
     """
     size = grid.n_fourier
+    terms = probe.spans[0]
 
     def transform(values: Tensor) -> Tensor:
         return rfft(grid.summed(values).float(), size)
 
     def spanned(duals: Tensor) -> Tensor:
         waves = transform(duals)
-        sizes = torch.view_as_real(waves).square().sum(1).sum(-1)
-        return torch.stack([sizes, waves.square_().sum(1)], 1)
+        return torch.stack([(waves * waves.conj()).sum(1), waves.square_().sum(1)], 1)
 
-    half = torch.fft.fft(grid.summed(probe.weight).float(), size // 2)
-    in_fit = _over_all_terms(probe, "waves", spanned)
-    h = 1 - in_fit[:, 0].real
-    p = torch.cat([half, half[:, :1]], 1) - in_fit[:, 1]
+    def inverse_information() -> Tensor:
+        """The weights (3, d, frequencies) of the score's squared parts and their product in the gain."""
+        half = torch.fft.fft(grid.summed(probe.weight).float(), size // 2)
+        in_fit = _over_terms(terms, "waves", spanned)
+        h = 1 - in_fit[:, 0].real
+        p = torch.cat([half, half[:, :1]], 1) - in_fit[:, 1]
+        determinant = h.square() - (p * p.conj()).real
+        weights = 2 * torch.stack([h - p.real, h + p.real, -2 * p.imag]) / determinant
+        weights = weights.where(determinant > RESOLVED * h, 0.0)
+        weights[0, :, -1] = 1 / h[:, -1]  # An alternation has no sine.
+        weights[..., : LEAST_CYCLES * size // grid.size] = 0.0
+        return weights.where(h > RESOLVED, 0.0)
+
+    of_cosine, of_sine, of_both = terms.remembered("information", inverse_information)
     score = transform(probe.weighted_residual)
-    determinant = h.square() - (p * p.conj()).real
-    gains = 2 * (h * (score * score.conj()).real - (p.conj() * score.square()).real) / determinant
-    gains = gains.where(determinant > RESOLVED * h, 0.0)
-    gains[:, -1] = score[:, -1].real.square() / h[:, -1]  # An alternation has no sine.
-    gains[:, : LEAST_CYCLES * size // grid.size] = 0.0
-    return gains.where(h > RESOLVED, 0.0)
+    return score.real * (of_cosine * score.real + of_both * score.imag) + of_sine * score.imag.square()
 
 
-def _over_all_terms(probe: Probe, name: str, scan: Callable[[Tensor], Tensor]) -> Tensor:
-    """The sum of a `scan` of duals, a few at a time, since a record may be long."""
-    at_once = max(1, working_numbers(probe.device) // probe.root.shape[1])
-
-    def in_parts(duals: Tensor) -> Tensor:
-        return reduce(torch.add, map(scan, duals.split(at_once, 1)))
-
-    return reduce(torch.add, (span.scanned(name, in_parts) for span in probe.spans))
+def _over_terms(span: Directions, name: str, scan: Callable[[Tensor], Tensor]) -> Tensor:
+    """The sum of a `scan` of the duals of a `span`, a few at a time, since a record may be long."""
+    at_once = max(1, working_numbers(span.duals.device) // span.duals.shape[2])
+    return span.scanned(name, lambda duals: reduce(torch.add, map(scan, duals.split(at_once, 1))))

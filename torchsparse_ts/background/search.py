@@ -1,22 +1,31 @@
-"""Add the best group of background terms that passes its test against a fit, and look again."""
+"""Forward selection of a background: add the best group of terms that passes its test, and look again."""
 
+from collections import defaultdict
 from collections.abc import Callable
-from functools import partial, reduce
+from dataclasses import replace
+from functools import partial
+from itertools import chain
 from typing import TypeVar
 
 import numpy as np
 import torch
-from torch import Tensor
+from numpy import ndarray
 
-from torchsparse_ts.background.offers import offers
-from torchsparse_ts.background.season_offers import periods
+from torchsparse_ts.background.offers import factor_trials, levels_trials, shift_trials, trend_trial
+from torchsparse_ts.background.season_offers import (
+    calendar_candidates,
+    cycle_trials,
+    other_candidates,
+    season_trials,
+    waves,
+)
 from torchsparse_ts.background.setting import Setting
 from torchsparse_ts.background.trial import Trial
 from torchsparse_ts.blocks.background import Background
 from torchsparse_ts.blocks.season import Season
-from torchsparse_ts.estimation.probe import Probe
+from torchsparse_ts.estimation.probe import Dependence, Probe
 
-MAX_REFITS, MAX_GROUPS = 3, 12  # and so many groups between two fits
+MAX_GROUPS = 24
 Fitted = TypeVar("Fitted")
 
 
@@ -32,14 +41,104 @@ def settled(
     `refit` is also given the fit before. `probe` probes a fit, with or without its links.
     """
     found = Background() if start is None else start
-    for _ in range(MAX_REFITS):
-        with torch.no_grad():
-            more = _extended(found, partial(probe, fit), setting)
-        if more is found:
+    (more,) = searched(partial(probe, fit), setting, found)
+    if more is found:
+        return found, fit
+    fit = refit(more, fit)
+    # Levels of runs are tested by a proxy, so only a refit shows what they leave.
+    return (more, fit) if more.run_levels == found.run_levels else settled(fit, refit, setting, probe, more)
+
+
+@torch.no_grad()
+def searched(
+    probed: Callable[[bool], Probe], setting: Setting, start: Background | None = None
+) -> list[Background]:
+    """The `start` with each group that passes: one background for a panel, or one for each target if apart.
+
+    `probed` gives the probe of the fit, with or without its links. Levels of runs end the search.
+    """
+    probe = probed(True)
+    found = [Background() if start is None else start] * (len(probe.residual) if setting.apart else 1)
+    had_levels = found[0].run_levels
+    taken: list[tuple[Trial, ndarray]] = []
+    without_links: list[Probe] = []
+
+    def unlinked() -> Probe:
+        """The probe without links, brought up to date only when a trial needs it."""
+        latest = without_links.pop() if without_links else probed(False)
+        while taken:
+            trial, targets = taken.pop(0)
+            latest = trial.absorbed(latest, targets)
+        without_links.append(latest)
+        return latest
+
+    for _ in range(MAX_GROUPS):
+        is_open = np.array([each.run_levels == had_levels for each in found])
+        winners = _winners(probe, setting, found, unlinked, is_open) if is_open.any() else []
+        if not winners:
             break
-        found = more
-        fit = refit(more, fit)
-    return found, fit
+        for trial, targets in winners:
+            found = _with(found, trial, targets)
+            probe = trial.absorbed(probe, targets)
+        taken += winners
+    return found
+
+
+def _winners(
+    probe: Probe, setting: Setting, found: list[Background], unlinked: Callable[[], Probe], is_open: ndarray
+) -> list[tuple[Trial, ndarray]]:
+    """The best trial that passes for each background that `is_open`, with the mask of its targets."""
+    contest = _Contest(setting.dependence(probe), np.where(is_open, 0.0, np.inf))
+    trials: list[Trial] = []
+    if setting.in_time:
+        contest.enter(
+            [each for args in calendar_candidates(setting) for each in season_trials(probe, setting, *args)]
+        )
+        # Slots could draw the calendar's smooth seasons too, but are there for what those leave.
+        if (wants_slots := contest.merit == 0).any():
+            barred = np.where(wants_slots, 0.0, np.inf)
+            trials += [replace(each, cost=each.cost + barred) for each in cycle_trials(probe, setting)]
+        for candidate in other_candidates(probe, setting, found):
+            trials += season_trials(probe, setting, *candidate)
+        for trial in chain([trend_trial(probe, setting)], shift_trials(probe, setting)):
+            trials.append(replace(trial, unlinked=unlinked()) if setting.replacing else trial)
+    if setting.run_levels and not all(each.run_levels for each in found):
+        trials += levels_trials(probe, setting)
+    if setting.factors:
+        trials += factor_trials(probe, setting, found[0].n_factors, unlinked)
+    contest.enter(trials)
+    return [(trial, targets) for trial, targets in contest.leaders if targets.any()]
+
+
+class _Contest:
+    """The best `merit` so far of each background, and the trials that reached it, with their targets."""
+
+    def __init__(self, dependence: Dependence | None, merit: ndarray) -> None:
+        self.dependence = dependence
+        self.merit = merit
+        self.leaders: list[tuple[Trial, ndarray]] = []
+
+    def enter(self, trials: list[Trial]) -> None:
+        """Judge the `trials`. A verdict is costly, and is not asked of one whose bound is too low."""
+        bounds = [(trial.bound(self.dependence), trial) for trial in trials]
+        for bound, trial in sorted(bounds, key=lambda pair: -pair[0].max()):
+            if (bound > self.merit).any():
+                merit, targets = trial.verdict(self.dependence)
+                leads = merit > self.merit
+                self.merit = np.fmax(merit, self.merit)
+                self.leaders = [(old, own & ~leads) for old, own in self.leaders] + [(trial, targets & leads)]
+
+
+def _with(found: list[Background], trial: Trial, targets: ndarray) -> list[Background]:
+    """The backgrounds `found`, with the group of a `trial` for the mask of `targets`."""
+    size = len(targets) // len(found)
+    masks: dict = defaultdict(lambda: np.zeros(size, dtype=bool))
+    for target in np.flatnonzero(targets).tolist():
+        masks[target // size, trial.block and trial.block(target)][target % size] = True
+    found = list(found)
+    for (place, block), mask in masks.items():
+        found[place] = trial.change(found[place]) if trial.change else found[place].with_part(block, mask)
+    return found
 
 
 def seasonal_start(
@@ -53,57 +152,13 @@ def seasonal_start(
 
     `dropped` probes a fit without its background.
     """
-    waves = [
-        setting.offer(Season(period, 1), cost)
-        for period, cost, _ in periods(outline, setting, [], has_lags=False)
-    ]
-    best = _best([Trial.of(wave, outline) for wave in waves])
-    if best is None:
+
+    def merit(probe: Probe, period: ndarray, cost: ndarray, _: int) -> float:
+        return Trial(probe.adding(waves(period, np.ones(1), setting)), cost).verdict(None)[0].item()
+
+    candidates = [*calendar_candidates(setting), *other_candidates(outline, setting, [], has_lags=False)]
+    best = max(candidates, key=lambda each: merit(outline, *each), default=None)
+    if best is None or merit(outline, *best) <= 0:
         return None
-    fit = refit(best.offer.added(base, np.ones(1, dtype=bool)))
-    return fit if _best([Trial.of(best.offer, dropped(fit))]) else None
-
-
-def _extended(found: Background, probed: Callable[[bool], Probe], setting: Setting) -> Background:
-    """With each group that passes, best first. It is `found` itself if none does."""
-    probe = probed(True)
-    unlinked = None
-    taken: list[tuple[Tensor, Tensor]] = []
-    for _ in range(MAX_GROUPS):
-        offered = list(offers(probe, setting, found))
-        if unlinked is None and any(offer.replaces_links for offer in offered):
-            unlinked = reduce(lambda old, new: old.absorbing(*new), taken, probed(False))
-        trials = [Trial.of(offer, probe, unlinked) for offer in offered]
-        best = _best(trials)
-        # Slots could draw the calendar's smooth seasons too, but are there for what those leave.
-        smooth = [each for each in trials if not each.offer.has_slots]
-        if (
-            best
-            and best.offer.has_slots
-            and _best([each for each in smooth if each.offer.period in setting.calendar])
-        ):
-            best = _best(smooth)
-        if best is None:
-            break
-        _, targets = best.verdict
-        had_levels = found.run_levels
-        found = best.offer.added(found, targets)
-        if found.run_levels != had_levels:
-            break  # Levels of runs are tested by a proxy, so only a refit shows what they leave.
-        for columns in (best.offer.excused, best.offer.columns):
-            if columns is not None:
-                taken.append((columns, torch.from_numpy(targets)))
-                probe = probe.absorbing(*taken[-1])
-                unlinked = unlinked and unlinked.absorbing(*taken[-1])
-    return found
-
-
-def _best(trials: list[Trial]) -> Trial | None:
-    """Of those that pass. A verdict is costly, and is not asked of one whose bound is too low."""
-    best = None
-    merit = 0.0
-    for trial in sorted(trials, key=lambda each: -each.bound):
-        if trial.bound > merit and trial.verdict[0] > merit:
-            best = trial
-            merit = trial.verdict[0]
-    return best
+    fit = refit(base.with_part(Season(best[0].item(), 1), np.ones(1, dtype=bool)))
+    return fit if merit(dropped(fit), *best) > 0 else None

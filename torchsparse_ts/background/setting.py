@@ -1,6 +1,6 @@
-"""What a search for a background looks in, and the form of a group of terms that it is offered."""
+"""What a search for a background looks in."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import islice
@@ -11,34 +11,12 @@ from torch import Tensor
 
 from torchsparse_ts.background.factors import factors_of
 from torchsparse_ts.background.scans import Grid
-from torchsparse_ts.blocks.background import Background
 from torchsparse_ts.blocks.cycle import Dates
-from torchsparse_ts.blocks.time_block import TimeBlock
 from torchsparse_ts.core.run import Run
+from torchsparse_ts.estimation.probe import Dependence, Probe
 from torchsparse_ts.linalg.devices import CPU
 
 OWN_LAGS = 12
-
-
-@dataclass(frozen=True, eq=False)
-class Offer:
-    """`columns` (m, n) or (d, m, n), the −log p that they cost, and how to add them for a mask of targets.
-
-    The `allowance` comes off each target's gain. Targets share the group by their `scope`: "some" that show
-    it; "each" that passes alone, with columns of its own; "all" or none.
-    """
-
-    columns: Tensor
-    threshold: float
-    added: Callable[[Background, np.ndarray], Background]
-    allowance: float = 0.0
-    scope: str = "some"
-    rival: Tensor | None = None  # a column that this one must beat, with a positive coefficient
-    replaces_links: bool = False
-    period: float | None = None  # of a season or a cycle
-    has_slots: bool = False
-    excused: Tensor | None = None  # columns that are fitted first, and whose gain is no evidence
-    block: TimeBlock | None = None  # whose columns these are, in every round
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,6 +33,7 @@ class Setting:
     dates: Dates | None = None
     by_series: bool = False  # whether each series of the run is a target
     replacing: bool = False  # whether functions of time may also win in place of the lags
+    apart: bool = False  # whether each target gets the background that it would get alone
     device: torch.device = CPU
 
     @cached_property
@@ -85,15 +64,10 @@ class Setting:
         lags = range(1, 1 + min(self.memory, OWN_LAGS))
         return torch.stack([centred[self.memory - lag : -lag].T for lag in lags], 1)
 
-    def offer(self, part: TimeBlock, cost: float, allowance: float = 0.0) -> Offer:
-        """The offer of a block of time to any of the targets. See `Offer` for its `cost` and `allowance`."""
-        columns = torch.from_numpy(np.stack(list(part.at(self.position).values())))
-        return Offer(
-            columns,
-            cost,
-            lambda found, targets: found.with_part(part, targets),
-            allowance,
-            replaces_links=self.replacing and not part.is_periodic,
-            period=part.subject if part.is_periodic else None,
-            block=part,
-        )
+    def dependence(self, probe: Probe) -> Dependence | None:
+        """That of the targets' residuals, or None if each target is judged alone."""
+        return None if self.apart or len(probe.residual) == 1 else probe.dependence
+
+    def averaged(self, values: np.ndarray, weights: np.ndarray) -> np.ndarray:
+        """The weighted mean (1,) of the targets' `values`, or each target's own if they are apart."""
+        return values if self.apart else np.average(values, weights=weights, keepdims=True)

@@ -59,11 +59,14 @@ class LagFitter:
                     "deterministic=['trend', 12]: the drift then gets them as its last features."
                 )
             return LagResult(data, process, plain, calendar_of(data))
-        # The search may fit several times, and the variance model is chosen once, after it.
         unweighted = replace(self, options=replace(self.options, variance="constant"))
-        found, plain = search.fitted(unweighted._after, data, self.options)
-        process = self._after(found.background.added_to(data.run), found.background, found)
-        plain = process if plain is found else plain
+
+        def fit(run: Run, background: Background, earlier: LagProcess | None) -> LagProcess:
+            return (self if earlier else unweighted)._after(run, background, earlier)
+
+        process, plain = search.fitted(fit, data, self.options)
+        if process is plain:
+            process = plain = fit(data.run, Background(), plain)
         return LagResult(data, process, plain, calendar_of(data))
 
     def _under_loss(self, given: Runs, search: Search) -> LagResult:
