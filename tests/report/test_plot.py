@@ -106,6 +106,20 @@ def test_every_row_of_many_coefficients_has_its_label(rng, ax):
     assert labels == estimate.index[estimate >= 70].tolist()
 
 
+def test_small_coefficients_stay_apart_beside_one_in_another_unit(ax):
+    estimate = pd.Series([0.2, 0.4, 0.6, 900.0])
+    table = pd.DataFrame({"estimate": estimate, "lower": 0.9 * estimate, "upper": 1.1 * estimate})
+    shown(ts.plot.coefficients(table, ax))
+    pixels = ax.transData.transform([[0.2, 0], [0.4, 0]])[:, 0]
+    assert pixels[1] - pixels[0] > 10
+
+
+@pytest.mark.parametrize("name", ["forecast", "impulse_response", "connectedness"])
+def test_a_model_in_place_of_a_table_is_told_the_call(name, panel):
+    with pytest.raises(TypeError, match=rf"model\.{name}\(.*steps\)"):
+        getattr(ts.plot, name)(ts.INAR(1).fit(panel))
+
+
 def test_a_network_shows_marks_with_no_link(generator, ax):
     times, marks = ts.simulate.hawkes(0.3, np.diag([0.6, 0.0, 0.0]), 600.0, generator=generator)
     model = ts.Hawkes(8).fit(times, np.array(["first", *NAMES])[marks])

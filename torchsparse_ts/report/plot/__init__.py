@@ -1,6 +1,6 @@
 """Plots of results. Each draws on `ax`, or on a new figure, and returns it. They need matplotlib.
 
-Where a table is asked for, the fitted model that gives it will do.
+Where a table is asked for that a model gives with no arguments, the fitted model will do.
 """
 
 from torchsparse_ts.report.plot.estimates import coefficients, kernels, loadings, path, scree

@@ -12,9 +12,10 @@ if TYPE_CHECKING:
 POSITIVE, NEGATIVE, MUTED = "tab:blue", "tab:red", "0.6"
 THIN = 0.8  # the width of a line of reference
 BAND: dict[str, Any] = {"color": POSITIVE, "alpha": 0.2, "linewidth": 0}
+LINEAR_RANGE = 100  # the most by which the values on a linear axis differ
 MAX_LEGEND = 10  # as many as there are colours
 MAX_LABELS, MAX_PANELS = 50, 6
-WRAP = 24  # the letters in a line of a panel's title, or of a node's name
+WRAP = 28  # the letters in a line of a panel's title, or of a node's name
 # In inches: a figure, a row with its label, and a letter of a label.
 WIDTH, HEIGHT, ROW, LETTER = 6.4, 3.6, 0.2, 0.08
 
@@ -67,9 +68,20 @@ def how_many(shown: Sized, whole: Sized, adjective: str) -> str:
     return f" (the {len(shown)} {adjective} of {len(whole):,})" if len(shown) < len(whole) else ""
 
 
-def table_of(source: Any, method: str) -> Any:
-    """The result of a model's `method`, or `source` if it is that result."""
-    return getattr(source, method)() if hasattr(type(source), method) else source
+def table_of(source: Any, method: str, arguments: str = "") -> Any:
+    """The result of a model's `method`, or `source` if it is that result. Only the user knows `arguments`."""
+    if not hasattr(type(source), method):
+        return source
+    if arguments:
+        raise TypeError(f"This plot needs a table: pass model.{method}({arguments}), and not the model.")
+    return getattr(source, method)()
+
+
+def compress_range(axis: Any, usual: float, largest: float) -> None:
+    """Make an axis logarithmic beyond the `usual` size, if the `largest` would dwarf that."""
+    if largest > LINEAR_RANGE * usual > 0:
+        linear = 10 ** np.floor(np.log10(usual))
+        getattr(axis.axes, f"set_{axis.axis_name}scale")("symlog", linthresh=linear, linscale=0.5)
 
 
 def as_array(values: Any) -> np.ndarray:

@@ -19,6 +19,7 @@ from torchsparse_ts.report.plot.canvas import (
     add_legend,
     as_array,
     axes_of,
+    compress_range,
     how_many,
     labelled_rows,
     panels,
@@ -29,8 +30,6 @@ from torchsparse_ts.report.summary import LEVELS
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
-
-LINEAR_RANGE = 100  # An axis whose values span more than this factor is logarithmic away from zero.
 
 
 def path(solution: Any, lams: Any, names: Sequence[Any] | None = None, ax: "Axes | None" = None) -> "Axes":
@@ -57,7 +56,7 @@ def path(solution: Any, lams: Any, names: Sequence[Any] | None = None, ax: "Axes
 def coefficients(table: Any, ax: "Axes | None" = None) -> "Axes":
     """The estimates and intervals of `summary().table`: of more than 50, those that are furthest from zero.
 
-    A model's intercepts are left out.
+    A model's intercepts are left out. The axis is logarithmic away from zero if the estimates differ much.
     """
     if not isinstance(table, pd.DataFrame):
         table = table_of(table, "summary").table
@@ -71,6 +70,7 @@ def coefficients(table: Any, ax: "Axes | None" = None) -> "Axes":
     reach = 2 * np.abs(bounds[np.isfinite(bounds)]).max(initial=0.0)  # where an unbounded interval is cut
     ax.hlines(range(len(shown)), *bounds.clip(-reach, reach).T, color=POSITIVE)
     ax.plot(shown["estimate"], range(len(shown)), ".", color=POSITIVE)
+    compress_range(ax.xaxis, shown["estimate"].abs().median(), reach / 2)
     ax.set_xlabel("estimate and interval" + how_many(shown, table, "clearest"))
     return ax
 
@@ -95,12 +95,8 @@ def kernels(table: Any, ax: "Axes | None" = None) -> "Axes":
         estimate, lower, upper = steps.clip(lower=lowest).to_numpy().T
         panel.step(edges, estimate, where="post", color=POSITIVE)
         panel.fill_between(edges, lower, upper, step="post", **BAND)
-        if table["end"].max() > LINEAR_RANGE * table["end"].min():
-            panel.set_xscale("symlog", linthresh=10 ** np.floor(np.log10(table["end"].min())), linscale=0.5)
-        if lowest == 0 and table["coef"].max() > LINEAR_RANGE * table["coef"].median():
-            panel.set_yscale(
-                "symlog", linthresh=10 ** np.floor(np.log10(table["coef"].median())), linscale=0.5
-            )
+        compress_range(panel.xaxis, table["end"].min(), table["end"].max())
+        compress_range(panel.yaxis, table["coef"].abs().median(), table["coef"].max())
         panel.set(xlim=(0, table["end"].max()), ylim=(lowest, None))
     return found[0]
 

@@ -33,6 +33,7 @@ if TYPE_CHECKING:
 KINDS = {"lagged": POSITIVE, "same time": "tab:green", "both": "tab:purple"}
 SIGNS = {"raises (wider: more)": POSITIVE, "lowers": NEGATIVE}
 TEXT_SIZE, NODE_SIZE = 10, 7  # in points, unless the nodes are crowded
+MAX_LEVEL_NAMES = 8  # More names would collide, unless they run along the radius.
 BEND = 0.15  # of an arrow, so that the two of a pair lie apart
 
 
@@ -62,21 +63,23 @@ def network(edges: Any, ax: "Axes | None" = None) -> "Axes":
     # Few nodes leave room for names on several lines.
     labels = [textwrap.fill(str(node), WRAP * (1 + 2 * len(nodes) // MAX_LABELS)) for node in nodes]
     margin = 1 + (scale * room_for("\n".join(labels).splitlines()) + ROW) / radius
-    ax = axes_of(ax, 2 * radius * margin + 2 * ROW, max(2 * radius * margin, WIDTH))
+    is_radial = len(nodes) > MAX_LEVEL_NAMES
+    top = margin if is_radial else 1 + 3 * ROW / radius
+    ax = axes_of(ax, 2 * radius * top + 2 * ROW, max(2 * radius * margin, WIDTH))
     # Series may have different units, so widths follow the ranks.
     for link in links.assign(rank=links["coef"].abs().rank(pct=True)).itertuples():
         style = {"arrowstyle": "-|>" if link.directed else "-", "color": link.colour}
         source, target = link.Index
         _draw_arrow(ax, places[source], places[target], scale, style | {"lw": scale * (0.5 + link.rank)})
     for node, label in zip(nodes, labels, strict=True):
-        _draw_node(ax, label, places[node], scale, pairs["colour"].get((node, node), "white"))
+        _draw_node(ax, label, places[node], scale, pairs["colour"].get((node, node), "white"), is_radial)
 
     keys = {label: ax.plot([], [], color=colour)[0] for label, colour in colours.items()}
     if len(links) < len(pairs):
         keys["acts on itself"] = ax.plot([], [], "o", color="black", markerfacecolor=POSITIVE)[0]
     title = "No link passes its test" if links.empty else None
     add_legend(ax, list(keys.values()), keys, title=title, loc="lower center", ncols=3)
-    ax.set(xlim=(-margin, margin), ylim=(-margin - 2 * ROW / radius, margin), aspect="equal")
+    ax.set(xlim=(-margin, margin), ylim=(-top - 2 * ROW / radius, top), aspect="equal")
     ax.set_axis_off()
     return ax
 
@@ -89,8 +92,8 @@ def _draw_arrow(ax: "Axes", start: Any, end: Any, scale: float, style: dict[str,
     ax.annotate("", (end.real, end.imag), (start.real, start.imag), arrowprops=style)
 
 
-def _draw_node(ax: "Axes", name: str, place: complex, scale: float, fill: str) -> None:
-    """Draw a node at a point of the unit circle, with its name along the radius."""
+def _draw_node(ax: "Axes", name: str, place: complex, scale: float, fill: str, is_radial: bool) -> None:
+    """Draw a node at a point of the unit circle, with its name outside: along the radius, or level."""
     ax.plot(place.real, place.imag, "o", color="black", mfc=fill, markersize=scale * NODE_SIZE, mew=0.5)
     is_left = place.real < 0
     offset = scale * NODE_SIZE * place
@@ -99,10 +102,14 @@ def _draw_node(ax: "Axes", name: str, place: complex, scale: float, fill: str) -
         (place.real, place.imag),
         (offset.real, offset.imag),
         textcoords="offset points",
-        rotation=np.angle(-place if is_left else place, deg=True),
+        rotation=np.angle(-place if is_left else place, deg=True) * is_radial,
         rotation_mode="anchor",
         horizontalalignment="right" if is_left else "left",
-        verticalalignment="center",
+        verticalalignment="center"
+        if is_radial or abs(place.imag) < 0.5
+        else "top"
+        if place.imag < 0
+        else "bottom",
         fontsize=scale * TEXT_SIZE,
         parse_math=False,
     )
@@ -125,6 +132,7 @@ def impulse_response(
 
     The panels share the place of `ax`, which becomes the first of them.
     """
+    table = table_of(table, "impulse_response", "shock, steps")
     clarity = (table["estimate"] / (table["upper"] - table["lower"]))[table["step"] > 0] ** 2
     clarity = clarity.groupby(table["response"], sort=False).sum()
     clarity[clarity.index.astype(str) == table.attrs.get("shock")] = np.inf
@@ -143,6 +151,7 @@ def impulse_response(
 
 def connectedness(table: pd.DataFrame, ax: "Axes | None" = None) -> "Axes":
     """The shares of `connectedness()`, as a map. Colours are scaled to those between different series."""
+    table = table_of(table, "connectedness", "steps")
     side = max(HEIGHT, ROW * min(len(table), MAX_LABELS)) + room_for(table.index)
     ax = axes_of(ax, side + 1, side + 2)
     between = table.to_numpy()[~np.eye(len(table), dtype=bool)]

@@ -32,6 +32,7 @@ def forecast(
     Several levels, or a list of tables, make a fan.
     """
     ax = axes_of(ax)
+    table = table_of(table, "forecast", "steps")
     for band in table if isinstance(table, list) else [table]:
         if "series" in band.index.names:
             if series not in (names := band.index.unique("series")):
