@@ -276,7 +276,7 @@ def test_rotation_of_a_wide_panel_and_of_too_few_components():
     assert sorted(map(tuple, abs(model.components_) > 0.2)) == sorted(map(tuple, truth > 0))
     alone = SparsePCA(rotate=True).fit(X)
     np.testing.assert_array_equal(alone.components_, SparsePCA().fit(X).components_)
-    assert "Rotation needs two" in repr(alone.summary())
+    assert "Nothing was rotated" in repr(alone.summary())
     with pytest.raises(ValueError, match="leave out n_nonzero"):
         SparsePCA(2, n_nonzero=3, rotate=True).fit(X)
 

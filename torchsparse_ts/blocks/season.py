@@ -27,7 +27,8 @@ class Periodic(TimeBlock):
     def described(self, size: float, scale: TimeScale) -> Finding:
         period = scale.length(self.period)
         name = f" (a {scale.calendar[period]})" if period in scale.calendar else ""
-        line = f"every {period:.5g} {scale.unit}{name}, {size:.3g} from trough to peak"
+        length = scale.one_unit if period == 1 else f"{period:.5g} {scale.unit}{name}"
+        line = f"every {length}, {size:.3g} from trough to peak"
         return Finding("season", size, line, period=period)
 
 

@@ -77,7 +77,7 @@ class Family:
 class Gaussian(Family):
     """Any measurement. Its law is normal, and draws stop at the ends of its range."""
 
-    name = "Gaussian-like"
+    name = "continuous"
     lower: float = -math.inf
     upper: float = math.inf
 
@@ -170,7 +170,7 @@ class Binary(Family):
 class Mixed(Family):
     """A batch in which the responses marked in `counts` (..., 1) are counts, and the others are not."""
 
-    name = "counts and Gaussian-like"
+    name = "counts and continuous"
     counts: Tensor
     others: Gaussian
     has_origin: bool = True

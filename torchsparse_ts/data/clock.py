@@ -15,6 +15,7 @@ from torchsparse_ts.data.times import is_dated
 MAX_EMPTY_SHARE = 0.8
 ROUND_UNITS = ("D", "h", "min", "s", "100ms", "10ms", "ms")
 JITTER = 0.05  # A time within this share of a step from a point of the grid lies on it.
+STEP_NAMES = {"h": "an hour", "D": "a day", "W": "a week", "M": "a month", "Q": "a quarter", "Y": "a year"}
 
 
 @dataclass(frozen=True)
@@ -97,11 +98,10 @@ class Clock:
         return isinstance(self.step, pd.offsets.BusinessDay)
 
     def __str__(self) -> str:
-        return (
-            "weekdays, holidays skipped"
-            if self.skips_holidays
-            else str(getattr(self.step, "freqstr", self.step))
-        )
+        if self.skips_holidays:
+            return "weekdays, holidays skipped"
+        code = str(getattr(self.step, "freqstr", self.step))
+        return STEP_NAMES.get(code.partition("-")[0].rstrip("SE"), code)
 
     def filled(self, index: pd.Index, name: str) -> pd.Index:
         """`index` with its absent times put back, so that no two rows are spliced across a gap."""

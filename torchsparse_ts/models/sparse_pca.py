@@ -374,7 +374,7 @@ class SparsePCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
                 "No component was detected: the leading direction could arise from independent columns."
             )
         if "Rotation" in self._settings and self.detected_.sum() < 2:
-            notes.append('Rotation needs two detected components, as from n_components="auto".')
+            notes.append("Nothing was rotated, since the fit has fewer than two detected components.")
         if not self.detected_.all():
             notes.append("A component that is not detected could arise from independent columns.")
         if (self.scale_ == 1).all() and not (self.n_components_ and self.detected_.all()):

@@ -33,7 +33,7 @@ class LagResult(SeriesResult):
     def facts(self) -> Facts:
         facts = super().facts() | {"Response": self.fit.response_name}
         if not np.isnan(radius := self.process.spectral_radius):
-            facts["Spectral radius"] = f"{radius:.6g}"
+            facts["Spectral radius"] = f"{radius:.4g} (stationary if below 1)"
         return facts
 
     @property
