@@ -59,12 +59,13 @@ def working(
     delay: float = 0.01,
     end: float = 84,
     shape: Any = np.ones_like,
+    ratio: float = 0.5,
 ) -> np.ndarray:
-    """Days from a Monday, with a branching ratio of 0.5. No event of any kind comes while closed."""
+    """Days from a Monday, with this branching `ratio`. No event of any kind comes while closed."""
     times, parents = [], thinned(lambda t: rate * is_open(t) * shape(t), rate, end, rng)
     while len(parents):
         times.append(parents)
-        parents = parents.repeat(rng.poisson(0.5, len(parents)))
+        parents = parents.repeat(rng.poisson(ratio, len(parents)))
         parents = parents + rng.exponential(delay, len(parents))
         parents = parents[is_open(parents) & (parents < end)]
     return np.sort(np.concatenate(times))

@@ -87,6 +87,16 @@ def test_holidays_are_no_excitation(deterministic, rng):
     assert model.edges().empty
 
 
+@pytest.mark.parametrize("seed", range(3))
+def test_calm_months_between_bursts_are_no_holidays(seed):
+    rng = np.random.default_rng(seed)
+    days = events.working(rng, lambda t: t % 7 < 5, rate=0.03, delay=10, end=6000, ratio=1.2).astype(int)
+    model = ts.Hawkes("60D").fit(dated(days))
+    assert model.background_["kind"].tolist() == ["closure"]
+    # Two sevenths of the children would fall on weekends, so the process is stationary.
+    assert model.spectral_radius_ == pytest.approx(1.2 * 5 / 7, abs=0.1)
+
+
 def test_a_rate_that_varies_within_the_opening_hours(rng):
     found = events.trading(rng)
     assert found["converged"]

@@ -182,3 +182,10 @@ def test_input_that_all_marks_share_is_no_network(signed, rng, tmp_path):
     np.testing.assert_allclose(8000 * mean, np.bincount(marks), rtol=0.01)
     model.save(tmp_path / "model")
     assert repr(ts.load(tmp_path / "model").summary()) == repr(model.summary())
+
+
+def test_many_marks_with_no_common_input_keep_their_baselines(rng):
+    model = ts.Hawkes(8).fit(*events.ring(12, 10_000, rng))
+    assert model.background_.empty
+    assert model.baseline_.mean() == pytest.approx(0.2, abs=0.02)
+    assert model.spectral_radius_ == pytest.approx(0.55, abs=0.04)

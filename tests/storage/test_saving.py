@@ -53,6 +53,8 @@ def test_stored_files_open(folder, name):
     for kind, table in answers(model).items():
         if kind == "summary":  # The refits behind its other columns may improve.
             table = table.filter(["coef", "variance"])
+            if isinstance(model, ts.Hawkes):  # The levels of its pinned rows have no names.
+                table = table.rename_axis([None] * table.index.nlevels)
         found = pd.read_csv(io.StringIO(table.to_csv()))
         expected = pd.read_csv(
             io.StringIO(json.loads((folder / "answers.json").read_text("utf-8"))[name][kind])

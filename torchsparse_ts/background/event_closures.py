@@ -127,9 +127,8 @@ def _holidays(hours: OpeningHours, events: list[Events], max_lag: float, unit: f
     """The ends (count, 2) of the waits whose open time is far longer than the usual long ones."""
     times, waits, observed = _waits(hours, events, unit)
     clock = hours.clock(times[0], times[-1])
-    least = min(
-        _least_outage(waits[observed], max_lag, unit), _least_holiday(hours, clock, times, observed, unit)
-    )
+    outage = _least_outage(waits[observed], max_lag, unit)
+    least = min(outage, _least_holiday(hours, clock, times, observed & (waits <= outage), unit))
     long = np.flatnonzero(observed & (waits > least))
     margin = unit / 2 or waits[observed].sum() / len(waits)
     return np.column_stack([times[long] + margin, times[long + 1] - margin])
@@ -190,8 +189,8 @@ def _least_holiday(
         return np.inf
     last = times[:-1][crossing]
     _refuse_moving(hours, clock(last + whole[crossing] / 2) - clock(last), across)
-    # Such a wait is two waits for a burst, one on each side.
-    usual = np.quantile(across, 0.75) / 2
+    # Such a wait is two waits for a burst, one on each side. It counts for all the closed time that it spans.
+    usual = np.quantile(across, 0.75, method="inverted_cdf", weights=(whole - waits)[crossing]) / 2
     lull = np.median(np.sort(waits[observed])[-len(across) :]) - unit
     return max(LULLS * lull, threshold(len(waits)) * usual)
 

@@ -81,7 +81,8 @@ class Hawkes(TwoStepModel[HawkesResult]):
     branching_matrix_, kernel_support_ : ndarray (target, source)
         Each kernel's integral, and the lag at which it ends (the paper's τ).
     spectral_radius_ : float
-        Of the branching matrix's positive part, with any common input; below 1 if the fit is stationary.
+        Below 1 if the fit is stationary. It is that of the branching matrix's positive part, with any common
+        input, and without the lags that fall in closed hours.
     blocks_ : ndarray (blocks + 1,)
         The lags at which blocks start and end.
     n_events_ : int

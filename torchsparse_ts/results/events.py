@@ -9,7 +9,7 @@ import pandas as pd
 import torch
 
 from torchsparse_ts.blocks.events.baseline import BaselineTerms
-from torchsparse_ts.blocks.events.kernels import described_common_input
+from torchsparse_ts.blocks.events.kernels import LEAST_SAMPLES, described_common_input
 from torchsparse_ts.blocks.findings import TimeScale
 from torchsparse_ts.blocks.run_levels import described_levels
 from torchsparse_ts.core.estimates import Estimates
@@ -67,7 +67,12 @@ class HawkesResult(Result):
 
     @cached_property
     def spectral_radius(self) -> float:
-        return spectral_radius(self.intensity.masses.clip(0).sum(0)[None])
+        """Of the kernels' positive parts, less the share of each block of lags that falls in closed time."""
+        lags = self.log.blocks.lags
+        times = np.concatenate([part.times for part in self.log.events])
+        ends = np.sort(times)[:: len(times) // LEAST_SAMPLES + 1, None] + lags
+        open_time = np.diff(self.varying.hours.clock(ends.min(), ends.max())(ends)).mean(0)
+        return spectral_radius(np.tensordot(open_time, self.intensity.heights.clip(0), 1)[None])
 
     @cached_property
     def findings(self) -> Findings:
@@ -94,7 +99,9 @@ class HawkesResult(Result):
         if log.clock.in_days:
             facts["Unit of time"] = "day"
         lags = log.blocks.lags
-        facts["Kernel steps"] = f"{len(self.heights)}, which end at lags from {lags[1]:.3g} to {lags[-1]:.4g}"
+        facts["Kernel steps"] = (
+            f"{len(self.heights)} up to lag {lags[-1]:.4g}; the first is {lags[1]:.3g} wide"
+        )
         facts |= background_facts(self.findings, len(log.marks))
         return facts | {"Spectral radius": f"{self.spectral_radius:.3g} (stationary if below 1)"}
 
@@ -293,7 +300,8 @@ class LikelihoodResult(HawkesResult):
         notes = super().notes()
         if self._dispersion > NOTABLE_DISPERSION:
             notes.append(
-                f"Times are rounded to {self.log.blocks.width:.4g}, and counts cannot tell those two apart."
+                f"Times are rounded to bins of {self.log.blocks.width:.4g}. Excitation within a bin cannot "
+                "be told from over-dispersion, so both ends of the branching ratio are given."
             )
         if max(each.beyond for each in self.fit.targets) > BEYOND:
             notes.append(

@@ -4,6 +4,7 @@ from dataclasses import asdict, replace
 from functools import partial
 
 import numpy as np
+import torch
 
 from torchsparse_ts.blocks.background import Background
 from torchsparse_ts.blocks.events.baseline import BaselineTerms
@@ -70,7 +71,11 @@ def stored_events(result: HawkesResult) -> Stored:
         }
         for each in fit.targets
     ]
-    return _stored_log(result) | {"targets": targets, "size effect": fit.size_effect}
+    return _stored_log(result) | {
+        "targets": targets,
+        "size effect": fit.size_effect,
+        "kept": fit.terms.kept.numpy(),
+    }
 
 
 def restored_events(stored: Stored, signed: bool, options: Options) -> HawkesResult:
@@ -97,6 +102,10 @@ def restored_events(stored: Stored, signed: bool, options: Options) -> HawkesRes
     fitter = replace(fitter, common_input=len(stored["targets"][0]["sources"]) > len(log.marks))
     effect = stored["size effect"]
     problem = fitter.problem(varying).weighted(log.sizes, np.nan_to_num(effect[0]))
+    # Files with no such entry kept the common source for every mark.
+    is_common = np.isin(problem.terms.name, [f"common {block}" for block in range(problem.record.n_blocks)])
+    kept = stored.get("kept", problem.terms.kept.numpy() | is_common)
+    problem = replace(problem, terms=replace(problem.terms, kept=torch.from_numpy(kept)))
     targets = []
     for selector, own in zip(problem.selectors(), stored["targets"], strict=True):
         solved, converged = own["converged"]

@@ -165,6 +165,8 @@ class LagBlocks:
             [f"level of realisation {number + 1}" for number in range(n_levels)], Group.BACKGROUND
         )
         pooled = Terms.of([f"common {block}" for block in range(record.n_blocks * common)], Group.BACKGROUND)
+        # It must be selected, since heights that are never negative would take from the baseline by chance.
+        pooled = replace(pooled, kept=torch.zeros_like(pooled.kept))
         intercept = Terms.of(["intercept"], Group.INTERCEPT)
         terms = (self.terms(not signed) + levels + varying.terms + pooled + intercept).keeping(keep)
         return record, cells, replace(terms, kept=terms.kept | torch.from_numpy(terms.group == Group.EXOG))
