@@ -35,8 +35,8 @@ def starts(design: LawDesign, x: Tensor, exog: Tensor, seed: int) -> dict[str, d
     return {"naive": naive, "halved": {name: value / 2 for name, value in naive.items()}, "moved": moved}
 
 
-def trial(design: LawDesign, x: Tensor, exog: Tensor, start: dict, true_likelihood: float) -> dict:
-    exog = exog if design.covariates else None
+def trial(design: LawDesign, x: Tensor, covariates: Tensor, start: dict, true_likelihood: float) -> dict:
+    exog = covariates if design.covariates else None
     model = ts.Autoregression(
         design.lags, design.drift, design.theta_init(start), keep=list(start), state_init=design.state_init
     )

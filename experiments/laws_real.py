@@ -30,8 +30,9 @@ def timed(fit: Callable[[], Any]) -> tuple[Any, float]:
 def report(title: str, ours: Callable[[], Any], theirs: Callable[[], Any], mapped: Callable) -> None:
     """`mapped` takes the peer's estimates to our parameters."""
     (model, seconds), (peer, peer_seconds) = timed(ours), timed(theirs)
-    table = pd.DataFrame({"ours": model.coef_, "stderr": model.stderr_}, model.terms_)
+    table = model.summary().table[["coef", "stderr"]].rename(columns={"coef": "ours"})
     table["peer"] = mapped(np.asarray(peer.params))
+    table["peer's stderr"] = np.asarray(peer.std_err) if hasattr(peer, "std_err") else np.nan
     table["gap in errors"] = (table["ours"] - table["peer"]) / table["stderr"]
     print(f"\n{title}: {seconds:.2f} s, the peer {peer_seconds:.2f} s\n{table.round(4).to_string()}")
 

@@ -325,3 +325,18 @@ def test_a_fit_leaves_torch_as_it_was():
     assert torch.equal(torch.get_rng_state(), before)
     with pytest.raises(ValueError, match="scale"):
         D.Normal(0.0, -1.0)
+
+
+def test_intervals_take_the_observed_hessian_where_that_makes_them_wider(rng):
+    """The rate is not log-linear, so a gamma law's observed Hessian differs from its information."""
+    x = rng.normal(size=4000)
+    y = rng.exponential(0.2 + np.exp(-(x**2)))
+
+    def waiting(x, theta):
+        return D.Exponential(torch.exp(-theta[0] - theta[1] * x[:, 0]))
+
+    model = ts.TwoStepRegressor(waiting, [0.0, 0.0], keep=[0, 1]).fit(x[:, None], y)
+    peer = sm.GLM(y, sm.add_constant(x), sm.families.Gamma(sm.families.links.Log())).fit(cov_type="HC0")
+    assert model.stderr_[1] < 0.7 * peer.bse[1]
+    assert model.summary().table["stderr"].iloc[1] == pytest.approx(peer.bse[1], rel=0.05)
+    assert model.linear_combination([0, 1])["stderr"].item() == pytest.approx(peer.bse[1], rel=0.05)

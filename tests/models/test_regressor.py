@@ -19,7 +19,11 @@ def data(rng):
     return X, 1 + 2 * X["a"] - X["d"] + rng.normal(size=200)
 
 
-@parametrize_with_checks([ts.TwoStepRegressor()])
+# Weights are precisions, as in weighted least squares. As counts, a population would shrink every interval.
+NOT_COUNTS = {"check_sample_weight_equivalence_on_dense_data": "A weight is no number of repeated rows."}
+
+
+@parametrize_with_checks([ts.TwoStepRegressor()], expected_failed_checks=lambda _: NOT_COUNTS)
 def test_follows_scikit_learn(estimator, check):
     check(estimator)
 

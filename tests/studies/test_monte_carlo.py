@@ -6,6 +6,7 @@ import sys
 from functools import partial
 from pathlib import Path
 
+import numpy as np
 import pytest
 import torch
 
@@ -124,3 +125,29 @@ def test_a_truncated_chunk_is_computed_again_and_a_stray_copy_ignored(kept, tmp_
     shutil.copy(chunk, tmp_path / "chunk-000002 (1).npz")
     chunk.write_bytes(chunk.read_bytes()[:kept])
     assert torch.equal(ts.monte_carlo(uniform, 6, chunk_size=2, out=tmp_path)["draw"], first)
+
+
+@pytest.mark.parametrize("before", [20, 25, 40])
+def test_a_folder_serves_another_number_of_replications_and_loses_none(before, tmp_path):
+    first = ts.monte_carlo(uniform, before, chunk_size=10, out=tmp_path)["draw"]
+    written = (tmp_path / "chunk-000001.npz").stat().st_mtime_ns
+    found = ts.monte_carlo(uniform, 35, chunk_size=10, out=tmp_path)["draw"]
+    assert torch.equal(found, ts.monte_carlo(uniform, 35, chunk_size=10)["draw"])
+    assert (tmp_path / "chunk-000001.npz").stat().st_mtime_ns == written
+    assert sum(len(np.load(path)["result:draw"]) for path in tmp_path.glob("*.npz")) == max(len(first), 35)
+
+
+def test_a_path_that_explodes_is_a_missing_replication_and_the_study_goes_on():
+    def drift(lags, theta):
+        return theta["own"] * lags[:, 0] + theta["bend"] * lags[:, 0] ** 2
+
+    def study(size, generator):
+        truth = {"own": 0.3, "bend": 0.13}
+        x = ts.simulate.autoregression(drift, truth, 1, 300, batch=size, burn_in=0, generator=generator)
+        fit = ts.two_step(*ts.lagged(x, 1), drift, {"own": 0.0, "bend": 0.0})
+        return {"lower": fit.conf_int(terms="own")[0], "exploded": x.isnan().all(1)}
+
+    with pytest.warns(RuntimeWarning, match=r"\d+ of 40 paths exploded"):
+        results = ts.monte_carlo(study, 40)
+    assert results["lower"].isnan().flatten().tolist() == results["exploded"].tolist()
+    assert 0.1 < results["lower"].nanmean() < 0.3

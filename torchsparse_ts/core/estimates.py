@@ -3,6 +3,7 @@
 from dataclasses import dataclass, replace
 
 import torch
+from scipy import special
 from torch import Tensor
 
 # For a random walk, the t of a rate of mean reversion has these means, without and with a trend (Dickey and
@@ -20,6 +21,7 @@ class Estimates:
     A series' rate of reversion to its mean is not normal if it is slow beside the `record`'s length. Its t
     then leans below zero, by up to `t_bias`, and intervals invert the test that allows for that. The estimate
     may have been raised by `correction` standard errors already, which then count towards it.
+    With degrees of `freedom`, Student's law takes the place of the normal one.
     """
 
     estimate: Tensor
@@ -27,10 +29,11 @@ class Estimates:
     t_bias: Tensor | float = 0.0
     record: float = 0.0
     correction: Tensor | float = 0.0
+    freedom: int | None = None
 
     def conf_int(self, alpha: float = 0.05) -> tuple[Tensor, Tensor]:
         require_alpha(alpha)
-        z = -torch.special.ndtri(self.stderr.new_tensor(alpha / 2))
+        z = -(special.stdtrit(self.freedom, alpha / 2) if self.freedom else special.ndtri(alpha / 2))
         # Each bound starts outside, and moves in to the first value that the test accepts.
         lower = self.estimate - z * self.stderr
         upper = self._bound(self.t_bias, z)
@@ -43,6 +46,8 @@ class Estimates:
     def p_value(self) -> Tensor:
         """Two-sided, for a true value of zero."""
         t = torch.where(self.estimate == 0, 0.0, self.estimate / self.stderr)
+        if self.freedom:
+            return t.new_tensor(2 * special.stdtr(self.freedom, -t.abs().cpu().numpy()))
         return torch.special.erfc(
             (t + self._shift(self.t_bias)).abs() / (1 - NARROWING * self.t_bias) / 2**0.5
         )
@@ -53,7 +58,7 @@ class Estimates:
     def _bias_at(self, rate: Tensor) -> Tensor:
         return self.t_bias / (1 + (-rate * self.record).clamp_min(0) / FADING).sqrt()
 
-    def _bound(self, t_bias: Tensor | float, z: Tensor) -> Tensor:
+    def _bound(self, t_bias: Tensor | float, z: float) -> Tensor:
         return self.estimate + self.stderr * (self._shift(t_bias) + z * (1 - NARROWING * t_bias))
 
     def _shift(self, t_bias: Tensor | float) -> Tensor:

@@ -1,8 +1,9 @@
 """The result of a two-step fit, whatever its model."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, ClassVar
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -85,19 +86,25 @@ class Fit:
 
         Parameters
         ----------
-        terms : integers (m,) or (..., m), optional
+        terms : names, or integers (m,) or (..., m), optional
             Positions in `coef`, by default all. Position p is a ready drift's intercept.
         method : {"double", "paper"}
             "double" holds where selection misses a term: it is a regression on all columns, or double
             selection where they are too many. The paper's method trusts the support.
         """
         terms = range(self.coef.shape[-1]) if terms is None else terms
+        if not isinstance(terms, Tensor) and np.asarray(terms).dtype.kind in "UO":
+            terms = self.terms.positions(terms, "terms")
         index = torch.atleast_1d(torch.as_tensor(terms, dtype=torch.long, device=self.theta.device))
         if ((index < 0) | (index >= self.theta.shape[-1])).any():
             raise ValueError(f"terms must be positions from 0 to {self.theta.shape[-1] - 1}.")
-        if is_papers(method) or not index.shape[-1]:
-            return self.as_fitted(index).to(self.dtype)
-        return self.refitted(index).to(self.dtype)
+        found = self.as_fitted(index) if is_papers(method) or not index.shape[-1] else self.refitted(index)
+        return replace(found, freedom=self.freedom).to(self.dtype)
+
+    @property
+    def freedom(self) -> int | None:
+        """The degrees of freedom of the estimates' t statistics, unless they are taken as normal."""
+        return None
 
     def as_fitted(self, index: Tensor) -> Estimates:
         """The second step's own estimates of the terms at `index` (..., m)."""

@@ -77,7 +77,14 @@ class DesignFit(Fit):
 
     @property
     def errors(self) -> str:
+        if self.freedom:
+            return f"sandwich, clustered in {self.freedom + 1:,} groups"
         return f"sandwich ({self.cov_type.upper()})"
+
+    @property
+    def freedom(self) -> int | None:
+        """One less than the number of clusters, if there are any."""
+        return None if self.design.clusters is None else int(self.design.clusters.max())
 
     @property
     def n_rows(self) -> Tensor:

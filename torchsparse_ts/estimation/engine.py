@@ -53,7 +53,9 @@ def fit_design(
     if outputs > 1:
         model = ByOutput(model, outputs)
     folds = design.frequency
-    if options.lam_rule == "cv":
+    if options.lam_rule == "cv" and design.clusters is not None:
+        folds = design.clusters % options.folds
+    elif options.lam_rule == "cv":
         by_time = design.frequency.unflatten(-1, (outputs, -1)).sum(-2)
         folds = fold_labels(by_time, options.folds, options.generator).tile(outputs)
 

@@ -2,13 +2,22 @@
 
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Any
 
 import torch
 from torch import Tensor
 
 from torchsparse_ts.core.design import Design
+from torchsparse_ts.core.estimates import Estimates
+from torchsparse_ts.core.fit import is_papers
+from torchsparse_ts.estimation.batches import in_parts
 from torchsparse_ts.estimation.design_fit import DesignFit
+from torchsparse_ts.estimation.infer.double_selection import Local
+from torchsparse_ts.estimation.infer.observed_hessian import Sandwiches
 from torchsparse_ts.estimation.laws.likelihood import Likelihood
+from torchsparse_ts.linalg.autograd import with_autograd
+from torchsparse_ts.linalg.nested import moved
+from torchsparse_ts.linalg.rows import take
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -35,6 +44,24 @@ class LawFit(DesignFit):
     @property
     def response(self) -> Tensor:
         return self.by_series(self.design.response)
+
+    def refitted(self, index: Tensor) -> Estimates:
+        found = super().refitted(index)
+        every_term = torch.eye(self.theta.shape[-1], dtype=self.theta.dtype, device=self.theta.device)
+        return replace(found, stderr=found.stderr * take(self._sandwiches.inflation(every_term), index))
+
+    def contrasts(self, weights: Any, method: str = "double") -> tuple[Tensor, Tensor]:
+        estimate, covariance = super().contrasts(weights, method)
+        if is_papers(method):
+            return estimate, covariance
+        factor = self._sandwiches.inflation(torch.atleast_2d(torch.as_tensor(weights)).to(self.theta))
+        return estimate, (covariance * factor.unsqueeze(-1) * factor.unsqueeze(-2)).to(self.dtype)
+
+    @cached_property
+    @with_autograd
+    def _sandwiches(self) -> Sandwiches:
+        design, step, _ = self._at_work(self.theta)
+        return moved(in_parts(lambda *part: Sandwiches.of(Local(*part)), design, step), self.theta.device)
 
     def by_output(self) -> DesignFit:
         return replace(self, joint=self) if self.law.responses > 1 else self

@@ -124,7 +124,9 @@ class TwoStepModel(Estimator, Generic[AnyResult]):
         statistic = (
             (gap * solved(covariance, gap)).sum(-1).nan_to_num(torch.nan, torch.nan).reshape(-1).numpy()
         )
-        columns = {"statistic": statistic, "df": len(rows), "p_value": stats.chi2.sf(statistic, len(rows))}
+        freedom = self._fitted().fit.freedom
+        law = stats.f(len(rows), freedom, scale=len(rows)) if freedom else stats.chi2(len(rows))
+        columns = {"statistic": statistic, "df": len(rows), "p_value": law.sf(statistic)}
         table = pd.DataFrame(columns, targets)
         return table.iloc[0].rename(None) if targets is None else table
 

@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 from sklearn.base import RegressorMixin
 from sklearn.utils.validation import column_or_1d
+from torch import Tensor
 
 from torchsparse_ts.data.foreign import as_pandas, as_timed
 from torchsparse_ts.data.levels import levels_of, with_indicators
@@ -19,7 +20,7 @@ from torchsparse_ts.data.tables import (
     require_same_order,
 )
 from torchsparse_ts.estimation.sandwich import COV_TYPES
-from torchsparse_ts.fitting.regression import allowing_for_dependence, column_terms, fit_rows
+from torchsparse_ts.fitting.regression import Sample, allowing_for_dependence, column_terms, fit_rows
 from torchsparse_ts.linalg.rows import Rows
 from torchsparse_ts.models.base import TwoStepModel
 from torchsparse_ts.results.regression import RegressionResult
@@ -121,16 +122,28 @@ class TwoStepRegressor(RegressorMixin, TwoStepModel[RegressionResult]):
     self_weight: Any = False
     cov_type: str = "auto"
 
-    def fit(self, X: Any, y: Any) -> Self:
-        """Fit to features `X` (n, d) and a response `y` (n,)."""
+    def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Self:
+        """Fit to features `X` (n, d) and a response `y` (n,).
+
+        Parameters
+        ----------
+        X, y : array, DataFrame or tensor
+        sample_weight : array (n,), optional
+            Weights as in weighted least squares: only their ratios matter. Rows of weight 0 are left out.
+        groups : array (n,), optional
+            A label for each row, such as its firm. The errors of a group may be correlated in any way.
+        """
         if y is None:
             raise ValueError(f"{type(self).__name__} requires y to be passed, but the target y is None.")
         X = as_timed(X)
         y = as_pandas(y)
         refuse_unsplit(X, "X")
-        require_same_order(X=X, y=y)
+        for name, column in {"y": y, "sample_weight": sample_weight, "groups": groups}.items():
+            require_same_order(X=X, **{name: column})
         if self.cov_type not in ("auto", *COV_TYPES):
             raise ValueError(f"cov_type must be one of {('auto', *COV_TYPES)}; got {self.cov_type!r}.")
+        if groups is not None and self.cov_type == "hac":
+            raise ValueError("groups allow for any dependence within a group, so leave cov_type='hac' out.")
         levels = levels_of(X, "X")
         table = as_table(with_indicators(X, levels, "X"), "X")
         response = column_or_1d(
@@ -142,18 +155,17 @@ class TwoStepRegressor(RegressorMixin, TwoStepModel[RegressionResult]):
         refuse_extreme_units(pd.DataFrame({"y": response}), "y")
 
         terms = column_terms(table, levels)
+        sample = _sample(table.to_numpy(), response, sample_weight, groups)
         if self.cov_type == "auto":
-            fit, rows = allowing_for_dependence(
-                terms, table.to_numpy(), response, self._options(X, cov_type="hc3")
-            )
+            fit, rows = allowing_for_dependence(terms, sample, self._options(X, cov_type="hc3"))
         else:
-            fit = fit_rows(terms, table.to_numpy(), response, self._options(X))
-            rows = None
+            fit, rows = fit_rows(terms, sample, self._options(X)), None
         columns = table.columns if isinstance(X, pd.DataFrame) or levels else None
-        return self._adopt_with_warnings(RegressionResult(fit, columns, levels, rows))
+        result = RegressionResult(fit, columns, levels, rows, is_weighted=sample_weight is not None)
+        return self._adopt_with_warnings(result)
 
     def predict(self, X: Any) -> np.ndarray:
-        """The fitted mean of each row of `X`."""
+        """The fitted mean of each row of `X`. A state starts again from `state_init`."""
         result = self._fitted()
         table = as_features(self, with_indicators(as_timed(X), result.levels, "X"))
         return result.fit.design.mean(Rows((as_tensor(table),)), result.fit.theta).numpy()
@@ -163,3 +175,27 @@ class TwoStepRegressor(RegressorMixin, TwoStepModel[RegressionResult]):
 
     def _restore(self, stored: Stored) -> Self:
         return self._adopt(restored_regression(stored, self._options(cov_type=stored["fit"]["error type"])))
+
+
+def _sample(X: np.ndarray, y: np.ndarray, sample_weight: Any, groups: Any) -> Sample:
+    """The rows that have a positive weight, with their groups numbered."""
+    used: Any = slice(None)
+    weights = clusters = None
+    if sample_weight is not None:
+        weights = _column(as_table(sample_weight, "sample_weight", allow_1d=True), "sample_weight", len(y))
+        if (weights < 0).any() or not weights.any():
+            raise ValueError("sample_weight must have no negative weight, and not every weight may be zero.")
+        used = weights > 0
+        weights = weights[used]
+    if groups is not None:
+        clusters, labels = pd.factorize(_column(as_pandas(groups), "groups", len(y))[used])
+        if (clusters < 0).any() or len(labels) < 2:
+            raise ValueError("groups must have a label in every row, and at least two different labels.")
+    return Sample(X[used], y[used], weights, clusters)
+
+
+def _column(values: Any, name: str, n: int) -> np.ndarray:
+    column = np.asarray(values.cpu() if isinstance(values, Tensor) else values)
+    if column.shape not in ((n,), (n, 1)):
+        raise ValueError(f"{name} needs one value for each of the {n} rows; got shape {column.shape}.")
+    return column.ravel()

@@ -20,13 +20,15 @@ class RegressionResult(Result):
     columns: pd.Index | None
     levels: Levels
     rows: str | None
+    is_weighted: bool
 
     @property
     def fit(self) -> DesignFit:
         return self.regression
 
     def facts(self) -> Facts:
-        return rows_used(self.fit) | ({"Rows": self.rows} if self.rows else {})
+        facts = {"Rows": self.rows, "Weights": self.is_weighted and "sample_weight"}
+        return rows_used(self.fit) | {name: fact for name, fact in facts.items() if fact}
 
     def attributes(self) -> dict[str, Any]:
         table = pd.DataFrame(np.zeros((1, self.fit.design.features.n_columns)), columns=self.columns)

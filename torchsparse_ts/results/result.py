@@ -185,7 +185,7 @@ class Result:
     def combinations(self, weights: Any, alpha: float, method: str) -> pd.DataFrame:
         """The table of the linear combinations of θ that `weights` gives, for each target."""
         _, estimate, covariance, targets = self.contrasts(weights, method)
-        found = Estimates(estimate, covariance.diagonal(dim1=-2, dim2=-1).sqrt())
+        found = Estimates(estimate, covariance.diagonal(dim1=-2, dim2=-1).sqrt(), freedom=self.fit.freedom)
         index = pd.RangeIndex(estimate.shape[-1], name="combination")
         if targets is not None:
             index = pd.MultiIndex.from_product([targets.rename("target"), index])

@@ -1,5 +1,6 @@
 """What the simulators share: their parameters as tensors, and their checks."""
 
+import warnings
 from collections.abc import Sequence
 from typing import Any
 
@@ -43,9 +44,17 @@ def gaussian_noise(
     return like.new_empty(shape).normal_(generator=generator)
 
 
-def require_finite(path: Tensor, cause: str) -> None:
-    if not path.isfinite().all():
+def without_explosions(paths: Tensor, batch: tuple[int, ...], cause: str) -> Tensor:
+    """The `paths` (*batch, ...), with NaN throughout any that exploded. If all did, that is an error."""
+    has_exploded = ~paths.isfinite().flatten(len(batch)).all(-1)
+    if not has_exploded.any():
+        return paths
+    if has_exploded.all():
         raise ValueError(f"The path exploded: {cause}.")
+    count = f"{int(has_exploded.sum()):,} of {has_exploded.numel():,}"
+    warnings.warn(f"{count} paths exploded, and are NaN: {cause}.", RuntimeWarning, stacklevel=3)
+    paths[has_exploded] = torch.nan
+    return paths
 
 
 def time_steps(dt: Any, n: int, device: torch.device) -> Tensor:

@@ -1,6 +1,6 @@
 """Nonlinear autoregressions (section 3.1 of the two-step paper)."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import torch
@@ -14,12 +14,12 @@ from torchsparse_ts.simulate.arguments import (
     as_shape,
     device_of,
     gaussian_noise,
-    require_finite,
+    without_explosions,
 )
 
 
 def autoregression(
-    drift: Callable[[Tensor, Tensor], Tensor],
+    drift: Callable[[Tensor, Any], Tensor],
     theta: Any,
     max_lag: int,
     n: int,
@@ -35,8 +35,8 @@ def autoregression(
     ----------
     drift : callable
         `drift(lags[m, max_lag], theta) -> [m]`, as in `Autoregression`: column i is lag i + 1.
-    theta : array
-        The result is on the generator's device, or else this tensor's.
+    theta : array or dict of arrays
+        The result is on the generator's device, or else on that of θ.
     max_lag, n : int
     noise : float or callable
         The standard deviation σ, or `noise(lags[m, max_lag]) -> [m]`.
@@ -52,8 +52,12 @@ def autoregression(
     """
     batch = as_shape(batch)
     require_positive_integers(max_lag=max_lag, n=n)
-    theta = as_parameter(theta, device_of(theta, generator), "theta")
-    path = gaussian_noise((torch.Size(batch).numel(), max_lag + burn_in + n), burn_in + n, theta, generator)
+    named = theta if isinstance(theta, Mapping) else {None: theta}
+    device = device_of(next(iter(named.values())), generator)
+    named = {name: as_parameter(value, device, "theta") for name, value in named.items()}
+    theta = named.get(None, named)
+    shape = torch.Size(batch).numel(), max_lag + burn_in + n
+    path = gaussian_noise(shape, burn_in + n, next(iter(named.values())), generator)
     drift = Following(drift)
     path[:, :max_lag] = 0.0
     if not callable(noise):
@@ -64,5 +68,5 @@ def autoregression(
         if callable(noise):
             values *= Following(noise)(lags)
         values += drift(lags, theta)
-    require_finite(path, "the drift or the noise is not stationary")
-    return path[:, -n:].reshape(*batch, n)
+    paths = path[:, -n:].reshape(*batch, n)
+    return without_explosions(paths, batch, "the drift or the noise is not stationary")

@@ -13,8 +13,8 @@ from torchsparse_ts.simulate.arguments import (
     as_shape,
     device_of,
     gaussian_noise,
-    require_finite,
     time_steps,
+    without_explosions,
 )
 
 # The scheme's bias is of the order of its step, so this makes it a tenth of an Euler estimator's.
@@ -74,5 +74,5 @@ def euler_maruyama(
             state = shock.add_(state).add_(drift(state, time), alpha=step)
             time = time + step
         path[row] = state
-    require_finite(path, "the drift is not stationary, or it needs more substeps")
-    return path.movedim(0, len(batch)).contiguous()
+    paths = path.movedim(0, len(batch)).contiguous()
+    return without_explosions(paths, batch, "the drift is not stationary, or it needs more substeps")

@@ -13,8 +13,8 @@ from torchsparse_ts.simulate.arguments import (
     as_shape,
     device_of,
     gaussian_noise,
-    require_finite,
     time_steps,
+    without_explosions,
 )
 
 FORGOTTEN = 40.0  # after this many of its slowest time constants, a start leaves no trace in float64
@@ -79,8 +79,8 @@ def ornstein_uhlenbeck(
     for row, step in enumerate(which.tolist(), 1):
         state = path[row].view_as(before)
         before = state.copy_(before.addmm(before, changes[step]).addmm_(state, roots[step]))
-    require_finite(path, "coef has an eigenvalue with a positive real part")
     path = (path + mean).movedim(0, -2).contiguous()
+    path = without_explosions(path, batch, "coef has an eigenvalue with a positive real part")
     return path if coef.ndim else path.squeeze(-1)
 
 

@@ -44,7 +44,8 @@ class ChunkFolder:
         differences = [
             f"{name} was {stored.get(name)!r} and is now {wanted.get(name)!r}"
             for name in stored | wanted
-            if json.dumps(stored.get(name), sort_keys=True) != json.dumps(wanted.get(name), sort_keys=True)
+            if name != "replications"  # A study may grow, since a chunk's seed depends on its number alone.
+            and json.dumps(stored.get(name), sort_keys=True) != json.dumps(wanted.get(name), sort_keys=True)
         ]
         if differences:
             raise ValueError(

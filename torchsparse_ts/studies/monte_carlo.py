@@ -45,8 +45,8 @@ def monte_carlo(
     chunk_size : int
     seed : int
     out : path, optional
-        A folder that keeps each finished chunk. A run with the same settings resumes from it; another is
-        refused. So is a study whose code has changed, unless it reproduces a stored chunk.
+        A folder that keeps each finished chunk. A run with the same settings resumes from it, and may add
+        replications. Another is refused, and so is changed code that does not reproduce a stored chunk.
     device : optional
         By default CUDA if it is there, else the CPU.
 
@@ -72,27 +72,37 @@ def monte_carlo(
     run |= {"device": device.type, "settings": settings}
     folder = None if out is None else ChunkFolder(out, _recordable(study, run))
 
-    def computed(number: int) -> Results:
+    def size_of(number: int) -> int:
+        return min(chunk_size, replications - number * chunk_size)
+
+    def computed(number: int, size: int) -> Results:
         state = np.random.SeedSequence([seed, number]).generate_state(1, np.uint64)
-        size = min(chunk_size, replications - number * chunk_size)
         generator = torch.Generator(device)
         # So that a study's plain "cuda" means this worker's GPU.
         with torch.cuda.device(device if device.type == "cuda" else -1):
             return _checked(study(size, generator.manual_seed(int(state[0])), **settings), size)
 
-    chunks = folder.read() if folder else {}
+    def is_reproduced(number: int) -> bool:
+        return _agree(stored[number], computed(number, _size(stored[number])))
+
+    stored = folder.read() if folder else {}
     if folder:
-        folder.claim(study, lambda: not chunks or _agree(chunks[min(chunks)], computed(min(chunks))))
+        folder.claim(study, lambda: not stored or is_reproduced(min(stored)))
+    chunks = {number: results for number, results in stored.items() if _size(results) == size_of(number)}
     finished = set().union(*workers.gathered(set(chunks)))
     mine = [number for number in range(n_chunks) if number not in finished][rank::n_workers]
     hidden = rank > 0 or None  # With None, tqdm draws on a terminal or in a notebook, and never in a log.
     for number in tqdm(mine, desc=name, unit="chunk", delay=SILENT_SECONDS, leave=False, disable=hidden):
-        chunks[number] = computed(number)
-        if folder:
+        chunks[number] = computed(number, size_of(number))
+        if folder and size_of(number) > _size(stored.get(number, {})):
             folder.write(number, chunks[number])
 
     chunks = {number: results for part in workers.gathered(chunks) for number, results in part.items()}
     return {key: torch.cat([chunks[number][key] for number in range(n_chunks)]) for key in chunks[0]}
+
+
+def _size(results: Results) -> int:
+    return max(map(len, results.values()), default=0)
 
 
 def _agree(stored: Results, fresh: Results) -> bool:
