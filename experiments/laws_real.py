@@ -9,7 +9,6 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-import pandas as pd
 import statsmodels.api as sm
 import torch
 from arch import arch_model

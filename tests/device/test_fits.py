@@ -224,3 +224,36 @@ def test_counts_have_the_law_that_they_have_on_a_cpu(thinning, gpu):
 def test_explosive_counts_are_refused_as_on_a_cpu(gpu):
     with pytest.raises(ValueError, match="exploded"):
         ts.simulate.inar([3.0], 1.0, 10, burn_in=50, generator=torch.Generator(gpu).manual_seed(0))
+
+
+def garch(y, theta, variance):
+    variance = theta[0] + theta[1] * y[:, 0] ** 2 + theta[2] * variance
+    return torch.distributions.Normal(theta[3] * y[:, 0], variance.sqrt()), variance
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {"drift": garch, "theta_init": [0.5, 0.1, 0.3, 0.0], "keep": [0, 1, 2], "state_init": 1.0},
+        {
+            "drift": lambda y, theta: torch.where(y[:, 0] > theta[0], theta[1], theta[2]),
+            "theta_init": [0, 1, 1],
+        },
+        {"loss": ts.Quantile(0.8)},
+    ],
+)
+def test_a_law_a_threshold_and_a_loss_give_the_cpus_tables(settings, gpu, rng):
+    x = rng.normal(size=300)
+    for t in range(1, 300):
+        x[t] = 0.4 * x[t - 1] + x[t] * (0.5 + 0.4 * x[t - 1] ** 2) ** 0.5
+    model, expected = (ts.Autoregression(1, device=device, **settings).fit(x) for device in (gpu, "cpu"))
+    # A law's information comes from draws, which differ between devices.
+    np.testing.assert_allclose(model.conf_int(), expected.conf_int(), atol=0.05)
+    assert model.forecast(2, n_paths=10).notna().all().all()
+
+
+def test_weights_and_groups(gpu, rng):
+    X = rng.normal(size=(100, 4))
+    data = X, X[:, 0] + rng.normal(size=100), rng.uniform(1, 2, 100), np.arange(100) // 5
+    model, expected = (ts.TwoStepRegressor(device=device).fit(*data) for device in (gpu, "cpu"))
+    pd.testing.assert_frame_equal(model.summary().table, expected.summary().table)
