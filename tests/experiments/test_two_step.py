@@ -14,7 +14,7 @@ from statsmodels.tsa.ar_model import ar_select_order
 
 import torchsparse_ts as ts
 from experiments import ablation, common, messy_data, rates, real_data
-from experiments.benchmarks import drifts, fits, scaling, solver, tables
+from experiments.benchmarks import drifts, fits, scaling, separate, solver, tables
 from experiments.benchmarks import hawkes as hawkes_speed
 from experiments.two_step import (
     background,
@@ -197,3 +197,8 @@ def test_a_users_text_stays_text_in_saved_tables(tmp_path):
     common.report(table, "text", argparse.Namespace(out=tmp_path, device=torch.device("cpu"), seed=0))
     assert "'=1+1,-1.0" in (tmp_path / "text.csv").read_text()
     assert r"&lt;b&gt;a\|b" in (tmp_path / "text.md").read_text()
+
+
+def test_separate_series_are_forecast_as_well_as_by_a_loop(run):
+    table = run(separate, "separate", "--count", 12, "--series")
+    assert table.loc["links=False", "MASE"] < 1.05 * table.loc["a loop", "MASE"]

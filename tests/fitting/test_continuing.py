@@ -45,7 +45,7 @@ def test_only_the_changed_target_selects_again_and_all_end_as_from_nothing(run, 
         return selected(score, *others)
 
     monkeypatch.setattr(engine, "selected", counting)
-    found = FITTER.process(now.added_to(run), now, continuing(earlier, before, now)).fit
+    found = FITTER.process(now.added_to(run), now, continuing(earlier)).fit
     assert sizes == [1]
     assert not torch.equal(earlier.active[5, :18], found.active[5, :18])
     torch.testing.assert_close(found.theta, expected.theta)

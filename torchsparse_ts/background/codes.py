@@ -14,7 +14,7 @@ FIRST_ROWS = 32
 FILL_SIZE = 1e20  # Formats such as netCDF fill gaps with numbers beyond this.
 
 
-def coded_cells(values: ndarray, covariates: ndarray | None = None) -> ndarray:
+def coded_cells(values: ndarray, covariates: ndarray | None = None, apart: bool = False) -> ndarray:
     """The cells of `values` (T, series) that hold a column's least or greatest value, far from the rest."""
     cells = np.zeros(values.shape, dtype=bool)
     low = np.fmin.reduce(values)
@@ -36,7 +36,7 @@ def coded_cells(values: ndarray, covariates: ndarray | None = None) -> ndarray:
                 cells[:, column] |= at_end
     # A code that one column shows is a code in those that it ends too, though it lies nearer to their values.
     for code in np.unique(values[cells]):
-        if code != 0:
+        if code != 0 and not apart:
             cells |= (values == code) & ((low == code) | (high == code))
     return cells
 

@@ -42,14 +42,20 @@ class WrongCells(NamedTuple):
 
 
 def wild_cells(
-    values: ndarray, covariates: ndarray, age: ndarray, periods: Iterable[float], device: torch.device
+    values: ndarray,
+    covariates: ndarray,
+    age: ndarray,
+    periods: Iterable[float],
+    device: torch.device,
+    apart: bool = False,
 ) -> WrongCells:
     """The codes and spikes in `values` (T, series), whose calendar has these `periods`.
 
     `age` (T,) counts the rows since a run began. A spike may be real if other series share it, or if its own
     makes moves of nearly its size. Yet it leaves no trace, and would hide the lags as an error does.
+    Series that are `apart` say nothing of each other.
     """
-    codes = coded_cells(values, covariates)
+    codes = coded_cells(values, covariates, apart)
     cells = []
     if codes.any():
         values = np.where(codes, np.nan, values)
@@ -60,7 +66,12 @@ def wild_cells(
         is_explained = (deviation > EXPLAINING * np.sqrt(np.nanmean(np.square(deviation), 0))).any(1)
         spikes = _spikes(torch.as_tensor(values, device=device), age)
         cells += [
-            (row, column, expected, is_shared or not _dwarfs_all_moves(values[:, column], age, row, periods))
+            (
+                row,
+                column,
+                expected,
+                (is_shared and not apart) or not _dwarfs_all_moves(values[:, column], age, row, periods),
+            )
             for row, column, expected, is_shared in spikes
             if not is_explained[row]
         ]

@@ -41,9 +41,10 @@ def settled(
     `refit` is also given the fit before. `probe` probes a fit, with or without its links.
     """
     found = Background() if start is None else start
-    (more,) = searched(partial(probe, fit), setting, found)
-    if more is found:
+    each = searched(partial(probe, fit), setting, found)
+    if all(own is found for own in each):
         return found, fit
+    more = Background.joined(each) if setting.apart else each[0]
     fit = refit(more, fit)
     # Levels of runs are tested by a proxy, so only a refit shows what they leave.
     return (more, fit) if more.run_levels == found.run_levels else settled(fit, refit, setting, probe, more)

@@ -203,7 +203,7 @@ def _refined(probe: Probe, setting: Setting, start: ndarray, spacing: float, hei
     time = probe.root.new_tensor(setting.position - setting.position.mean())
     frequency = start
     for _ in range(3):
-        wave = waves(1 / frequency, np.ones(1), setting)
+        wave = waves(1 / frequency, np.ones_like(frequency), setting)
         a, b, slope_a, slope_b = probe.adding(torch.cat([wave, wave * time], 1)).coef.T
         drift = ((a * slope_b - b * slope_a) / (a.square() + b.square())).nan_to_num(0.0).cpu().numpy()
         step = setting.averaged((drift / (2 * np.pi)).clip(-spacing, spacing), heights**2)
@@ -213,7 +213,7 @@ def _refined(probe: Probe, setting: Setting, start: ndarray, spacing: float, hei
 
 def _level_around(probe: Probe, setting: Setting, frequency: ndarray) -> ndarray:
     """How much higher than white noise each target's spectrum is near a line, once that is fitted."""
-    rest = probe.adding(waves(1 / frequency, np.ones(1), setting)).absorbed()
+    rest = probe.adding(waves(1 / frequency, np.ones_like(frequency), setting)).absorbed()
     grid = setting.grid
     length = next_fast_len(grid.size, real=True)
     power = rfft(grid.summed(rest.residual), length)[:, 1:].abs().square()

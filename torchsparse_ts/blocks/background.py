@@ -1,6 +1,6 @@
 """The blocks that a fit found beside its links."""
 
-from collections.abc import Hashable, Iterable
+from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from typing import Any, TypeVar
 
@@ -31,6 +31,19 @@ class Background:
     parts: dict[TimeBlock, np.ndarray] = field(default_factory=dict)
     loadings: Tensor | None = None
     run_levels: bool = False
+
+    @classmethod
+    def joined(cls, each: list["Background"]) -> "Background":
+        """The backgrounds of targets that were searched apart as one, in which no part absorbs another."""
+        parts: dict[TimeBlock, np.ndarray] = {}
+        for target, own in enumerate(each):
+            for part in own.parts:
+                parts.setdefault(part, np.zeros(len(each), dtype=bool))[target] = True
+        return replace(each[0], parts=parts)
+
+    def of_target(self, target: int) -> "Background":
+        own = {part: targets[target, None] for part, targets in self.parts.items() if targets[target]}
+        return replace(self, parts=own)
 
     def __bool__(self) -> bool:
         return self.needs_time or self.loadings is not None
@@ -77,15 +90,6 @@ class Background:
         sizes = [len(_names(part)) for part in self.parts]
         ends = int((terms.group < Group.BACKGROUND).sum()) + np.cumsum(sizes, dtype=int)
         return {part: slice(end - size, end) for part, size, end in zip(self.parts, sizes, ends, strict=True)}
-
-    def identities(self, terms: Terms) -> list[Hashable]:
-        """A key for each of a fit's `terms`, by which a fit with another background knows the same term."""
-        found: list[Hashable] = list(terms.name)
-        n_given = int((terms.group < Group.BACKGROUND).sum())
-        found[:n_given] = range(n_given)
-        for part, span in self.spans(terms).items():
-            found[span] = [(part, name) for name in terms.name[span]]
-        return found
 
     def added_to(self, run: Run) -> Run:
         """The `run` with the functions of time as its last covariates."""

@@ -1,6 +1,6 @@
 """A lasting change of level."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import ClassVar
 
 import numpy as np
@@ -18,7 +18,7 @@ class Shift(TimeBlock):
 
     kind: ClassVar[str] = "shift"
     position: float
-    jump: bool = field(default=False, compare=False)
+    jump: bool = False
 
     def at(self, position: np.ndarray) -> dict[str, np.ndarray]:
         return {f"shift at step {self.position:.12g}": -1.0 * (position < self.position)}
@@ -34,3 +34,6 @@ class Shift(TimeBlock):
     @property
     def leap(self) -> float | None:
         return self.position if self.jump else None
+
+    def absorbing(self, other: TimeBlock) -> "Shift | None":
+        return self if isinstance(other, Shift) and other.position == self.position else None

@@ -15,17 +15,20 @@ from torchsparse_ts.data.tables import as_table, listed
 from torchsparse_ts.data.times import given_times, once_each
 
 
-def known_cells(given: Any, runs: Runs, futures: list[pd.Index]) -> Tensor | None:
-    """The `given` cells on each run's future times, (runs, steps, series), with NaN where there is none."""
+def known_cells(given: Any, runs: Runs, futures: list[pd.Index], series: pd.Index | None) -> Tensor | None:
+    """The `given` cells on each run's future times, (runs, steps, series), with NaN where there is none.
+
+    The `runs` may hold only some of the `series` that `given` is for.
+    """
     if given is None:
         return None
     parts = zip(each_run(given, runs.labels, "given"), runs.parts, futures, strict=True)
-    return torch.from_numpy(np.stack([_on_future(*part) for part in parts]))
+    series = runs.values.columns if series is None else series
+    return torch.from_numpy(np.stack([_on_future(*part, series) for part in parts]))
 
 
-def _on_future(given: Any, data: SeriesData, future: pd.Index) -> np.ndarray:
+def _on_future(given: Any, data: SeriesData, future: pd.Index, series: pd.Index) -> np.ndarray:
     """One run's `given` cells. Labelled rows are placed by their time, and others start at the first step."""
-    series = data.values.columns
     given = pd.DataFrame(given) if isinstance(given, Mapping) else as_timed(given)
     is_labelled = isinstance(given, pd.Series | pd.DataFrame)
     table = as_table(given, "given", allow_missing=True, allow_1d=True)
@@ -51,4 +54,4 @@ def _on_future(given: Any, data: SeriesData, future: pd.Index) -> np.ndarray:
             f"given has values for {listed(outside)}, but the forecast runs from {future[0]} to "
             f"{future[-1]}. Ask for more steps, or pass earlier rows as history."
         )
-    return table.reindex(index=future, columns=series).to_numpy(float)
+    return table.reindex(index=future, columns=data.values.columns).to_numpy(float)

@@ -15,11 +15,8 @@ from torchsparse_ts.data.times import row_times
 
 
 def allowed_links(links: Any, series: pd.Index) -> np.ndarray:
-    """The mask (target, source) of the setting `links`, a table or False. Own lags are always allowed."""
-    own = np.eye(len(series), dtype=bool)
-    return (
-        own if isinstance(links, bool | np.bool_) else own | (neighbour_weights(links, series, "links") > 0)
-    )
+    """The mask (target, source) of the setting `links`, a table. Own lags are always allowed."""
+    return np.eye(len(series), dtype=bool) | (neighbour_weights(links, series, "links") > 0)
 
 
 def neighbour_weights(neighbours: Any, series: pd.Index, name: str = "neighbours") -> np.ndarray:

@@ -53,6 +53,8 @@ class Runs:
 
     def like(self, x: Any, name: str) -> "Runs":
         """Other data with these series, and so far no covariates."""
+        if isinstance(x, Runs):
+            return x
         refuse_long(x, name)
         given, labels = split(x, name)
         parts = [self.model.like(part, _named(name, labels, run)) for run, part in enumerate(given)]
@@ -62,6 +64,10 @@ class Runs:
         return replace(
             self, parts=self.parts[runs], labels=self.labels if self.labels is None else self.labels[runs]
         )
+
+    def columns(self, span: slice) -> "Runs":
+        """These runs with only the series in the `span`."""
+        return replace(self, parts=[replace(part, values=part.values.iloc[:, span]) for part in self.parts])
 
     def index_of(self, times: list[pd.Index]) -> pd.Index:
         """The `times` of each run, under the runs' labels."""
@@ -129,10 +135,11 @@ class Runs:
             tables[0] if self.labels is None else pd.concat(tables, keys=self.labels, names=self.labels.names)
         )
 
-    def as_given(self, values: list[np.ndarray], x: Any) -> Any:
-        """Each run's values on its grid, in the form and the order of the `x` that was read."""
+    def as_given(self, values: np.ndarray, x: Any) -> Any:
+        """An array shaped like `values`, in the form and the order of the `x` that was read."""
         x = as_timed(x)
-        parts = [run.as_given(*own) for run, *own in zip(self.parts, values, split(x, "X")[0], strict=True)]
+        by_run = zip(self.parts, np.split(values, self.starts[1:]), split(x, "X")[0], strict=True)
+        parts = [run.as_given(*own) for run, *own in by_run]
         if self.labels is None:
             return parts[0]
         if isinstance(x, Labelled):

@@ -52,7 +52,9 @@ class SeriesData:
 
     def like(self, x: Any, name: str) -> "SeriesData":
         """Other data with these series, and so far no covariates. They keep this clock if they can."""
-        table, given = _in_time_order(x, name, self.counts, self.clock.free)
+        table, given = _in_time_order(
+            x, name, self.counts, self.clock.free, getattr(self.clock.origin, "tz", None)
+        )
         if (isinstance(x, pd.DataFrame) and table.shape[1] > 1) or table.shape[1] != self.values.shape[1]:
             require_columns(table.columns, self.values.columns, name)
         same_clock = _is_labelled(x) and table.index.dtype.kind == self.values.index.dtype.kind
@@ -184,10 +186,16 @@ def _is_labelled(x: Any) -> bool:
     return isinstance(x, pd.Series | pd.DataFrame)
 
 
-def _in_time_order(x: Any, name: str, counts: bool, free: bool) -> tuple[pd.DataFrame, pd.Index]:
-    """The data `x` as a checked table in time order, and the time of each row in the order given."""
+def _in_time_order(
+    x: Any, name: str, counts: bool, free: bool, zone: Any = None
+) -> tuple[pd.DataFrame, pd.Index]:
+    """The data `x` as a checked table in time order, and the time of each row in the order given.
+
+    Days are even only on the wall clock of their `zone`, if that is known.
+    """
     table = as_table(x, name, allow_missing=True, allow_1d=True)
     times = row_times(table.index, name)
+    times = times.tz_convert(zone) if zone and getattr(times, "tz", None) else times
     table.index = times if free else on_grid(times)
     table.columns = table.columns.to_flat_index()
     if counts:

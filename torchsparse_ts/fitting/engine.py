@@ -1,9 +1,11 @@
 """The call to the engine, on the device that suits it."""
 
+from collections import defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import replace
+from itertools import count
 from typing import Any, TypeVar
 
 import torch
@@ -11,18 +13,18 @@ from torch import Tensor
 from torch.nn.functional import pad
 from tqdm.auto import tqdm
 
-from torchsparse_ts.blocks.background import Background
 from torchsparse_ts.core.design import Design, Earlier
 from torchsparse_ts.core.family import Family
+from torchsparse_ts.core.terms import Terms
 from torchsparse_ts.estimation.design_fit import DesignFit
 from torchsparse_ts.estimation.engine import fit_design
 from torchsparse_ts.estimation.options import Options
 from torchsparse_ts.linalg.devices import CPU, choose_device
 from torchsparse_ts.linalg.nested import moved
+from torchsparse_ts.results.progress import SILENT_SECONDS
 from torchsparse_ts.results.warning import warn
 
 Found = TypeVar("Found")
-SILENT_SECONDS = 3.0
 _BAR: ContextVar[tqdm | None] = ContextVar("bar", default=None)
 # `fitted`, or what stands in for it when a saved model is opened.
 Engine = Callable[[Design, Family, Options], DesignFit]
@@ -79,16 +81,16 @@ def fitted(design: Design, family: Family, options: Options) -> DesignFit:
         )
 
 
-def continuing(earlier: DesignFit, before: Background, now: Background) -> Engine:
+def continuing(earlier: DesignFit) -> Engine:
     """A stand-in for `fitted` that goes on from an `earlier` fit of a linear drift to the same responses.
 
-    That had the background `before`. A target selects again only if the one `now` changes the terms that it
-    keeps, or takes away one that it had selected.
+    A target selects again only if the new design changes the terms that it keeps, or takes away one that it
+    had selected.
     """
-    place_of = {term: place for place, term in enumerate(before.identities(earlier.terms))}
+    place_of = {term: place for place, term in enumerate(_identities(earlier.terms))}
 
     def continued(design: Design, family: Family, options: Options) -> DesignFit:
-        places = torch.tensor([place_of.get(term, -1) for term in now.identities(design.terms)])
+        places = torch.tensor([place_of.get(term, -1) for term in _identities(design.terms)])
 
         def carried(values: Tensor) -> Tensor:
             """In the new places of their terms. A new term's place, −1, is that of an added zero."""
@@ -109,3 +111,9 @@ def continuing(earlier: DesignFit, before: Background, now: Background) -> Engin
         return replace(fit, design=replace(design, frequency=fit.design.frequency))
 
     return continued
+
+
+def _identities(terms: Terms) -> list[tuple[str, int]]:
+    """Each term's name, with the number of earlier terms of that name. Two fits know a term by this."""
+    seen: dict[str, Iterator[int]] = defaultdict(count)
+    return [(name, next(seen[name])) for name in terms.name]

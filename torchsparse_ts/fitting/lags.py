@@ -10,6 +10,7 @@ from torchsparse_ts.blocks.covariates import affordable_lags
 from torchsparse_ts.blocks.features import Blocks
 from torchsparse_ts.blocks.lags import lag_design
 from torchsparse_ts.blocks.linear_lags import LinearLags
+from torchsparse_ts.blocks.own_past import OwnPast
 from torchsparse_ts.blocks.run_levels import within_runs
 from torchsparse_ts.blocks.user_block import UserBlock
 from torchsparse_ts.core.family import Counts, family_of
@@ -17,9 +18,9 @@ from torchsparse_ts.core.run import Run
 from torchsparse_ts.data.runs import Runs
 from torchsparse_ts.estimation.laws.recursion import Recursion
 from torchsparse_ts.estimation.options import Options
-from torchsparse_ts.fitting.engine import Engine, continuing, fitted
+from torchsparse_ts.fitting.engine import Engine, continuing, fitted, one_progress_bar
 from torchsparse_ts.fitting.search import Search, calendar_of
-from torchsparse_ts.forecast.lags import LagProcess
+from torchsparse_ts.forecast.lags import ApartProcess, LagProcess
 from torchsparse_ts.forecast.laws import RecursiveProcess
 from torchsparse_ts.linalg.checks import require_positive_integers
 from torchsparse_ts.results.lags import LagResult
@@ -30,7 +31,7 @@ class LagFitter:
     """How a lag model is fitted. Its terms are the lags or their `basis`, and the user's `blocks`.
 
     For `counts`, no lag is negative, and paths follow their law. `links` (target, source) marks the
-    links that are allowed, if not all are.
+    links that are allowed, if not all are. Series that are `apart` have only their own past.
     """
 
     max_lag: int
@@ -39,10 +40,12 @@ class LagFitter:
     basis: Any = None
     blocks: tuple[UserBlock, ...] = ()
     links: Tensor | None = None
+    apart: bool = False
 
     def __post_init__(self) -> None:
         require_positive_integers(max_lag=self.max_lag)
 
+    @one_progress_bar()
     def result(self, given: Runs, search: Search) -> LagResult:
         """The fit to the `given` data, with the recording errors and the background that `search` finds."""
         if self.options.loss is not None:
@@ -89,11 +92,17 @@ class LagFitter:
         is_plain = self.options.is_automatic and self.options.drift is None
         if earlier is None or not is_plain or earlier.background.run_levels != background.run_levels:
             return self.process(run, background)
-        return self.process(run, background, continuing(earlier.fit, earlier.background, background))
+        return self.process(run, background, continuing(earlier.fit))
 
     def process(self, run: Run, background: Background, engine: Engine = fitted) -> LagProcess:
         """The fit to a `run` that holds the columns of the `background`."""
-        blocks = Blocks.of(run, LinearLags(self.counts), self.basis, background.loadings, *self.blocks)
+        is_batch = self.apart and len(run.series) > 1
+        lags = LinearLags(self.counts)
+        blocks = (
+            OwnPast.in_run(run, lags)
+            if is_batch
+            else Blocks.of(run, lags, self.basis, background.loadings, *self.blocks)
+        )
         design = lag_design(blocks, run, self.max_lag, self.options, self.links)
         if background.run_levels:
             blocks, design = within_runs(blocks, design, run, self.max_lag)
@@ -102,4 +111,6 @@ class LagFitter:
         # A drift that is made for counts or for 0/1 data brings their law with it.
         has_law = self.counts or (fit.family.discrete and design.drift.saturates)
         kind = RecursiveProcess if isinstance(design.drift, Recursion) else LagProcess
-        return kind(fit.by_output(), self.max_lag, background, blocks, has_law)
+        return (ApartProcess if is_batch else kind)(
+            fit.by_output(), self.max_lag, background, blocks, has_law
+        )

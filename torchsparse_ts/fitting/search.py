@@ -52,6 +52,7 @@ class Search:
     factors: bool
     outliers: bool
     as_written: bool
+    apart: bool = False  # whether each series is cleaned as if it were alone
 
     @classmethod
     def of(cls, deterministic: Any, factors: Any, outliers: Any, is_own_drift: bool) -> "Search":
@@ -87,7 +88,7 @@ class Search:
                 if not (is_conventional(each.value) or (each.value and each.value in codes))
             ]
             data = CleanedData.of(given, replace(layout, closures=found), dt) if found else data
-        if self.outliers and len((wrong := _wild_cells(data, device)).row):
+        if self.outliers and len((wrong := _wild_cells(data, device, self.apart)).row):
             data = CleanedData.of(given, data.layout, dt, wrong)
         return replace(data, cleans=self.outliers).filled_with(data.run.guesses())
 
@@ -113,6 +114,7 @@ class Search:
             # One θ for all series says itself how they move together.
             factors=self.factors and plain.fit.joint is None,
             by_series=True,
+            apart=plain.n_apart > 1,
             dates=_dates(data.given.clock),
             device=plain.fit.work_device,
         )
@@ -125,10 +127,10 @@ class Search:
         return process, plain
 
 
-def _wild_cells(data: CleanedData, device: torch.device) -> WrongCells:
+def _wild_cells(data: CleanedData, device: torch.device, apart: bool) -> WrongCells:
     run = data.run
     exog = run.covariates[:, torch.from_numpy(run.covariate_terms.group == Group.EXOG)].numpy()
-    return wild_cells(run.observed.numpy(), exog, run.age.numpy(), calendar_of(data), device)
+    return wild_cells(run.observed.numpy(), exog, run.age.numpy(), calendar_of(data), device, apart)
 
 
 def _dates(clock: Clock) -> Dates | None:

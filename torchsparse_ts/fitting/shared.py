@@ -28,7 +28,7 @@ from torchsparse_ts.estimation.design_fit import DesignFit
 from torchsparse_ts.estimation.options import Options
 from torchsparse_ts.estimation.shared_fit import Known, SharedFit
 from torchsparse_ts.estimation.variances.power_law import PowerLaw
-from torchsparse_ts.fitting.engine import fitted
+from torchsparse_ts.fitting.engine import fitted, one_progress_bar
 from torchsparse_ts.fitting.search import Search, calendar_of, setting_of
 from torchsparse_ts.forecast.lags import SharedProcess
 from torchsparse_ts.results.shared import SharedResult, exposed
@@ -142,6 +142,7 @@ class Pooled:
         )
 
 
+@one_progress_bar()
 def shared_result(
     sharing: Sharing, given: Runs, exposure: Any, search: Search, options: Options
 ) -> SharedResult:

@@ -22,12 +22,20 @@ class Conditional:
     rest: Tensor
 
     @classmethod
-    def of(cls, sample: Tensor, surprise: Tensor) -> "Conditional":
+    def of(cls, sample: Tensor, surprise: Tensor, n_apart: int) -> "Conditional":
         """The ridge regression on the known cells, in a `sample` (K, cells) whose columns have unit length.
 
-        `surprise` is each known cell's distance from its mean, and NaN where a cell is free.
+        `surprise` is each known cell's distance from its mean, and NaN where a cell is free. The cells of
+        `n_apart` series take turns, and each series learns only from its own.
         """
         known = ~surprise.isnan()
+        if n_apart > 1:
+            found = cls(torch.zeros_like(surprise), torch.ones_like(surprise), sample.clone())
+            for series in known.view(-1, n_apart).any(0).nonzero()[:, 0].tolist():
+                cells = slice(series, None, n_apart)
+                own = cls.of(sample[:, cells], surprise[cells], 1)
+                found.shift[cells], found.left[cells], found.rest[:, cells] = own.shift, own.left, own.rest
+            return found
         given = sample[:, known]
         correlation = given.T @ sample
         identity = torch.eye(len(correlation), dtype=sample.dtype, device=sample.device)
@@ -38,7 +46,7 @@ class Conditional:
         return cls(surprise[known] @ slopes, left, sample - given @ slopes)
 
 
-def conditioned(paths: Tensor, mean: Tensor, given: Tensor) -> tuple[Tensor, Tensor]:
+def conditioned(paths: Tensor, mean: Tensor, given: Tensor, n_apart: int) -> tuple[Tensor, Tensor]:
     """Simulated `paths` (n_paths, cells) and their `mean`, `given` the cells that are not NaN.
 
     This is the ensemble Kalman update, which is exact for many paths of a linear Gaussian model.
@@ -46,7 +54,7 @@ def conditioned(paths: Tensor, mean: Tensor, given: Tensor) -> tuple[Tensor, Ten
     errors = paths - paths.mean(0)
     length = errors.norm(dim=0)
     found = Conditional.of(
-        (errors / length).nan_to_num(0.0), (given - mean) / length.where(length > 0, torch.inf)
+        (errors / length).nan_to_num(0.0), (given - mean) / length.where(length > 0, torch.inf), n_apart
     )
     mean = (mean + length * found.shift).where(given.isnan(), given)
     return mean + length * found.rest * given.isnan(), mean

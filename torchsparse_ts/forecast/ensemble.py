@@ -98,7 +98,7 @@ class Ensemble:
         history = adjustment.history(values, run, adjustment.seasons.at(run))
         lags = max(1, min(sparse.memory, len(values) // LEAST_ROWS_PER_LAG))
         on_levels: tuple[Smoother | Ridge, ...] = Smoother.of(history, stops), Ridge.of(history, lags, stops)
-        if len(run.series) > 1:
+        if len(run.series) > sparse.n_apart:
             on_levels += (Ridge.of(history, lags, stops, is_pooled=True),)
         changes = Ridge.of(history.changes, lags, stops)
         return cls(

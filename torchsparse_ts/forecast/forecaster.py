@@ -65,7 +65,9 @@ class Forecaster:
             centres = self.centre(run, now - 1, 1)[:, 0]
             values = run.values.clone()
             for number, row, centre in zip(numbers.tolist(), now.tolist(), centres, strict=True):
-                nowcast, found = self.updated(centre, run.observed[row], sample, spread[0])
+                # A series that is fitted apart learns nothing from the others.
+                news = run.observed[row] * (torch.nan if self.ensemble.sparse.n_apart > 1 else 1)
+                nowcast, found = self.updated(centre, news, sample, spread[0])
                 is_late = late[number] > ago
                 values[row] = nowcast.where(is_late, values[row])
                 unexplained[number] -= (1 - found.left) * is_late
@@ -79,7 +81,7 @@ class Forecaster:
         scale = self.band.scale
         highest = self.ensemble.high[-1].maximum(centre)
         surprise = (scale.to(known, highest) - scale.to(centre)) / spread.where(spread > 0, torch.inf)
-        found = Conditional.of(sample, surprise.flatten())
+        found = Conditional.of(sample, surprise.flatten(), self.ensemble.sparse.n_apart)
         shifted = scale.back(scale.to(centre) + spread * found.shift.view_as(spread), highest)
         bounds = self.ensemble.range
         lower, upper = (

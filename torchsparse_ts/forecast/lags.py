@@ -1,12 +1,14 @@
 """A fitted autoregression, run forward."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from torchsparse_ts.blocks.background import Background
 from torchsparse_ts.blocks.past import Past
 from torchsparse_ts.blocks.shared_lags import SharedMean
 from torchsparse_ts.core.drift import Exponential
@@ -98,5 +100,27 @@ class SharedProcess(LagProcess):
     def feedback(self) -> np.ndarray:
         return super().feedback() + self.blocks.feedback()
 
-    def having_parts(self) -> list[np.ndarray]:
-        return [np.ones(len(self.fit.theta), dtype=bool) for _ in self.background.parts]
+    @property
+    def background_in_use(self) -> Background:
+        every = np.ones(len(self.fit.theta), dtype=bool)
+        return replace(self.background, parts=dict.fromkeys(self.background.parts, every))
+
+
+@dataclass(frozen=True, eq=False)
+class ApartProcess(LagProcess):
+    """A batch of series, each of which has only its own lags and its own background."""
+
+    @property
+    def n_apart(self) -> int:
+        return len(self.fit.theta)
+
+    @cached_property
+    def spectral_radius(self) -> Any:
+        """That of each series' companion matrix."""
+        coef = self.fit.theta[:, None, : self.memory].nan_to_num(0.0)
+        shift = torch.eye(self.memory, dtype=coef.dtype)[:-1].expand(len(coef), -1, -1)
+        return torch.linalg.eigvals(torch.cat([coef, shift], 1)).abs().amax(1).numpy()
+
+    @property
+    def background_in_use(self) -> Background:
+        return self.background

@@ -1,6 +1,6 @@
 """Forecasts and simulations, by one mechanism: paths that continue a history, a step at a time."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
@@ -47,6 +47,11 @@ class Process:
         return self.fit.joint or self.fit
 
     @property
+    def n_apart(self) -> int:
+        """The number of series, if no series' forecast may depend on another's values; else 1."""
+        return 1
+
+    @property
     def leaves_noise(self) -> bool:
         """Whether noise drives the process. If none does, there is no background to look for in it."""
         return True
@@ -67,10 +72,12 @@ class Process:
         features = Rows((self.blocks.columns(past),)) if is_small else self.blocks.features(past)
         return self.fit.mean_at(features, self.blocks.offset(past)), features
 
-    def having_parts(self) -> list[np.ndarray]:
-        """For each part of the background, a mask of the series whose means use it."""
+    @property
+    def background_in_use(self) -> Background:
+        """The background, with a mask for each part of the series whose means use it."""
         active = np.atleast_2d(self.estimate.by_target(self.estimate.active).numpy())
-        return [active[:, span].max(1) for span in self.background.spans(self.fit.design.terms).values()]
+        spans = self.background.spans(self.fit.design.terms)
+        return replace(self.background, parts={part: active[:, span].max(1) for part, span in spans.items()})
 
     def feedback(self) -> np.ndarray:
         """A plain fit's coefficients (lag, target, source), with what passes through the factors."""
@@ -129,7 +136,9 @@ class Process:
         paths, means = process._continued(run, rows, origins.steps, n_paths, generator)
         paths, means = paths.cpu(), means.cpu()
         for number, given in enumerate(() if origins.given is None else origins.given):
-            found = conditioned(paths[:, number].flatten(1), means[number].flatten(), given.flatten())
+            found = conditioned(
+                paths[:, number].flatten(1), means[number].flatten(), given.flatten(), self.n_apart
+            )
             own_paths, own_mean = (part.unflatten(-1, (*given.shape, 1)) for part in found)
             paths[:, number] = self.fit.family.nearest(own_paths)[..., 0].where(given.isnan(), given)
             means[number] = self.fit.family.within_range(own_mean)[..., 0].where(given.isnan(), given)

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.nn.functional import normalize, pad
@@ -34,13 +35,23 @@ class Seasons:
 
     @classmethod
     def of(cls, values: Tensor, run: Run, columns: Tensor, period: int) -> "Seasons":
-        """The seasons of `values` (T, series), with NaN in gaps. They are fitted to its changes."""
+        """The seasons of `values` (T, series), with NaN in gaps. They are fitted to its changes.
+
+        `columns` (series or 1, covariates) marks those that draw each series' seasons.
+        """
         changes = values.diff(dim=0).masked_fill(run.age[1:, None] == 0, torch.nan)
-        waves = run.covariates[:, columns].diff(dim=0) * (run.age[1:, None] > 0)
-        gram = waves.T @ waves
-        root, _ = whitening(gram, gram.diagonal(), DEPENDENT)
-        coef = root.T @ (root @ (waves.T @ (changes - changes.nanmean(0)).nan_to_num(0.0)))
-        return cls(columns, coef, _indices(changes - waves @ coef, _slots(run, period)[1:], period))
+        centred = (changes - changes.nanmean(0)).nan_to_num(0.0)
+        used = columns.any(0)
+        waves = run.covariates[:, used].diff(dim=0) * (run.age[1:, None] > 0)
+        coef = waves.new_zeros(waves.shape[1], values.shape[1])
+        masks, kind = np.unique(columns[:, used].cpu().numpy(), axis=0, return_inverse=True)
+        for number, mask in enumerate(masks):
+            series = np.flatnonzero(np.resize(kind, values.shape[1]) == number)
+            own = waves[:, np.flatnonzero(mask)]
+            gram = own.T @ own
+            root, _ = whitening(gram, gram.diagonal(), DEPENDENT)
+            coef[np.flatnonzero(mask)[:, None], series] = root.T @ (root @ (own.T @ centred[:, series]))
+        return cls(used, coef, _indices(changes - waves @ coef, _slots(run, period)[1:], period))
 
     def at(self, run: Run) -> Tensor:
         """The seasons' sum at each row of the `run`, (T, series)."""
@@ -59,13 +70,16 @@ def period_of(run: Run, calendar: dict[float, str], longest: int) -> int:
     return period if 2 * period <= int(run.age.max()) else 1
 
 
-def seasonal_columns(run: Run, background: Background, period: int) -> Tensor:
-    """A mask of the covariates that draw the seasons that the user named, and others than the `period`."""
+def seasonal_columns(run: Run, background: Background, period: int, by_series: bool) -> Tensor:
+    """A mask of the covariates that draw the seasons that the user named, and others than the `period`.
+
+    It has one row for all series, or `by_series` a row for each with the seasons that were found in it.
+    """
     terms = run.covariate_terms
     is_seasonal = (terms.group == Group.DETERMINISTIC) & (terms.name != "trend")
     for part, span in background.spans(terms).items():
         is_seasonal[span] = isinstance(part, Periodic) and period % part.period > 0
-    return torch.from_numpy(is_seasonal)
+    return torch.atleast_2d(torch.from_numpy(is_seasonal) & (terms.kept if by_series else True))
 
 
 def _slots(run: Run, period: int) -> Tensor:
@@ -84,6 +98,7 @@ def _indices(changes: Tensor, slots: Tensor, period: int) -> Tensor:
     table = changes.new_full((int(cycle[-1]) + 1, period, changes.shape[1]), torch.nan)
     table[cycle, place] = changes
     table = table[int(place[0] > 0) :]
+    seen = (~table.isnan()).double().mean(1)
     usual = nanmedian(table, 0).nan_to_num(0.0)
     deviations = table - usual
     sizes = deviations.abs().flatten(0, 1)
@@ -92,16 +107,18 @@ def _indices(changes: Tensor, slots: Tensor, period: int) -> Tensor:
 
     cycles = (table - table.mean(1, keepdim=True)).cumsum(1)
     cycles = cycles - cycles.mean(1, keepdim=True)
-    weight = (torch.arange(len(cycles)).to(cycles) / CYCLES).softmax(0)
-    shape, chance = _mean_cycle(cycles, weight)
+    # A cycle counts by the share of it that was seen, since its filled gaps would agree with any season.
+    recency = (torch.arange(len(cycles)).to(cycles) / CYCLES).softmax(0)
+    shape, chance = _mean_cycle(cycles, seen * recency.unsqueeze(1))
     # A few cycles of noise often look like a season. All of them together must bear it out.
-    _, chance_in_all = _mean_cycle(cycles, torch.full_like(weight, 1 / len(weight)))
+    _, chance_in_all = _mean_cycle(cycles, seen)
     share = (1 - chance.maximum(CAUTION * chance_in_all)).nan_to_num(0.0).clamp_min(0)
     return (share * shape).roll(int(slots[-1]) + 1, 0)
 
 
 def _mean_cycle(cycles: Tensor, weight: Tensor) -> tuple[Tensor, Tensor]:
     """The weighted mean of `cycles` (cycles, period, series), and the share of its squares that is chance."""
-    shape = torch.tensordot(weight, cycles, 1)
-    noise = torch.tensordot(weight, (cycles - shape).square(), 1).sum(0) / (1 / (weight @ weight) - 1)
+    weight = normalize(weight, 1, 0, eps=1e-300).unsqueeze(1)
+    shape = (weight * cycles).sum(0)
+    noise = (weight * (cycles - shape).square()).sum((0, 1)) / (1 / weight.square().sum((0, 1)) - 1)
     return shape, noise / shape.square().sum(0)

@@ -23,8 +23,9 @@ class INAR(LagModel):
         The effects of each holiday and of the days around it are taken out before the fit, and put back into
         predictions and forecasts. `background_` lists them, as ratios for a series that is never negative.
     links : bool, DataFrame, array (target, source) or dict of lists
-        The links that are allowed, matched by label. A series' own lags always are, and False allows only
-        those. Unless all links are allowed, no factor is looked for.
+        The links that are allowed, matched by label. A series' own lags always are. False fits each series
+        as it would be fitted alone, in batches, and `coef_` is then (max_lag, series). Unless all links are
+        allowed, no factor is looked for.
     shared : bool
         Fit one set of coefficients for all series of a panel: on their own lags, their neighbours'
         mean, the total, and the covariates. `coef_` then holds the sparse links on top, and the variance is

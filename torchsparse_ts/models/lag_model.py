@@ -1,7 +1,7 @@
 """What `INAR` and `Autoregression` share: a mean in the lags, fitted by series or for all at once."""
 
 from dataclasses import KW_ONLY, dataclass, replace
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, Self, cast
 
 import numpy as np
 import pandas as pd
@@ -14,10 +14,11 @@ from torchsparse_ts.core.family import Gaussian
 from torchsparse_ts.data.network import allowed_links, flat_covariates
 from torchsparse_ts.data.runs import Runs
 from torchsparse_ts.estimation.options import Options
-from torchsparse_ts.fitting.engine import fitted, one_progress_bar
+from torchsparse_ts.fitting.engine import fitted
 from torchsparse_ts.fitting.lags import LagFitter
 from torchsparse_ts.fitting.rescaling import RescalingSearch
 from torchsparse_ts.fitting.search import Search
+from torchsparse_ts.fitting.separate import separate_result
 from torchsparse_ts.fitting.shared import shared_result, sharing_of
 from torchsparse_ts.forecast.paths import is_plain
 from torchsparse_ts.forecast.responses import projections, variance_shares
@@ -28,7 +29,7 @@ from torchsparse_ts.report.edges import graph_table, require_fdr
 from torchsparse_ts.results.lags import LagResult
 from torchsparse_ts.results.series import NO_EXPOSURE, Request
 from torchsparse_ts.storage.fits import Stored
-from torchsparse_ts.storage.series import restored_lags, restored_shared, stored_lags
+from torchsparse_ts.storage.series import restored_lags, restored_separate, restored_shared, stored_lags
 
 
 @dataclass(eq=False, repr=False)
@@ -69,10 +70,8 @@ class LagModel(SeriesModel[LagResult]):
     @with_autograd
     def forecast_weights_(self) -> pd.Series | pd.DataFrame:
         """The share of each member in the combined predictor; for a panel, a row for each series."""
-        result = self._fitted()
-        weights = result.combined(result.process).member_weights
-        table = pd.DataFrame(
-            {name: share.numpy() for name, share in weights.items()}, result.series, copy=True
+        table = pd.concat(
+            pd.DataFrame(each.combined(each.process).member_weights, each.series) for each in self._batches()
         )
         return table if len(table) > 1 else table.iloc[0].rename(None)
 
@@ -91,7 +90,7 @@ class LagModel(SeriesModel[LagResult]):
             z `statistic`, `p_value` and `significant`. A link within a step is listed in its likelier
             direction, and `directed` is False where the data cannot tell.
         """
-        result = self._fitted()
+        result = self._linked()
         require_fdr(fdr)
         if len(result.series) < 2:
             raise ValueError("A graph needs a panel of at least two series.")
@@ -104,7 +103,7 @@ class LagModel(SeriesModel[LagResult]):
         same time. For counts it is the logarithm of a rate ratio. Errors are clustered by series. The columns
         are `estimate`, `stderr`, `lower`, `upper` and `p_value`.
         """
-        return self._fitted().effects(alpha)
+        return self._linked().effects(alpha)
 
     def impulse_response(
         self, shock: Any, steps: int, alpha: float = 0.05, *, cumulative: bool = False
@@ -116,7 +115,7 @@ class LagModel(SeriesModel[LagResult]):
         in a Cholesky order. Each response is a local projection, with an interval at level 1 − `alpha`.
         The columns are `step`, `response`, `estimate`, `lower` and `upper`.
         """
-        result = self._fitted()
+        result = self._linked()
         series = result.series
         names = [*series, *result.data.given.model.exog.columns]
         if shock not in names:
@@ -149,7 +148,7 @@ class LagModel(SeriesModel[LagResult]):
         (Diebold and Yilmaz, 2012). The VAR behind it has the seasons, and every lag shrunk towards the
         sparse fit.
         """
-        result = self._fitted()
+        result = self._linked()
         series = result.series
         process = result.process if result.process.background.of_kind(Periodic) else result.plain
         require_positive_integers(steps=steps)
@@ -176,15 +175,17 @@ class LagModel(SeriesModel[LagResult]):
 
     def _fitter(self, data: Runs, x: Any = None) -> LagFitter:
         """The fit that the settings ask for, on the device of `x` if that is a tensor."""
-        links = None
-        if self._limits_links:
-            if self.shared or callable(getattr(self, "drift", None)):
-                raise ValueError(
-                    "links needs a fit for each series, with no drift of your own and no shared=True."
-                )
-            links = torch.from_numpy(allowed_links(self.links, data.values.columns))
         basis = getattr(self, "basis", None)
-        return LagFitter(self.max_lag, self._counts, self._options(x), basis, user_blocks(self.blocks), links)
+        fitter = LagFitter(self.max_lag, self._counts, self._options(x), basis, user_blocks(self.blocks))
+        if not self._limits_links:
+            return fitter
+        if self.shared or callable(fitter.options.drift):
+            raise ValueError(
+                "links needs a fit for each series, with no drift of your own and no shared=True."
+            )
+        if isinstance(self.links, bool | np.bool_):
+            return replace(fitter, apart=True)
+        return replace(fitter, links=torch.from_numpy(allowed_links(self.links, data.values.columns)))
 
     def _read(self, x: Any, exog: Any, dt: Any = None) -> Runs:
         name = "counts" if self._counts else "x"
@@ -192,7 +193,6 @@ class LagModel(SeriesModel[LagResult]):
             exog = flat_covariates(exog, Runs.of(x, None, name, counts=self._counts).values.columns)
         return Runs.of(x, exog, name, counts=self._counts)
 
-    @one_progress_bar()
     def _fit(self, x: Any, exog: Any, exposure: Any) -> Self:
         """Fit each series on its own, or all at once if the coefficients are `shared`."""
         _flag(self.shared, "shared")
@@ -208,6 +208,8 @@ class LagModel(SeriesModel[LagResult]):
         if self.neighbours is not None:
             raise ValueError("neighbours needs shared=True.")
         search = self._search()
+        if fitter.apart and data.values.shape[1] > 1:
+            return self._adopt_with_warnings(cast(LagResult, separate_result(fitter, data, search)))
         return self._adopt_searched(fitter.result(data, search), search)
 
     def _sharing(self, data: Runs) -> Sharing:
@@ -219,7 +221,8 @@ class LagModel(SeriesModel[LagResult]):
     def _restored_result(self, stored: Stored) -> LagResult:
         if self.shared:
             return restored_shared(stored, self._sharing, self._options())
-        return restored_lags(stored, self._fitter, self._counts)
+        restore = restored_separate if "batches" in stored else restored_lags
+        return cast(LagResult, restore(stored, self._fitter, self._counts))
 
 
 def _flag(value: Any, name: str) -> bool:

@@ -1,8 +1,9 @@
 """What the models of a series or a panel share: forecasts, residuals and tables of links."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, Self, TypeVar
+from typing import Any, Self, TypeVar, cast
 
 import numpy as np
 import pandas as pd
@@ -11,12 +12,14 @@ import torch
 from torchsparse_ts.core.terms import Group
 from torchsparse_ts.data.runs import Runs
 from torchsparse_ts.data.tables import position_of
+from torchsparse_ts.estimation.design_fit import DesignFit
 from torchsparse_ts.fitting.search import Search
 from torchsparse_ts.forecast.paths import N_PATHS
 from torchsparse_ts.models.base import TwoStepModel
 from torchsparse_ts.report.diagnostics import DEFAULT_LAGS, Diagnostics, diagnose
 from torchsparse_ts.report.edges import pair_tests, with_false_discoveries_controlled
 from torchsparse_ts.report.forecast import as_columns, require_level, with_intervals
+from torchsparse_ts.results.separate import SeparateResult
 from torchsparse_ts.results.series import Request, SeriesResult
 from torchsparse_ts.storage.fits import Stored
 
@@ -44,6 +47,17 @@ class SeriesModel(TwoStepModel[AnyResult]):
 
     def _adopt_searched(self, result: AnyResult, search: Search) -> Self:
         return self._adopt_with_warnings(result.as_written() if search.as_written else result)
+
+    def _batches(self) -> list[AnyResult]:
+        """The results that together hold all series. Only `links=False` gives more than one."""
+        result = self._fitted()
+        return cast(list[AnyResult], result.batches) if isinstance(result, SeparateResult) else [result]
+
+    def _linked(self) -> AnyResult:
+        """The result, for a question about the links between series."""
+        if isinstance(result := self._fitted(), SeparateResult):
+            raise ValueError("A fit with links=False has no links between series. Its lags are in summary().")
+        return result
 
     def _stored(self) -> Stored:
         result = self._fitted()
@@ -138,20 +152,23 @@ class SeriesModel(TwoStepModel[AnyResult]):
 
     def residuals(self, standardised: bool = False) -> pd.Series | pd.DataFrame:
         """The response minus its fitted mean, optionally over its fitted standard deviation. NaN in gaps."""
-        result = self._fitted()
-        return result.by_time(result.process.fit.residuals(standardised))[result.has_history].squeeze(axis=1)
+        table = self._by_time(lambda fit: fit.residuals(standardised))
+        return table[self._batches()[0].has_history].squeeze(axis=1)
 
     def diagnostics(self, lags: int = DEFAULT_LAGS, random_state: int | None = 0) -> Diagnostics:
         """Autocorrelations of the standardised residuals, and the probability integral transform.
 
         For counts the transform is randomised, by `random_state`, so that it is uniform under the model.
         """
-        result = self._fitted()
-        fit = result.process.fit
-        jitter = torch.from_numpy(np.random.default_rng(random_state).random(fit.response.shape))
-        parts = fit.residuals(standardised=True), fit.uniform(jitter)
-        shocks, uniform = (result.by_time(part).reset_index(drop=True) for part in parts)
+        jitter = np.random.default_rng(random_state).random
+        shocks = self._by_time(lambda fit: fit.residuals(standardised=True))
+        uniform = self._by_time(lambda fit: fit.uniform(torch.from_numpy(jitter(fit.response.shape))))
+        shocks, uniform = shocks.reset_index(drop=True), uniform.reset_index(drop=True)
         return diagnose(shocks, uniform.mask(shocks.isna()), lags)
+
+    def _by_time(self, of_rows: Callable[[DesignFit], torch.Tensor]) -> pd.DataFrame:
+        """A table of what `of_rows` gives for each fitted row of each series."""
+        return pd.concat([each.by_time(of_rows(each.process.fit)) for each in self._batches()], axis=1)
 
     def decompose(self, series: Any = None) -> pd.DataFrame:
         """Each fitted `value` of one `series`, beside its `background`: its level with no links and no noise.
@@ -159,10 +176,10 @@ class SeriesModel(TwoStepModel[AnyResult]):
         That is the least-squares fit of the values on what `background_` lists for the series, and on any
         deterministic terms that you named.
         """
-        result = self._fitted()
-        values = result.data.given.values
-        number = position_of(series, values.columns, "panel")
-        return pd.DataFrame({"value": values.iloc[:, number], "background": result.background.levels(number)})
+        places = {name: (each, place) for each in self._batches() for place, name in enumerate(each.series)}
+        result, number = list(places.values())[position_of(series, pd.Index(places), "panel")]
+        values = result.data.given.values.iloc[:, number]
+        return pd.DataFrame({"value": values, "background": result.background.levels(number)})
 
     def edges(self, alpha: float = 0.05, fdr: float | None = 0.05, method: str = "double") -> pd.DataFrame:
         """The selected links as rows of source, target and any lag, with the columns of `summary().table`.
@@ -170,7 +187,7 @@ class SeriesModel(TwoStepModel[AnyResult]):
         Only those are listed that pass Benjamini–Hochberg at the rate `fdr` among all candidate edges. None
         lists every one. `alpha` and `method` are as in `conf_int`.
         """
-        result = self._fitted()
+        result = self._linked()
         terms = result.terms
         series = result.series
         if Group.LINK not in terms.group:
@@ -204,7 +221,7 @@ class SeriesModel(TwoStepModel[AnyResult]):
             A row for each ordered pair: `source`, `target`, the F `statistic`, `p_value` and `significant`.
             They are NaN for a constant series, and for a source that selected terms determine.
         """
-        result = self._fitted()
+        result = self._linked()
         series = result.series
         if len(series) < 2:
             raise ValueError(

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 import torch
 
-from torchsparse_ts.blocks.background import columns_at
+from torchsparse_ts.blocks.background import Background, columns_at
 from torchsparse_ts.blocks.factors import described_factor
 from torchsparse_ts.blocks.findings import Finding, TimeScale
 from torchsparse_ts.blocks.holidays import Holidays, described_holiday
@@ -21,7 +21,6 @@ from torchsparse_ts.core.within_runs import run_means
 from torchsparse_ts.data.holidays import wall_hours
 from torchsparse_ts.data.tables import listed
 from torchsparse_ts.estimation.linearised import DEPENDENT
-from torchsparse_ts.forecast.paths import Process
 from torchsparse_ts.results.cleaned import Layout
 
 COLUMNS = ["kind", "period", "harmonics", "time", "size", "series", "measured_in"]
@@ -40,9 +39,9 @@ class Piece(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class SeriesBackground:
-    """The background of a `process` that was fitted to `run`, whose rows and columns `table` labels."""
+    """The `background` that was fitted to `run`, whose rows and columns `table` labels."""
 
-    process: Process
+    background: Background
     run: Run
     table: pd.DataFrame
     layout: Layout
@@ -51,9 +50,9 @@ class SeriesBackground:
     @cached_property
     def pieces(self) -> list[Piece]:
         """The factors, and then the blocks of time. Blocks of one kind and subject make one piece."""
-        background = self.process.background
+        background = self.background
         merged: dict[tuple[str, float], Piece] = {}
-        for block, series in zip(background.parts, self.process.having_parts(), strict=True):
+        for block, series in background.parts.items():
             columns = np.column_stack(columns_at([block], self.run.position.numpy()))
             key = block.described(0.0, self._scale).kind, block.subject
             first = merged.get(key, Piece(block, columns[:, :0], series))
@@ -82,7 +81,7 @@ class SeriesBackground:
         }
         named = self.run.covariates.numpy()[:, self.run.covariate_terms.group == Group.DETERMINISTIC]
         whole = np.vstack([np.nan_to_num(part.T) for part in (values, *own.values(), named)])
-        runs = self.run.run_index * self.process.background.run_levels
+        runs = self.run.run_index * self.background.run_levels
         means = run_means(torch.from_numpy(whole), torch.from_numpy(known).double(), runs).numpy()
         whole -= means if means.shape[1] == 1 else means[:, runs]
         responses, columns = np.split(whole, [len(alike)])
@@ -112,7 +111,7 @@ class SeriesBackground:
         for alike in self._alike():
             # A factor holds the seasons and trends of its series, so theirs are measured without it.
             coefs = self.regressed(alike, with_factors=False)[1]
-            if self.process.background.n_factors:
+            if self.background.n_factors:
                 coefs = self.regressed(alike)[1] | coefs
             for number, coef in coefs.items():
                 sizes[number] |= zip(alike, self._sizes(self.pieces[number], coef, alike), strict=True)
@@ -125,11 +124,21 @@ class SeriesBackground:
             similar = [each for each in closures if (each.period, len(each.slots)) == shape]
             closure = similar[0].described(self.run.position.numpy(), self._scale)
             found.append((closure, names[[each.series for each in similar]]))
-        if self.process.background.run_levels:
+        if self.background.run_levels:
             spreads = self.table.groupby(self.run.run_index.numpy()).mean().std()
             found.append((self._of_middle_series(dict(enumerate(spreads)), described_levels), names))
         if self.layout.scale and self.layout.scale.holidays:
             found += self._holidays(self.layout.scale.holidays)
+        return found
+
+    def by_series(self) -> Findings:
+        """The `findings` of series that were fitted apart. Each has its own seasons, trend and shifts."""
+        found = replace(self, background=Background()).findings
+        for series in range(self.table.shape[1]):
+            if own := self.background.of_target(series):
+                run = replace(self.run, values=self.run.values[:, series, None])
+                table = self.table.iloc[:, series : series + 1]
+                found += SeriesBackground(own, run, table, Layout([]), self.calendar).findings
         return found
 
     def _holidays(self, holidays: Holidays) -> Findings:
@@ -151,7 +160,8 @@ class SeriesBackground:
 
     def levels(self, series: int) -> np.ndarray:
         """The level of one `series` without its links and its noise, in the data's units."""
-        levels = self.regressed([series])[0]
+        own = {part: having for part, having in self.background.parts.items() if having[series]}
+        levels = replace(self, background=replace(self.background, parts=own)).regressed([series])[0]
         if self.layout.scale is None:
             return levels[:, 0]
         return self.layout.scale.back(np.broadcast_to(levels, self.table.shape), self.table.index)[:, series]

@@ -38,15 +38,7 @@ class LagResult(SeriesResult):
 
     @property
     def instability(self) -> str:
-        """A warning if the fit has an explosive root, else nothing."""
-        # A root near 1 is a trend or a random walk, which forecasts and tests of links allow for.
-        radius = self.process.spectral_radius
-        if not (radius - 1) * len(self.data.run.values) >= EXPLOSIVE:
-            return ""
-        return (
-            f"The fit is not stationary: its spectral radius is {radius:.6g}. Intervals "
-            "may not hold and the model alone forecasts growth without bound. Try logarithms or differences."
-        )
+        return instability_of("The fit", self.process.spectral_radius, len(self.data.run.values))
 
     def attributes(self) -> dict[str, Any]:
         return super().attributes() | {
@@ -84,7 +76,7 @@ class LagResult(SeriesResult):
         if key not in self._combinations:
             run = self.fitted_run(process)
             period = self.period if in_time else 1
-            waves = seasonal_columns(run, process.background, period)
+            waves = seasonal_columns(run, process.background, period, process.n_apart > 1)
             with torch.no_grad():
                 self._combinations[key] = Combined.of(process, run, waves, period)
         return self._combinations[key]
@@ -92,3 +84,14 @@ class LagResult(SeriesResult):
     @cached_property
     def _combinations(self) -> dict[tuple[bool, bool], Process]:
         return {}
+
+
+def instability_of(fit: str, radius: float, n_rows: int) -> str:
+    """A warning if the `fit` to so many rows has an explosive root of this `radius`, else nothing."""
+    # A root near 1 is a trend or a random walk, which forecasts and tests of links allow for.
+    if not (radius - 1) * n_rows >= EXPLOSIVE:
+        return ""
+    return (
+        f"{fit} is not stationary: its spectral radius is {radius:.6g}. Intervals "
+        "may not hold and the model alone forecasts growth without bound. Try logarithms or differences."
+    )

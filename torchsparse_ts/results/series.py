@@ -50,6 +50,7 @@ class Request:
     dt: Any = None
     combine: bool = False
     given: Any = None
+    series: pd.Index | None = None  # that `given` is for, if a result holds only some of them
 
 
 @dataclass(frozen=True, eq=False)
@@ -87,7 +88,11 @@ class SeriesResult(Result):
     @cached_property
     def background(self) -> SeriesBackground:
         return SeriesBackground(
-            self.process, self.data.run, self.data.clean.values, self.data.layout, self.calendar
+            self.process.background_in_use,
+            self.data.run,
+            self.data.clean.values,
+            self.data.layout,
+            self.calendar,
         )
 
     @cached_property
@@ -135,7 +140,7 @@ class SeriesResult(Result):
         return super().attributes() | {
             "background_": background_table(self.background.findings),
             "outliers_": self.data.errors,
-            "inputs_": self._inputs(),
+            "inputs_": self.inputs(),
         }
 
     @cached_property
@@ -182,7 +187,12 @@ class SeriesResult(Result):
 
     def predicted(self, X: Any, request: Request, densities: bool = False) -> Any:
         """One-step means, or log `densities`, in the form of `X`."""
-        data = self._like_fit(X, "X").with_exog(self._covariates(request))
+        data = self.data.given.like(X, "X")
+        return data.as_given(self.one_step(data, request, densities), X)
+
+    def one_step(self, data: Runs, request: Request, densities: bool) -> np.ndarray:
+        """The means or log `densities` of `predicted`, shaped like the values of the `data`."""
+        data = self._like_fit(data, "X").with_exog(self._covariates(request))
         run_indices = self._run_indices(data)
         process = self._process_for(run_indices)
         run = self._run_for(process, data, run_indices, request, data.model.given)
@@ -199,7 +209,7 @@ class SeriesResult(Result):
             known[densities & data.values.isna().to_numpy()] = np.nan
             table = np.where(np.isnan(closed), table, known)
         table[run.age.numpy() < process.memory] = np.nan
-        return data.as_given(np.split(table, data.starts[1:]), X)
+        return table
 
     def drawn(
         self,
@@ -226,7 +236,7 @@ class SeriesResult(Result):
         ]
         runs = replace(runs, parts=[rows for rows, _ in continued])
         futures = [future for _, future in continued]
-        given = known_cells(request.given, runs, futures)
+        given = known_cells(request.given, runs, futures, request.series)
         jumps = as_tensor(self.data.last_jumps()) if history is None else torch.zeros(len(futures))
         generator = seeded(random_state)
         tables = []
@@ -292,7 +302,7 @@ class SeriesResult(Result):
         at_once = max(1, CACHED_ELEMENTS // (rows_each * len(self.series))) if request.exposure is None else 1
         return [slice(start, start + at_once) for start in range(0, n_runs, at_once)]
 
-    def _inputs(self) -> np.ndarray:
+    def inputs(self) -> np.ndarray:
         """A mask of the features that the mean depends on, less the background's, which come last."""
         used = self.process.fit.fitted.columns.numpy()
         is_background = self.terms.group[: len(self.terms) - self.fit.has_intercept] == Group.BACKGROUND

@@ -32,6 +32,7 @@ from torchsparse_ts.results.cleaned import CleanedData, Layout
 from torchsparse_ts.results.lags import LagResult
 from torchsparse_ts.results.paths import PathResult
 from torchsparse_ts.results.scale import Scale
+from torchsparse_ts.results.separate import SeparateResult
 from torchsparse_ts.results.series import SeriesResult
 from torchsparse_ts.results.shared import SharedResult, exposed
 from torchsparse_ts.storage.fits import Stored, floored, recalling, stored_fit
@@ -40,19 +41,19 @@ AnyProcess = TypeVar("AnyProcess", bound=Process)
 
 
 @singledispatch
-def stored_lags(result: LagResult) -> Stored:
+def stored_lags(result: Any) -> Stored:
     return stored_series(result)
 
 
 def stored_series(result: SeriesResult) -> Stored:
     """What every series model stores: its data, how they were cleaned, and its fits."""
-    given = result.data.given
+    return _stored_runs(result.data.given) | _stored_fits(result)
+
+
+def _stored_fits(result: SeriesResult) -> Stored:
+    """How the data of the `result` were cleaned, and its fits."""
     return {
-        "runs": [_stored_run(part) for part in given.parts],
-        "run labels": given.labels,
-        "levels": given.levels,
         "cleans": result.data.cleans,
-        "zone lost": bool(given.model.zone_lost),
         "recording errors": tuple(result.data.wrong),
         "named terms": result.data.layout.named,
         "covariate lags": result.data.layout.covariate_lags,
@@ -68,8 +69,29 @@ def stored_series(result: SeriesResult) -> Stored:
 
 
 def restored_lags(stored: Stored, fitter_of: Callable[[Runs], LagFitter], counts: bool) -> LagResult:
-    data = _restored_data(stored, counts)
-    fitter = fitter_of(data.given)
+    given = _restored_runs(stored, counts)
+    return _restored_batch(stored, given, fitter_of(given))
+
+
+@stored_lags.register
+def _stored_separate(result: SeparateResult) -> Stored:
+    batches = [
+        _stored_fits(batch) | {"columns": [span.start, span.stop]} for batch, span in result.spans("Saving")
+    ]
+    return _stored_runs(result.given) | {"batches": batches}
+
+
+def restored_separate(stored: Stored, fitter_of: Callable[[Runs], LagFitter], counts: bool) -> SeparateResult:
+    given = _restored_runs(stored, counts)
+    batches = [
+        _restored_batch(own, given.columns(slice(*own["columns"])), fitter_of(given))
+        for own in stored["batches"]
+    ]
+    return SeparateResult(given, batches)
+
+
+def _restored_batch(stored: Stored, given: Runs, fitter: LagFitter) -> LagResult:
+    data = _restored_data(stored, given)
 
     def process(run: Run, background: Background, own: Stored) -> LagProcess:
         return fitter.process(run, background, recalling(own))
@@ -96,7 +118,7 @@ def _stored_shared(result: SharedResult) -> Stored:
 
 def restored_shared(stored: Stored, sharing_of: Callable[[Runs], Sharing], options: Options) -> SharedResult:
     exposure = stored["exposure"] and Exposure(*stored["exposure"])
-    data = _restored_data(stored, counts=exposure is not None)
+    data = _restored_data(stored, _restored_runs(stored, counts=exposure is not None))
     sharing = sharing_of(data.given)
     links = stored["links"]
     run = exposed(data.run, data.given, exposure)
@@ -149,9 +171,8 @@ def stored_path(result: PathResult) -> Stored:
 def restored_path(stored: Stored, fitter: PathFitter, kind: type[PathResult]) -> PathResult:
     """The result of a diffusion, from what `stored_path` gave."""
     steps = stored["steps"]
-    data = _restored_data(
-        stored, counts=False, dt=steps[0] if steps and stored["run labels"] is None else steps
-    )
+    given = _restored_runs(stored, counts=False)
+    data = _restored_data(stored, given, dt=steps[0] if steps and given.labels is None else steps)
 
     def process(run: Run, background: Background, own: Stored) -> DiffusionProcess:
         """The diffusion with this `background`, from its `own` stored fit."""
@@ -178,19 +199,22 @@ def _distinct(process: AnyProcess, plain: AnyProcess) -> list[AnyProcess]:
     return [process] if plain is process else [process, plain]
 
 
-def _stored_run(part: SeriesData) -> Stored:
-    """One run's tables and clock."""
+def _stored_runs(given: Runs) -> Stored:
+    """Each run's tables and clock, and what the runs share."""
+    tables = "values", "exog", "given", "labelled"
     return {
-        "values": part.values,
-        "exog": part.exog,
-        "given": part.given,
-        "labelled": part.labelled,
-        "clock": vars(part.clock),
+        "runs": [
+            {name: getattr(part, name) for name in tables} | {"clock": vars(part.clock)}
+            for part in given.parts
+        ],
+        "run labels": given.labels,
+        "levels": given.levels,
+        "zone lost": bool(given.model.zone_lost),
     }
 
 
-def _restored_data(stored: Stored, counts: bool, dt: object = 1.0) -> CleanedData:
-    """The fitted data with their layout and their recording errors, as they were stored."""
+def _restored_runs(stored: Stored, counts: bool) -> Runs:
+    """The data as they were given, from what `_stored_runs` gave."""
     parts = []
     for run in stored["runs"]:
         clock = TradingClock(**run["clock"]) if "hours" in run["clock"] else Clock(**run["clock"])
@@ -199,7 +223,11 @@ def _restored_data(stored: Stored, counts: bool, dt: object = 1.0) -> CleanedDat
                 run["values"], run["exog"], clock, run["given"], run["labelled"], counts, stored["zone lost"]
             )
         )
-    given = Runs(parts, stored["run labels"], stored["levels"])
+    return Runs(parts, stored["run labels"], stored["levels"])
+
+
+def _restored_data(stored: Stored, given: Runs, dt: object = 1.0) -> CleanedData:
+    """The `given` data with their layout and their recording errors, as those were stored."""
     layout = Layout(
         stored["named terms"],
         stored["covariate lags"],

@@ -1,5 +1,6 @@
 """Rolling-origin forecasts, beside three baselines that a model should beat."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 from numbers import Integral, Real
@@ -10,18 +11,17 @@ import pandas as pd
 from numpy.lib.stride_tricks import sliding_window_view
 from sklearn.base import clone
 from torch import Tensor
-from tqdm.auto import tqdm
 
 from torchsparse_ts.data.runs import Runs
 from torchsparse_ts.data.series import SeriesData
 from torchsparse_ts.data.tables import as_tensor
-from torchsparse_ts.fitting.engine import SILENT_SECONDS
 from torchsparse_ts.forecast.paths import is_plain
 from torchsparse_ts.linalg.autograd import with_autograd
 from torchsparse_ts.linalg.checks import require_positive_integers
 from torchsparse_ts.models.series import SeriesModel
 from torchsparse_ts.report.forecast import ranked_probability_score, require_level, with_intervals
 from torchsparse_ts.report.summary import Summary
+from torchsparse_ts.results.progress import in_turn
 from torchsparse_ts.results.series import Request, SeriesResult
 
 N_PATHS = 1000
@@ -88,15 +88,16 @@ def backtest(
     lengths = np.array([len(part.values) for part in runs.parts])
     tables: list[list[pd.DataFrame]] = [[] for _ in runs.parts]
     n_origins = (lengths - firsts).max()
-    for passed in tqdm(range(n_origins), desc="backtest", delay=SILENT_SECONDS, leave=False, disable=None):
+    for passed in in_turn(range(n_origins), "backtest"):
         origins = np.minimum(firsts + passed, lengths)
         if passed % (refit_every or lengths.max()) == 0:
             starts = (origins - (window or origins)).clip(0)
-            forecasters = _forecasters(model, runs, starts, origins, fit_params)
+            forecasters = list(_forecasters(model, runs, starts, origins, fit_params))
         for run in np.flatnonzero(origins < lengths):
             if not runs.parts[run].exog.iloc[origins[run] : origins[run] + steps].isna().any(axis=None):
+                origin = int(origins[run] - starts[run])
                 tables[run].append(
-                    forecasters[run].forecasts(int(origins[run] - starts[run]), steps, level, n_paths)
+                    pd.concat(each[run].forecasts(origin, steps, level, n_paths) for each in forecasters)
                 )
     if not all(tables):
         raise ValueError("exog has missing values after every origin, so nothing can be forecast.")
@@ -117,20 +118,21 @@ def backtest(
 
 def _forecasters(
     model: SeriesModel, runs: Runs, starts: np.ndarray, origins: np.ndarray, fit_params: dict[str, Any]
-) -> list["_Forecaster"]:
-    """One fit to the rows of each run from its start to its origin."""
+) -> Iterator[list["_Forecaster"]]:
+    """Fit the rows of each run from its start to its origin. Each batch of series gives a list, by run."""
     # The runs keep the levels of their covariates, since some may first come after these rows.
-    spans = list(zip(runs.parts, starts, origins, strict=True))
+    spans = zip(runs.parts, starts, origins, strict=True)
     past = replace(runs, parts=[part.rows(start, origin) for part, start, origin in spans])
-    result = clone(model).fit(past, **fit_params)._fitted()
-    own = _own_lags([part.values.to_numpy() for part in past.parts], result.process.memory)
     labels = [None] if runs.labels is None else runs.labels
-    return [
-        _Forecaster(result, label, part.rows(start, None), origin - start, own)
-        for label, part, start, origin in zip(
-            labels, result.data.without_codes(runs).parts, starts, origins, strict=True
-        )
-    ]
+    stop = 0
+    for result in clone(model).fit(past, **fit_params)._batches():
+        series = slice(stop, stop := stop + len(result.series))
+        own = _own_lags([part.values.to_numpy() for part in result.data.given.parts], result.process.memory)
+        parts = result.data.without_codes(runs.columns(series)).parts
+        yield [
+            _Forecaster(result, label, part.rows(start, None), origin - start, own)
+            for label, part, start, origin in zip(labels, parts, starts, origins, strict=True)
+        ]
 
 
 @dataclass(frozen=True, eq=False)
