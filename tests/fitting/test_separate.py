@@ -102,7 +102,7 @@ def test_counts_with_covariates(rng):
 
 
 def test_runs_get_levels_only_in_the_series_that_differ(rng):
-    runs = [pd.DataFrame(rng.normal(size=(40, 2)) + [4 * run, 0], columns=["a", "b"]) for run in range(4)]
+    runs = [pd.DataFrame(rng.normal([4 * run, 0], size=(40, 2)), columns=["a", "b"]) for run in range(4)]
     model = ts.Autoregression(2, links=False).fit(runs)
     assert model.background_["series"].tolist() == [("a",)]
     alone = ts.Autoregression(2).fit([run["a"] for run in runs])

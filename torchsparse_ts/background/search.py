@@ -59,7 +59,7 @@ def searched(
     `probed` gives the probe of the fit, with or without its links. Levels of runs end the search.
     """
     probe = probed(True)
-    found = [Background() if start is None else start] * (len(probe.residual) if setting.apart else 1)
+    found = np.full(len(probe.residual) if setting.apart else 1, Background() if start is None else start)
     had_levels = found[0].run_levels
     taken: list[tuple[Trial, ndarray]] = []
     without_links: list[Probe] = []
@@ -73,23 +73,28 @@ def searched(
         without_links.append(latest)
         return latest
 
+    places = np.arange(len(found))  # of the backgrounds that may still grow
     for _ in range(MAX_GROUPS):
-        is_open = np.array([each.run_levels == had_levels for each in found])
-        winners = _winners(probe, setting, found, unlinked, is_open) if is_open.any() else []
-        if not winners:
+        if not (winners := _winners(probe, setting, list(found[places]), unlinked)):
             break
         for trial, targets in winners:
-            found = _with(found, trial, targets)
+            found[places] = _with(list(found[places]), trial, targets)
             probe = trial.absorbed(probe, targets)
         taken += winners
-    return found
+        if found[0].run_levels != had_levels:
+            break
+        if setting.apart:  # A target for which nothing passed is done.
+            growing = np.flatnonzero(sum(targets for _, targets in winners))
+            places, setting = places[growing], setting.only(growing)
+            probe = probe.only(torch.as_tensor(growing, device=probe.device))
+    return list(found)
 
 
 def _winners(
-    probe: Probe, setting: Setting, found: list[Background], unlinked: Callable[[], Probe], is_open: ndarray
+    probe: Probe, setting: Setting, found: list[Background], unlinked: Callable[[], Probe]
 ) -> list[tuple[Trial, ndarray]]:
-    """The best trial that passes for each background that `is_open`, with the mask of its targets."""
-    contest = _Contest(setting.dependence(probe), np.where(is_open, 0.0, np.inf))
+    """The best trial that passes for each background, with the mask of its targets."""
+    contest = _Contest(setting.dependence(probe), np.zeros(len(found)))
     trials: list[Trial] = []
     if setting.in_time:
         contest.enter(
@@ -103,7 +108,7 @@ def _winners(
             trials += season_trials(probe, setting, *candidate)
         for trial in chain([trend_trial(probe, setting)], shift_trials(probe, setting)):
             trials.append(replace(trial, unlinked=unlinked()) if setting.replacing else trial)
-    if setting.run_levels and not all(each.run_levels for each in found):
+    if setting.run_levels and not found[0].run_levels:
         trials += levels_trials(probe, setting)
     if setting.factors:
         trials += factor_trials(probe, setting, found[0].n_factors, unlinked)

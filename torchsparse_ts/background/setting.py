@@ -1,7 +1,7 @@
 """What a search for a background looks in."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import islice
 
@@ -63,6 +63,11 @@ class Setting:
         centred = self.values - self.values.mean(0)
         lags = range(1, 1 + min(self.memory, OWN_LAGS))
         return torch.stack([centred[self.memory - lag : -lag].T for lag in lags], 1)
+
+    def only(self, series: np.ndarray) -> "Setting":
+        """The setting of these `series` alone."""
+        run = self.run and self.run.filled()
+        return replace(self, run=run and replace(run, values=run.values[:, series]))
 
     def dependence(self, probe: Probe) -> Dependence | None:
         """That of the targets' residuals, or None if each target is judged alone."""

@@ -148,6 +148,15 @@ class Probe:
             fit.degrees_of_freedom.expand_as(informative).reshape(-1, 1),
         )
 
+    def only(self, targets: Tensor) -> "Probe":
+        """The probe of the `targets` (m,) alone. What was added to them becomes one span, with no idle slot."""
+        added = torch.cat([span.duals[targets] for span in self.spans[1:]], 1)
+        is_used, slots = added.any(2).char().sort(descending=True, stable=True)
+        added = added.take_along_dim(slots[:, : is_used.sum(1).max(), None], 1)
+        own = replace(self, root=self.root.expand_as(self.residual))._indexed(targets)
+        root = self.root if len(self.root) == 1 else own.root
+        return replace(own, root=root, spans=(*own.spans, Directions(added)))
+
     def _indexed(self, index: Any) -> "Probe":
         spans = (Directions(self.spans[0].duals[index]),)
         return Probe(self.root[index], spans, self.residual[index], self.freedom[index])
