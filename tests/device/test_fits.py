@@ -9,6 +9,7 @@ import torch
 
 import torchsparse_ts as ts
 from experiments import designs
+from experiments.benchmarks.separate import many_series
 from tests.estimators import CASES, COUNTS, PATH, SERIES, fitted
 from tests.storage import saved_cases
 from torchsparse_ts.estimation.select import pruning
@@ -257,3 +258,14 @@ def test_weights_and_groups(gpu, rng):
     data = X, X[:, 0] + rng.normal(size=100), rng.uniform(1, 2, 100), np.arange(100) // 5
     model, expected = (ts.TwoStepRegressor(device=device).fit(*data) for device in (gpu, "cpu"))
     pd.testing.assert_frame_equal(model.summary().table, expected.summary().table)
+
+
+def test_separate_series_give_the_cpus_tables_and_forecasts(gpu):
+    table = many_series(12).mask(lambda each: (each.index.year == 2000)[:, None] & (each.columns == 3))
+    model, expected = (ts.Autoregression(3, links=False, device=each).fit(table) for each in (gpu, "cpu"))
+    pd.testing.assert_frame_equal(model.summary().table, expected.summary().table)
+    pd.testing.assert_frame_equal(model.background_, expected.background_)
+    for options in {}, {"combine": False}, {"given": {0: [50.0]}}:
+        pd.testing.assert_frame_equal(
+            *(each.forecast(2, n_paths=10, **options) for each in (model, expected))
+        )

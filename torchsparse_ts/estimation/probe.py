@@ -149,7 +149,7 @@ class Probe:
         )
 
     def only(self, targets: Tensor) -> "Probe":
-        """The probe of the `targets` (m,) alone. What was added to them becomes one span, with no idle slot."""
+        """The probe of the `targets` (m,) alone. What was added to them becomes one narrow span."""
         added = torch.cat([span.duals[targets] for span in self.spans[1:]], 1)
         is_used, slots = added.any(2).char().sort(descending=True, stable=True)
         added = added.take_along_dim(slots[:, : is_used.sum(1).max(), None], 1)
