@@ -43,12 +43,12 @@ RULES: dict[str, tuple[str, Any]] = {
         "estimation.engine._overshoots",
         lambda _, mean: mean[..., :1] != mean[..., :1],
     ),
-    "echoes": ("links.own_past.ECHO_T", math.inf),
+    "echoes": ("links.own_past.MAX_ECHOES", 0),
     "running means": ("links.own_past.SPANS", ()),
-    "slow waves": ("links.panel.WANDERING", math.inf),
-    "bursts of noise": ("links.panel._recent_size", lambda *_: 1.0),
-    "the long-run term of the weights": ("forecast.record.LEARNING", 0.0),
-    "the sparse member's optimism": ("forecast.record.OPTIMISM", 0.0),
+    "slow waves": ("links.own_past.WAVES", 0),
+    "bursts of noise": ("links.panel.FORGETTING", 0.0),
+    "the long-run term of the weights": ("forecast.track_record.LEARNING", 0.0),
+    "the sparse member's optimism": ("forecast.track_record.OPTIMISM", 0.0),
     "clipping past errors": ("forecast.bands.OUTLIER", math.inf),
 }
 CONTESTS, PANELS, WALKS = 12, 2, 20

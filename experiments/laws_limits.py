@@ -71,9 +71,7 @@ def main() -> None:
     trials = {f"Quantile {q}": partial(quantile, q, rng) for q in (0.05, 0.5, 0.95)}
     for name, trial in (trials | {"Firms": partial(firms, rng)}).items():
         rates = np.mean([trial() for _ in range(arguments.replications)], 0)
-        print(
-            f"{name}: two terms are covered {rates[:2].round(3)}, the rest {rates[2:].mean():.3f}"
-        )
+        print(f"{name}: two terms are covered {rates[:2].round(3)}, the rest {rates[2:].mean():.3f}")
 
 
 if __name__ == "__main__":

@@ -184,6 +184,14 @@ class Terms:
         barred = barred[:, :-1].squeeze(0)  # The last column took the padding of `by_source`.
         return replace(self, barred=barred, kept=self.kept & ~barred)
 
+    def allowed_links(self, count: int) -> np.ndarray:
+        """The mask (target, source) among `count` series that `allowing` was given, or else all."""
+        barred = self.barred.expand(count, -1).cpu().numpy()
+        target, term = np.nonzero(barred & (self.source >= 0))
+        allowed = np.ones((count, count), dtype=bool)
+        allowed[target, self.source[term]] = False
+        return allowed
+
     def keeping(self, keep: Any) -> "Terms":
         """These terms, with those that the user's `keep` names kept as well."""
         if keep is None:

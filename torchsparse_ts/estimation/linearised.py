@@ -59,7 +59,8 @@ class Linearised(WeightedRows):
 
     The rows are those of several `outputs`, end to end, whose errors at one time may be correlated. So may
     those of the times that have the same number among the `clusters`, which count from 0. A likelihood fixes
-    the mean square of the residuals, at its `dispersion` (..., 1).
+    the mean square of the residuals, at its `dispersion` (..., 1). A `ridge` (..., p) raises each column's
+    sum of squares by that share of it.
     """
 
     slopes: Rows
@@ -72,6 +73,7 @@ class Linearised(WeightedRows):
     moments: Moments | None = None
     dispersion: Tensor | None = None
     clusters: Tensor | None = None
+    ridge: Tensor | None = None
 
     @classmethod
     def of(cls, columns: Tensor, response: Tensor, weight: Tensor) -> "Linearised":
@@ -128,10 +130,12 @@ class Linearised(WeightedRows):
             columns = columns.stored_if_small()
             gram = weighted_gram(instruments or columns, self.weight)
             cross = (instruments or columns).cross(self.weight * self.response)
+        if self.ridge is not None:
+            gram = gram * (1 + take(self.ridge, index).diag_embed())
         jacobian = weighted_product(instruments, self.weight, columns) if instruments else gram
         inverse, used = inverted(jacobian, gram, used)
         fit = Regression(self, index, used, columns, instruments, gram, inverse, apply(inverse, cross))
-        if fit.mean_square_from_moments is not None:
+        if fit.mean_square_from_moments is not None or self.ridge is not None:
             return fit
         # One refinement wins back the digits that the normal equations lose.
         step = apply(inverse, fit.instruments.cross(self.weight * fit.residual))

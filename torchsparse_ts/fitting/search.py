@@ -5,11 +5,13 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, TypeVar
 
+import numpy as np
 import pandas as pd
 import torch
 
 from torchsparse_ts.background.closed_slots import closed_slots
 from torchsparse_ts.background.codes import coded_cells, is_conventional
+from torchsparse_ts.background.factors import leading_factors
 from torchsparse_ts.background.recording_errors import WrongCells, wild_cells
 from torchsparse_ts.background.search import settled
 from torchsparse_ts.background.setting import Setting
@@ -40,6 +42,17 @@ def is_auto(value: Any, name: str | None = None) -> bool:
     return auto
 
 
+def factor_count(factors: Any) -> int | None:
+    """The number of factors that the setting asks for, or None if they are to be found."""
+    if is_auto(factors):
+        return None
+    if factors is not None and (
+        isinstance(factors, bool) or not isinstance(factors, int | np.integer) or factors < 0
+    ):
+        raise ValueError(f"factors must be 'auto', None or a number of factors; got {factors!r}.")
+    return int(factors or 0)
+
+
 @dataclass(frozen=True)
 class Search:
     """The trends and seasons that the user `named`; and whether to look for others, factors and errors.
@@ -52,6 +65,7 @@ class Search:
     factors: bool
     outliers: bool
     as_written: bool
+    n_factors: int | None = None  # if the user set their number
     apart: bool = False  # whether each series is cleaned as if it were alone
 
     @classmethod
@@ -59,8 +73,9 @@ class Search:
         is_asked_for = isinstance(deterministic, str) and deterministic == "search"
         in_time = is_asked_for or is_auto(deterministic)
         named = [] if in_time else resolved_terms(deterministic)
-        as_written = is_own_drift and not is_asked_for
-        return cls(named, in_time, is_auto(factors, "factors"), is_auto(outliers, "outliers"), as_written)
+        count = factor_count(factors)
+        as_written = is_own_drift and not is_asked_for and not count
+        return cls(named, in_time, count is None, is_auto(outliers, "outliers"), as_written, count)
 
     def cleaned(
         self, given: Runs, device: Any, dt: Any = 1.0, covariate_lags: int = 0, closures: bool = True
@@ -105,8 +120,12 @@ class Search:
         run = data.run
         plain = fit(run, Background(), None)
         design = plain.fit.design
+        given = Background(
+            loadings=leading_factors(run.filled().values, self.n_factors) if self.n_factors else None
+        )
+        process = fit(run, given, plain) if given else plain
         if options.lam_rule != "auto" or not plain.leaves_noise or not (self.in_time or self.factors):
-            return plain, plain
+            return process, plain
         setting = replace(
             setting_of(data, plain.memory, plain.rows),
             in_time=self.in_time,
@@ -119,10 +138,11 @@ class Search:
             device=plain.fit.work_device,
         )
         _, process = settled(
-            plain,
+            process,
             lambda found, earlier: fit(found.added_to(run), found, earlier),
             setting,
             lambda each, links: Probe.of(each.fit, links),
+            given,
         )
         return process, plain
 

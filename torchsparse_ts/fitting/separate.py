@@ -18,8 +18,6 @@ MOST_SERIES = 1000  # in a batch. Their paths take 16 MB for each step of a fore
 
 def separate_result(fitter: LagFitter, given: Runs, search: Search) -> SeparateResult:
     """The fits of all series of the `given` data, each with the background that `search` finds in it."""
-    if search.factors:
-        raise ValueError("Factors link the series, so links=False needs factors='auto' or None.")
     n_series = given.values.shape[1]
     ends = np.linspace(0, n_series, 1 + -(-n_series // _batch_size(fitter, given)), dtype=int)
     search = replace(search, apart=True)

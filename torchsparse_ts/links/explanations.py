@@ -22,12 +22,13 @@ class Explanations:
     """Regressions of each series on lagged links and on a set of same-time parents, scored by a BIC.
 
     The `panel`'s last columns are its responses. A series' parents are among those `near` it.
-    `offered` (d, p) marks the links that each series may select. The search for an order is a long chain of
-    small regressions, which a GPU would only slow, so they run on the host.
+    `offered` (d, p) marks the links that each series may select, and `usable` all that the user allows it.
+    The search for an order is a long chain of small regressions, so it runs on the host and not on a GPU.
     """
 
     panel: Panel
     offered: ndarray
+    usable: ndarray
     near: list[list[int]]
     known: dict[tuple[int, Parents], tuple[ndarray, float]] = field(default_factory=dict)
 
@@ -39,7 +40,7 @@ class Explanations:
         mask = self.panel.selected.cpu().clone()
         for target, own in enumerate(parents):
             mask[target, self._fitted(target, own)[0]] = True
-        return mask.to(self.panel.past.device)
+        return mask.to(self.panel.device)
 
     @cached_property
     def _own(self) -> ndarray:
@@ -53,7 +54,7 @@ class Explanations:
         # What a parent inherits from the past may have to be taken out again, or may no longer be needed.
         candidates = self.offered[[target, *parents]].any(0) & ~self._own[target]
         candidates[[parent - len(self.near) for parent in parents]] = True
-        return np.flatnonzero(candidates)
+        return np.flatnonzero(candidates & self.usable[target])
 
     @cached_property
     def _beyond_kept(self) -> list[tuple[ndarray, ndarray, ndarray]]:

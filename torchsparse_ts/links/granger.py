@@ -10,13 +10,14 @@ from torchsparse_ts.estimation.design_fit import DesignFit
 from torchsparse_ts.estimation.newton import ROUGH, descended
 from torchsparse_ts.estimation.objectives.score import scores_of
 from torchsparse_ts.linalg.autograd import with_autograd
+from torchsparse_ts.links.factors import HiddenFactors
 from torchsparse_ts.links.panel import Panel
 
 
 @with_autograd
-def granger_tests(fit: DesignFit, run: Run, memory: int) -> Tensor:
+def granger_tests(fit: DesignFit, run: Run, memory: int, factors: HiddenFactors) -> Tensor:
     """F and its two degrees of freedom (target, source, 3), for a `fit` to a `run` with this `memory`."""
-    panel = Panel.of(fit, run, memory)
+    panel = Panel.of(fit, run, memory, factors)
     groups = fit.terms.by_source(len(run.series))
     tests = panel.source_tests(groups)
     if fit.terms.selects_inputs:

@@ -21,13 +21,14 @@ from torchsparse_ts.estimation.select.groups import rough_p_value
 from torchsparse_ts.linalg.rows import Rows
 from torchsparse_ts.links import same_time
 from torchsparse_ts.links.explanations import Explanations
+from torchsparse_ts.links.factors import HiddenFactors
 from torchsparse_ts.links.group_tests import DOUBTFUL, Groups, group_tests
 from torchsparse_ts.links.panel import Panel
 from torchsparse_ts.links.same_time import Parents
 
 KNOTS = 2  # for each lag
 ROWS_PER_TERM = 20  # With fewer for each term of a source, bends are not looked for.
-LEAST_SERIES = 20  # from which most pairs are taken to be unlinked
+MANY_SERIES = 10, 25  # Over this span, it comes to be trusted that most pairs are unlinked.
 BEYOND_MEDIAN = 0.6  # a p-value; the median pair needs all three Fs, since others are measured against it
 CERTAIN = 1e-12  # a p-value, below which a rough one no longer tells two tests apart
 NORMAL_MEDIAN = 0.6745  # of |z|
@@ -42,24 +43,28 @@ class Graph(NamedTuple):
     is_directed: ndarray
 
 
-def graph_of(panel: Panel, n_lags: int, fdr: float, solver: str) -> Graph:
-    """The `panel`'s first columns are `n_lags` lags of every series."""
+def graph_of(panel: Panel, n_lags: int, allowed: ndarray, n_factors: int | None, solver: str) -> Graph:
+    """The graph of the links (target, source) that are `allowed`, beside so many factors, or those it finds.
+
+    The `panel`'s first columns are `n_lags` lags of every series.
+    """
     # Slow waves guard lagged links. They would only blur a river's or a brain's links within a step.
     guarded = _with_bends(panel, n_lags)
-    unguarded = replace(guarded, past=panel.past[:, panel.n_waves :], n_waves=0)
+    unguarded = replace(guarded, past=panel.past[panel.n_waves :], n_waves=0)
     d = len(panel.responses)
-    offered = _offered(unguarded, solver)
+    usable = _usable_columns(unguarded, allowed)
+    offered = _offered(unguarded, usable, solver)
     alone = [frozenset[int]()] * d
-    selected = Explanations(unguarded, offered, [[]] * d).selected(alone)
+    selected = Explanations(unguarded, offered, usable, [[]] * d).selected(alone)
     lagged, _ = _tests(guarded, n_lags, selected, alone)
     residuals = torch.cat(replace(unguarded, selected=selected).mapped(_weighted_residuals)).cpu()
     near = same_time.neighbours(residuals, solver)
-    search = Explanations(unguarded, offered, near)
+    search = Explanations(unguarded, offered, usable, near)
     parents = same_time.causal_order(near, search.cost)
     given_parents, now = _tests(unguarded, n_lags, search.selected(parents), parents)
-    now = _against_the_median(now, _partial_z(residuals.numpy())) * same_time.beyond_a_factor(
-        residuals.numpy(), fdr
-    )
+    # An edge must hold beside its target's other parents, and also beside all series and the factors.
+    beyond = HiddenFactors.of(residuals, n_factors).beyond.numpy()
+    now = _against_the_median(np.minimum(now, beyond), beyond) * allowed
 
     is_directed = np.ones((d, d), dtype=bool)
     for target, source in zip(*np.nonzero(now), strict=True):
@@ -101,15 +106,24 @@ def _with_bends(panel: Panel, n_lags: int) -> Panel:
         columns=columns[None],
         selected=pad(panel.selected[:, others], (n_links, d)),
         own=pad(panel.own[:, : len(lags)], (0, len(columns) - len(lags))),
-        is_link=torch.arange(len(columns), device=panel.past.device) < n_links,
+        is_link=torch.arange(len(columns), device=panel.device) < n_links,
     )
 
 
-def _offered(panel: Panel, solver: str) -> ndarray:
-    """(d, p): the links that the Dantzig selector finds for each series, beside its own past."""
+def _usable_columns(panel: Panel, allowed: ndarray) -> ndarray:
+    """(d, p): the lags, hinges and responses of the sources that each target is `allowed`."""
+    d, p = panel.own.shape
+    links = np.tile(allowed, int(panel.is_link.sum()) // d)
+    return np.hstack([links, np.zeros((d, p - d - links.shape[1]), dtype=bool), allowed])
+
+
+def _offered(panel: Panel, usable: ndarray, solver: str) -> ndarray:
+    """(d, p): the `usable` links that the Dantzig selector finds for each series, beside its own past."""
     responses = panel.mapped(lambda part: part.regression(part.selected, part.used)[0].residual * part.used)
     links = panel.columns[0, panel.is_link]
-    terms = replace(Terms.of([""] * len(links), device=panel.past.device), kept=panel.own[:, : len(links)])
+    barred = torch.as_tensor(~usable[:, : len(links)], device=panel.device)
+    terms = Terms.of([""] * len(links), device=panel.device)
+    terms = replace(terms, kept=panel.own[:, : len(links)], barred=barred)
     options = Options(variance="constant", solver=solver)
     frequency = frequency_of(panel.used > 0)
     design = design_of(Rows((links.T,)), torch.cat(responses), terms, options, frequency=frequency)
@@ -121,15 +135,13 @@ def _tests(panel: Panel, n_lags: int, selected: Tensor, parents: list[Parents]) 
     """The z (target, source) of the lagged links, and of the `parents`, given the `selected` columns."""
     d = len(parents)
     # Each source has its lags, and then its hinges.
-    by_source = torch.arange(int(panel.is_link.sum()), device=panel.past.device).view(1, -1, d).mT
+    by_source = torch.arange(int(panel.is_link.sum()), device=panel.device).view(1, -1, d).mT
     lags = Groups(panel.columns, by_source[..., :n_lags])
     lags_and_hinges = Groups(panel.columns, by_source)
     has_bends = by_source.shape[-1] > n_lags
-    others = 1 - torch.eye(d, device=panel.past.device)
-    doubtful = (BEYOND_MEDIAN if d >= LEAST_SERIES else DOUBTFUL) * others
-    is_parent = torch.tensor(
-        [[source in own for source in range(d)] for own in parents], device=panel.past.device
-    )
+    others = 1 - torch.eye(d, device=panel.device)
+    doubtful = (BEYOND_MEDIAN if d > MANY_SERIES[0] else DOUBTFUL) * others
+    is_parent = torch.tensor([[source in own for source in range(d)] for own in parents], device=panel.device)
 
     def work(part: Panel) -> Tensor:
         """The tests (targets, 3, sources, 3) of straight links, of bent ones and of parents."""
@@ -166,15 +178,7 @@ def _z(tests: Tensor) -> ndarray:
     return np.where(np.isfinite(z), z, limit + np.log1p(statistic * count)) * (count >= 1)
 
 
-def _partial_z(residuals: ndarray) -> ndarray:
-    precision = np.linalg.pinv(residuals @ residuals.T, hermitian=True)
-    return np.abs(precision) * np.sqrt(
-        residuals.shape[1] / np.outer(precision.diagonal(), precision.diagonal()).clip(1e-300)
-    )
-
-
 def _against_the_median(z: ndarray, typical: ndarray) -> ndarray:
     """Genomic control (Devlin and Roeder, 1999): what raises the `typical` z of most pairs is no link."""
-    if len(z) < LEAST_SERIES:
-        return z
-    return z / max(1.0, np.median(typical[~np.eye(len(z), dtype=bool)]) / NORMAL_MEDIAN)
+    inflation = max(1.0, np.median(typical[~np.eye(len(z), dtype=bool)]) / NORMAL_MEDIAN)
+    return z / inflation ** np.interp(len(z), MANY_SERIES, (0, 1))

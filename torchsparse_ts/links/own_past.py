@@ -12,55 +12,59 @@ from torchsparse_ts.core.within_runs import recent_means
 from torchsparse_ts.estimation.linearised import Linearised
 from torchsparse_ts.linalg.filters import lagged_products
 from torchsparse_ts.linalg.rows import take
+from torchsparse_ts.links.controls import Controls, fading_in
 
 SPANS = (2, 4, 8, 24, 72)  # of the running means, in steps
 SPANS_IN_RUN = 12  # A running mean must be this much shorter than a run, or it only shows the run's level.
-ECHO_T, MAX_ECHOES, LONGEST_ECHO = 3.0, 16, 400
+ECHO_T = 2.5, 4.0  # An echo fades in as the t of its autocorrelation rises over this range.
+MAX_ECHOES, LONGEST_ECHO = 16, 400
 ROWS_PER_ECHO = 20
 # A run of at least so many rows gets this many slow waves for each cube root of its length.
 LEAST_ROWS, WAVES = 100, 2
-WANDERING = 6.0  # The F of the slow waves in a series that needs them. An AR(0.7) has about this.
+WANDERING = 3.0, 9.0  # They fade in as their F rises over this range. An AR(0.7) has about 6.
 
 
-def running_means(run: Run, memory: int) -> Tensor:
-    """(series, spans, n): for each row from `memory` on, means of the values before its lags."""
+def running_means(run: Run, memory: int) -> Controls:
+    """For each row from `memory` on, means of each series' values before its lags."""
     values = run.values - run.values.mean(0)
     spans = [span for span in SPANS if SPANS_IN_RUN * span < _typical_length(run)]
     means = [recent_means(values, run.run_index, 1 / span) for span in spans]
-    return torch.stack([values, *means])[1:, :-memory].permute(2, 0, 1)
+    columns = torch.stack([values, *means])[1:, :-memory].permute(2, 0, 1)
+    return Controls(columns, columns.new_ones(columns.shape[:2]))
 
 
-def slow_waves(run: Run, memory: int, responses: Tensor, used: Tensor) -> Tensor:
-    """(series, k, n): cosines of the lowest frequencies, which any two series share by chance.
+def slow_waves(run: Run, memory: int, responses: Tensor, used: Tensor) -> Controls:
+    """Cosines of the lowest frequencies, which any two series share by chance.
 
-    They would only cost power in a series of which they hold little, and are zero there.
+    They would only cost power in a series of which they hold little.
     """
     position = run.position[memory:]
     length = _typical_length(run)
     count = int(WAVES * length ** (1 / 3)) if length >= LEAST_ROWS else 0
-    share = (position - position.min()) / (position.max() - position.min()).clamp_min(1)
-    waves = torch.cos(torch.pi * torch.arange(1 + count, device=share.device).unsqueeze(1) * share)
+    elapsed = (position - position.min()) / (position.max() - position.min()).clamp_min(1)
+    waves = torch.cos(torch.pi * torch.arange(1 + count, device=elapsed.device).unsqueeze(1) * elapsed)
     flat, wavy = (Linearised.of(some, responses, used).regress() for some in (waves[:1], waves))
-    wanders = (flat.mean_square / wavy.mean_square - 1) * wavy.model.n > WANDERING * count
-    return waves[1 : 1 + count * bool(wanders.any())] * wanders.unsqueeze(-1)
+    shares = fading_in((flat.mean_square / wavy.mean_square - 1) * wavy.model.n / count, WANDERING)
+    count *= bool(shares.any())
+    return Controls(waves[1 : 1 + count].expand(len(shares), -1, -1), shares.expand(-1, count))
 
 
-def echoes(residual: Tensor, age: Tensor) -> Tensor:
-    """(d, k, n): each `residual` (d, n) of the own past, at the far lags where it correlates with itself.
+def echoes(residual: Tensor, age: Tensor) -> Controls:
+    """Each `residual` (d, n) of the own past, at the far lags where it correlates with itself.
 
-    They stand for seasonal lags, as in Hannan and Rissanen (1982), and cost no rows. Spare ones are zero.
+    They stand for seasonal lags, as in Hannan and Rissanen (1982), and cost no rows.
     """
     n = residual.shape[1]
     longest = min(LONGEST_ECHO, int(age.max()) // 4)
     products = lagged_products(residual, longest)
     t = (products[:, 1:] / products[:, :1] * n**0.5).abs().nan_to_num(0.0)
-    count = min(int((t > ECHO_T).sum(1).max()), MAX_ECHOES, n // ROWS_PER_ECHO)
-    sizes, lags = t.topk(count)
-    lags = 1 + lags.unsqueeze(-1)
+    shares = fading_in(t, ECHO_T)
+    count = min(int(shares.count_nonzero(1).max()), MAX_ECHOES, n // ROWS_PER_ECHO)
+    strongest = t.topk(count).indices
+    lags = 1 + strongest.unsqueeze(-1)
     rows = torch.arange(n, device=lags.device) - lags
-    return take(residual.unsqueeze(1), rows.clamp_min(0)) * (
-        (rows >= 0) & (age >= lags) & (sizes > ECHO_T).unsqueeze(-1)
-    )
+    columns = take(residual.unsqueeze(1), rows.clamp_min(0)) * ((rows >= 0) & (age >= lags))
+    return Controls(columns, shares.gather(1, strongest))
 
 
 def _typical_length(run: Run) -> float:

@@ -7,6 +7,7 @@ from functools import cached_property
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn.functional import pad
 
 from torchsparse_ts.blocks.features import Blocks
 from torchsparse_ts.blocks.linear_lags import LinearLags
@@ -24,6 +25,8 @@ from torchsparse_ts.linalg.filters import exponential_means
 from torchsparse_ts.linalg.nested import Matrices, cut, moved
 from torchsparse_ts.linalg.rows import Rows, apply, working_numbers
 from torchsparse_ts.linalg.threads import Found, side_by_side
+from torchsparse_ts.links.controls import Controls
+from torchsparse_ts.links.factors import HiddenFactors
 from torchsparse_ts.links.group_tests import DOUBTFUL, Groups, group_tests
 from torchsparse_ts.links.own_past import echoes, running_means, slow_waves
 
@@ -38,7 +41,7 @@ ROWS_PER_OWN_LAG = 5  # With fewer, only the selected lags of a target are contr
 class Panel:
     """The `responses` (d, n) of the series `targets` (d, 1), and the centred `columns` (d or 1, p, n).
 
-    Each target has `selected` (d, p) some columns, and `own` (d, p) marks its own lags. Its `past` (d, k, n)
+    Each target has `selected` (d, p) some columns, and `own` (d, p) marks its own lags. Its `past`
     holds its other controls, of which the first are `n_waves` slow waves. Rows have the `weights` (d, n),
     which are 0 in gaps.
     """
@@ -49,12 +52,12 @@ class Panel:
     selected: Tensor
     own: Tensor
     is_link: Tensor
-    past: Matrices
+    past: Controls
     weights: Tensor
     n_waves: int = 0
 
     @classmethod
-    def of(cls, fit: DesignFit, run: Run, memory: int) -> "Panel":
+    def of(cls, fit: DesignFit, run: Run, memory: int, factors: HiddenFactors) -> "Panel":
         """The weighted regression that has the `fit`'s score near its estimate, whatever its drift."""
         device = fit.work_device
         fit = fit.to(device)
@@ -62,7 +65,9 @@ class Panel:
         theta = shift_intercept(fit.theta, origin).nan_to_num(0.0)
         copies = 2 * (1 if fit.design.drift.is_linear else len(theta))
         require_memory(copies * fit.variance.shape[1] * theta.shape[1], "A test of so many links", device)
-        model = score.weighted(fit.variance**fit.power, theta).linearised(theta)
+        # A linear drift is tested without its variance model, which is a choice that a few rows can flip.
+        power = 0 if fit.design.drift.is_linear and fit.design.drift.loss.is_quasi_likelihood else fit.power
+        model = score.weighted(fit.variance**power, theta).linearised(theta)
         weights = model.weight.expand_as(model.response).nan_to_num(0.0)
         columns = _centred(model.instruments or model.slopes, weights)
         responses = model.response
@@ -79,12 +84,12 @@ class Panel:
         rows = slice(weights.shape[1] // model.outputs)
         responses = responses[:, rows].nan_to_num(0.0)
         panel = cls._bare(responses, columns[..., rows], fit.active, own, is_link, weights[:, rows])
-        return panel._with_own_past(run, memory, model.instruments is not None)
+        return panel._with_own_past(run, memory, factors, model.instruments is not None)
 
     @classmethod
-    def of_lags(cls, run: Run, max_lag: int, fit: DesignFit) -> "Panel":
-        """With no link selected yet. `fit` gives the weights, and the covariates to hold."""
-        weights = run.usable(max_lag) * (fit.variance**-fit.power).nan_to_num(1.0, 1.0)
+    def of_lags(cls, run: Run, max_lag: int, fit: DesignFit, factors: HiddenFactors) -> "Panel":
+        """With no link selected yet. `fit` gives the covariates to hold."""
+        weights = run.usable(max_lag).double()
         run = run.filled()
         d = len(run.series)
         if fit.design.instruments is not None:  # Runs have levels of their own.
@@ -97,7 +102,7 @@ class Panel:
         own = is_link & (place % d == torch.arange(d).unsqueeze(1))
         selected = (held & ~is_link).expand_as(own)
         panel = cls._bare(run.values[max_lag:].T, columns, selected, own, is_link, weights)
-        return moved(panel, fit.work_device)._with_own_past(run, max_lag, False)
+        return moved(panel, fit.work_device)._with_own_past(run, max_lag, factors, False)
 
     @classmethod
     def _bare(
@@ -110,28 +115,48 @@ class Panel:
         weights: Tensor,
     ) -> "Panel":
         targets = torch.arange(len(responses), device=responses.device).unsqueeze(1)
-        return cls(targets, responses, columns, selected, own, is_link, responses[:, None][:, :0], weights)
+        none = Controls(responses[:, None][:, :0], responses[:, :0])
+        return cls(targets, responses, columns, selected, own, is_link, none, weights)
 
-    def _with_own_past(self, run: Run, memory: int, has_instruments: bool) -> "Panel":
-        """With slow waves, running means and echoes as each target's `past`."""
-        run = moved(run.filled(), self.responses.device)
+    def _with_own_past(self, run: Run, memory: int, factors: HiddenFactors, has_instruments: bool) -> "Panel":
+        """With slow waves, running means, echoes and the factors' lags as each target's `past`."""
+        run = moved(run.filled(), self.device)
         waves = slow_waves(run, memory, self.responses, self.used)
-        past = torch.cat([waves, running_means(run, memory)], 1)
+        past = waves + running_means(run, memory)
 
         def own_residuals(part: Panel) -> Tensor:
             return part.regression(part.selected & ~part.is_link, part.weights)[0].residual
 
-        root = self.weights.sqrt()
-        residuals = root * torch.cat(replace(self, past=past).mapped(own_residuals))
-        repeats = echoes(residuals, (run.age[memory:] - memory).clamp_min(0))
-        past = torch.cat([past, repeats * root.reciprocal().nan_to_num(0.0, 0.0).unsqueeze(1)], 1)
+        residuals = torch.cat(replace(self, past=past).mapped(own_residuals))
+        weights = self.weights / self._size_by_level(residuals).square()
+        root = weights.sqrt()
+        repeats = echoes(root * residuals, (run.age[memory:] - memory).clamp_min(0))
+        unweighted = repeats.columns * root.reciprocal().nan_to_num(0.0, 0.0).unsqueeze(1)
+        past += replace(repeats, columns=unweighted) + factors.lags(run.values, memory)
         if has_instruments and run.run_index.any():
             # Like the lags, these controls correlate with the mean noise of a run that has its own level.
             used = self.used.any(0)
-            rows = past[..., used].flatten(0, 1).T
+            rows = past.columns[..., used].flatten(0, 1).T
             news = from_earlier_rows(*moved((rows, run.run_index[memory:][used]), CPU))
-            past[..., used] = news.T.unflatten(0, past.shape[:2]).to(past.device)
-        return replace(self, past=past, n_waves=waves.shape[1])
+            past.columns[..., used] = news.T.unflatten(0, past.shares.shape).to(self.device)
+        return replace(self, past=past, weights=weights, n_waves=len(waves))
+
+    def _size_by_level(self, residuals: Tensor) -> Tensor:
+        """The relative size of the `residuals`, as a line in the fitted values. Counts need it most."""
+        size = self._relative_size(residuals)
+        fitted = self.responses - residuals
+        fitted = fitted - (fitted * self.used).sum(1, keepdim=True) / self.used.sum(1, keepdim=True)
+        line = Linearised.of(torch.stack([torch.ones_like(fitted), fitted], 1), size, self.used).regress()
+        return LEAST_SIZE + (size - line.residual).clamp_min(0)
+
+    def _relative_size(self, residuals: Tensor) -> Tensor:
+        """The absolute weighted `residuals`, over their mean."""
+        size = residuals.abs() * self.weights.sqrt()
+        return (size * self.used.sum(1, keepdim=True) / size.sum(1, keepdim=True)).nan_to_num(1.0)
+
+    @property
+    def device(self) -> torch.device:
+        return self.responses.device
 
     @cached_property
     def used(self) -> Tensor:
@@ -139,10 +164,10 @@ class Panel:
 
     def mapped(self, work: Callable[["Panel"], Found]) -> list[Found]:
         """`work` on parts of the panel, each of so few targets that their regressions stay in cache."""
-        width = 1 + self.past.shape[1] + int((self.own | self.selected).sum(1).max())
-        step = max(1, CACHES * working_numbers(self.past.device) // (width * max(self.columns.shape[1:])))
-        parts = [cut(self, -1, slice(start, start + step)) for start in range(0, len(self.past), step)]
-        return side_by_side(work, parts) if self.past.is_cpu else list(map(work, parts))
+        width = 1 + len(self.past) + int((self.own | self.selected).sum(1).max())
+        step = max(1, CACHES * working_numbers(self.device) // (width * max(self.columns.shape[1:])))
+        parts = [cut(self, -1, slice(start, start + step)) for start in range(0, len(self.own), step)]
+        return side_by_side(work, parts) if self.responses.is_cpu else list(map(work, parts))
 
     def regression(self, selected: Tensor, weights: Tensor) -> tuple[Regression, Tensor]:
         """Each target on its past, own lags and `selected` (d, p) columns; and each column's slot, or −1."""
@@ -151,9 +176,11 @@ class Panel:
         keys, order = rank.sort(dim=1, descending=True, stable=True)
         width = int(rank.count_nonzero(1).max())
         chosen = Groups(self.columns, order[:, :width, None]).values[:, :, 0] * (keys[:, :width, None] > 0)
-        controls = torch.cat([torch.ones_like(self.responses).unsqueeze(1), self.past, chosen], 1)
-        fit = Linearised.of(controls, self.responses, weights).regress()
-        return fit, (1 + self.past.shape[1] + order.argsort()).where(rank > 0, -1)
+        past = self.past.columns * (self.past.shares > 0).unsqueeze(2)
+        controls = torch.cat([torch.ones_like(self.responses).unsqueeze(1), past, chosen], 1)
+        ridge = pad((1 / self.past.shares - 1).nan_to_num(posinf=0.0), (1, width))
+        fit = replace(Linearised.of(controls, self.responses, weights), ridge=ridge).regress()
+        return fit, (1 + len(self.past) + order.argsort()).where(rank > 0, -1)
 
     def reweighted(self) -> tuple[Regression, Tensor]:
         """The `regression` on the selected columns, with less weight where recent residuals were large.
@@ -161,15 +188,14 @@ class Panel:
         Noise comes in bursts, as in floods and crises. The calm rows between say most of the links.
         """
         fit, slot = self.regression(self.selected, self.weights)
-        size = fit.residual.abs() * self.weights.sqrt()
-        excess = (size * fit.model.n / size.sum(1, keepdim=True) - 1).nan_to_num(0.0) * self.used
+        excess = (self._relative_size(fit.residual) - 1) * self.used
         recent = 1 + LEAST_SIZE + exponential_means(excess, FORGETTING)
         return replace(fit.model, precision=fit.model.precision / recent.square()).regress(), slot
 
     def source_tests(self, groups: Tensor) -> Tensor:
         """F and its degrees of freedom (target, source, 3), for each source's `groups` (d, g) of columns."""
-        shared = Groups(self.columns, groups[None].to(self.past.device))
-        sources = torch.arange(len(groups), device=self.past.device)
+        shared = Groups(self.columns, groups[None].to(self.device))
+        sources = torch.arange(len(groups), device=self.device)
 
         def work(part: Panel) -> Tensor:
             fit, slot = part.reweighted()
@@ -180,7 +206,7 @@ class Panel:
 
     def term_tests(self, wanted: Tensor) -> Tensor:
         """The same (count, 3) for each column that `wanted` (d, p) marks, alone."""
-        wanted = wanted.to(self.past.device)
+        wanted = wanted.to(self.device)
         tests = self.mapped(lambda part: part.single_tests(*part.reweighted(), wanted[part.targets[:, 0]]))
         return torch.cat(tests).cpu()
 

@@ -5,7 +5,6 @@ from collections.abc import Callable
 import numpy as np
 import torch
 from numpy import ndarray
-from scipy import special, stats
 from torch import Tensor
 
 from torchsparse_ts.core.loss import TINY
@@ -18,8 +17,6 @@ Parents = frozenset[int]
 Cost = Callable[[int, Parents], float]
 MAX_SWEEPS = 5
 TIED = 1e-6  # a difference in cost
-LEAST_SERIES, LEAST_LOADING, BROAD_SHARE = 8, 0.3, 0.8  # for one factor to run through a panel
-FACTOR_STEPS = 30
 
 
 def unit_rows(rows: Tensor) -> Tensor:
@@ -149,25 +146,3 @@ def _best_place(series: int, order: list[int], near: list[list[int]], cost: Cost
         return order
     rest.insert(place[passed[best - 1]] + 1 if best else 0, series)
     return rest
-
-
-def beyond_a_factor(residuals: ndarray, fdr: float) -> ndarray:
-    """The pairs whose correlation one hidden factor does not explain; all pairs, without such a factor."""
-    d, n = residuals.shape
-    every = np.ones((d, d), dtype=bool)
-    if d < LEAST_SERIES:
-        return every
-    # Ranks, so that neither heavy tails nor bursts of noise make a correlation look sharper than it is.
-    scores = special.ndtri(stats.rankdata(residuals, axis=1) / (n + 1))
-    scores /= np.linalg.norm(scores, axis=1, keepdims=True).clip(TINY)
-    correlation = scores @ scores.T
-    loading = np.full(d, 0.5**0.5)
-    for _ in range(FACTOR_STEPS):  # principal axis factoring, by the power method
-        np.fill_diagonal(correlation, np.minimum(loading**2, 0.99))
-        image = correlation @ loading
-        loading = image / np.sqrt(max(loading @ image, TINY))
-    if (np.abs(loading) > LEAST_LOADING).mean() < BROAD_SHARE:
-        return every
-    unique = 1 - np.minimum(loading**2, 0.99)
-    z = np.abs(correlation - np.outer(loading, loading)) * np.sqrt(n / np.outer(unique, unique))
-    return stats.false_discovery_control(2 * special.ndtr(-z), axis=None).reshape(d, d) <= fdr

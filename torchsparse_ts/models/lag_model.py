@@ -94,7 +94,7 @@ class LagModel(SeriesModel[LagResult]):
         require_fdr(fdr)
         if len(result.series) < 2:
             raise ValueError("A graph needs a panel of at least two series.")
-        return graph_table(result.series, *result.graph(fdr), fdr)
+        return graph_table(result.series, *result.graph(), fdr, result.allowed_links)
 
     def effects(self, alpha: float = 0.05) -> pd.DataFrame:
         """With `shared=True`, the effect of each covariate that differs by series, as an intervention does.
@@ -171,7 +171,9 @@ class LagModel(SeriesModel[LagResult]):
         if log or self.holidays is not None:
             search = RescalingSearch(**vars(search), log=log, holidays=self.holidays)
         # A factor's lags hold every series, and would bring back the links that were ruled out.
-        return replace(search, factors=False) if self._limits_links and self.factors == "auto" else search
+        if self._limits_links and search.n_factors:
+            raise ValueError("Factors link all series, so links needs factors='auto' or None.")
+        return replace(search, factors=False) if self._limits_links else search
 
     def _fitter(self, data: Runs, x: Any = None) -> LagFitter:
         """The fit that the settings ask for, on the device of `x` if that is a tensor."""
@@ -198,16 +200,16 @@ class LagModel(SeriesModel[LagResult]):
         _flag(self.shared, "shared")
         data = self._read(x, exog)
         fitter = self._fitter(data, x)
+        search = self._search()
         if self.shared:
             _require_shareable(fitter)
-            return self._adopt_with_warnings(
-                shared_result(self._sharing(data), data, exposure, self._search(), fitter.options)
+            return self._adopt_searched(
+                shared_result(self._sharing(data), data, exposure, search, fitter.options), search
             )
         if exposure is not None:
             raise ValueError(NO_EXPOSURE)
         if self.neighbours is not None:
             raise ValueError("neighbours needs shared=True.")
-        search = self._search()
         if fitter.apart and data.values.shape[1] > 1:
             return self._adopt_with_warnings(cast(LagResult, separate_result(fitter, data, search)))
         return self._adopt_searched(fitter.result(data, search), search)

@@ -1,7 +1,7 @@
 """What the models of a series or a panel share: forecasts, residuals and tables of links."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, Self, TypeVar, cast
 
@@ -13,7 +13,7 @@ from torchsparse_ts.core.terms import Group
 from torchsparse_ts.data.runs import Runs
 from torchsparse_ts.data.tables import position_of
 from torchsparse_ts.estimation.design_fit import DesignFit
-from torchsparse_ts.fitting.search import Search
+from torchsparse_ts.fitting.search import Search, factor_count
 from torchsparse_ts.forecast.paths import N_PATHS
 from torchsparse_ts.models.base import TwoStepModel
 from torchsparse_ts.report.diagnostics import DEFAULT_LAGS, Diagnostics, diagnose
@@ -46,6 +46,7 @@ class SeriesModel(TwoStepModel[AnyResult]):
         )
 
     def _adopt_searched(self, result: AnyResult, search: Search) -> Self:
+        result = replace(result, n_factors=search.n_factors)
         return self._adopt_with_warnings(result.as_written() if search.as_written else result)
 
     def _batches(self) -> list[AnyResult]:
@@ -65,6 +66,8 @@ class SeriesModel(TwoStepModel[AnyResult]):
 
     def _restore(self, stored: Stored) -> Self:
         result = self._restored_result(stored)
+        if isinstance(result, SeriesResult):
+            result = replace(result, n_factors=factor_count(self.factors))
         return self._adopt(result.as_written() if stored.get("as written") else result)
 
     def _stored_result(self, result: Any) -> Stored:
@@ -231,4 +234,4 @@ class SeriesModel(TwoStepModel[AnyResult]):
             raise ValueError(
                 "The parameters of your drift belong to no one series; test them with wald_test."
             )
-        return pair_tests(series, *result.pair_tests, fdr)
+        return pair_tests(series, *result.pair_tests, fdr, result.allowed_links)

@@ -17,24 +17,32 @@ def with_false_discoveries_controlled(
     return table
 
 
-def pair_tests(names: pd.Index, statistic: np.ndarray, p_value: np.ndarray, fdr: float) -> pd.DataFrame:
-    """A row for each ordered pair of different series, from arrays (target, source)."""
-    source, target = np.nonzero(~np.eye(len(names), dtype=bool))
+def pair_tests(
+    names: pd.Index, statistic: np.ndarray, p_value: np.ndarray, fdr: float, allowed: np.ndarray | bool = True
+) -> pd.DataFrame:
+    """A row for each ordered pair of different series that is `allowed`, from arrays (target, source)."""
+    source, target = np.nonzero((allowed & ~np.eye(len(names), dtype=bool)).T)
     table = pd.DataFrame({"source": names[source], "target": names[target]})
     table = table.assign(statistic=statistic[target, source], p_value=p_value[target, source])
     return table.assign(significant=discoveries(table["p_value"], len(table), fdr))
 
 
 def graph_table(
-    names: pd.Index, lagged: np.ndarray, now: np.ndarray, is_directed: np.ndarray, fdr: float
+    names: pd.Index,
+    lagged: np.ndarray,
+    now: np.ndarray,
+    is_directed: np.ndarray,
+    fdr: float,
+    allowed: np.ndarray,
 ) -> pd.DataFrame:
-    """A row for each ordered pair, from the z (target, source) of its `lagged` link and of its link `now`."""
-    source, target = np.nonzero(~np.eye(len(names), dtype=bool))
+    """A row for each `allowed` pair, from the z (target, source) of its `lagged` link and its link `now`."""
+    pairs = allowed & ~np.eye(len(names), dtype=bool)
+    source, target = np.nonzero(pairs.T)
     lagged = lagged[target, source]
     now = now[target, source]
     # Each kind has its own rate. An edge within a step is one test for its two ordered pairs.
     has_lagged = discoveries(pd.Series(2 * special.ndtr(-lagged)), len(source), fdr)
-    has_now = discoveries(pd.Series(2 * special.ndtr(-now)), len(source) // 2, fdr)
+    has_now = discoveries(pd.Series(2 * special.ndtr(-now)), np.triu(pairs | pairs.T).sum(), fdr)
     statistic = np.maximum(lagged, now)
     is_now = np.where(has_now | has_lagged, has_now, now > lagged)
     columns = {

@@ -52,7 +52,7 @@ class LagResult(SeriesResult):
         written = [part for part in getattr(self.process.blocks, "parts", ()) if isinstance(part, UserBlock)]
         return super().has_named_times or any(block.reads_time(past) for block in written)
 
-    def graph(self, fdr: float) -> Graph:
+    def graph(self) -> Graph:
         """It starts from the data and the functions of time. Factors would swallow links within a step."""
         process = self.process
         run = self.fitted_run(process)
@@ -60,8 +60,10 @@ class LagResult(SeriesResult):
             raise ValueError(
                 "graph() finds bends by itself. Call it on a fit with no drift, basis or blocks."
             )
-        panel = Panel.of_lags(run, process.memory, process.fit)
-        lagged, now, is_directed = graph_of(panel, process.memory, fdr, self.fit.solver)
+        panel = Panel.of_lags(run, process.memory, process.fit, self.hidden_factors)
+        lagged, now, is_directed = graph_of(
+            panel, process.memory, self.allowed_links, self.n_factors, self.fit.solver
+        )
         return Graph(lagged * ~self.twins, now, is_directed)
 
     def effects(self, alpha: float) -> pd.DataFrame:

@@ -22,6 +22,7 @@ from torchsparse_ts.forecast.origins import Origins
 from torchsparse_ts.forecast.paths import Process, add_doubt, require_room, seeded
 from torchsparse_ts.forecast.seasons import period_of
 from torchsparse_ts.linalg.rows import CACHED_ELEMENTS
+from torchsparse_ts.links.factors import HiddenFactors
 from torchsparse_ts.links.granger import granger_tests
 from torchsparse_ts.links.group_tests import p_values
 from torchsparse_ts.links.panel import Panel
@@ -59,7 +60,8 @@ class SeriesResult(Result):
 
     The `plain` one has no background, and serves rows whose time or run is not known. `calendar` names the
     periods that the data's dates suggest. A drift of the user's own is fitted as it was written. If a
-    background was found beside it, the result with that is `searched`, and serves the tests of links.
+    background was found beside it, the result with that is `searched`, and serves the tests of links. Those
+    allow for `n_factors` hidden factors, if the user set their number.
     """
 
     data: CleanedData
@@ -67,6 +69,7 @@ class SeriesResult(Result):
     plain: Process
     calendar: dict[float, str]
     searched: "SeriesResult | None" = field(default=None, kw_only=True)
+    n_factors: int | None = field(default=None, kw_only=True)
 
     def as_written(self) -> Self:
         """This result without the background that was found, which it keeps as `searched`."""
@@ -108,6 +111,8 @@ class SeriesResult(Result):
         if self.data.run.is_log:
             facts["Scale"] = "logarithms, to which all coefficients and sizes refer"
         facts |= background_facts(self.background.findings, len(self.series))
+        if len(self.series) > 1 and any(self.terms.sources):
+            facts |= _factor_facts((self.searched or self).hidden_factors, self.series)
         first, second = np.nonzero(np.triu(self.twins))
         if len(first):
             pairs = [
@@ -150,12 +155,26 @@ class SeriesResult(Result):
         unit = torch.nn.functional.normalize((values - values.mean(0)).diff(dim=0), dim=0, eps=1e-300)
         return ((unit.T @ unit).abs() > TWIN_CORRELATION).cpu().fill_diagonal_(False).numpy()
 
+    @property
+    def allowed_links(self) -> np.ndarray:
+        """The mask (target, source) of the setting `links`."""
+        return self.terms.allowed_links(len(self.series))
+
+    @cached_property
+    def hidden_factors(self) -> HiddenFactors:
+        """The common causes of the series' surprises, which the tests of links allow for."""
+        run = self.fitted_run(self.process)
+        memory = self.process.memory
+        surprises = run.values[memory:].T - self.process.one_step_means(run)
+        surprises = surprises.nan_to_num(0.0, 0.0, 0.0) * run.usable(memory)
+        return HiddenFactors.of(surprises, self.n_factors)
+
     @cached_property
     def pair_tests(self) -> tuple[np.ndarray, np.ndarray]:
         """F and the p-value (target, source) of all of each source's terms."""
         if self.searched is not None:
             return self.searched.pair_tests
-        tests = granger_tests(self.fit, self.data.run, self.process.memory)
+        tests = granger_tests(self.fit, self.data.run, self.process.memory, self.hidden_factors)
         tests[torch.from_numpy(self.twins)] = torch.nan
         return tests[..., 0].numpy(), p_values(tests)
 
@@ -165,7 +184,8 @@ class SeriesResult(Result):
         found = np.zeros(self.listed.shape)
         if self.targets is not None:
             wanted = self.fit.active & torch.from_numpy(self.terms.group < Group.EXOG) & ~self.terms.own
-            tests = Panel.of(self.fit, self.data.run, self.process.memory).term_tests(wanted)
+            panel = Panel.of(self.fit, self.data.run, self.process.memory, self.hidden_factors)
+            tests = panel.term_tests(wanted)
             found[wanted.numpy()] = np.nan_to_num(p_values(tests), nan=1.0)
             found[:, : self.terms.n_main][self.twins[:, self.terms.source[: self.terms.n_main]]] = 1.0
         return found
@@ -380,6 +400,15 @@ def _in_units(
         means = torch.from_numpy(table[process.memory :].T)
         means += process.one_step_variances(run, means.nan_to_num(1.0)) / 2
     return scale.back(table, times)
+
+
+def _factor_facts(factors: HiddenFactors, series: pd.Index) -> Facts:
+    """How many hidden factors the tests of links allow for, and the series that follow each most closely."""
+    if not len(factors.shares):
+        return {}
+    leaders = factors.loadings.abs().argsort(dim=1, descending=True)[:MAX_LISTED_NAMES, :2].numpy()
+    each = "; ".join(listed(series[own].tolist()) for own in leaders)
+    return {"Hidden factors": f"{len(factors.shares)} in the tests of links, closest to {each}"}
 
 
 def _row_facts(data: Runs, process: Process) -> Facts:
