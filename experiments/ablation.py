@@ -31,8 +31,8 @@ RULES: dict[str, tuple[str, Any]] = {
     "the spectrum around a peak": ("background.season_offers._level_around", lambda *_: 1.0),
     "a peak must beat the own lags": ("background.setting.Setting.own_lags", None),
     "inflation of gains": (
-        "estimation.probe.Probe.inflation",
-        lambda probe, *_: torch.ones(len(probe.root), 2),
+        "estimation.probe.Addition.inflation",
+        lambda added: torch.ones(len(added.coef), 2),
     ),
     "factors in place of links": ("background.trial._gain_over_links", lambda _, gain, *__: gain),
     "spikes": ("background.recording_errors.LARGE", math.inf),

@@ -42,8 +42,8 @@ def simulated(
 ) -> tuple[np.ndarray, np.ndarray]:
     """A panel and its links [target, source].
 
-    The noise is uniform, with edges (source, target) `now` and `lagged`. Each of the `factors` is an AR(`rho`)
-    on a range of the series.
+    The noise is uniform, with edges (source, target) `now` and `lagged`. Each of the `factors` is an
+    AR(`rho`) on a range of the series.
     """
     links = np.zeros((2, d, d))
     for kind, (pairs, size) in enumerate([(now, 0.5), (lagged, 0.3)]):
@@ -55,12 +55,12 @@ def simulated(
     for first, stop in factors:
         path = lfilter([(1 - rho**2) ** 0.5], [1, -rho], rng.normal(size=len(x)))
         x[:, first:stop] += np.outer(path, rng.uniform(0.7, 1.3, stop - first))
-    return x[WARM_UP:], links.any(0)
+    return x[WARM_UP:], links.sum(0) > 0
 
 
 def judged(model: ts.Autoregression, truth: np.ndarray) -> dict[tuple[str, str], float]:
-    """For each table, the links that are true, the false ones, those of them that are only reversed, and F1."""
-    figures = {}
+    """For each table, the true links, the false ones, those of them that are only reversed, and F1."""
+    figures: dict[tuple[str, str], float] = {}
     for call in ("graph", "granger"):
         found = getattr(model, call)().query("significant")
         hits = truth[found["target"], found["source"]]

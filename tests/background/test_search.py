@@ -165,8 +165,8 @@ def test_sunspots_have_a_cycle_and_no_season():
 
 
 def test_a_bad_choice_is_named(shifted):
-    with pytest.raises(ValueError, match="factors must be 'auto' or None"):
-        ts.Autoregression(1, factors=2).fit(shifted)
+    with pytest.raises(ValueError, match="factors must be 'auto', None or a number"):
+        ts.Autoregression(1, factors="two").fit(shifted)
 
 
 @pytest.mark.parametrize("size", [8, 30, 1000])

@@ -5,7 +5,7 @@ import torch
 from scipy.signal import lfilter
 
 import torchsparse_ts as ts
-from torchsparse_ts.links import graph, own_past, panel
+from torchsparse_ts.links import graph, own_past
 
 
 def test_genomic_control_removes_what_all_pairs_share(rng):
@@ -17,7 +17,7 @@ def test_genomic_control_removes_what_all_pairs_share(rng):
 
 def test_echoes_are_the_residuals_at_the_lags_where_they_repeat(rng):
     residual = torch.from_numpy(lfilter([1], [1, *[0] * 29, -0.5], rng.normal(size=(1, 2000))))
-    strongest = own_past.echoes(residual, torch.arange(2000))[0, 0]
+    strongest = own_past.echoes(residual, torch.arange(2000)).columns[0, 0]
     torch.testing.assert_close(strongest[30:], residual[0, :-30])
 
 
@@ -30,5 +30,5 @@ def test_a_far_lag_of_the_target_is_not_credited_to_a_series_that_copies_it(rng,
         return ts.Autoregression(1, deterministic=None).fit(table).granger()["p_value"].iloc[1]
 
     assert p_value() > 0.01
-    monkeypatch.setattr(panel, "echoes", lambda residual, _: residual[:, None, :][:, :0])
+    monkeypatch.setattr(own_past, "MAX_ECHOES", 0)
     assert p_value() < 1e-6

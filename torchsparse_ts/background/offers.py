@@ -20,6 +20,7 @@ from torchsparse_ts.estimation.probe import Probe
 JUMP = 4.0  # standard deviations of the first residual at a new level
 # Needless levels of runs only widen the intervals, and missed ones bias the lags, so this test is lenient.
 LEVELS_THRESHOLD = 3.0
+RIVAL_MARGIN = 4.0  # by which recent means must beat a run's mean. In short runs the two are nearly the same.
 LEAST_THIRD, MOST_STEADINESS = 10, 100  # rows that give a slope; and the most that it lengthens a trend
 FORGETTING = 0.4  # the weight of the latest row in a recent mean
 
@@ -92,7 +93,7 @@ def levels_trials(probe: Probe, setting: Setting) -> Iterator[Trial]:
         for means in (earlier_means(values, run_index), recent_means(values, run_index, FORGETTING))
     )
     own, rival = (each.effects[:, 0].clamp_min(0).square().cpu().numpy() for each in (so_far, recent))
-    wins = (own > 0) & (setting.averaged(own - rival, np.ones_like(own)) > 0)
+    wins = (own > 0) & (setting.averaged(own - rival, np.ones_like(own)) > -RIVAL_MARGIN)
     counted = replace(so_far, effects=so_far.effects * so_far.effects.new_tensor(wins).unsqueeze(1))
     yield Trial(counted, LEVELS_THRESHOLD, change=lambda old: replace(old, run_levels=True), scope="all")
 

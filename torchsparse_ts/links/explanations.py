@@ -10,11 +10,12 @@ from numpy import ndarray
 from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
-from torchsparse_ts.core.loss import TINY
 from torchsparse_ts.estimation.linearised import DEPENDENT
 from torchsparse_ts.links import same_time
 from torchsparse_ts.links.panel import Panel
 from torchsparse_ts.links.same_time import Parents, unit_rows
+
+BLUR = 1e-8  # Every column is taken to hold this share of noise.
 
 
 @dataclass(frozen=True, eq=False)
@@ -62,7 +63,7 @@ class Explanations:
 
     def _unexplained(self, part: Panel) -> list[tuple[ndarray, ndarray, ndarray]]:
         """Each target's candidates; what kept terms leave of them and of itself; and the correlations."""
-        fit, _ = part.regression(part.selected, part.used)
+        fit, _ = part.regression(part.selected, part.weights)
         indices = [self._candidates(target, self.near[target]) for target in part.targets[:, 0].tolist()]
         index = pad_sequence([torch.from_numpy(each) for each in indices], batch_first=True)
         columns = part.columns[0, index.to(part.columns.device)]
@@ -70,7 +71,9 @@ class Explanations:
         # What is left of a column that the kept terms span is rounding.
         left *= left.norm(dim=2, keepdim=True) > DEPENDENT**0.5 * columns.norm(dim=2, keepdim=True)
         rows = (
-            unit_rows(torch.cat([left, fit.residual.unsqueeze(1)], 1) * part.used.unsqueeze(1)).cpu().numpy()
+            unit_rows(torch.cat([left, fit.residual.unsqueeze(1)], 1) * part.weights.sqrt().unsqueeze(1))
+            .cpu()
+            .numpy()
         )
         own_rows = [each.compress(used, 1) for each, used in zip(rows, part.used.cpu().numpy(), strict=True)]
         return [(index, each, each @ each.T) for index, each in zip(indices, own_rows, strict=True)]
@@ -84,6 +87,9 @@ class Explanations:
             terms = index.searchsorted(self._candidates(target, parents))
             left, coef = same_time.pruned(correlation, -1, terms, n, penalty)
             residual = rows[-1] - coef @ rows[left]
-            deviance = n * np.log(max(residual @ residual, TINY)) - 2 * n * same_time.negentropy(residual)
+            squares = residual @ residual
+            # An identity, as of a total and its parts, must fit as well whichever series it is solved for.
+            blurred = squares + BLUR * (1 + coef @ coef)
+            deviance = n * np.log(blurred) - 2 * n * same_time.negentropy(residual) * squares / blurred
             self.known[target, parents] = index[left], deviance + penalty * len(left)
         return self.known[target, parents]

@@ -43,14 +43,19 @@ class HiddenFactors:
         """Those that the `surprises` (series, n) show, with 0 in their gaps; or the best `count` factors."""
         unit = _normal_scores(surprises)
         correlation = unit @ unit.T
-        z, spread = _partial_z(correlation, int(surprises.any(0).sum()))
+        n = max(1, int(surprises.any(0).sum()))
+        # This ridge turns partial correlations into plain ones as the series come to outnumber the rows.
+        ridge = DEPENDENT**0.5 + (len(unit) / n) ** 2
+        z, spread = _partial_z(correlation, n, ridge)
+        # Plain correlations of noise have a skewed spectrum (Marchenko and Pastur, 1967).
+        by_chance = 2 * len(unit) / n**0.5 / HUBER * ridge / (1 + ridge)
         factors = z.new_zeros(len(z), 0)
         shares: list[float] = []
         explained = torch.zeros_like(z)
         while len(shares) < (len(z) // SERIES_PER_FACTOR if count is None else count):
             common = factors @ factors.T
             left = (z - common).fill_diagonal_(0)
-            share = float(fading_in(_breadth(left), BREADTH)) if count is None else 1.0
+            share = float(fading_in(_breadth(left) - by_chance, BREADTH)) if count is None else 1.0
             if not share:
                 break
             shares.append(min([share, *shares]))
@@ -78,12 +83,8 @@ def _normal_scores(surprises: Tensor) -> Tensor:
     return torch.nn.functional.normalize(scores, eps=TINY)
 
 
-def _partial_z(correlation: Tensor, n: int) -> tuple[Tensor, Tensor]:
-    """The z of each partial correlation from `n` rows, and each series' spread in the precision.
-
-    A ridge turns them into plain correlations as the series come to outnumber the rows.
-    """
-    ridge = DEPENDENT**0.5 + (len(correlation) / max(n, 1)) ** 2
+def _partial_z(correlation: Tensor, n: int, ridge: float) -> tuple[Tensor, Tensor]:
+    """The z of each partial correlation from `n` rows, and each series' spread in the precision."""
     precision = torch.linalg.inv(correlation + ridge * torch.eye(len(correlation), device=correlation.device))
     spread = (precision @ correlation * precision).sum(1).clamp_min(DEPENDENT).sqrt()
     return (-precision * n**0.5 / torch.outer(spread, spread)).fill_diagonal_(0), spread

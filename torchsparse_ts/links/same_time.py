@@ -57,7 +57,7 @@ def pruned(gram: ndarray, response: int, terms: ndarray, n: float, penalty: floa
             break
         # One sweep of the inverse takes the term out.
         ratio = inverse[weakest] / inverse[weakest, weakest]
-        squares += rise[weakest]
+        squares += max(rise[weakest], 0)
         coef = coef - ratio * coef[weakest]
         inverse = inverse - np.outer(ratio, inverse[weakest])
         is_left[weakest] = False
