@@ -158,3 +158,28 @@ def test_a_coupled_drift_gets_a_season_where_it_has_one(shared, rng, tmp_path):
     assert np.corrcoef(forecast[0], season[600:, 0])[0, 1] > 0.9
     model.save(tmp_path / "model")
     np.testing.assert_allclose(ts.load(tmp_path / "model", drift=drift).residuals(), model.residuals())
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_edges_that_share_a_doubtful_shape_are_kept(seed):
+    """An edge's t is small while the saturation K is in doubt, though its likelihood ratio is large."""
+    rng = np.random.default_rng(seed)
+    pairs = np.argwhere(~np.eye(12, dtype=bool))
+    target, source = pairs[rng.choice(len(pairs), 60, replace=False)].T
+    into = np.eye(12)[target]
+    w = np.zeros(60)
+    w[rng.choice(60, 10, replace=False)] = rng.uniform(6, 9, 10)
+    base = rng.uniform(1, 3, 12)
+    x = np.zeros((700, 12))
+    for t in range(1, 700):
+        x[t] = rng.poisson(base + 0.3 * x[t - 1] + (w * x[t - 1, source] / (6 + x[t - 1, source])) @ into)
+
+    def drift(x, theta):
+        edges = theta["w"] * x[:, source] / (theta["K"] + x[:, source])
+        return theta["base"] + theta["own"] * x + edges @ torch.from_numpy(into)
+
+    start = {"base": np.ones(12), "own": 0.0, "K": 1.0, "w": np.zeros(60)}
+    model = ts.Autoregression(1, drift, start, keep=["base", "own", "K"]).fit(x[100:])
+    found = np.asarray(model.params_["w"]) != 0
+    assert found[w > 0].sum() >= 8
+    assert not found[w == 0].any()

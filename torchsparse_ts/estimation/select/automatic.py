@@ -13,7 +13,7 @@ from torchsparse_ts.estimation.objectives.score import WeightedScore
 from torchsparse_ts.estimation.options import Options
 from torchsparse_ts.estimation.profile import Profile
 from torchsparse_ts.estimation.refit import refit
-from torchsparse_ts.estimation.sandwich import classical_covariance
+from torchsparse_ts.estimation.sandwich import classical_covariance, covariance
 from torchsparse_ts.estimation.select.candidates import Starts, candidates
 from torchsparse_ts.estimation.select.pruning import Rule, prune, ranked
 from torchsparse_ts.estimation.standardised import Standardised
@@ -84,19 +84,26 @@ class _Search:
         # So the sandwich waits for the real refit.
         waits = roughly and not self.score.drift.loss.is_quasi_likelihood
         pruned = prune(fit, rule, "classical" if waits else options.cov_type, roughly)
-        if self.score.drift.saturates and (needed := self._needed(fit, pruned)).any():
+        drift = self.score.drift
+        doubts_t = drift.saturates or (drift.is_curved and not roughly)
+        if doubts_t and (needed := self._needed(fit, pruned, options.cov_type)).any():
             return prune(fit, replace(rule, kept=self.keep | needed), options.cov_type, roughly)
         return pruned
 
-    def _needed(self, fit: Regression, pruned: Regression) -> Tensor:
-        """The fitted terms that were dropped for a tiny t, though their likelihood ratio is strong."""
-        t = fit.coef / classical_covariance(fit).diagonal(dim1=-2, dim2=-1).sqrt()
+    def _needed(self, fit: Regression, pruned: Regression, cov_type: str) -> Tensor:
+        """The fitted terms that were dropped for a small t, though their likelihood ratio is strong.
+
+        So it goes with a term that saturates its rows, and with an amplitude whose shape is in doubt.
+        """
         fitted = self.theta != 0
-        doubted = fitted & fit.spread(t.abs() < CONFIRMED) & ~pruned.support
+        doubted = fitted & fit.support & ~pruned.support
         if not doubted.any():
             return doubted
+        classical = classical_covariance(fit).diagonal(dim1=-2, dim2=-1)
+        # Uneven noise inflates a likelihood ratio as much as it does a classical t².
+        inflation = fit.spread(covariance(fit, cov_type).diagonal(dim1=-2, dim2=-1) / classical).clamp_min(1)
         cost = Profile(self.score, self.theta, fitted | self.keep).cost(doubted, 0 * self.theta)
-        return cost > strict_cutoff(self.problem).square()
+        return cost > strict_cutoff(self.problem).square() * inflation
 
     def refitted(self, support: Tensor, fit: Regression | None = None) -> "_Search":
         """At `support`, whose `fit` may be known. A nonlinear drift is linearised anew."""
