@@ -37,7 +37,7 @@ with standin.standing_in():
 """
     python("-c", program)
     table = pd.read_csv(tmp_path / "gpu.csv", index_col=0)
-    assert len(table) == 7
+    assert len(table) == 9
     assert (table["share that agrees"] == 1).all()
 
 

@@ -15,6 +15,7 @@ from torch import Generator, Tensor
 
 import torchsparse_ts as ts
 from experiments import common, designs, drift_designs
+from experiments.benchmarks import separate
 from experiments.benchmarks.problems import standardised
 from experiments.pca.designs import block, paper_var
 
@@ -23,6 +24,7 @@ DEPTH = 0.2  # of λmax: where the rows' true supports are found
 TOLERANCE = 1e-4  # of a figure's difference between the devices, relative to the largest figure
 WARM_UP = 0.1  # of the size; enough for the routes that the full size takes
 SEASON, STEPS = 52, 12
+DAYS, COVARIATES = 1000, 10
 # From data on the host to figures that both devices must give.
 Work = Callable[[torch.device], Any]
 
@@ -78,6 +80,30 @@ def drifts(size: float, generator: Generator) -> Work:
     return lambda device: fit(X.to(device), y.to(device)).coef
 
 
+def garch_x(y: Tensor, theta: Tensor, variance: Tensor) -> tuple[torch.distributions.Normal, Tensor]:
+    """GARCH(1, 1) in the last return `y[:, 0]`, times the exponential of a sparse sum of covariates."""
+    variance = theta[0] + theta[1] * y[:, 0] ** 2 + theta[2] * variance
+    return torch.distributions.Normal(0.0, variance.sqrt() * (y[:, 1:] @ theta[3:]).exp()), variance
+
+
+def volatilities(size: float, generator: Generator) -> Work:
+    count = scaled(1000, size)
+    X = designs.normal((count, DAYS + 1, 1 + COVARIATES), generator)
+    variance = X.new_ones(count)
+    for day in range(1, DAYS + 1):
+        variance = 0.2 + 0.15 * X[:, day - 1, 0] ** 2 + 0.6 * variance
+        X[:, day, 0] *= variance.sqrt() * (0.3 * X[:, day - 1, 1]).exp()
+    start = [0.3, 0.1, 0.5] + [0.0] * COVARIATES
+    fit = partial(ts.two_step, drift=garch_x, theta_init=start, keep=[0, 1, 2], state_init=1.0)
+    # Supports are compared, since a law's information comes from each device's own draws.
+    return lambda device: fit(X[:, :-1].to(device), X[:, 1:, 0].to(device)).support.double()
+
+
+def separate_series(size: float, generator: Generator) -> Work:
+    table = separate.many_series(scaled(100_000, size**2), generator.initial_seed())
+    return lambda device: separate.fit_and_forecast(table, device)["upper"]
+
+
 def components(size: float, generator: Generator) -> Work:
     leading = block(20, max(scaled(50_000, size), 100))
     panel, _ = paper_var(generator, leading=leading, nu=0.95, n=max(scaled(2000, size), 100))
@@ -96,6 +122,8 @@ WORKLOADS: dict[str, Callable[[float, Generator], Work]] = {
     "seasonal-network": seasonal_network,
     "forecast": forecast,
     "drifts": drifts,
+    "garch-x": volatilities,
+    "separate": separate_series,
     "components": components,
     "paper-table": paper_table,
 }

@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 import statsmodels.api as sm
 import torch
+from scipy import stats
 from scipy.signal import lfilter
 
 import torchsparse_ts as ts
@@ -19,9 +20,12 @@ def test_double_selection_equals_numpy_highs_and_statsmodels(term, solver, gener
     _, first = standardised_dantzig(X[:, others], column, rate)
     _, second = standardised_dantzig(X[:, others], column, rate * np.std(column - X[:, others] @ first))
     controls = sorted({*np.flatnonzero(fit.support), *others[second != 0]} - {term})
-    expected = sm.OLS(y, sm.add_constant(X[:, [term, *controls]], prepend=False)).fit(cov_type="HC3")
-    np.testing.assert_allclose(torch.cat(fit.conf_int(0.1, [term])), expected.conf_int(0.1)[0])
-    np.testing.assert_allclose(fit.estimates([term]).p_value, expected.pvalues[0], rtol=1e-6)
+    refit = sm.OLS(y, sm.add_constant(X[:, [term, *controls]], prepend=False)).fit()
+    left_out = sm.OLS(y, sm.add_constant(X[:, fit.support])).fit().get_influence().resid_press
+    expected = stats.norm(refit.params[0], np.linalg.norm(refit.model.pinv_wexog[0] * left_out))
+    np.testing.assert_allclose(torch.cat(fit.conf_int(0.1, [term])), expected.interval(0.9))
+    p_value = 2 * stats.norm.sf(abs(expected.mean()) / expected.std())
+    np.testing.assert_allclose(fit.estimates([term]).p_value, p_value, rtol=1e-6)
 
 
 def test_intervals_hold_where_selection_misses_and_the_papers_do_not(generator):

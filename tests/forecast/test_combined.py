@@ -110,3 +110,15 @@ def test_the_band_after_a_record_high_does_not_explode_where_noise_follows_the_l
     x = 2000 * np.exp(filtered([0.9], (120,), np.random.default_rng(seed)) / 8 + rise)
     if_the_rise_went_on = x[-1] * np.exp(18 * (rise[-1] - rise[-2]))
     assert ts.Autoregression(13).fit(x).forecast(18)["upper"].max() < 2 * if_the_rise_went_on
+
+
+@pytest.mark.parametrize("gaps", [False, True])
+def test_responses_on_all_columns_are_those_of_the_engine(gaps, rng, monkeypatch):
+    path = combination.var(4, 1500, rng)[0]
+    if gaps:
+        path[rng.random(1500) < 0.2, 2] = np.nan
+    model = ts.Autoregression(2).fit(path)
+    direct = model.impulse_response(0, 3).query("step > 0")
+    monkeypatch.setattr("torchsparse_ts.forecast.responses.ROWS_PER_COLUMN", np.inf)
+    general = model.impulse_response(0, 3).query("step > 0")
+    pd.testing.assert_frame_equal(direct, general, rtol=0, atol=0.01 if gaps else 1e-8)

@@ -143,7 +143,7 @@ def _both_steps(
         again = uneven & variance.follows_mean & (state.support & ~terms.kept).any(-1, keepdim=True)
         if (later := state.selected_again(again, weighted)) is not state:
             state = later
-            variance = later.variance(later.score)
+            variance = later.variance(later.score, variance)
     stage_done()
 
     state, variance, final, power = _second_step(state.on_complete_rows(design), variance)
@@ -230,13 +230,14 @@ class _State:
         support, theta, converged = redone(again, work, given, (self.support, self.theta, ~again))
         return replace(self, support=support, theta=theta, converged=self.converged & converged)
 
-    def variance(self, score: WeightedScore) -> _Variance:
+    def variance(self, score: WeightedScore, earlier: _Variance | None = None) -> _Variance:
+        """The variance model, fitted to the residuals under `score`. An `earlier` one has chosen its form."""
         theta = shift_intercept(self.theta, -self.origin)
         mean = score.mean(self.theta)
         is_centred = self.design.has_intercept and not self.design.terms.positive[..., -1].any()
         centred = (self.score.features, self.origin) if is_centred else None
         pilot = Pilot(self.design, self.family, theta, mean, self.support, self.options.solver, centred)
-        h = self.model.fit(pilot)
+        h = self.model.fit_again(pilot, earlier.h) if earlier else self.model.fit(pilot)
         rows = self.model.at(pilot, h, self.design.features, mean)
         return _Variance(pilot, h, rows, self.model.follows_mean(pilot, h))
 

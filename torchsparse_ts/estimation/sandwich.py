@@ -13,25 +13,32 @@ COV_TYPES = ("hc3", "hac")
 MAX_AUTOCORRELATION, BARTLETT = 0.97, 1.1447
 
 
-def covariance(
-    fit: Regression, cov_type: str = "hc3", _: Tensor | None = None, *, maps: Tensor | None = None
-) -> Tensor:
+def covariance(fit: Regression, cov_type: str = "hc3", maps: Tensor | None = None) -> Tensor:
     """The covariance of `fit.coef` (..., k, k), or of its combinations `maps` (..., q, k).
 
     It is HC3, or HC3 with its autocovariances added. If the rows lie in clusters, it is Liang and Zeger's
     (1986), with the usual factor for a small sample.
     """
-    model = fit.model
     if cov_type == "classical":
         return classical_covariance(fit, maps)
+    if maps is None:
+        return covariance_from(fit.pulls, fit, cov_type)
+    if cov_type == "hac":  # Its bandwidth is chosen for all coefficients together.
+        return maps @ covariance(fit, cov_type) @ maps.mT
+    return covariance_from(combinations(fit.instruments, maps @ fit.inverse), fit, cov_type)
+
+
+def covariance_from(pulls: Rows, fit: Regression, cov_type: str) -> Tensor:
+    """That of estimates on which the rows have these `pulls` (..., n, q), given the residuals of `fit`."""
+    model = fit.model
     if model.clusters is not None:
-        sums = cluster_sums(influences(fit, model.weight * fit.residual, maps).read(), model)
+        sums = cluster_sums(influences(pulls, model.weight * fit.residual, model).read(), model)
         count = sums.shape[-2]
         return sums.mT @ sums * (count / (count - 1) * (model.n - 1) / fit.degrees_of_freedom).unsqueeze(-1)
-    if cov_type == "hac" and maps is not None:  # Its bandwidth is chosen for all coefficients together.
-        return maps @ covariance(fit, cov_type) @ maps.mT
     scores = model.frequency.sqrt() * model.precision / model.n * fit.left_out
-    return clustered_by_time(influences(fit, scores.where(model.weight > 0, 0.0), maps), fit.used, cov_type)
+    return clustered_by_time(
+        influences(pulls, scores.where(model.weight > 0, 0.0), model), fit.used, cov_type
+    )
 
 
 def cluster_sums(by_time: Tensor, model: Linearised) -> Tensor:
@@ -48,16 +55,12 @@ def classical_covariance(fit: Regression, maps: Tensor | None = None) -> Tensor:
     return pulls @ fit.gram @ pulls.mT * (fit.mean_square / fit.degrees_of_freedom).unsqueeze(-1)
 
 
-def influences(fit: Regression, scores: Tensor, maps: Tensor | None = None) -> Rows:
-    """(..., times, k): how far the weighted residuals `scores` of each time move the coefficients.
-
-    With `maps` (..., q, k), it is how far they move those combinations of the coefficients.
-    """
-    pulls = fit.pulls if maps is None else combinations(fit.pulls, maps)
+def influences(pulls: Rows, scores: Tensor, model: Linearised) -> Rows:
+    """(..., times, q): how far each time's weighted residuals `scores` move estimates with these `pulls`."""
     by_row = pulls.map(torch.mul, scores.unsqueeze(-1))
-    if fit.model.outputs == 1:
+    if model.outputs == 1:
         return by_row
-    return Rows((by_row.read().unflatten(-2, (fit.model.outputs, -1)).sum(-3),))
+    return Rows((by_row.read().unflatten(-2, (model.outputs, -1)).sum(-3),))
 
 
 def clustered_by_time(influence: Rows, used: Tensor, cov_type: str) -> Tensor:

@@ -1,5 +1,6 @@
 """How shocks spread. Sparse coefficients alone would make weak responses exactly zero."""
 
+import math
 from dataclasses import replace
 
 import numpy as np
@@ -13,15 +14,20 @@ from torchsparse_ts.blocks.linear_lags import LinearLags
 from torchsparse_ts.blocks.past import Past
 from torchsparse_ts.blocks.season import Periodic
 from torchsparse_ts.core.design import Design
+from torchsparse_ts.core.estimates import Estimates
 from torchsparse_ts.core.run import MIN_ROWS, Run, frequency_of, held
 from torchsparse_ts.core.terms import Group, Terms
 from torchsparse_ts.core.within_runs import earlier_means
 from torchsparse_ts.estimation.designs import design_of
 from torchsparse_ts.estimation.linearised import Linearised
+from torchsparse_ts.estimation.objectives.score import scores_of
 from torchsparse_ts.estimation.options import Options
 from torchsparse_ts.forecast.lags import LagProcess
 from torchsparse_ts.linalg.checks import require_memory
 from torchsparse_ts.linalg.devices import CPU
+from torchsparse_ts.linalg.rows import STORED_ELEMENTS
+
+ROWS_PER_COLUMN = 8  # With so many, selecting controls would narrow an interval by at most 7%.
 
 
 def projections(
@@ -69,6 +75,37 @@ def projections(
     )
     frequency = frequency_of(usable)
     return design_of(features, ahead.flatten(0, 1), terms, options, frequency=frequency, has_feedback=True)
+
+
+def has_plenty_of_rows(design: Design) -> bool:
+    """Whether the `projections` need no selection, and their columns fit in memory."""
+    rows = design.frequency.sum(-1).min()
+    p = len(design.terms)
+    return bool(rows >= ROWS_PER_COLUMN * p) and design.features.n_rows * p <= STORED_ELEMENTS
+
+
+def responses_on_all_columns(design: Design) -> Estimates:
+    """Term 0 of the `projections`, (targets, 1), by least squares on all their columns.
+
+    The targets share one regression of the shock on the past, whose residual is its news. A target with gaps
+    is the slope on that news of what the past leaves of it, in the rows that it has (Robinson, 1988).
+    """
+    used = design.frequency.expand_as(design.response)
+    columns = scores_of(design)[0].features
+    fit = Linearised(columns, design.response, used.amax(0), used.new_ones(1)).regress(
+        used.new_ones(len(design.terms), dtype=torch.bool)
+    )
+    slot = (fit.index == 0).nonzero().item()
+    pulls = fit.pulls.read()
+    news = used * pulls[:, slot]
+    weights = news / (news * pulls[:, slot]).sum(1, keepdim=True) * fit.inverse[slot, slot]
+    # The correction for feedback of `FullRegression`, with its sums turned round to serve every target.
+    memory = math.isqrt(len(pulls))
+    sums = (fit.slopes.read() * (fit.model.weight * pulls[:, slot]).unsqueeze(1)).cumsum(0)
+    later = sums[(torch.arange(len(pulls)) + memory).clamp_max(len(pulls) - 1)] - sums
+    feedback = used * fit.model.weight * torch.linalg.vecdot(pulls, later)
+    estimate = fit.coef[:, slot] + ((weights + feedback) * fit.residual).sum(1)
+    return Estimates(estimate.unsqueeze(1), (weights * fit.left_out).norm(dim=1, keepdim=True))
 
 
 def variance_shares(process: LagProcess, run: Run, steps: int) -> Tensor:

@@ -2,6 +2,7 @@
 
 import math
 import os
+from contextvars import ContextVar
 from functools import cache
 from timeit import repeat
 from typing import Any
@@ -15,6 +16,8 @@ CPU, GPU, APPLE = torch.device("cpu"), "cuda", "mps"
 GPU_MIN_WORK = 1e8
 TIMED_SIDE = 1024  # of the matrices whose product compares two devices
 HOST_ALLOWANCE = 2**26
+# Set while a call that found the GPU full runs again on the CPU.
+GPU_IS_FULL = ContextVar("GPU_IS_FULL", default=False)
 
 
 def choose_device(requested: str | torch.device | None, data: Any, work: float) -> torch.device:
@@ -61,7 +64,7 @@ def _product_seconds(device: torch.device) -> float:
 
 def nearest_present(device: torch.device) -> torch.device:
     """A GPU of another machine becomes this one's own, or else the CPU."""
-    if not torch.cuda.is_available():
+    if GPU_IS_FULL.get() or not torch.cuda.is_available():
         return CPU
     return device if (device.index or 0) < torch.cuda.device_count() else choose_device(GPU, None, 0)
 

@@ -77,9 +77,6 @@ def apply(matrix: Tensor, vector: Tensor) -> Tensor:
     return torch.einsum("...p,...mp->...m", vector, matrix)
 
 
-apply_large = apply
-
-
 def is_sparse_product(matrix: Tensor, vectors: Tensor, n_rows: int) -> bool:
     """Whether `sparse_product` serves, and pays, for `n_rows` rows like those of the `matrix`."""
     if vectors.numel() * n_rows < SPARSE_WORK or vectors.ndim == 1 or matrix.ndim > 2 or not vectors.is_cpu:

@@ -15,6 +15,7 @@ Part = TypeVar("Part")
 Found = TypeVar("Found")
 # A part of a batch is worth a thread from this many multiplications on.
 PART_WORK = 2**22
+SPANS_PER_THREAD = 8  # so that a thread whose problems are easy takes more of them
 # Python itself runs on one thread at a time. Threads beyond so many workers help with their operations.
 MOST_WORKERS = 4
 # Each worker repeats the calls of a whole batch, which pays from so many targets × rows × terms on.
@@ -92,7 +93,7 @@ def on_threads(
     Compiled code hears no Ctrl-C, so on long work this thread only waits. If it is interrupted, it calls
     `abort`, which should make the spans that are running end soon.
     """
-    n_parts = min(count, count * work_each // PART_WORK)
+    n_parts = min(count, count * work_each // PART_WORK, SPANS_PER_THREAD * torch.get_num_threads())
     if not n_parts:
         work(slice(None))
         return

@@ -21,7 +21,12 @@ from torchsparse_ts.fitting.search import Search
 from torchsparse_ts.fitting.separate import separate_result
 from torchsparse_ts.fitting.shared import shared_result, sharing_of
 from torchsparse_ts.forecast.paths import is_plain
-from torchsparse_ts.forecast.responses import projections, variance_shares
+from torchsparse_ts.forecast.responses import (
+    has_plenty_of_rows,
+    projections,
+    responses_on_all_columns,
+    variance_shares,
+)
 from torchsparse_ts.linalg.autograd import with_autograd
 from torchsparse_ts.linalg.checks import require_few_steps, require_positive_integers
 from torchsparse_ts.models.series import SeriesModel
@@ -127,7 +132,10 @@ class LagModel(SeriesModel[LagResult]):
         design = projections(
             result.process, result.fitted_run(result.process), names.index(shock), steps, cumulative, options
         )
-        found = fitted(design, Gaussian(), options).estimates([0])
+        if has_plenty_of_rows(design):
+            found = responses_on_all_columns(design)
+        else:
+            found = fitted(design, Gaussian(), options).estimates([0])
         columns = dict(
             zip(("estimate", "lower", "upper"), (found.estimate, *found.conf_int(alpha)), strict=True)
         )

@@ -19,10 +19,10 @@ from torchsparse_ts.estimation.infer.full_regression import uncentring, with_cov
 from torchsparse_ts.estimation.infer.neighbours import NeighbourSearch
 from torchsparse_ts.estimation.linearised import Linearised, Regression
 from torchsparse_ts.estimation.objectives.score import WeightedScore, scores_of
-from torchsparse_ts.estimation.sandwich import classical_covariance, covariance
+from torchsparse_ts.estimation.sandwich import classical_covariance, covariance, covariance_from
 from torchsparse_ts.estimation.select.candidates import MAX_SHARE_OF_ROWS, largest
 from torchsparse_ts.linalg.nested import cut
-from torchsparse_ts.linalg.rows import apply, take, working_numbers
+from torchsparse_ts.linalg.rows import Rows, apply, take, working_numbers
 
 CACHED_COLUMNS = 4  # for each term of a refit, in the count of how many refits the cache holds
 
@@ -82,7 +82,8 @@ def refitted_contrasts(design: Design, fit: SecondStep, weights: Tensor, trusts_
         local = Local(design, fit)
         refits = local.refits
         if trusts_support:
-            return refits.contrasts(local.whole.regress(fit.active), weights * fit.active.unsqueeze(-2))
+            selected = local.whole.regress(fit.active)
+            return refits.contrasts(selected, weights * fit.active.unsqueeze(-2), own_residuals=True)
         if ((involved | fit.active).sum(-1, keepdim=True) >= refits.model.n).any():
             raise ValueError("These combinations involve as many terms as there are rows; use fewer.")
         terms = involved.nonzero().squeeze(-1)
@@ -170,10 +171,13 @@ class Refits:
         sizes.scatter_reduce_(-1, near.clamp_min(0).flatten(-2), strength.flatten(-2), "amax")
         return rank + largest(sizes * (self.free & (rank == 0)), self.room - (rank > 0).sum(-1, keepdim=True))
 
-    def contrasts(self, regression: Regression, weights: Tensor) -> Tensor:
+    def contrasts(self, regression: Regression, weights: Tensor, own_residuals: bool = False) -> Tensor:
         """The estimates of `weights` (..., q, p) times θ in a refit, beside their covariance."""
         maps = take(weights, regression.index.unsqueeze(-2)) @ uncentring(regression, self.origin)
-        spread = covariance(regression, self.cov_type, maps=maps)
+        if own_residuals or self.cov_type == "hac":  # HAC errors count what a refit's own terms absorb.
+            spread = covariance(regression, self.cov_type, maps)
+        else:
+            spread = self._sandwich(regression, maps)
         return with_covariance(regression, weights, apply(maps, regression.coef), spread)
 
     def digested(self, groups: Tensor, table: Tensor, digest: Digest) -> Tensor:
@@ -189,6 +193,8 @@ class Refits:
             )
         # Many refits of one problem share the products of its columns.
         refits = replace(self, model=self.model.summarised(m)) if m > at_once else self
+        if refits.model.moments:  # Then no refit holds any columns.
+            at_once *= CACHED_COLUMNS**2
         # All refits of a part take as long as its widest, so those of like width go together.
         widths = take((table >= 0).sum(-1), groups.flatten(-2).clamp_min(0)).view_as(groups)
         order = widths.sum(-1, keepdim=True).argsort(-2)
@@ -210,3 +216,16 @@ class Refits:
         estimate = found[..., 0].masked_fill(absent[..., 0], torch.nan)
         freedom = regression.degrees_of_freedom[..., 0]
         return estimate.movedim(0, -2), covariances.movedim(0, -4), freedom.movedim(0, -1)
+
+    def _sandwich(self, refits: Regression, maps: Tensor) -> Tensor:
+        """The covariance of the combinations `maps` (..., g, k) of the `refits`.
+
+        All take the residuals of the selected terms, so that one product with the columns serves them all.
+        """
+        weights = refits.spread((maps @ refits.inverse).movedim(-2, 0))
+        pulls = (self.model.instruments or self.model.slopes).times(weights).movedim(0, -1)
+        return covariance_from(Rows((pulls,)), self._selected, self.cov_type)
+
+    @cached_property
+    def _selected(self) -> Regression:
+        return self.model.regress(self.standing * self.free)

@@ -85,7 +85,7 @@ def feedback_correction(fit: Regression) -> Tensor:
     With the hat matrix P and residuals e, it is (XᵀX)⁻¹ Σₛ xₛ Σₗ Pₛ,ₛ₋ₗ eₛ₋ₗ, for lags l from 1 to √n.
     """
     model = fit.model
-    influence = influences(fit, model.weight * fit.residual)
+    influence = influences(fit.pulls, model.weight * fit.residual, model)
     memory = math.isqrt(influence.n_rows)
     # Several outputs lie end to end, and are read whole.
     length = max(memory, influence.chunk_length) if model.outputs == 1 else model.slopes.n_rows

@@ -54,6 +54,9 @@ class BestOfTwo(VarianceModel):
         rises = pilot.bounded | (2 * n * (rising_fit - sparse_fit) > more_terms * n.log())
         return torch.cat([rising * rises, sparse * ~rises], -1)
 
+    def fit_again(self, pilot: Pilot, h: Tensor) -> Tensor:
+        return torch.cat([RISING.fit(pilot) * self.follows_mean(pilot, h), h[..., 3:]], -1)
+
     def at(self, pilot: Pilot, h: Tensor, features: Rows, mean: Tensor) -> Tensor:
         rising = RISING.at(pilot, h[..., :3], features, mean)
         sparse = SPARSE.at(pilot, h[..., 3:], features, mean)

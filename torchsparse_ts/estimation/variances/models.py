@@ -33,6 +33,10 @@ class VarianceModel:
         """h, (..., q)."""
         raise NotImplementedError
 
+    def fit_again(self, pilot: Pilot, h: Tensor) -> Tensor:
+        """h, after the means have changed for some targets whose variance `follows_mean`."""
+        return self.fit(pilot)
+
     def at(self, pilot: Pilot, h: Tensor, features: Rows, mean: Tensor) -> Tensor:
         """σ² for rows with these features and means, (..., n)."""
         raise NotImplementedError
