@@ -1,5 +1,6 @@
 """Devices that cannot serve."""
 
+import pandas as pd
 import pytest
 import torch
 
@@ -29,3 +30,16 @@ def test_a_full_gpu_leaves_the_fit_to_the_cpu(meter, monkeypatch, rng):
     meter.reset(meter.held + 100)
     with pytest.warns(UserWarning, match="out of memory"):
         assert (ts.Autoregression(1).fit(x).coef_ == expected).all()
+
+
+def test_a_gpu_that_fills_up_after_the_fit_leaves_the_tables_to_the_cpu(meter, monkeypatch, rng):
+    x = rng.normal(size=(100, 2)).cumsum(0)
+    expected = ts.Autoregression(1).fit(x)
+    monkeypatch.setattr(devices, "GPU_MIN_WORK", 0)
+    model = ts.Autoregression(1).fit(x)
+    meter.reset(meter.held + 100)
+    for call in ("conf_int", "granger"):
+        with pytest.warns(UserWarning, match=rf"{call}\(\) runs on the CPU"):
+            pd.testing.assert_frame_equal(getattr(model, call)(), getattr(expected, call)())
+    with pytest.warns(UserWarning, match=r"forecast\(\) runs on the CPU"):
+        pd.testing.assert_frame_equal(model.forecast(2), expected.forecast(2))
