@@ -36,7 +36,8 @@ class INAR(LagModel):
         By default, the seasons, trend, shifts and levels of runs that pass a test. Or just these unpenalised
         terms: "trend", a seasonal period in steps, a pair (period, harmonics), or a list of them.
     factors : "auto", int or None
-        By default, the common factors of ten or more series that pass a test. A number fits that many.
+        Common causes of the series. By default, broad ones are fitted if they pass a test, and the tests of
+        links allow for any that the residuals show. A number fits, and allows for, that many.
     outliers : "auto" or None
         By default, cells that were recorded wrongly are treated as missing. Real shocks stay.
     keep : names, positions or "own", optional
