@@ -34,6 +34,7 @@ class Factors(Block):
         return (self.loadings.T.to(by_lag.device) @ by_lag).flatten(0, 1).T
 
     def terms(self, past: Past) -> Terms:
+        """The factors' lags, of which the first few are kept."""
         count = self.loadings.shape[1]
         names = [
             f"factor {factor + 1} lag {lag + 1}" for lag in range(past.max_lag) for factor in range(count)

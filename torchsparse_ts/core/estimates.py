@@ -32,6 +32,7 @@ class Estimates:
     freedom: int | None = None
 
     def conf_int(self, alpha: float = 0.05) -> tuple[Tensor, Tensor]:
+        """The lower and upper bounds at level 1 − `alpha`."""
         require_alpha(alpha)
         z = -(special.stdtrit(self.freedom, alpha / 2) if self.freedom else special.ndtri(alpha / 2))
         # Each bound starts outside, and moves in to the first value that the test accepts.

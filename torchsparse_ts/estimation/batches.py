@@ -67,6 +67,7 @@ def by_common_rows(work: Callable[..., Found], design: Design, *extra: Any) -> F
 
 
 def _parts_needed(design: Design, copies: int) -> int:
+    """Into how many parts the batch must be cut for so many `copies` of its work to fit in memory."""
     n = design.features.n_rows
     p = len(design.terms)
     size = copies * design.batch.numel() * (n + p) * WORKING_COLUMNS

@@ -92,6 +92,7 @@ class DesignFit(Fit):
 
     @with_autograd
     def refitted(self, index: Tensor) -> Estimates:
+        """The estimates of the terms at `index` that hold even if selection missed a term."""
         separation = Separation.of(self.design)
         found = self._estimates_by_output(separation, index) if separation else self._estimates(index)
         # The linearisation behind a refit says nothing of a parameter that the data do not identify.
@@ -124,6 +125,7 @@ class DesignFit(Fit):
 
     @with_autograd
     def contrasts(self, weights: Any, method: str = "double") -> tuple[Tensor, Tensor]:
+        """The estimates of `weights` (q, p) times θ, and their covariance."""
         weights = torch.atleast_2d(torch.as_tensor(weights, dtype=torch.float64, device=self.theta.device))
         if weights.ndim != 2 or weights.shape[1] not in (self.coef.shape[-1], self.theta.shape[-1]):
             raise ValueError(f"weights must be (q, {self.coef.shape[-1]}); got {tuple(weights.shape)}.")

@@ -155,6 +155,7 @@ def _require_rows(frequency: Tensor, terms: Terms) -> None:
 
 
 def _require_room(design: Design) -> None:
+    """Refuse a design of which not even one problem's work, beside all results, fits in memory."""
     n = design.features.n_rows
     p = len(design.terms)
     count = design.batch.numel()

@@ -129,6 +129,7 @@ def _both_steps(
     model: VarianceModel,
     stage_done: Callable[[], object],
 ) -> _Steps:
+    """Select the support, fit the variance, and solve the weighted score on that support."""
     terms = design.terms
     design = replace(design, features=design.features.stored_if_small())
     state = _State.of(design, family, model, options)
@@ -205,6 +206,7 @@ class _State:
         return cls(design, family, model, options, first, second, origin, theta, kept, kept[..., :1])
 
     def on_complete_rows(self, whole: Design) -> "_State":
+        """This state without the rows of the `whole` design in which a selected term had a gap."""
         if whole.gaps is None:
             return self
         design = whole.complete_for(self.theta * self.support)
@@ -248,6 +250,7 @@ class _State:
 
 
 def _selection(state: _State, folds: Tensor) -> tuple[_State, FirstStep]:
+    """The state at the selected support, and the Dantzig estimate that led to it."""
     first, chosen = choose_support(state.score, state.design.terms, state.options, state.theta, folds)
     state = replace(state, support=chosen.support, theta=chosen.theta, converged=chosen.converged)
     whole = state.design

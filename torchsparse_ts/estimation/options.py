@@ -49,6 +49,7 @@ class Options:
     starts_full: bool = False
 
     def __post_init__(self) -> None:
+        """Refuse settings that mean nothing, alone or together."""
         if not (self.lam in ("auto", "cv") if isinstance(self.lam, str) else _non_negative(self.lam)):
             raise ValueError(f"lam must be 'auto', 'cv', a number ≥ 0 or a list of them; got {self.lam!r}.")
         if not (

@@ -87,6 +87,7 @@ class OneSidedEstimates(Estimates):
         return cls(estimate, stderr, profile=profile, unbounded=unbounded, index=index)
 
     def conf_int(self, alpha: float = 0.05) -> tuple[Tensor, Tensor]:
+        """The bounds at level 1 − `alpha`. An infinite term's one finite bound is found by bisection."""
         require_alpha(alpha)
         theta = self.profile.theta
         accepted, rejected = theta, -theta

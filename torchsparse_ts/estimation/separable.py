@@ -73,6 +73,7 @@ class Separation:
 
     @classmethod
     def of(cls, design: Design) -> "Separation | None":
+        """The separation of a vector drift's parameters by output, or None if outputs share any."""
         drift = design.drift
         if not isinstance(drift, Stacked) or drift.output is None or design.batch:
             return None
@@ -96,6 +97,7 @@ class Separation:
         return values[self.output, self.slot].masked_fill(self.output < 0, 0)
 
     def design(self, whole: Design) -> Design:
+        """The `whole` design as a batch of its outputs, each with only its own parameters."""
         assert isinstance(whole.drift, Stacked)
         k, q = self.index.shape
         apart = by_output(whole)

@@ -34,6 +34,7 @@ class SharedSquares:
 
     @classmethod
     def of(cls, kept: Regression, is_background: Tensor) -> "SharedSquares | None":
+        """The squares beside the `kept` fit, or None if the problems do not share their columns."""
         model = kept.model
         slopes = model.slopes
         if slopes.batch or not slopes.is_stored or slopes.read().numel() > STORED_ELEMENTS:

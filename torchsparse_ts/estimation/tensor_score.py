@@ -75,6 +75,7 @@ class Score:
         return score.jacobian_rows(theta, identity, unit_variance=variance is None)
 
     def _at(self, theta: Tensor, variance: Tensor | None) -> tuple[WeightedScore, Tensor]:
+        """The score with the weights 1 / `variance`, and θ as a tensor like the data."""
         like = self._data[1]
         theta = torch.as_tensor(theta, dtype=like.dtype, device=like.device)
         drift, _, _ = as_drift(self._drift, None, self._data[0])

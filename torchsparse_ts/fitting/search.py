@@ -90,6 +90,7 @@ class Search:
     def _cleaned(
         self, given: Runs, dt: Any, covariate_lags: int, closures: bool, device: torch.device
     ) -> CleanedData:
+        """Find the closures first, since a closed day would pass for a recording error."""
         layout = Layout(self.named, covariate_lags)
         data = CleanedData.of(given, layout, dt)
         if self.in_time and closures and not self.as_written:

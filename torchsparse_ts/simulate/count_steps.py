@@ -52,6 +52,7 @@ def fill(path: Tensor, max_lag: int, law: Offspring, generator: torch.Generator 
 
 
 def _next_row(past: Tensor, law: Offspring, generator: torch.Generator | None) -> Tensor:
+    """One step of every path: the offspring of the `past` counts, and the newcomers."""
     parents = past[:, law.term]
     mean = law.intercept.repeat(len(past), 1)
     survivors = torch.zeros_like(mean)

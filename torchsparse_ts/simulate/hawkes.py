@@ -163,6 +163,7 @@ def _uniform(like: Tensor, generator: torch.Generator | None) -> Tensor:
 
 
 def _padded(events: Draws, n_paths: int) -> tuple[Tensor, Tensor]:
+    """Each path's times and marks in order, padded with NaN and −1."""
     events = events.only(events.times.argsort())
     events = events.only(events.paths.argsort(stable=True))
     counts = events.paths.bincount(minlength=n_paths)

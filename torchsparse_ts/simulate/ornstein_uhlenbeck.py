@@ -119,6 +119,7 @@ def stationary_covariance(coef: Tensor, covariance: Tensor) -> Tensor:
 
 
 def _as_covariance(covariance: Tensor, d: int) -> Tensor:
+    """A (d, d) covariance, from such a matrix or from one variance for all series."""
     if not covariance.ndim:
         covariance = covariance.expand(d).diag()
     if covariance.shape != (d, d):

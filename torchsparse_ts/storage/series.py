@@ -117,6 +117,7 @@ def _stored_shared(result: SharedResult) -> Stored:
 
 
 def restored_shared(stored: Stored, sharing_of: Callable[[Runs], Sharing], options: Options) -> SharedResult:
+    """The fit with `shared=True` that was `stored`. Nothing is selected or estimated again."""
     exposure = stored["exposure"] and Exposure(*stored["exposure"])
     data = _restored_data(stored, _restored_runs(stored, counts=exposure is not None))
     sharing = sharing_of(data.given)

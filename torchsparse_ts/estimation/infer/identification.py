@@ -26,6 +26,7 @@ def unidentified(score: WeightedScore, theta: Tensor, support: Tensor) -> Tensor
     unit = gram.diagonal(dim1=-2, dim2=-1).rsqrt().nan_to_num(0.0, 0.0)
 
     def holds(directions: Tensor) -> Tensor:
+        """Whether one standard error along each direction moves the means as far as their slopes say."""
         moves = directions * (variance.sqrt() * unit).unsqueeze(-2)
         points = theta + place(moves.movedim(-2, 0), index, theta.shape[-1])
         changes = [

@@ -44,6 +44,7 @@ def _rebuilt(law: Distribution, for_tensor: Callable[[Tensor], Any], for_law: Ca
     copies: dict[int, Any] = {}  # A transform and its inverse refer to each other.
 
     def copied(node: Any) -> Any:
+        """The `node` with all that it holds. A law or a transform that is met twice is copied once."""
         if isinstance(node, Tensor):
             return for_tensor(node)
         if isinstance(node, list | tuple) and not isinstance(node, torch.Size):

@@ -129,6 +129,7 @@ def _with_length_apart(function: Callable[..., Any], features: Tensor, theta: Te
 def _with_background(
     drift: UserDrift, theta: Tensor, terms: Terms, bounds: Bounds | None, background: Terms
 ) -> tuple[UserDrift, Tensor, Terms, Bounds | None]:
+    """The drift plus a linear sum of the `background`'s columns, with its start, terms and bounds."""
     count = len(background)
     drift = replace(drift, function=WithBackground(drift.function, count, drift.outputs))
     if isinstance(drift, Stacked):
@@ -185,6 +186,7 @@ def _keeping(terms: Terms, columns: Terms, keep: Any) -> Terms:
 
 
 def _bounds(given: Any, terms: Terms, theta: Tensor) -> Bounds:
+    """The lower and upper bound of every term, from the user's dict."""
     if not isinstance(given, Mapping):
         raise ValueError(f"bounds must be a dict such as {{'K': (0, None)}}; got {given!r}.")
     lower = np.full(len(terms), -np.inf)

@@ -29,6 +29,7 @@ class Stacked(UserDrift):
         return over_batch(self.function, self._once(features), theta).mT.flatten(-2)
 
     def slopes(self, features: Rows, theta: Tensor) -> Rows:
+        """The Jacobian in θ, with the rows of the outputs end to end."""
         one_row = jacrev(lambda row, parameters: self.function(row.unsqueeze(0), parameters)[0], argnums=1)
         rows = self._once(features)
         numbers = self.outputs * rows.shape[-2] * theta.numel()

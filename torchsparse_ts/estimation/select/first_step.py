@@ -91,6 +91,8 @@ def first_step_near(
 
 @dataclass(frozen=True, eq=False)
 class _Constraint:
+    """The Dantzig programme of a nonlinear score: its ℓ1 norm, and the `bound` that the score must meet."""
+
     score: WeightedScore
     problem: Standardised
     bound: Tensor

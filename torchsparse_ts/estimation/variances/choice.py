@@ -38,6 +38,7 @@ class BestOfTwo(VarianceModel):
     name = "quadratic or sparse"
 
     def fit(self, pilot: Pilot) -> Tensor:
+        """The h of both models side by side, with zeros for the one that loses by BIC."""
         rising = RISING.fit(pilot)
         sparse = SPARSE.fit(pilot)
         n = pilot.design.frequency.sum(-1, keepdim=True)

@@ -27,6 +27,8 @@ GAMMA_TOLERANCE = 1e-3  # standard errors
 
 
 class VarianceModel:
+    """A form σ²(y; h) for the conditional variance, fitted to the squared residuals of a pilot."""
+
     name: ClassVar[str]
 
     def fit(self, pilot: Pilot) -> Tensor:
@@ -120,6 +122,7 @@ class Quadratic(VarianceModel):
         return torch.where((h < 0).any(-1, keepdim=True), -1.0, 1.0)
 
     def _rising(self, pilot: Pilot) -> Tensor:
+        """The non-negative coefficients of a quadratic in the mean, by reweighted least squares."""
         height, typical = pilot.height(pilot.mean, torch.ones_like(pilot.level) if self.from_bottom else None)
         relative = height / typical
         # With the squares as a last column, one matrix of products holds both sides of the equations.
@@ -162,6 +165,7 @@ class SparseLogLinear(VarianceModel):
     name = "sparse"
 
     def fit(self, pilot: Pilot) -> Tensor:
+        """Select on the logarithm of the squares, and then refit by the gamma likelihood."""
         squares = pilot.squares / pilot.level
         score, terms, origin = pilot.regression_of((squares + LOG_OFFSET).log())
         start = squares.new_zeros(len(terms)).expand(*squares.shape[:-1], -1)

@@ -17,6 +17,7 @@ class KernelSmoother:
     """Gaussian kernel averages of `squares` (..., n) over the standardised `columns` (..., d)."""
 
     def __init__(self, features: Rows, columns: Tensor, squares: Tensor, frequency: Tensor) -> None:
+        """Standardise the chosen `columns`, and pick evenly spread rows at which to smooth the `squares`."""
         self.features = features
         self.squares = squares
         self.share = frequency / frequency.sum(-1, keepdim=True)
