@@ -199,3 +199,15 @@ def test_the_holidays_of_a_country_cut_the_errors_of_births_to_a_third(tmp_path)
 def test_holidays_that_cannot_be_fitted_are_refused(sales, change, holidays, message):
     with pytest.raises(ValueError, match=message):
         ts.Autoregression(2, holidays=holidays).fit(change(sales))
+
+
+def test_a_heat_wave_on_a_holiday_is_credited_to_the_heat(rng):
+    days = pd.date_range("2020", periods=400)
+    heat = pd.Series(rng.exponential(1, 400), days, name="heat")
+    heat["2020-07-04"] = 12
+    demand = np.exp(5 + 0.03 * heat + rng.normal(0, 0.01, 400)).rename("demand")
+    demand["2020-03-02"] *= 0.8
+    model = ts.Autoregression(2, holidays={"hot": ["2020-07-04"], "quiet": ["2020-03-02"]}, log=True)
+    found = model.fit(demand, heat).background_.query("kind == 'holiday'")
+    assert found["size"].tolist() == pytest.approx([0.8], abs=0.03)
+    assert model.exog_coef_[0] == pytest.approx(0.03, abs=0.002)

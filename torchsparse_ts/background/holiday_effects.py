@@ -8,6 +8,7 @@ drops the terms that noise could explain and hardly shrinks the large ones.
 import numpy as np
 import torch
 from scipy import sparse
+from sklearn import preprocessing
 
 from torchsparse_ts.blocks.holidays import NEIGHBOURS, Holidays, indicators
 from torchsparse_ts.core.calendar import HOURS, WEEK
@@ -19,12 +20,17 @@ NEGLIGIBLE = 1e-6  # of the noise, below which a shrinking coefficient is zero
 
 
 def holiday_effects(
-    days: dict[str, np.ndarray], values: np.ndarray, hours: np.ndarray, age: np.ndarray, lags: list[int]
+    days: dict[str, np.ndarray],
+    values: np.ndarray,
+    exog: np.ndarray,
+    hours: np.ndarray,
+    age: np.ndarray,
+    lags: list[int],
 ) -> Holidays:
-    """The effects of the named `days` on `values` (T, series), whose errors depend on these `lags`.
+    """The effects of the named `days` on `values` (T, series), beside the covariates `exog` (T, q).
 
-    The rows are at `hours`, and `age` counts them since their run began. A series that is never negative gets
-    ratios. If it has zeros, it is first raised by its least positive value.
+    The errors depend on these `lags`. The rows are at `hours`, and `age` counts them since their run began. A
+    series that is never negative gets ratios. With zeros, it is first raised by its least positive value.
     """
     least = np.where(values > 0, values, np.inf).min(0)
     is_ratio = ~(values < 0).any(0) & np.isfinite(least)
@@ -35,8 +41,9 @@ def holiday_effects(
     is_holiday = marks @ np.tile(NEIGHBOURS == 0, len(days)) > 0
     slot = hours % (WEEK * HOURS)
     profile, slack = _weekly_profile(np.where(is_holiday[:, None], np.nan, scaled), slot)
+    controls = preprocessing.scale(exog) if exog.size else exog
     fits = [
-        _regression(own, marks, own_slack, age, lags)
+        _regression(own, marks, own_slack, controls, age, lags)
         for own, own_slack in zip((scaled - profile[slot]).T, slack[slot].T, strict=True)
     ]
     coef, doubt = (np.stack(part, -1) for part in zip(*fits, strict=True))
@@ -56,14 +63,23 @@ def _weekly_profile(values: np.ndarray, slot: np.ndarray) -> tuple[np.ndarray, n
 
 
 def _regression(
-    series: np.ndarray, marks: sparse.csr_array, slack: np.ndarray, age: np.ndarray, lags: list[int]
+    series: np.ndarray,
+    marks: sparse.csr_array,
+    slack: np.ndarray,
+    controls: np.ndarray,
+    age: np.ndarray,
+    lags: list[int],
 ) -> tuple[np.ndarray, float]:
-    """One series' coefficients (2, terms) on the `marks` and on those times the `slack`; and their doubt."""
-    columns = sparse.hstack([marks, marks * slack[:, None]], format="csr")
+    """One series' coefficients (2, terms) on the `marks` and on those times the `slack`; and their doubt.
+
+    The `controls` keep a heat wave or a promotion from being credited to a holiday.
+    """
+    columns = sparse.hstack([marks, marks * slack[:, None], controls], format="csr")
+    of_holidays = slice(2 * marks.shape[1])
     coef = np.zeros(columns.shape[1])
     rows = np.flatnonzero(~np.isnan(series) & (age >= max(lags)))
     if len(rows) <= 2 * len(lags):
-        return coef.reshape(2, -1), 0.0
+        return coef[of_holidays].reshape(2, -1), 0.0
     for _ in range(ROUNDS):
         effects = columns @ coef
         errors = held(torch.from_numpy(series - effects)[:, None]).numpy()[:, 0]
@@ -76,21 +92,21 @@ def _regression(
         shocks = whitening @ errors
         mean, noise = shocks.mean(), shocks.std()
         if not noise > 0:
-            return coef.reshape(2, -1), 0.0
+            return coef[of_holidays].reshape(2, -1), 0.0
         # Where both would do, the ridge settles on the slack if the weekly cycle exceeds the noise.
-        unit = np.repeat([noise, 1.0], marks.shape[1])
+        unit = np.repeat([noise, 1.0, noise], [marks.shape[1], marks.shape[1], controls.shape[1]])
         filtered = whitening @ columns * (unit / noise)
         coef = unit * _adaptive_ridge(filtered.tocsc(), (shocks + whitening @ effects - mean) / noise)
 
     # What the shocks of the affected days have beyond those of others is the effects' own variation.
     shocks = shocks + whitening @ (effects - columns @ coef) - mean
-    effects = (columns @ coef)[rows]
+    effects = (columns[:, of_holidays] @ coef[of_holidays])[rows]
     is_affected = effects != 0
-    freedom = is_affected.sum() - np.count_nonzero(coef)
+    freedom = is_affected.sum() - np.count_nonzero(coef[of_holidays])
     if freedom <= 0 or is_affected.all():
-        return coef.reshape(2, -1), 0.0
+        return coef[of_holidays].reshape(2, -1), 0.0
     excess = np.square(shocks[is_affected]).sum() / freedom - shocks[~is_affected].var()
-    return coef.reshape(2, -1), np.sqrt(max(excess, 0) / np.square(effects[is_affected]).mean())
+    return coef[of_holidays].reshape(2, -1), np.sqrt(max(excess, 0) / np.square(effects[is_affected]).mean())
 
 
 def _adaptive_ridge(columns: sparse.csc_array, response: np.ndarray) -> np.ndarray:

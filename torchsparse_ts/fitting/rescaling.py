@@ -10,6 +10,7 @@ from torchsparse_ts.background.holiday_effects import holiday_effects
 from torchsparse_ts.background.recording_errors import WrongCells
 from torchsparse_ts.blocks.holidays import Holidays, indicators
 from torchsparse_ts.core.calendar import WEEK
+from torchsparse_ts.core.terms import Group
 from torchsparse_ts.data.holidays import holiday_days, wall_hours
 from torchsparse_ts.data.tables import listed
 from torchsparse_ts.fitting.search import Search, calendar_of
@@ -69,4 +70,5 @@ def _effects(data: CleanedData, days: dict[str, np.ndarray], hours: np.ndarray) 
     ]
     lags = sorted({cycle + step for cycle in cycles for step in (0, 1, 2)} - {0})
     lags = [lag for lag in lags if lag <= max(1, int(data.run.age.max()) // 3)]
-    return holiday_effects(days, data.run.observed.numpy(), hours, data.run.age.numpy(), lags)
+    exog = data.run.filled().covariates.numpy()[:, data.run.covariate_terms.group == Group.EXOG]
+    return holiday_effects(days, data.run.observed.numpy(), exog, hours, data.run.age.numpy(), lags)
