@@ -78,14 +78,16 @@ class _Search:
     def lam_from(self, fit: Regression) -> Tensor:
         return strict_cutoff(self.problem) * self.problem.score_spread(fit)
 
-    def pruned(self, fit: Regression, cutoff: Tensor, cov_type: str) -> Regression:
-        """The `fit` without the terms whose t is under the `cutoff`, unless their likelihood needs them."""
+    def pruned(self, fit: Regression, cutoff: Tensor, options: Options, roughly: bool = False) -> Regression:
         rule = Rule(self.keep, self.positive, self.preferred, cutoff.expand_as(self.theta))
-        pruned = prune(fit, rule, cov_type)
-        # A curved drift's likelihood ratios cost a refit each, so like the sandwich they wait until the end.
-        doubts_t = self.score.drift.saturates or (self.score.drift.is_curved and cov_type != "classical")
-        if doubts_t and (needed := self._needed(fit, pruned, cov_type)).any():
-            return prune(fit, replace(rule, kept=self.keep | needed), cov_type)
+        # A robust loss ignores an outlier, but one step of its working regression leaves it a huge residual.
+        # So the sandwich waits for the real refit.
+        waits = roughly and not self.score.drift.loss.is_quasi_likelihood
+        pruned = prune(fit, rule, "classical" if waits else options.cov_type, roughly)
+        drift = self.score.drift
+        doubts_t = drift.saturates or (drift.is_curved and not roughly)
+        if doubts_t and (needed := self._needed(fit, pruned, options.cov_type)).any():
+            return prune(fit, replace(rule, kept=self.keep | needed), options.cov_type, roughly)
         return pruned
 
     def _needed(self, fit: Regression, pruned: Regression, cov_type: str) -> Tensor:
@@ -189,8 +191,7 @@ def _settled(search: _Search, done: Tensor, options: Options) -> _Search:
         lenient = -torch.special.ndtri((CHANCE_TERMS / 2 / problem.n_candidates).clamp_max(0.5))
         cutoff = torch.where(done | (solution.abs() > 0), CONFIRMED, lenient.clamp_min(CONFIRMED))
         fit = search.fit.model.regress(ranked(torch.where(done, before, offered) | search.keep, search.keep))
-        # The sandwich reads every row, so it waits until the support has settled.
-        fit = search.pruned(fit, cutoff, "classical")
+        fit = search.pruned(fit, cutoff, options, roughly=True)
         support = torch.where(done, before, fit.support | search.keep)
         search = replace(search, lam=lam, solution=search.solution.where(done, solution), starts=starts)
         recurs = (support == torch.stack(search.seen)).all(-1, keepdim=True)
@@ -230,7 +231,7 @@ def _confirmed(search: _Search, options: Options) -> _Search:
     strict = _for_small_samples(strict_cutoff(search.problem), lenient.degrees_of_freedom).clamp_min(
         CONFIRMED
     )
-    fit = search.pruned(lenient, strict, options.cov_type)
+    fit = search.pruned(lenient, strict, options)
     doubtful = search.seen[-1] & ~search.keep & ~fit.support
     # λ takes no account of serial dependence, so with it the full λ confirms nothing.
     if options.cov_type == "hac" or fit.model.outputs > 1 or not doubtful.any():
@@ -248,5 +249,5 @@ def _confirmed(search: _Search, options: Options) -> _Search:
     firm = solution.abs() > 0
     if (doubtful & firm).any():
         fit = lenient.model.regress(ranked(fit.support | doubtful & firm, search.keep), within=lenient)
-        fit = search.pruned(fit, torch.where(firm, CONFIRMED, strict), options.cov_type)
+        fit = search.pruned(fit, torch.where(firm, CONFIRMED, strict), options)
     return replace(search, fit=fit, lam=lam, solution=solution, converged=search.converged & solved)

@@ -35,18 +35,17 @@ class Rule:
         return replace(slots, kept=slots.kept | ~fit.used)
 
 
-def prune(fit: Regression, rule: Rule, cov_type: str) -> Regression:
+def prune(fit: Regression, rule: Rule, cov_type: str, roughly: bool = False) -> Regression:
     """Drop the weakest term or group of `fit` until each passes its cutoff.
 
     t uses the larger of the classical and the sandwich error, and keeps its sign for `positive` terms.
     After a round of drops the sandwich is taken from the new residuals, and the rest are tested once more.
+    Pruning `roughly` stops after one round.
     """
     while True:
         # A term that fails with the classical error fails anyway. Those go first, with no pass over the data.
         if rule.leader is None and (dropped := _failing_terms(fit, rule.for_slots(fit), None)).any():
             fit = _without(dropped, fit, rule)
-        if rule.leader is None and cov_type == "classical":
-            return fit
         slots = rule.for_slots(fit)
         if slots.leader is None:
             dropped = _failing_terms(fit, slots, covariance(fit, cov_type))
@@ -54,6 +53,8 @@ def prune(fit: Regression, rule: Rule, cov_type: str) -> Regression:
             dropped = _failing_group(fit, slots, slots.leader, cov_type)
         if not dropped.any():
             return fit
+        if roughly:
+            return _without(dropped, fit, rule)
         if rest := Remainder.of(dropped.any(-1, keepdim=True).to(fit.used.device)):
             # The problems that dropped nothing are done, and the others go on without them.
             some, its_rule, its_dropped = rest.take((fit, rule, dropped))
