@@ -7,6 +7,7 @@ import pytest
 import torch
 from scipy import optimize, stats
 
+import torchsparse_ts as ts
 from torchsparse_ts.estimation.newton import descended
 from torchsparse_ts.estimation.objectives.objective import Objective
 from torchsparse_ts.estimation.select.groups import equivalent_z, group_wald
@@ -52,3 +53,12 @@ def test_a_group_is_judged_by_the_p_value_of_its_f(rng):
     cutoffs = 3 * stats.f.isf([0.05, 0.005], 3, 80)
     z = equivalent_z(torch.from_numpy(cutoffs), torch.tensor(3), torch.tensor(80))
     np.testing.assert_allclose(z, stats.norm.isf([0.025, 0.0025]), atol=0.02)
+
+
+@pytest.mark.parametrize("start", [-300.0, -360.0])
+def test_a_weight_that_fades_to_nothing_does_not_overflow(start, rng):
+    X = rng.normal(size=(200, 2))
+    y = 0.5 * X[:, 0] - 0.1 * X[:, 1] + 0.1 * rng.normal(size=200)
+    model = ts.TwoStepRegressor(lambda x, theta: x @ theta.exp(), [0.0, start], keep=[0, 1]).fit(X, y)
+    assert np.exp(model.coef_) == pytest.approx([0.5, 0], abs=0.03)
+    assert np.abs(model.coef_).max() < 1e60

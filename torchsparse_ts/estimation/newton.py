@@ -22,6 +22,7 @@ LOSS_ROUNDING = 1e-13
 # A step must gain this share of what the quadratic model promised. One that gains less has left the region
 # where that model holds, and may have run onto a plateau, such as infinite degrees of freedom.
 KEPT_PROMISE = 0.25
+LEAP = 1e9  # No step multiplies a term by more, so one that runs down a plateau cannot overflow.
 # Along a flat valley there is no root to reach. A fit has settled if so many steps gained under one unit of
 # deviance, which is the worth of one standard error. It stops early if they gained a negligible part of that.
 PATIENCE, NEGLIGIBLE = 10, 0.1
@@ -83,6 +84,8 @@ def descended(
         if not moving.any():
             break
 
+        reach = LEAP * take(theta, index).abs()
+        step = step.where(reach == 0, step.clamp(-reach, reach))
         if objective.bounds is not None:
             lower, upper = (take(bound - theta, index) for bound in objective.bounds)
             step = _step_within(lower, upper, step, matrix, used, gradient)

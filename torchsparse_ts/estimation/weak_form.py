@@ -15,6 +15,7 @@ from torchsparse_ts.core.design import Design, shift_intercept
 from torchsparse_ts.core.drift import UserDrift
 from torchsparse_ts.core.run import Run
 from torchsparse_ts.estimation.design_fit import DesignFit
+from torchsparse_ts.estimation.newton import descended
 from torchsparse_ts.estimation.objectives.score import scores_of
 from torchsparse_ts.linalg.filters import lagged_products
 from torchsparse_ts.linalg.rows import Rows
@@ -27,6 +28,7 @@ WINDOWS_PER_TERM = 5
 HANN_WIDTH = 2 / 3  # the share of its length that a window averages over, in effect
 # Terms that move the fit by less than the trapezoid rule's error get less than this t.
 RULE_T = 2.0
+SCOUTING_STEPS = 4  # from the fit to single steps, which show whether the weak form is worth a selection
 VARIANCE_RATIO = 2.0  # Within this factor, two estimates of the noise's intensity agree.
 
 
@@ -110,18 +112,19 @@ def weak_form(design: Design, length: int) -> Design:
 
 
 def differs_over_windows(fit: DesignFit, length: int, run: Run) -> bool:
-    """Whether a regression over windows finds another intensity of noise than the `fit` to single steps.
+    """Whether a fit of all terms to windows finds little noise, and not what the `fit` to single steps found.
 
     Noise that drives a path has the same intensity on every scale. Errors of measurement average out.
     """
     design = weak_form(fit.design, length)
     score, _, origin = scores_of(design)
-    linearised = score.linearised(shift_intercept(fit.theta, origin))
-    theta = linearised.regress(~design.terms.barred.expand_as(fit.theta)).theta
-    residuals = (linearised.response - linearised.slopes.times(theta)).where(design.frequency > 0, torch.nan)
+    every = ~design.terms.barred.expand_as(fit.theta)
+    theta = descended(score, shift_intercept(fit.theta, origin), every, steps=SCOUTING_STEPS).theta
+    residuals = (score.response - score.mean(theta)).where(design.frequency > 0, torch.nan)
     over_windows = _intensity(residuals.view(len(run.series), -1), HANN_WIDTH * length, run)
     ratio = over_windows / _intensity(torch.atleast_2d(fit.by_output().residuals()), 1, run)
-    return bool(((ratio > VARIANCE_RATIO) | (ratio < 1 / VARIANCE_RATIO)).any())
+    differs = (ratio > VARIANCE_RATIO) | (ratio < 1 / VARIANCE_RATIO)
+    return bool(differs.any()) and _moves_no_series(over_windows, run)
 
 
 def is_undriven(fit: DesignFit, length: int, run: Run) -> bool:
@@ -130,6 +133,10 @@ def is_undriven(fit: DesignFit, length: int, run: Run) -> bool:
     The weak form's bias is then under half of its standard error.
     """
     intensity = _intensity(torch.atleast_2d(fit.by_output().residuals()), HANN_WIDTH * length, run)
+    return _moves_no_series(intensity, run)
+
+
+def _moves_no_series(intensity: Tensor, run: Run) -> bool:
     return bool((intensity * run.steps.median() * len(run.steps) <= run.filled().values.var(0)).all())
 
 
