@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+from torchsparse_ts.linalg.kernels import empty
 from torchsparse_ts.linalg.nested import Matrices
 
 
@@ -15,9 +16,11 @@ class Controls:
     columns: Matrices
     shares: Tensor
 
-    def __add__(self, other: "Controls") -> "Controls":
-        columns = torch.cat([self.columns, other.columns], 1)
-        return Controls(columns, torch.cat([self.shares, other.shares], 1))
+    @classmethod
+    def joined(cls, *parts: "Controls") -> "Controls":
+        shares = torch.cat([part.shares for part in parts], 1)
+        room = empty((*shares.shape, parts[0].columns.shape[2]), shares)
+        return cls(torch.cat([part.columns for part in parts], 1, out=room), shares)
 
     def __len__(self) -> int:
         return self.shares.shape[1]

@@ -122,7 +122,7 @@ class Panel:
         """With slow waves, running means, echoes and the factors' lags as each target's `past`."""
         run = moved(run.filled(), self.device)
         waves = slow_waves(run, memory, self.responses, self.used)
-        past = waves + running_means(run, memory)
+        past = Controls.joined(waves, running_means(run, memory))
 
         def own_residuals(part: Panel) -> Tensor:
             return part.regression(part.selected & ~part.is_link, part.weights)[0].residual
@@ -131,8 +131,8 @@ class Panel:
         weights = self.weights / self._size_by_level(residuals).square()
         root = weights.sqrt()
         repeats = echoes(root * residuals, (run.age[memory:] - memory).clamp_min(0))
-        unweighted = repeats.columns * root.reciprocal().nan_to_num(0.0, 0.0).unsqueeze(1)
-        past += replace(repeats, columns=unweighted) + factors.lags(run.values, memory)
+        repeats.columns.mul_(root.reciprocal().nan_to_num(0.0, 0.0).unsqueeze(1))
+        past = Controls.joined(past, repeats, factors.lags(run.values, memory))
         if has_instruments and run.run_index.any():
             # Like the lags, these controls correlate with the mean noise of a run that has its own level.
             used = self.used.any(0)
