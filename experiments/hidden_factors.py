@@ -3,7 +3,7 @@
 python -m experiments.hidden_factors [RETURNS.npz]
 """
 
-import sys
+import argparse
 from collections.abc import Sequence
 
 import numpy as np
@@ -73,12 +73,15 @@ def judged(model: ts.Autoregression, truth: np.ndarray) -> dict[tuple[str, str],
     return figures
 
 
-def main() -> None:
+def main(argv: list[str] | None = None) -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("returns", nargs="*", help="files of returns with their known graphs")
+    arguments = parser.parse_args(argv)
     rows = {}
     for name, design in DESIGNS.items():
         panels = (simulated(np.random.default_rng(100 + seed), **design) for seed in range(PANELS))
         rows[name] = pd.DataFrame(judged(ts.Autoregression(2).fit(x), truth) for x, truth in panels).mean()
-    for path in sys.argv[1:]:
+    for path in arguments.returns:
         data = np.load(path)
         for case in (name.removeprefix("x_") for name in data if name.startswith("x_")):
             model = ts.Autoregression(int(data["lags"])).fit(data[f"x_{case}"][0])

@@ -62,12 +62,12 @@ def trial(design: LawDesign, x: Tensor, covariates: Tensor, start: dict, true_li
     }
 
 
-def main() -> None:
+def main(argv: list[str] | None = None) -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("designs", nargs="*", default=[*DESIGNS, *FURTHER])
     parser.add_argument("--replications", type=int, default=20)
     parser.add_argument("--seed", type=int, default=0)
-    arguments = parser.parse_args()
+    arguments = parser.parse_args(argv)
     rows = []
     for name in arguments.designs:
         design = (DESIGNS | FURTHER)[name]

@@ -59,11 +59,11 @@ def long_garch(n: int, rng: np.random.Generator) -> str:
     return f"{seconds:.1f} s, {peak:.2f} GB for the whole process, θ = {model.coef_.round(3)}"
 
 
-def main() -> None:
+def main(argv: list[str] | None = None) -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--replications", type=int, default=200)
     parser.add_argument("--seed", type=int, default=0)
-    arguments = parser.parse_args()
+    arguments = parser.parse_args(argv)
     torch.set_num_threads(1)
     rng = np.random.default_rng(arguments.seed)
     for n in (10**3, 10**4, 10**5, 10**6):

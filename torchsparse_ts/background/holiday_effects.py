@@ -8,7 +8,6 @@ drops the terms that noise could explain and hardly shrinks the large ones.
 import numpy as np
 import torch
 from scipy import sparse
-from sklearn import preprocessing
 
 from torchsparse_ts.blocks.holidays import NEIGHBOURS, Holidays, indicators
 from torchsparse_ts.core.calendar import HOURS, WEEK
@@ -41,7 +40,8 @@ def holiday_effects(
     is_holiday = marks @ np.tile(NEIGHBOURS == 0, len(days)) > 0
     slot = hours % (WEEK * HOURS)
     profile, slack = _weekly_profile(np.where(is_holiday[:, None], np.nan, scaled), slot)
-    controls = preprocessing.scale(exog) if exog.size else exog
+    spread = np.nanstd(exog, 0)
+    controls = (exog - np.nanmean(exog, 0)) / np.where(spread > 0, spread, 1.0)
     fits = [
         _regression(own, marks, own_slack, controls, age, lags)
         for own, own_slack in zip((scaled - profile[slot]).T, slack[slot].T, strict=True)

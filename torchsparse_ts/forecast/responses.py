@@ -95,7 +95,7 @@ def responses_on_all_columns(design: Design) -> Estimates:
     fit = Linearised(columns, design.response, used.amax(0), used.new_ones(1)).regress(
         used.new_ones(len(design.terms), dtype=torch.bool)
     )
-    slot = (fit.index == 0).nonzero().item()
+    slot = int((fit.index == 0).nonzero())
     pulls = fit.pulls.read()
     news = used * pulls[:, slot]
     weights = news / (news * pulls[:, slot]).sum(1, keepdim=True) * fit.inverse[slot, slot]
