@@ -94,9 +94,8 @@ def _with_bends(panel: Panel, n_lags: int) -> Panel:
         bends = hinges(lags.T, knots).T
         bends = bends - bends.mean(1, keepdim=True)
         straight = lags.repeat(KNOTS, 1)
-        bends -= straight * ((bends * straight).sum(1) / straight.square().sum(1)).nan_to_num(0.0).unsqueeze(
-            1
-        )
+        slopes = ((bends * straight).sum(1) / straight.square().sum(1)).nan_to_num(0.0)
+        bends -= straight * slopes.unsqueeze(1)
     others = ~panel.is_link
     now = panel.responses - panel.responses.mean(1, keepdim=True)
     n_links = len(lags) + len(bends)

@@ -81,7 +81,12 @@ def causal_order(near: list[list[int]], cost: Cost) -> list[Parents]:
     explained = [cost(series, frozenset()) - cost(series, frozenset(own)) for series, own in enumerate(near)]
     start = np.argsort(np.round(np.divide(explained, TIED)), stable=True).tolist()
     found = [_improved(order, near, cost) for order in (start, start[::-1])]
-    return min(found, key=lambda parents: _total(parents, cost))
+    return found[_first_least([_total(parents, cost) for parents in found])]
+
+
+def _first_least(costs: list[float]) -> int:
+    """Orders that differ only in pruned edges cost the same, and rounding must not choose among them."""
+    return int(np.argmax(np.array(costs) <= min(costs) + TIED))
 
 
 def _improved(order: list[int], near: list[list[int]], cost: Cost) -> list[Parents]:
@@ -141,7 +146,7 @@ def _best_place(series: int, order: list[int], near: list[list[int]], cost: Cost
         saved += cost(neighbour, earlier | {series}) - cost(neighbour, earlier)
         totals.append(cost(series, frozenset(passed[:count])) - saved)
     present = sum(place[neighbour] < order.index(series) for neighbour in passed)
-    best = int(np.argmin(totals))
+    best = _first_least(totals)
     if totals[best] >= totals[present] - TIED:
         return order
     rest.insert(place[passed[best - 1]] + 1 if best else 0, series)
