@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from torchsparse_ts.estimation.linearised import Linearised, Regression, combinations
+from torchsparse_ts.linalg.kernels import product
 from torchsparse_ts.linalg.rows import Rows
 
 COV_TYPES = ("hc3", "hac")
@@ -67,7 +68,7 @@ def clustered_by_time(influence: Rows, used: Tensor, cov_type: str) -> Tensor:
     """The covariance (..., k, k) from the `influence` (..., times, k) of all rows of each time together."""
     if cov_type == "hac":
         return _long_run(influence.read(), used)
-    return influence.total(lambda _, chunk: chunk.mT @ chunk)
+    return influence.total(lambda _, chunk: product(chunk.mT, chunk))
 
 
 def bartlett_window(lags: Tensor, bandwidth: Tensor | float) -> Tensor:
