@@ -102,6 +102,21 @@ def test_a_covariate_that_jumps_at_every_row_is_held_over_the_step(rng):
     assert ts.Diffusion().fit(x, push, 0.05).exog_coef_.item() == pytest.approx(2, abs=0.1)
 
 
+@pytest.mark.parametrize("season", [[3, -3], [6, -4, 1, -3]])
+def test_a_season_that_turns_at_every_row_is_forecast_and_saved(season, tmp_path):
+    level = ts.simulate.ornstein_uhlenbeck(
+        np.array([[-0.1]]), 200, 1.0, generator=torch.Generator().manual_seed(0)
+    ).numpy()[:200, 0]
+    x = level + np.resize(season, 200)
+    model = ts.OrnsteinUhlenbeck().fit(x)
+    forecast = model.forecast(4)
+    best = level[-1] * np.exp(-0.1 * np.arange(1, 5)) + np.resize(season, 4)
+    np.testing.assert_allclose(forecast["mean"], best, atol=1)
+
+    model.save(tmp_path / "model")
+    pd.testing.assert_frame_equal(ts.load(tmp_path / "model").forecast(4), forecast)
+
+
 def test_a_double_well_and_its_noise_are_recovered(generator, rng):
     x = ts.simulate.euler_maruyama(
         lambda x, _: x - x**3,

@@ -43,7 +43,9 @@ class Increments:
             raise ValueError(f"scheme must be one of {SCHEMES}; got {scheme!r}.")
         run.usable(1)  # refuses a run too short to have a usual step
         known = torch.from_numpy(run.covariate_terms.group >= Group.DETERMINISTIC)
-        continuity = autocorrelation(run.covariates).nan_to_num(1.0).clamp_min(0).masked_fill(known, 1.0)
+        continuity = autocorrelation(run.covariates).nan_to_num(1.0).clamp_min(0)
+        # A function of time is continuous. But a fast wave is held: its two ends would cancel in the rule.
+        continuity = continuity.masked_fill(known & (continuity > 0), 1.0)
         usual = float(np.median(run.steps.numpy()))
         return cls(scheme == "trapezoid", usual, max(run.usual_steps), continuity)
 

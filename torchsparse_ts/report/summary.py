@@ -3,6 +3,7 @@
 import html
 import textwrap
 from dataclasses import KW_ONLY, dataclass, field
+from functools import partial
 from typing import Any
 
 import pandas as pd
@@ -57,7 +58,8 @@ class Summary:
             method="first", na_option="bottom"
         )
         shown = self.table[rank.to_numpy() <= MAX_ROWS]
-        shown = pd.DataFrame({name: shown[name].map(_cell, column=name) for name in shown}, shown.index)
+        cells = {name: shown[name].map(partial(_cell, column=name)) for name in shown}
+        shown = pd.DataFrame(cells, shown.index)
         shown = shown.rename(lambda label: _shortened(str(label), LABELS // shown.index.nlevels))
         if self.headings:
             shown.columns = pd.MultiIndex.from_tuples((self.headings.get(name, ""), name) for name in shown)

@@ -150,6 +150,7 @@ def stored_path(result: PathResult) -> Stored:
     for own, process in zip(stored["fits"], _distinct(result.process, result.plain), strict=True):
         own |= {
             "noisy": process.increments.noisy,
+            "continuity": process.increments.continuity,
             "durations": process.fit.design.duration,
             "rates": process.rates,
             "weak form": process.weak and stored_fit(process.weak.fit) | {"window": process.weak.length},
@@ -177,14 +178,14 @@ def restored_path(stored: Stored, fitter: PathFitter, kind: type[PathResult]) ->
 
     def process(run: Run, background: Background, own: Stored) -> DiffusionProcess:
         """The diffusion with this `background`, from its `own` stored fit."""
-        # Functions of time follow the covariates, and are continuous.
+        # A fit with no continuity of its own took all functions of time as continuous.
         continuity = run.covariates.new_ones(run.covariates.shape[1])
         continuity[: len(stored["continuity"])] = stored["continuity"]
         increments = Increments(
             trapezoid=fitter.scheme == "trapezoid",
             usual_step=stored["usual step"],
             coarsest_step=stored["coarsest step"],
-            continuity=continuity,
+            continuity=own.get("continuity", continuity),
             noisy=own["noisy"],
         )
         fit, blocks = fitter.fit(increments, run, background, own["durations"], recalling(own))
