@@ -102,6 +102,7 @@ def test_a_covariate_that_jumps_at_every_row_is_held_over_the_step(rng):
     assert ts.Diffusion().fit(x, push, 0.05).exog_coef_.item() == pytest.approx(2, abs=0.1)
 
 
+@pytest.mark.filterwarnings("error:Consecutive rows")
 @pytest.mark.parametrize("season", [[3, -3], [6, -4, 1, -3]])
 def test_a_season_that_turns_at_every_row_is_forecast_and_saved(season, tmp_path):
     level = ts.simulate.ornstein_uhlenbeck(

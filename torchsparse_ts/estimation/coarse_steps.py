@@ -14,8 +14,7 @@ BISECTIONS = 50
 def corrected(apparent: np.ndarray, steps: np.ndarray, used: np.ndarray) -> tuple[np.ndarray, ...]:
     """The rates (series,) behind those that the rule gave, and each step's length (series, time) for them.
 
-    Then come the factor (series, 1) by which standard errors grow, since those lengths are estimates too, and
-    which rates are too fast to measure.
+    Then comes the factor (series, 1) by which standard errors grow, since those lengths are estimates too.
     """
 
     def seen(rates: np.ndarray) -> np.ndarray:
@@ -32,9 +31,10 @@ def corrected(apparent: np.ndarray, steps: np.ndarray, used: np.ndarray) -> tupl
         high = np.where(too_slow, high, rates)
     rates = rates.clip(1e-6 * fastest)
     elasticity = np.log(seen(1.001 * rates) / seen(rates)) / np.log(1.001)
-    return (
-        rates,
-        2 / rates[:, None] * np.tanh(rates[:, None] * steps / 2),
-        1 / elasticity[:, None],
-        high == fastest,
-    )
+    durations = 2 / rates[:, None] * np.tanh(rates[:, None] * steps / 2)
+    return rates, durations, 1 / elasticity[:, None]
+
+
+def is_too_fast(rates: np.ndarray, usual_step: float) -> bool:
+    """Whether any of the corrected `rates` stopped at the fastest that can be measured."""
+    return bool(np.isclose(rates * usual_step, FORGOTTEN).any())

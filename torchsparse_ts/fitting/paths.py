@@ -26,7 +26,6 @@ from torchsparse_ts.fitting.engine import Engine, fitted
 from torchsparse_ts.forecast.diffusion import DiffusionProcess, WeakFit, reversion_rates
 from torchsparse_ts.forecast.paths import is_plain
 from torchsparse_ts.forecast.step_law import StepLawProcess
-from torchsparse_ts.results.warning import warn
 
 
 @dataclass(frozen=True, eq=False)
@@ -56,13 +55,7 @@ class PathFitter:
         rates = reversion_rates(fit.by_output(), blocks, run)
         if increments.trapezoid and rates.max() * increments.coarsest_step > coarse_steps.COARSE:
             used = np.atleast_2d(fit.by_output().design.frequency.numpy())
-            rates, durations, widening, too_fast = coarse_steps.corrected(rates, run.steps.numpy(), used)
-            if too_fast.any():
-                warn(
-                    "Consecutive rows of a series are all but independent, so its rate is only known to be "
-                    "at least about the fitted one. Observe it more often, or fit an Autoregression.",
-                    UserWarning,
-                )
+            rates, durations, widening = coarse_steps.corrected(rates, run.steps.numpy(), used)
             fit, blocks = self.fit(increments, run, background, run.steps.new_tensor(durations))
             fit = fit.widened(torch.from_numpy(widening if fit.batch else widening.mean(0)))
         return path_process(fit, increments, run, background, blocks, rates)

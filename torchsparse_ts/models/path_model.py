@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from torchsparse_ts.data.runs import Runs
+from torchsparse_ts.estimation.coarse_steps import is_too_fast
 from torchsparse_ts.estimation.options import Options
 from torchsparse_ts.fitting.engine import one_progress_bar
 from torchsparse_ts.fitting.paths import PathFitter
@@ -14,6 +15,7 @@ from torchsparse_ts.fitting.search import calendar_of
 from torchsparse_ts.models.series import SeriesModel
 from torchsparse_ts.results.paths import PathResult
 from torchsparse_ts.results.series import Request
+from torchsparse_ts.results.warning import warn
 from torchsparse_ts.storage.fits import Stored
 from torchsparse_ts.storage.series import restored_path, stored_path
 
@@ -49,6 +51,12 @@ class PathModel(SeriesModel[PathResult]):
         search = self._search()
         data = search.cleaned(self._read(x, exog, dt), self.device, dt, closures=False)
         process, plain = search.fitted(lambda run, found, _: fitter.process(run, found), data, fitter.options)
+        if is_too_fast(process.rates.numpy(), process.increments.usual_step):
+            warn(
+                "Consecutive rows of a series are all but independent, so its rate is only known to be "
+                "at least about the fitted one. Observe it more often, or fit an Autoregression.",
+                UserWarning,
+            )
         result = self._result_kind(data, process, plain, calendar_of(data), timed=dt is None)
         return self._adopt_searched(result, search)
 
