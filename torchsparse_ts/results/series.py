@@ -15,7 +15,7 @@ from torchsparse_ts.core.terms import Group
 from torchsparse_ts.data.given import known_cells
 from torchsparse_ts.data.runs import Runs
 from torchsparse_ts.data.series import labelled
-from torchsparse_ts.data.tables import MAX_LISTED_NAMES, as_tensor, listed
+from torchsparse_ts.data.tables import as_tensor
 from torchsparse_ts.estimation.design_fit import DesignFit
 from torchsparse_ts.estimation.laws.recursion import Recursion
 from torchsparse_ts.forecast.origins import Origins
@@ -28,8 +28,9 @@ from torchsparse_ts.links.group_tests import p_values
 from torchsparse_ts.links.panel import Panel
 from torchsparse_ts.results.background import SeriesBackground, background_facts, background_table
 from torchsparse_ts.results.cleaned import CleanedData, as_run
-from torchsparse_ts.results.result import Facts, Result, rows_used
+from torchsparse_ts.results.result import Facts, Result
 from torchsparse_ts.results.scale import Scale
+from torchsparse_ts.results.series_facts import factor_facts, outlier_facts, row_facts, twin_facts
 from torchsparse_ts.results.warning import warn
 
 # From paths (n_paths, runs, steps, series) and their labelled mean to a table.
@@ -105,27 +106,15 @@ class SeriesResult(Result):
 
     def facts(self) -> Facts:
         """The summary's first lines: the rows that were used, and what was found in them."""
-        facts = _row_facts(self.data.clean, self.process)
+        facts = row_facts(self.data.clean, self.process)
         if isinstance(self.data.given.clock.step, pd.offsets.BaseOffset):
             facts["Time step"] = str(self.data.given.clock)
         if self.data.run.is_log:
             facts["Scale"] = "logarithms, to which all coefficients and sizes refer"
         facts |= background_facts(self.background.findings, len(self.series))
         if len(self.series) > 1 and any(self.terms.sources):
-            facts |= _factor_facts((self.searched or self).hidden_factors, self.series)
-        first, second = np.nonzero(np.triu(self.twins))
-        if len(first):
-            pairs = [
-                f"{self.series[one]}' and '{self.series[other]}"
-                for one, other in zip(first, second, strict=True)
-            ]
-            facts["Twins"] = f"{listed(pairs)}: a link from either may be the other's"
-        is_real = self.data.wrong.is_real
-        if not is_real.all():
-            facts["Recording errors"] = f"{(~is_real).sum():,} left out, and listed in outliers_"
-        if is_real.any():
-            facts["Spikes"] = f"{is_real.sum():,} stay in the data, but have no weight in the fit"
-        return facts
+            facts |= factor_facts((self.searched or self).hidden_factors, self.series)
+        return facts | twin_facts(self.twins, self.series) | outlier_facts(self.data)
 
     def notes(self) -> list[str]:
         """Advice on runs that may be series, and on a background that a user's drift lacks."""
@@ -400,34 +389,3 @@ def _in_units(
         means = torch.from_numpy(table[process.memory :].T)
         means += process.one_step_variances(run, means.nan_to_num(1.0)) / 2
     return scale.back(table, times)
-
-
-def _factor_facts(factors: HiddenFactors, series: pd.Index) -> Facts:
-    """How many hidden factors the tests of links allow for, and the series that follow each most closely."""
-    if not len(factors.shares):
-        return {}
-    leaders = factors.loadings.abs().argsort(dim=1, descending=True)[:MAX_LISTED_NAMES, :2].numpy()
-    each = "; ".join(listed(series[own].tolist()) for own in leaders)
-    return {"Hidden factors": f"{len(factors.shares)} in the tests of links, closest to {each}"}
-
-
-def _row_facts(data: Runs, process: Process) -> Facts:
-    """How many rows each target used, and why the others were left out."""
-    used = np.atleast_1d(process.fit.n_rows.numpy())
-    missing = data.values.isna().sum()
-    opening = sum(min(len(part.values), process.opening) for part in data.parts)
-    facts: Facts = (
-        {} if data.labels is None else {"Runs": f"{len(data.parts):,}", "Series": f"{len(missing):,}"}
-    )
-    facts |= rows_used(process.fit)
-    if np.ptp(used):
-        fewest = used.argsort(stable=True)[:MAX_LISTED_NAMES]
-        each = ", ".join(f"'{missing.index[series]}' {used[series]:,}" for series in fewest)
-        rest = "; the rest in n_obs_" if len(used) > len(fewest) else ""
-        facts["Rows used"] = f"{facts['Rows used']}: {each}{rest}"
-    facts["Rows with no history"] = f"{opening:,}"
-    if lost := len(data.values) - opening - int(used.min()):
-        at_most = "up to " if np.ptp(used) else ""
-        where = f", most in '{missing.idxmax()}'" if missing.max() > missing.min() else ""
-        facts["Rows lost to gaps"] = f"{at_most}{lost:,}{where}"
-    return facts
