@@ -12,9 +12,10 @@ BISECTIONS = 50
 
 
 def corrected(apparent: np.ndarray, steps: np.ndarray, used: np.ndarray) -> tuple[np.ndarray, ...]:
-    """The rates (series,) behind those that the rule gave, and each step's length (series, time) for them.
+    """Remove the trapezoid rule's bias from the `apparent` rates of mean reversion.
 
-    Then comes the factor (series, 1) by which standard errors grow, since those lengths are estimates too.
+    Returns the rates (series,), the step lengths (series, time) at which the rule is exact for them, and the
+    factor (series, 1) by which standard errors grow, since those lengths are estimates too.
     """
 
     def seen(rates: np.ndarray) -> np.ndarray:
@@ -36,5 +37,5 @@ def corrected(apparent: np.ndarray, steps: np.ndarray, used: np.ndarray) -> tupl
 
 
 def is_too_fast(rates: np.ndarray, usual_step: float) -> bool:
-    """Whether any of the corrected `rates` stopped at the fastest that can be measured."""
+    """Whether any rate of mean reversion is at the limit above which consecutive rows look independent."""
     return bool(np.isclose(rates * usual_step, FORGOTTEN).any())

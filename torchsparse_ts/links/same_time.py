@@ -85,7 +85,10 @@ def causal_order(near: list[list[int]], cost: Cost) -> list[Parents]:
 
 
 def _first_least(costs: list[float]) -> int:
-    """Orders that differ only in pruned edges cost the same, and rounding must not choose among them."""
+    """The position of the least cost, or of the first among ties.
+
+    Orders that differ only in pruned edges cost the same, and rounding must not choose among them.
+    """
     return int(np.argmax(np.array(costs) <= min(costs) + TIED))
 
 
@@ -96,12 +99,16 @@ def _improved(order: list[int], near: list[list[int]], cost: Cost) -> list[Paren
         for series in before:
             order = _best_place(series, order, near, cost)
         parents = _parents_in(order, near)
+        total = _total(parents, cost)
         for child in before:
             for parent in sorted(parents[child], key=order.index):
-                turned = _tucked(child, parent, order, parents) if parent in parents[child] else order
-                if _total(its_parents := _parents_in(turned, near), cost) < _total(parents, cost) - TIED:
-                    order = turned
-                    parents = its_parents
+                if parent not in parents[child]:  # An earlier reversal took this edge away.
+                    continue
+                turned = _tucked(child, parent, order, parents)
+                its_parents = _parents_in(turned, near)
+                its_total = _total(its_parents, cost)
+                if its_total < total - TIED:
+                    order, parents, total = turned, its_parents, its_total
         if order == before:
             break
     return parents
